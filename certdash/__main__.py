@@ -1,0 +1,5 @@
+import sys
+
+from certdash.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,4 @@
+"""Sign-in settings, which certdash.settings takes in."""
+
+ACCOUNTS_APPS: list[str] = []
+ACCOUNTS_MIDDLEWARE: list[str] = []

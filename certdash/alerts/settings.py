@@ -1,0 +1,1 @@
+"""Mail settings, which certdash.settings takes in."""

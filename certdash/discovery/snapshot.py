@@ -1,0 +1,118 @@
+"""What one scan learned of one cluster. It holds no private key and no other Secret value.
+
+These are stored as JSON, so a new field needs a default and a field keeps its name.
+"""
+
+import datetime as dt
+from typing import Literal
+
+from msgspec import Struct
+
+from certdash.pki.certificates import Certificate
+
+KeyState = Literal["none", "matches", "mismatch", "unreadable"]
+# How new content reaches a consumer: only at container start (env, subPath), as a file that the
+# process may not reread (a whole volume), or live (a controller that watches the object).
+Uptake = Literal["start", "file", "live"]
+DirectWrite = Literal["kept", "overwritten-later", "undone"]
+
+
+class Ref(Struct, frozen=True, order=True):
+    kind: str
+    namespace: str  # "" for a cluster-scoped object
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace + '/' if self.namespace else ''}{self.name}"
+
+
+class Owner(Struct, frozen=True, omit_defaults=True):
+    manager: str  # helm, cert-manager, flux, ...
+    name: str = ""
+    renews: bool = False
+    direct_write: DirectWrite = "kept"
+    source: Ref | None = None  # the Certificate, ExternalSecret or origin to act on instead
+    renewal_due: dt.datetime | None = None
+
+
+class Pod(Struct, frozen=True, array_like=True):
+    """A running pod, and when the container that takes the location last started."""
+
+    name: str
+    started_at: dt.datetime
+
+
+class Consumer(Struct, frozen=True, omit_defaults=True):
+    ref: Ref  # the top controller, or the Ingress, Gateway or webhook configuration
+    via: str  # volume, projected, env, ingress-tls, webhook, ...
+    uptake: Uptake = "live"
+    container: str = ""
+    mount_path: str = ""
+    hosts: tuple[str, ...] = ()
+    # The workload to restart, where `ref` is an operator's resource above it.
+    workload: Ref | None = None
+    reloader: bool = False
+    pods: tuple[Pod, ...] = ()
+
+
+class Location(Struct, frozen=True):
+    """One key of a Secret or ConfigMap, or one caBundle."""
+
+    ref: Ref
+    key: str
+    certificates: tuple[Certificate, ...] = ()
+    format: str = "pem"
+    problems: tuple[str, ...] = ()  # why all or part of the value could not be read
+    locked: bool = False  # a keystore that needs a password
+    key_state: KeyState = "none"
+    private_key: str = ""  # the data key that holds the private key
+    immutable: bool = False
+    labels: tuple[tuple[str, str], ...] = ()
+    owner: Owner | None = None
+    consumers: tuple[Consumer, ...] = ()
+    # The content last changed somewhere in this span; None is an unknown end.
+    changed_after: dt.datetime | None = None
+    changed_before: dt.datetime | None = None
+    previous: tuple[Certificate, ...] = ()  # what it held before, where an earlier scan saw that
+
+    @property
+    def identity(self) -> tuple[Ref, str]:
+        return self.ref, self.key
+
+
+class Endpoint(Struct, frozen=True, omit_defaults=True):
+    """A Service that the API server calls over TLS: a webhook, conversion or APIService."""
+
+    ref: Ref
+    key: str  # of the caBundle's location, which is absent while the caBundle is empty
+    service: Ref
+    blocks_requests: bool = True  # failurePolicy Fail
+    workloads: tuple[Ref, ...] = ()
+    serving: tuple[tuple[Ref, str], ...] = ()  # the pairs that those workloads take
+
+
+class BrokenReference(Struct, frozen=True, omit_defaults=True):
+    consumer: Ref
+    target: Ref
+    via: str
+    reason: Literal["absent", "not-granted"] = "absent"
+
+
+class Gap(Struct, frozen=True, order=True):
+    """Something that could not be listed."""
+
+    kind: str  # "" for every kind
+    namespace: str  # "" for every namespace
+    reason: str
+
+    def covers(self, ref: Ref) -> bool:
+        return self.kind in ("", ref.kind) and self.namespace in ("", ref.namespace)
+
+
+class Snapshot(Struct, frozen=True):
+    cluster: str
+    locations: tuple[Location, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
+    broken_references: tuple[BrokenReference, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    contacts: dict[str, str] = {}  # namespace -> its certdash.io/contact annotation

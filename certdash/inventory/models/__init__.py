@@ -1,0 +1,19 @@
+from certdash.inventory.models.certificates import Bundle, BundleEntry, Certificate, Issuance
+from certdash.inventory.models.clusters import Cluster
+from certdash.inventory.models.findings import Finding, Severity
+from certdash.inventory.models.locations import Change, Consumer, Location
+from certdash.inventory.models.policies import Policy
+
+__all__ = [
+    "Bundle",
+    "BundleEntry",
+    "Certificate",
+    "Change",
+    "Cluster",
+    "Consumer",
+    "Finding",
+    "Issuance",
+    "Location",
+    "Policy",
+    "Severity",
+]

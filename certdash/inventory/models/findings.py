@@ -1,0 +1,48 @@
+from django.db import models
+
+from certdash.inventory.models.certificates import Certificate
+from certdash.inventory.models.clusters import Cluster
+from certdash.inventory.models.locations import Location
+
+
+class Severity(models.IntegerChoices):
+    INFO = 1, "info"
+    WARNING = 2, "warning"
+    CRITICAL = 3, "critical"
+
+
+class FindingQuerySet(models.QuerySet["Finding"]):
+    def open(self) -> "FindingQuerySet":
+        return self.filter(resolved_at=None)
+
+
+class Finding(models.Model):
+    """One occurrence of a fault: one that comes back after it was resolved is a new row."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="findings")
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField(blank=True)
+    key = models.TextField(blank=True)
+    code = models.CharField(max_length=40)
+    about = models.TextField(blank=True)
+    severity = models.SmallIntegerField(choices=Severity)
+    message = models.TextField()
+    deadline = models.DateTimeField(null=True, blank=True)
+    location = models.ForeignKey(
+        Location, models.SET_NULL, null=True, blank=True, related_name="findings"
+    )
+    certificate = models.ForeignKey(
+        Certificate, models.PROTECT, null=True, blank=True, related_name="findings"
+    )
+    opened_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True, blank=True)
+
+    acknowledged_by = models.TextField(blank=True)
+    snoozed_until = models.DateTimeField(null=True, blank=True)
+    snooze_reason = models.TextField(blank=True)
+
+    objects = FindingQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["resolved_at", "severity", "deadline"])]

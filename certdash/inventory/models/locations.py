@@ -1,0 +1,82 @@
+"""Where certificates are stored and what uses them."""
+
+from functools import cached_property
+
+import msgspec
+from django.db import models
+
+from certdash.discovery import snapshot
+from certdash.inventory.models.certificates import Bundle, Certificate
+from certdash.inventory.models.clusters import Cluster
+
+
+class Location(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="locations", db_index=False)
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField()
+    key = models.TextField()
+    bundle = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="locations")
+    previous = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="+")
+    # The snapshot's Location as JSON, less its certificates and consumers.
+    facts = models.TextField(default="")
+
+    # The rest is derived when a snapshot is stored, so that lists filter and sort in SQL.
+    certificate = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="leads")
+    expires_at = models.DateTimeField(null=True, db_index=True)
+    limited_by = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="limits")
+    public_roots = models.BooleanField(default=False)
+    quiet = models.BooleanField(default=False)
+    severity = models.SmallIntegerField(default=0)  # of its worst open finding
+    manager = models.TextField(blank=True)
+    renews = models.BooleanField(default=False)
+    has_key = models.BooleanField(default=False)
+    consumer_count = models.IntegerField(default=0)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["cluster", "namespace", "name", "kind", "key"], name="one_location"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.ref} ({self.key})"
+
+    @property
+    def ref(self) -> snapshot.Ref:
+        return snapshot.Ref(self.kind, self.namespace, self.name)
+
+    @cached_property
+    def details(self) -> snapshot.Location:
+        """Owner, problems, labels and the like; `certificates` and `consumers` are empty."""
+        return msgspec.json.decode(self.facts, type=snapshot.Location)
+
+
+class Consumer(models.Model):
+    location = models.ForeignKey(Location, models.CASCADE, related_name="consumers")
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField()
+    via = models.TextField()
+    facts = models.TextField(default="")  # the snapshot's Consumer as JSON
+
+    class Meta:
+        indexes = [models.Index(fields=["namespace", "name"])]
+
+    @cached_property
+    def details(self) -> snapshot.Consumer:
+        return msgspec.json.decode(self.facts, type=snapshot.Consumer)
+
+
+class Change(models.Model):
+    """A scan saw a location's content change, or go (`after` is null). Outlives the location."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="changes")
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField()
+    key = models.TextField()
+    before = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="replaced_in")
+    after = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="arrived_in")
+    seen_at = models.DateTimeField()

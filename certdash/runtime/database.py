@@ -1,0 +1,52 @@
+"""Starts Django for a command."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+from django.db import OperationalError, connection
+
+from certdash.errors import CertdashError
+
+MIGRATION_LOCK = 0x63657274
+
+
+def setup_django() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "certdash.settings")
+    # The database and its journal are created for this user alone.
+    os.umask(0o077)
+    django.setup()
+
+
+def open_database() -> None:
+    """Set Django up and bring the schema up to date."""
+    setup_django()
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        cause = " ".join(str(error).split())
+        raise CertdashError(
+            f"The database cannot be opened ({cause}); check DATABASE_URL."
+        ) from None
+    with migration_lock():
+        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+
+
+@contextmanager
+def migration_lock() -> Iterator[None]:
+    """Processes that start together migrate one after the other."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
+            try:
+                yield
+            finally:
+                cursor.execute("SELECT pg_advisory_unlock(%s)", [MIGRATION_LOCK])
+    else:
+        with (settings.CERTDASH_HOME / "migrate.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

@@ -1,0 +1,57 @@
+"""Log lines, as text or JSON, that cannot quote a Secret."""
+
+import datetime as dt
+import json
+import logging
+import traceback
+from typing import Any
+
+from certdash.errors import CertdashError
+
+
+def safe_traceback(error: BaseException | None) -> str:
+    """Frames and types only: a library's message may repeat the value that it failed on."""
+    lines: list[str] = []
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        message = f": {error}" if isinstance(error, CertdashError) else ""
+        name = f"{type(error).__module__}.{type(error).__qualname__}"
+        lines += [*traceback.format_tb(error.__traceback__), f"{name}{message}\n"]
+        error = error.__cause__ or error.__context__
+    return "".join(lines).rstrip()
+
+
+class TextFormatter(logging.Formatter):
+    def formatException(self, exc_info: Any) -> str:
+        return safe_traceback(exc_info[1])
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": dt.datetime.fromtimestamp(record.created, dt.UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["traceback"] = safe_traceback(record.exc_info[1])
+        return json.dumps(line)
+
+
+def logging_config(*, as_json: bool) -> dict[str, Any]:
+    text = {"()": TextFormatter, "fmt": "%(asctime)s %(levelname)s %(name)s: %(message)s"}
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"line": {"()": JsonFormatter} if as_json else text},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+        "root": {"handlers": ["stderr"], "level": "WARNING"},
+        "loggers": {
+            "certdash": {"level": "INFO"},
+            "django": {"handlers": [], "level": "ERROR"},
+            "gunicorn.error": {"handlers": [], "level": "WARNING", "propagate": True},
+            "gunicorn.access": {"handlers": [], "level": "WARNING", "propagate": False},
+        },
+    }

@@ -1,0 +1,155 @@
+"""Django settings, all taken from the environment. docs/settings.md describes each."""
+
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import django_stubs_ext
+import environ
+from csp.constants import NONE, SELF
+
+from certdash.accounts.settings import *  # noqa: F403
+from certdash.accounts.settings import ACCOUNTS_APPS, ACCOUNTS_MIDDLEWARE
+from certdash.alerts.settings import *  # noqa: F403
+from certdash.errors import CertdashError
+from certdash.home import data_folder, generated_key
+from certdash.runtime.logs import logging_config
+from certdash.runtime.valkey import socket_path
+
+django_stubs_ext.monkeypatch()
+env = environ.Env()
+
+PACKAGE = Path(__file__).resolve().parent
+# A wheel carries templates/ and static/ inside the package; a checkout has them beside it.
+ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+
+CERTDASH_HOME = data_folder()
+CERTDASH_URL = (env.str("CERTDASH_URL", "") or "http://127.0.0.1:8000").rstrip("/")
+CERTDASH_SCAN_SECONDS = env.int("CERTDASH_SCAN_SECONDS", 300)
+CERTDASH_UNDO_DAYS = env.int("CERTDASH_UNDO_DAYS", 7)
+CERTDASH_PUBLISHED_KEYS = env.list("CERTDASH_PUBLISHED_KEYS", default=[])
+# Shown at the top of every page; the demo says here that its pods are simulated.
+CERTDASH_BANNER = env.str("CERTDASH_BANNER", "")
+
+SECRET_KEY = env.str("CERTDASH_SECRET_KEY", "") or generated_key("secret.key")
+# The first key encrypts; the others still decrypt, until `certdash rekey` has run.
+CERTDASH_ENCRYPTION_KEYS = (
+    (env.str("CERTDASH_ENCRYPTION_KEYS", "") or generated_key("encryption.key"))
+    .replace(",", " ")
+    .split()
+)
+
+public = urlsplit(CERTDASH_URL)
+if public.scheme not in ("http", "https") or not public.hostname or public.path:
+    raise CertdashError(
+        f"CERTDASH_URL is {CERTDASH_URL!r}; give a scheme and host with no path, "
+        "such as https://certs.example.com."
+    )
+
+DEBUG = False
+ALLOWED_HOSTS = [public.netloc.removesuffix(f":{public.port}"), "localhost", "127.0.0.1", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [CERTDASH_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = public.scheme == "https"
+if SECURE_SSL_REDIRECT:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = [r"^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [NONE],
+        "script-src": [SELF],
+        "style-src": [SELF],
+        "img-src": [SELF],
+        "connect-src": [SELF],
+        "base-uri": [NONE],
+        "frame-ancestors": [NONE],
+    }
+}
+
+INSTALLED_APPS = [
+    "certdash.accounts",
+    "certdash.inventory",
+    "certdash.alerts",
+    "certdash.rotation",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_filters",
+    "django_htmx",
+    "django_rq",
+    "template_partials",
+    *ACCOUNTS_APPS,
+]
+
+MIDDLEWARE = [
+    "certdash.runtime.health.health_middleware",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    *ACCOUNTS_MIDDLEWARE,
+]
+
+ROOT_URLCONF = "certdash.urls"
+WSGI_APPLICATION = "certdash.wsgi.application"
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [ASSETS / "static"]
+# There are few enough files to serve them where they lie, with no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+
+# Uploads hold private keys, so none is ever spooled to disk.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
+
+if database_url := env.str("DATABASE_URL", ""):
+    database = env.db_url_config(database_url)
+else:
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(CERTDASH_HOME / "db.sqlite3")}
+if "sqlite" in database["ENGINE"]:
+    # Several processes write: each takes the lock up front and waits its turn.
+    options = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 60,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON",
+    }
+else:
+    options = {"connect_timeout": 10}
+database["OPTIONS"] = options | database.get("OPTIONS", {})
+DATABASES = {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True, **database}}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+REDIS_URL = env.str("REDIS_URL", "")
+RQ = {"SERIALIZER": "rq.serializers.JSONSerializer"}
+RQ_SHOW_ADMIN_LINK = False
+queue = {"URL": REDIS_URL or f"unix://{quote(str(socket_path(CERTDASH_HOME)))}", **RQ}
+RQ_QUEUES = {"scans": queue, "alerts": queue, "rotations": queue}
+
+USE_I18N = False
+TIME_ZONE = "UTC"
+LOGGING = logging_config(as_json=env.str("CERTDASH_LOG_FORMAT", "text") == "json")

@@ -1,0 +1,26 @@
+"""The real settings, cut off from this machine's clusters, clouds and data."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+AMBIENT = ("KUBE", "AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "VAULT_", "MSI_", "IDENTITY_", "HELM_")
+for name in list(os.environ):
+    own = name.startswith("CERTDASH_") and not name.startswith("CERTDASH_TEST_")
+    if own or name.startswith(AMBIENT) or name in ("DATABASE_URL", "REDIS_URL"):
+        del os.environ[name]
+
+home = tempfile.mkdtemp(prefix="certdash-")
+atexit.register(shutil.rmtree, home, ignore_errors=True)
+os.environ["CERTDASH_HOME"] = home
+os.environ["KUBECONFIG"] = f"{home}/no-kubeconfig"
+# Playwright keeps an event loop in the test's thread, which Django mistakes for async code.
+os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
+
+from certdash.settings import *  # noqa: E402, F403
+from certdash.settings import DATABASES  # noqa: E402
+
+# A file, so that threads and live servers share it as they do in production.
+DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
