@@ -1,0 +1,65 @@
+"""The side menu. Higher apps appear in it by URL name alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.urls import NoReverseMatch, reverse
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    url_name: str
+    admin_only: bool = False
+
+
+@dataclass(frozen=True)
+class Link:
+    label: str
+    url: str
+    current: bool
+
+
+MENU = {
+    "Certificates": [
+        Entry("Overview", "inventory:overview"),
+        Entry("Inventory", "inventory:list"),
+        Entry("Findings", "inventory:findings"),
+        Entry("Time travel", "inventory:time_travel"),
+    ],
+    "Operate": [
+        Entry("Rotations", "rotation:list"),
+        Entry("New certificates", "rotation:create"),
+        Entry("Alerts", "alerts:outbox"),
+        Entry("Clusters", "clusters:list"),
+    ],
+    "Settings": [
+        Entry("Alert routes", "alerts:routes", admin_only=True),
+        Entry("Policies", "alerts:policies"),
+        Entry("People", "people", admin_only=True),
+        Entry("API tokens", "tokens"),
+        Entry("Audit log", "audit", admin_only=True),
+    ],
+}
+
+
+def menu(path: str, is_admin: bool) -> list[tuple[str, list[Link]]]:
+    """The groups of links; the one with the longest address that `path` lies under is current."""
+    groups = {title: list(_routed(entries, is_admin)) for title, entries in MENU.items()}
+    urls = [url for links in groups.values() for _, url in links]
+    above = [url for url in urls if url == path or (url != "/" and path.startswith(url))]
+    current = max(above, key=len, default="")
+    return [
+        (title, [Link(label, url, url == current) for label, url in links])
+        for title, links in groups.items()
+        if links
+    ]
+
+
+def _routed(entries: list[Entry], is_admin: bool) -> Iterator[tuple[str, str]]:
+    for entry in entries:
+        if is_admin or not entry.admin_only:
+            try:
+                yield entry.label, reverse(entry.url_name)
+            except NoReverseMatch:
+                continue

@@ -1,0 +1,115 @@
+"""The pieces that every page shares: `{% load ui %}`."""
+
+import datetime as dt
+from typing import Any
+
+from django import template
+from django.conf import settings
+from django.core.paginator import Page
+from django.forms import BaseForm, BoundField
+from django.utils import timezone
+from django.utils.html import format_html
+
+from certdash.inventory.models import Severity
+from certdash.inventory.pages.navigation import menu
+
+register = template.Library()
+
+DAY = 86400
+# A unit is used from this many seconds up, so that 45 days is not rounded to "1 month".
+UNITS = (
+    ("year", 365 * DAY, 730 * DAY),
+    ("month", 30 * DAY, 120 * DAY),
+    ("day", DAY, 2 * DAY),
+    ("hour", 3600, 2 * 3600),
+    ("minute", 60, 60),
+)
+
+
+@register.filter
+def relative(moment: dt.datetime) -> str:
+    """'in 6 days' or '3 hours ago', rounded down so that time left is never overstated."""
+    seconds = (moment - timezone.now()).total_seconds()
+    for unit, length, least in UNITS:
+        if abs(seconds) >= least:
+            count = int(abs(seconds) // length)
+            span = f"{count:,} {unit}{'' if count == 1 else 's'}"
+            return f"in {span}" if seconds > 0 else f"{span} ago"
+    return "in under a minute" if seconds > 0 else "just now"
+
+
+def _local(moment: dt.datetime) -> str:
+    # Certificates use the first and last day that a date can hold, which no other zone can show.
+    zone = timezone.get_current_timezone() if dt.MINYEAR < moment.year < dt.MAXYEAR else dt.UTC
+    local = moment.astimezone(zone)
+    return f"{local.date().isoformat()} {local:%H:%M:%S %Z}"
+
+
+@register.filter
+def when(moment: dt.datetime | None, otherwise: str = "never") -> str:
+    """A relative time, with the exact one on hover."""
+    if not moment:
+        return otherwise
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>',
+        moment.isoformat(),
+        _local(moment),
+        relative(moment),
+    )
+
+
+@register.filter
+def exact(moment: dt.datetime | None, otherwise: str = "never") -> str:
+    if not moment:
+        return otherwise
+    return format_html('<time datetime="{}">{}</time>', moment.isoformat(), _local(moment))
+
+
+@register.simple_tag
+def badge(tone: str, text: object) -> str:
+    """`tone` is ok, info, warning, critical, unknown, busy or plain. Each has its own shape."""
+    return format_html('<span class="badge {}">{}</span>', tone, text)
+
+
+@register.filter
+def severity(level: int | str) -> str:
+    """The badge for a severity, given by name or number; 0 is no finding."""
+    name = Severity(level).label if level and isinstance(level, int) else level
+    return badge(str(name), name) if name else badge("ok", "ok")
+
+
+@register.simple_tag
+def copy(value: object, what: str = "") -> str:
+    return format_html(
+        '<button type="button" class="copy" data-copy="{}" aria-label="Copy {}" title="Copy">'
+        "</button>",
+        value,
+        what or value,
+    )
+
+
+@register.inclusion_tag("ui/field.html")
+def field(bound: BoundField) -> dict[str, Any]:
+    return {"field": bound}
+
+
+@register.inclusion_tag("ui/fields.html")
+def fields(form: BaseForm) -> dict[str, Any]:
+    return {"form": form}
+
+
+@register.inclusion_tag("ui/pagination.html", takes_context=True)
+def pagination(context: template.Context, page: Page[Any]) -> dict[str, Any]:
+    return {"page": page, "query": context["request"].GET}
+
+
+@register.inclusion_tag("ui/navigation.html", takes_context=True)
+def navigation(context: template.Context) -> dict[str, Any]:
+    request = context["request"]
+    is_admin = getattr(getattr(request, "access", None), "is_admin", False)
+    return {"groups": menu(request.path, is_admin)}
+
+
+@register.simple_tag
+def banner() -> str:
+    return settings.CERTDASH_BANNER

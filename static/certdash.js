@@ -1,0 +1,128 @@
+// What every page shares: the viewer's time zone, keys, copy buttons and htmx's failure states.
+"use strict";
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const secure = location.protocol === "https:" ? "; secure" : "";
+document.cookie = `certdash_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax${secure}`;
+
+function announce(text) {
+  document.getElementById("announcer").textContent = text;
+}
+
+// Copying
+
+async function writeClipboard(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // Browsers withhold the clipboard API from plain http, which is how many port-forwards run.
+  document.addEventListener("copy", (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  }, { once: true });
+  if (!document.execCommand("copy")) throw new Error("refused");
+}
+
+async function copy(button) {
+  try {
+    await writeClipboard(button.dataset.copy);
+  } catch {
+    return showProblem("The browser did not allow copying.");
+  }
+  announce("Copied");
+  button.classList.add("copied");
+  setTimeout(() => button.classList.remove("copied"), 1500);
+}
+
+function toggleMenu(button) {
+  button.setAttribute("aria-expanded", document.getElementById("menu").classList.toggle("open"));
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.closest("[data-copy]")) copy(target.closest("[data-copy]"));
+  if (target.matches(".menu-button")) toggleMenu(target);
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+// Keys
+
+function moveRow(step) {
+  const rows = [...document.querySelectorAll("main tbody tr:has(a[href])")];
+  const current = rows.indexOf(document.activeElement.closest("tr"));
+  rows[current < 0 ? 0 : current + step]?.querySelector("a[href]").focus();
+}
+
+const KEYS = {
+  "/": () => document.querySelector("[data-search]")?.select(),
+  j: () => moveRow(1),
+  k: () => moveRow(-1),
+};
+
+document.addEventListener("keydown", (event) => {
+  const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
+  if (event.key === "Escape") {
+    hideProblem();
+    if (typing) event.target.blur();
+  } else if (Object.hasOwn(KEYS, event.key) && !(typing || event.ctrlKey || event.metaKey || event.altKey)) {
+    event.preventDefault();
+    KEYS[event.key]();
+  }
+});
+
+// A table that scrolls sideways must be reachable by keyboard even if it holds no link.
+function markScrollers() {
+  for (const wrap of document.querySelectorAll(".table-wrap")) {
+    if (wrap.scrollWidth > wrap.clientWidth) wrap.tabIndex = 0;
+  }
+}
+addEventListener("resize", markScrollers);
+document.addEventListener("htmx:load", markScrollers);
+
+// htmx: loading, error and signed-out states
+
+const problem = document.getElementById("request-problem");
+
+function showProblem(text, link) {
+  problem.replaceChildren(text);
+  if (link) problem.append(" ", Object.assign(document.createElement("a"), link));
+  problem.hidden = false;
+}
+
+function hideProblem() {
+  problem.hidden = true;
+}
+
+function isSignedOut({ xhr, requestConfig }) {
+  const login = document.body.dataset.login;
+  const sentToLogin = new URL(xhr.responseURL).pathname === login && !requestConfig.path.startsWith(login);
+  return xhr.status === 401 || sentToLogin;
+}
+
+document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  const polling = /\bevery\b|\bload\b/.test(detail.elt.getAttribute("hx-trigger") ?? "");
+  if (polling) return;
+  document.body.classList.add("loading");
+  detail.xhr.addEventListener("loadend", () => document.body.classList.remove("loading"));
+});
+
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  if (!isSignedOut(event.detail)) return hideProblem();
+  event.preventDefault();
+  const next = encodeURIComponent(location.pathname + location.search);
+  showProblem("You are signed out, so this page no longer updates.", {
+    href: `${document.body.dataset.login}?next=${next}`,
+    textContent: "Sign in again",
+  });
+});
+
+document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
+  const reasons = { 403: "That is not allowed, or the page has expired.", 404: "That no longer exists." };
+  const reason = reasons[xhr.status] ?? `The server answered with error ${xhr.status}.`;
+  showProblem(`${reason} What you see may be out of date.`, { href: location.href, textContent: "Reload" });
+});
+
+for (const failure of ["htmx:sendError", "htmx:timeout"]) {
+  document.addEventListener(failure, () => showProblem("certdash cannot be reached. What you see may be out of date."));
+}
