@@ -1,0 +1,259 @@
+"""Raw JSON requests to one cluster. A client shares nothing with another, and is thread-safe."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+
+from certdash.kube import errors
+from certdash.kube.credentials import Session, cluster_authority, open_session
+from certdash.kube.kubeconfig import Context, Json, resolve
+from certdash.kube.targets import Target
+from certdash.pki.certificates import Certificate
+from certdash.pki.reading import read_value
+
+PatchStyle = Literal["merge", "strategic", "json"]
+
+PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+FIELD_MANAGER = "certdash"
+PAGE_SIZE = 500
+CONNECT_SECONDS = 10.0
+READ_SECONDS = 30.0
+# A reply that keeps trickling in is cut off after this many read timeouts.
+SLOW_REPLY_FACTOR = 4
+WATCH_SECONDS = 300
+THROTTLED_TRIES = 6
+LONGEST_RETRY_AFTER = 30
+
+
+class ListMeta(msgspec.Struct):
+    next_page: str | None = msgspec.field(default=None, name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: ListMeta = msgspec.field(default_factory=ListMeta)
+
+
+class Client:
+    def __init__(self, context: Context, timeout: float = READ_SECONDS) -> None:
+        self.name = context.name
+        self.server = context.server
+        self.timeout = timeout
+        self._context = context
+        self._session: Session | None = None
+        self._session_lock = threading.Lock()
+        self._streams: set[urllib3.BaseHTTPResponse] = set()
+
+    @cached_property
+    def cluster_cas(self) -> tuple[Certificate, ...]:
+        """What the kubeconfig trusts for the API server itself."""
+        return read_value(cluster_authority(self._context)).certificates
+
+    def get(self, path: str, **query: object) -> Json:
+        return self._decode(self.request("GET", path, query), dict)
+
+    def find(self, path: str) -> Json | None:
+        try:
+            return self.get(path)
+        except errors.NotFound:
+            return None
+
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return self._write("POST", path, body, dry_run)
+
+    def replace(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return self._write("PUT", path, body, dry_run)
+
+    def patch(
+        self,
+        path: str,
+        body: Json | list[Json],
+        *,
+        style: PatchStyle = "merge",
+        dry_run: bool = False,
+        field_manager: str = FIELD_MANAGER,
+    ) -> Json:
+        return self._write("PATCH", path, body, dry_run, PATCH_TYPES[style], field_manager)
+
+    def delete(self, path: str, options: Json | None = None, *, dry_run: bool = False) -> Json:
+        options = (options or {}) | ({"dryRun": ["All"]} if dry_run else {})
+        return self._decode(self.request("DELETE", path, body=options), dict)
+
+    def can(
+        self, verb: str, group: str, resource: str, namespace: str = "", name: str = ""
+    ) -> bool:
+        """Whether the cluster would allow it; `resource` may be "certificates/status"."""
+        resource, _, subresource = resource.partition("/")
+        attributes = {"verb": verb, "group": group, "namespace": namespace, "name": name}
+        attributes |= {"resource": resource, "subresource": subresource}
+        review = self.create(
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            {"spec": {"resourceAttributes": attributes}},
+        )
+        return bool(review["status"]["allowed"])
+
+    def pages(self, path: str, *, accept: str = "", **query: object) -> Iterator[bytes]:
+        """Each page of a list, undecoded. Raises Expired if the list outlives its token."""
+        query.setdefault("limit", PAGE_SIZE)
+        while True:
+            page = self.request("GET", path, query, headers={"Accept": accept} if accept else {})
+            token = self._decode(page, Page).metadata.next_page
+            yield page
+            if not token:
+                return
+            query = {**query, "continue": token, "resourceVersion": None}
+
+    def items(self, path: str, **query: Any) -> Iterator[Json]:
+        for page in self.pages(path, **query):
+            yield from self._decode(page, dict).get("items") or []
+
+    def watch(
+        self, path: str, resource_version: str, *, accept: str = "", **query: object
+    ) -> Iterator[bytes]:
+        """Each event as a line of JSON, bookmarks included, until the server ends the watch."""
+        query = {"timeoutSeconds": WATCH_SECONDS, **query, "resourceVersion": resource_version}
+        query |= {"watch": "true", "allowWatchBookmarks": "true"}
+        patience = float(str(query["timeoutSeconds"])) + self.timeout
+        headers = {"Accept": accept} if accept else {}
+        with self._reply("GET", path, query, None, headers, patience) as reply:
+            pending = bytearray()
+            for chunk in reply.stream():
+                pending += chunk
+                if b"\n" in chunk:
+                    *lines, rest = bytes(pending).split(b"\n")
+                    pending = bytearray(rest)
+                    yield from filter(None, lines)
+
+    def close(self) -> None:
+        """Drop idle connections, and end the watches that other threads are blocked on."""
+        for reply in list(self._streams):
+            interrupt(reply)
+        if self._session:
+            self._session.pool.clear()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, object] | None = None,
+        body: object = None,
+        headers: dict[str, str] | None = None,
+    ) -> bytes:
+        with self._reply(method, path, query or {}, body, headers or {}, self.timeout) as reply:
+            cutoff = threading.Timer(self.timeout * SLOW_REPLY_FACTOR, interrupt, [reply])
+            cutoff.daemon = True
+            cutoff.start()
+            try:
+                return reply.read()
+            finally:
+                cutoff.cancel()
+
+    def _write(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        dry_run: bool,
+        media_type: str = "application/json",
+        field_manager: str = FIELD_MANAGER,
+    ) -> Json:
+        query: dict[str, object] = {"fieldManager": field_manager}
+        query["dryRun"] = "All" if dry_run else None
+        reply = self.request(method, path, query, body, {"Content-Type": media_type})
+        return self._decode(reply, dict)
+
+    def _decode(self, body: bytes, shape: type) -> Any:
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (msgspec.DecodeError, UnicodeError):
+            raise errors.KubeError(
+                f"Cluster {self.name} at {self.server} does not answer like a Kubernetes API server."
+            ) from None
+
+    def _current_session(self, rejected: Session | None = None) -> Session:
+        with self._session_lock:
+            if self._session is None or self._session.is_stale or self._session is rejected:
+                self._session = open_session(self._context)
+            return self._session
+
+    @contextmanager
+    def _reply(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, object],
+        body: object,
+        headers: dict[str, str],
+        patience: float,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        url = f"{self.server}{path}?{given}" if given else self.server + path
+        if body is not None:
+            headers = {"Content-Type": "application/json", **headers}
+        try:
+            reply = self._send(method, url, body, headers, patience)
+            self._streams.add(reply)
+            try:
+                if reply.status >= 300:
+                    raise errors.refusal(self.name, reply.status, reply.read(65536))
+                yield reply
+            finally:
+                self._streams.discard(reply)
+                # Closing a reply that was read to its end leaves its connection in the pool.
+                reply.close()
+                reply.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise errors.unreachable(self.name, self.server, error) from None
+
+    def _send(
+        self, method: str, url: str, body: object, headers: dict[str, str], patience: float
+    ) -> urllib3.BaseHTTPResponse:
+        """Retries only what the server turned away unseen: throttling, and a lapsed token."""
+        session, renewed, tries = self._current_session(), False, 0
+        while True:
+            signed = session.headers.copy()
+            signed.update(headers)
+            reply = session.pool.urlopen(
+                method,
+                url,
+                body=None if body is None else msgspec.json.encode(body),
+                headers=signed,
+                timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, self.timeout), read=patience),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            tries += 1
+            if reply.status == 401 and not renewed:
+                reply.drain_conn()
+                session, renewed = self._current_session(rejected=session), True
+            elif reply.status == 429 and tries < THROTTLED_TRIES:
+                reply.drain_conn()
+                wait = reply.headers.get("Retry-After", "")
+                time.sleep(min(int(wait) if wait.isdecimal() else tries, LONGEST_RETRY_AFTER))
+            else:
+                return reply
+
+
+def interrupt(reply: urllib3.BaseHTTPResponse) -> None:
+    with suppress(ValueError, RuntimeError, OSError):  # it has just ended on its own
+        reply.shutdown()
+
+
+def connect(target: Target) -> Client:
+    """A client for the target. Nothing is sent, and no plugin runs, until its first request."""
+    seconds = os.environ.get("CERTDASH_KUBE_TIMEOUT") or str(int(READ_SECONDS))
+    if not seconds.isdecimal() or not int(seconds):
+        raise errors.KubeconfigError(f"CERTDASH_KUBE_TIMEOUT is {seconds!r}; give whole seconds.")
+    return Client(resolve(target), int(seconds))

@@ -1,0 +1,97 @@
+"""Runs a kubeconfig's exec plugin (EKS, GKE, AKS).
+
+The kubernetes library's own runner has no timeout, and carries on unauthenticated after a failure.
+"""
+
+import datetime as dt
+import json
+import os
+import re
+import signal
+import subprocess
+
+import msgspec
+
+from certdash.kube.errors import Unauthorized, printable
+from certdash.kube.kubeconfig import Context, Json
+
+PLUGIN_SECONDS = 30.0
+EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+TOKEN_LIKE = re.compile(r"[\w+/=.-]{48,}")
+
+
+class Variable(msgspec.Struct):
+    name: str
+    value: str
+
+
+class Plugin(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] | None = None
+    env: list[Variable] | None = None
+    provide_cluster_info: bool | None = None
+
+
+class Credential(msgspec.Struct, rename="camel"):
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: dt.datetime | None = None
+
+
+class ExecCredential(msgspec.Struct):
+    status: Credential
+
+
+def exec_info(plugin: Plugin, cluster: Json) -> str:
+    spec: Json = {"interactive": False}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = {name: value for name, value in cluster.items() if name != "extensions"}
+        for extension in cluster.get("extensions") or []:
+            if extension.get("name") == EXEC_EXTENSION:
+                spec["cluster"]["config"] = extension.get("extension")
+    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    return json.dumps(info, default=str)
+
+
+def run_plugin(context: Context) -> Credential:
+    def failure(fault: str) -> Unauthorized:
+        return Unauthorized(f"The credential plugin of cluster {context.name} {fault}.")
+
+    try:
+        plugin = msgspec.convert(context.user["exec"], Plugin)
+    except msgspec.ValidationError as error:
+        raise failure(f"is misconfigured ({error})") from None
+    variables = {variable.name: variable.value for variable in plugin.env or []}
+    try:
+        process = subprocess.Popen(
+            [plugin.command, *(plugin.args or [])],
+            env={
+                **os.environ,
+                **variables,
+                "KUBERNETES_EXEC_INFO": exec_info(plugin, context.cluster),
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise failure(f"cannot be run ({plugin.command}: {error.strerror})") from None
+    with process:
+        try:
+            output, complaint = process.communicate(timeout=PLUGIN_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise failure(f"did not finish within {PLUGIN_SECONDS:g} s") from None
+    if process.returncode:
+        said = printable(TOKEN_LIKE.sub("[left out]", complaint.decode(errors="replace")))
+        raise failure(f"exited with status {process.returncode}{said and ': '}{said.rstrip('.')}")
+    try:
+        credential = msgspec.json.decode(output, type=ExecCredential).status
+    except (msgspec.DecodeError, UnicodeError):
+        raise failure("printed something other than an ExecCredential") from None
+    if not credential.token and not credential.client_key_data:
+        raise failure("returned neither a token nor a client certificate")
+    return credential
