@@ -178,7 +178,7 @@ class Client:
             return msgspec.json.decode(body, type=shape)
         except (msgspec.DecodeError, UnicodeError):
             raise errors.KubeError(
-                f"Cluster {self.name} at {self.server} does not answer like a Kubernetes API server."
+                f"Cluster {self.name} at {self.server} is not a Kubernetes API server."
             ) from None
 
     def _current_session(self, rejected: Session | None = None) -> Session:

@@ -46,7 +46,8 @@ def material(context: Context, entry: Json, name: str) -> bytes:
         raise KubeconfigError(f"The {name}-data of cluster {context.name} is not base64.") from None
     except OSError as error:
         raise KubeconfigError(
-            f"The {name} of cluster {context.name}, {entry[name]}, cannot be read: {error.strerror}."
+            f"The {name} of cluster {context.name} cannot be read "
+            f"({entry[name]}: {error.strerror})."
         ) from None
 
 
