@@ -1,6 +1,20 @@
+import datetime as dt
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from zoneinfo import ZoneInfo
+
 from django.db import models
 
 from certdash.inventory.models.clusters import Cluster
+from certdash.rules import verdicts
+
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+def namespace_matches(patterns: Iterable[str], namespace: str) -> bool:
+    """No pattern means every namespace, and the cluster-scoped objects too."""
+    matches = [bool(namespace) and fnmatchcase(namespace, pattern) for pattern in patterns]
+    return not matches or any(matches)
 
 
 class Policy(models.Model):
@@ -12,12 +26,56 @@ class Policy(models.Model):
     name = models.CharField(max_length=100, unique=True)
     effect = models.CharField(max_length=16, choices=Effect, default=Effect.AUDIT)
     cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True)  # null: all
-    namespaces = models.JSONField(default=list, blank=True)  # empty: all
-    warning_days = models.PositiveIntegerField(default=30)
+    namespaces = models.JSONField(default=list, blank=True)  # names or globs; empty: all
+    warning_days = models.PositiveIntegerField(null=True, blank=True)
     max_lifetime_days = models.PositiveIntegerField(null=True, blank=True)
     min_rsa_bits = models.PositiveIntegerField(null=True, blank=True)
     min_ec_bits = models.PositiveIntegerField(null=True, blank=True)
     allowed_issuers = models.JSONField(default=list, blank=True)
 
+    # The maintenance window opens on these days (Monday is 0). With none it never opens.
+    window_days = models.JSONField(default=list, blank=True)
+    window_start = models.TimeField(default=dt.time(2))
+    window_hours = models.PositiveSmallIntegerField(default=4)
+    window_zone = models.CharField(max_length=64, default="UTC")
+
+    class Meta:
+        ordering = ["name"]
+
     def __str__(self) -> str:
         return self.name
+
+    def covers(self, cluster: Cluster, namespace: str) -> bool:
+        in_cluster = self.cluster_id in (None, cluster.pk)
+        return in_cluster and namespace_matches(self.namespaces, namespace)
+
+    def limits(self) -> verdicts.Policy:
+        return verdicts.Policy(
+            name=self.name,
+            warning_days=self.warning_days or verdicts.Policy().warning_days,
+            max_lifetime_days=self.max_lifetime_days,
+            min_rsa_bits=self.min_rsa_bits,
+            min_ec_bits=self.min_ec_bits,
+            allowed_issuers=tuple(self.allowed_issuers),
+        )
+
+    def windows(self, now: dt.datetime) -> Iterator[tuple[dt.datetime, dt.datetime]]:
+        """The start and end of each window in the coming week, beginning with an open one."""
+        zone = ZoneInfo(self.window_zone)
+        today = now.astimezone(zone).date()
+        for day in (today + dt.timedelta(days=offset) for offset in range(-2, 8)):
+            # In UTC, so that a window keeps its length on the night the clocks change.
+            start = dt.datetime.combine(day, self.window_start, zone).astimezone(dt.UTC)
+            end = start + dt.timedelta(hours=self.window_hours)
+            if day.weekday() in self.window_days and now < end:
+                yield start, end
+
+    def in_window(self, now: dt.datetime) -> bool:
+        return any(start <= now for start, _ in self.windows(now))
+
+    def describe_window(self) -> str:
+        if not self.window_days:
+            return "never"
+        days = ", ".join(WEEKDAYS[day] for day in sorted(self.window_days))
+        days = "Daily" if len(self.window_days) == len(WEEKDAYS) else days
+        return f"{days} from {self.window_start:%H:%M} {self.window_zone} for {self.window_hours} h"

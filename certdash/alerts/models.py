@@ -1,0 +1,187 @@
+"""Who is told (Route, Channel), of what (Case, Alert, Place), and in which Message."""
+
+import datetime as dt
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+from certdash.inventory.models import Cluster, Severity
+from certdash.runtime.encryption import SealedField
+
+# A recipient is a mail address, this prefix and a channel's id, or NOBODY.
+CHANNEL_PREFIX = "channel:"
+NOBODY = ""
+
+
+class Channel(models.Model):
+    """A chat room, pager or webhook. Its address is a credential."""
+
+    name = models.CharField(max_length=100, unique=True)
+    service = models.CharField(max_length=40)
+    address = SealedField()
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def recipient(self) -> str:
+        return f"{CHANNEL_PREFIX}{self.pk}"
+
+
+class Route(models.Model):
+    class Level(models.TextChoices):
+        STANDARD = "standard", "Expiry thresholds and critical findings"
+        CRITICAL = "critical", "Critical only"
+        WARNING = "warning", "Every warning and critical finding"
+
+    name = models.CharField(max_length=100, unique=True)
+    enabled = models.BooleanField(default=True)
+    cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True)  # null: all
+    namespaces = models.JSONField(default=list, blank=True)  # names or globs; empty: all
+    labels = models.CharField(max_length=1000, blank=True)  # a Kubernetes label selector
+    level = models.CharField(max_length=16, choices=Level, default=Level.STANDARD)
+    thresholds = models.JSONField(default=list, blank=True)  # days; empty: the standard ones
+    addresses = models.JSONField(default=list, blank=True)
+    channels = models.ManyToManyField(Channel, blank=True, related_name="routes")
+    digest = models.BooleanField(default=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Notice(models.Model):
+    """Something that happened once, such as a failed rotation."""
+
+    key = models.TextField(unique=True)
+    cluster = models.TextField(blank=True)
+    namespace = models.TextField(blank=True)
+    severity = models.SmallIntegerField(choices=Severity)
+    title = models.TextField()
+    body = models.TextField(blank=True)
+    path = models.TextField(blank=True)
+    raised_at = models.DateTimeField(default=timezone.now)
+    delivered = models.BooleanField(default=False, db_index=True)
+
+
+class Case(models.Model):
+    """One occurrence of one problem, as one recipient follows it from first alert to resolution."""
+
+    key = models.TextField()
+    recipient = models.TextField(blank=True)
+    opened_at = models.DateTimeField()
+    closed_at = models.DateTimeField(null=True, blank=True)
+    # Its oldest open finding, by which a problem that went and came back is recognised.
+    witness = models.BigIntegerField(null=True, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key", "recipient"],
+                condition=models.Q(closed_at=None),
+                name="one_open_case",
+            )
+        ]
+
+
+class Message(models.Model):
+    """One mail or post. What it carries is fixed, so every attempt has the same Message-ID."""
+
+    class Kind(models.TextChoices):
+        ALERTS = "alerts"
+        DIGEST = "digest"
+        TEST = "test"
+
+    kind = models.CharField(max_length=8, choices=Kind, default=Kind.ALERTS)
+    recipient = models.TextField()
+    token = models.UUIDField(default=uuid.uuid4, unique=True)
+    content = models.JSONField(default=dict, blank=True)  # of a digest or a test
+    created_at = models.DateTimeField(default=timezone.now)
+    # Null once there is nothing more to try. While a worker sends it, this is the lease's end.
+    due_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    sending = models.BooleanField(default=False)
+    attempts = models.IntegerField(default=0)
+    # An attempt ended with no answer, so the recipient may have it already.
+    in_doubt = models.BooleanField(default=False)
+    refused = models.BooleanField(default=False)  # the server works, but not for this recipient
+    error = models.TextField(blank=True)
+    sent_at = models.DateTimeField(null=True, blank=True)
+
+
+class Alert(models.Model):
+    """The outbox: one step in a case, such as a threshold crossed or its resolution."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        SENT = "sent"
+        DROPPED = "dropped"
+
+    case = models.ForeignKey(Case, models.CASCADE, related_name="alerts", db_index=False)
+    step = models.IntegerField()
+    threshold = models.IntegerField(null=True, blank=True)  # days before the deadline
+    severity = models.SmallIntegerField(choices=Severity)
+    news_at = models.DateTimeField(null=True, blank=True)
+    resolved = models.BooleanField(default=False)
+    code = models.CharField(max_length=40)
+    title = models.TextField()
+    sha256 = models.CharField(max_length=64, blank=True)
+    deadline = models.DateTimeField(null=True, blank=True)
+    places_digest = models.CharField(max_length=64, blank=True)
+    created_at = models.DateTimeField(db_index=True)
+    state = models.CharField(max_length=8, choices=State, default=State.WAITING, db_index=True)
+    reason = models.TextField(blank=True)  # why it is held back, or was dropped
+    message = models.ForeignKey(
+        Message, models.SET_NULL, null=True, blank=True, related_name="alerts"
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["case", "step"], name="one_alert")]
+
+
+class Place(models.Model):
+    """Where an alert's problem is. It is a copy, since the alert outlives what it names."""
+
+    alert = models.ForeignKey(Alert, models.CASCADE, related_name="places")
+    cluster = models.TextField(blank=True)
+    kind = models.TextField(blank=True)
+    namespace = models.TextField(blank=True)
+    name = models.TextField(blank=True)
+    key = models.TextField(blank=True)
+    location_id = models.BigIntegerField(null=True, blank=True)
+    finding_id = models.BigIntegerField(null=True, blank=True)
+    advice = models.TextField(blank=True)
+    workloads = models.JSONField(default=list, blank=True)
+    path = models.TextField(blank=True)  # the page to act on
+
+    def __str__(self) -> str:
+        name = "/".join(filter(None, (self.namespace, self.name)))
+        parts = (self.kind or (self.namespace and "Namespace"), name, self.key and f"({self.key})")
+        thing = " ".join(filter(None, parts))
+        return f"{thing} in {self.cluster}" if thing and self.cluster else thing or self.cluster
+
+
+class Rounds(models.Model):
+    """One row: when alerts are next worked out. Its lock keeps two workers from doing it at once."""
+
+    due_at = models.DateTimeField(default=timezone.now)
+    ran_at = models.DateTimeField(null=True, blank=True)
+    inputs = models.CharField(max_length=64, blank=True)
+    mail_settings = models.CharField(max_length=64, blank=True)
+    unscanned_since = models.JSONField(default=dict, blank=True)  # cluster name -> timestamp
+    digest_at = models.DateTimeField(default=timezone.now)
+    heartbeat_at = models.DateTimeField(null=True, blank=True)
+    heartbeat_error = models.TextField(blank=True)
+
+    @classmethod
+    def load(cls) -> "Rounds":
+        return cls.objects.get_or_create(pk=1)[0]
+
+    @classmethod
+    def bring_forward(cls, to: dt.datetime) -> None:
+        cls.objects.filter(due_at__gt=to).update(due_at=to)

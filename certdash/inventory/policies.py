@@ -1,0 +1,45 @@
+"""Which policies hold in a namespace, and what they ask for together."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from django.db.models import Q
+
+from certdash.inventory.models import Cluster, Policy
+from certdash.rules import verdicts
+
+
+def policies_in_force(cluster: Cluster) -> list[Policy]:
+    """Narrowest first: those that name namespaces, then a cluster, then neither."""
+    assigned = Policy.objects.filter(Q(cluster=None) | Q(cluster=cluster))
+    return sorted(
+        assigned.exclude(effect=Policy.Effect.DISABLED),
+        key=lambda policy: (not policy.namespaces, policy.cluster_id is None, policy.name),
+    )
+
+
+def policy_lookup(cluster: Cluster) -> Callable[[str], verdicts.Policy]:
+    """One query now; the function that it returns makes none."""
+    policies = policies_in_force(cluster)
+
+    @cache
+    def policy_for(namespace: str) -> verdicts.Policy:
+        return combine([policy for policy in policies if policy.covers(cluster, namespace)])
+
+    return policy_for
+
+
+def combine(policies: list[Policy]) -> verdicts.Policy:
+    """The strictest of each limit, and the narrowest policy's issuers and days of warning."""
+
+    def given(field: str) -> Iterable:
+        return filter(None, (getattr(policy, field) for policy in policies))
+
+    return verdicts.Policy(
+        name=", ".join(policy.name for policy in policies),
+        warning_days=next(iter(given("warning_days")), verdicts.Policy().warning_days),
+        max_lifetime_days=min(given("max_lifetime_days"), default=None),
+        min_rsa_bits=max(given("min_rsa_bits"), default=None),
+        min_ec_bits=max(given("min_ec_bits"), default=None),
+        allowed_issuers=tuple(next(iter(given("allowed_issuers")), ())),
+    )
