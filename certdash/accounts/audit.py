@@ -1,0 +1,40 @@
+"""The audit log's one way in. Whoever does a thing records it, so a worker's writes count too."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from certdash.accounts.models import AuditEntry
+
+
+def record(
+    actor: str,
+    action: str,
+    *,
+    cluster: str = "",
+    namespace: str = "",
+    target: str = "",
+    **detail: Any,
+) -> AuditEntry:
+    """`action` is "noun.verb", such as "token.created". An entry can never be removed, so
+    `detail` must hold no secret."""
+    entry = {
+        "actor": actor,
+        "action": action,
+        "cluster": cluster,
+        "namespace": namespace,
+        "target": target,
+        "detail": json.loads(json.dumps(detail, default=str)),
+    }
+    return AuditEntry.objects.create(**storable(entry))
+
+
+def storable(value: Any) -> Any:
+    """Spell out what a database refuses, NUL and lone surrogates, rather than lose the entry."""
+    if isinstance(value, str):
+        return value.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    if isinstance(value, Mapping):
+        return {storable(key): storable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [storable(item) for item in value]
+    return value

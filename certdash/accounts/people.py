@@ -1,0 +1,118 @@
+"""Changes to who may do what. The pages and the command line both come through here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from axes.utils import reset as forget_failures
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from certdash.accounts import audit, links
+from certdash.accounts.access import Right, access_of_user
+from certdash.accounts.models import Grant, Link
+from certdash.errors import CertdashError
+
+
+def named(username: str) -> User:
+    try:
+        return User.objects.get(username=username)
+    except User.DoesNotExist:
+        raise CertdashError(f"Nobody is named {username!r}; see 'certdash user list'.") from None
+
+
+@transaction.atomic
+def add(actor: str, username: str, right: Right) -> User:
+    user = User(username=User.normalize_username(username))
+    user.set_unusable_password()
+    try:
+        user.full_clean(validate_unique=False)
+    except ValidationError:
+        raise CertdashError(
+            f"{username!r} cannot be a name: use up to 150 letters, digits and @ . + - _."
+        ) from None
+    if User.objects.filter(username__iexact=user.username).exists():
+        raise CertdashError(f"Somebody is already named {username!r}.")
+    user.save()
+    audit.record(actor, "person.added", target=user.username)
+    grant(actor, right, user=user)
+    return user
+
+
+@transaction.atomic
+def grant(actor: str, right: Right, *, user: User | None = None, group: str = "") -> None:
+    if any(held.right == right for held in Grant.objects.filter(user=user, group=group)):
+        return
+    given = Grant.objects.create(
+        user=user,
+        group=group,
+        role=right.role,
+        clusters=right.clusters,
+        namespaces=right.namespaces,
+    )
+    audit.record(actor, "role.granted", target=given.holder, role=str(right))
+
+
+def revoke(actor: str, given: Grant) -> None:
+    with keeping_an_admin():
+        audit.record(actor, "role.revoked", target=given.holder, role=str(given.right))
+        given.delete()
+
+
+def revoke_superuser(actor: str, user: User) -> None:
+    with keeping_an_admin():
+        user.is_superuser = False
+        user.save(update_fields=["is_superuser"])
+        audit.record(actor, "role.revoked", target=user.username, role="superuser")
+
+
+def disable(actor: str, user: User) -> None:
+    """The account stays, so that its name in the audit log never comes to mean someone else."""
+    with keeping_an_admin():
+        user.is_active = False
+        # This also ends their sessions for good: a session holds a hash of the password field.
+        user.set_unusable_password()
+        user.save(update_fields=["is_active", "password"])
+        user.links.all().delete()
+        user.tokens.all().delete()
+        audit.record(actor, "person.disabled", target=user.username)
+
+
+@transaction.atomic
+def enable(actor: str, user: User) -> None:
+    if not user.is_active:
+        user.is_active = True
+        user.save(update_fields=["is_active"])
+        audit.record(actor, "person.enabled", target=user.username)
+
+
+@transaction.atomic
+def password_link(actor: str, user: User) -> str:
+    """An invitation, or the way back in after a lost password or a lockout."""
+    if not user.is_active:
+        raise CertdashError(f"{user.username} is disabled; enable the account first.")
+    if uses_provider(user):
+        # A password would keep working after the provider had dropped them.
+        raise CertdashError(f"{user.username} signs in through the identity provider.")
+    forget_failures(username=user.username)
+    audit.record(actor, "password.link-issued", target=user.username)
+    return links.issue(Link.Purpose.PASSWORD, user)
+
+
+def uses_provider(user: User) -> bool:
+    return user.socialaccount_set.exists()  # type: ignore[attr-defined]
+
+
+def has_admin() -> bool:
+    return any(access_of_user(user).is_admin for user in User.objects.order_by("pk"))
+
+
+@contextmanager
+def keeping_an_admin() -> Iterator[None]:
+    with transaction.atomic():
+        # Two admins who remove each other at once take turns on the oldest account's row.
+        User.objects.select_for_update().order_by("pk").first()
+        had_one = has_admin()
+        yield
+        if had_one and not has_admin():
+            raise CertdashError("That would leave no admin; make somebody else an admin first.")

@@ -1,0 +1,74 @@
+"""Roles, and the clusters and namespaces where one holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db import models
+from django.db.models import Q
+
+
+class Role(models.IntegerChoices):
+    VIEWER = 1, "viewer"
+    OPERATOR = 2, "operator"
+    ADMIN = 3, "admin"
+
+
+def matches(pattern: str, name: str) -> bool:
+    return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+
+
+def common_namespaces(ours: Sequence[str], theirs: Sequence[str]) -> set[str]:
+    return {name for name in ours if any(matches(pattern, name) for pattern in theirs)} | {
+        name for name in theirs if any(matches(pattern, name) for pattern in ours)
+    }
+
+
+@dataclass(frozen=True, order=True)
+class Right:
+    """A role somewhere. No clusters means every cluster; no namespaces, the whole of each."""
+
+    role: Role
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()  # names, or prefixes such as "team-*"
+
+    def __str__(self) -> str:
+        return f"{self.role.label} in {self.where}"
+
+    @property
+    def where(self) -> str:
+        clusters = ", ".join(self.clusters) or "every cluster"
+        return f"{', '.join(self.namespaces)} of {clusters}" if self.namespaces else clusters
+
+    @property
+    def is_unlimited(self) -> bool:
+        return not self.clusters and not self.namespaces
+
+    def reaches(self, cluster: str) -> bool:
+        return not self.clusters or cluster in self.clusters
+
+    def covers(self, cluster: str, namespace: str) -> bool:
+        return self.reaches(cluster) and (
+            not self.namespaces or any(matches(pattern, namespace) for pattern in self.namespaces)
+        )
+
+    def q(self, cluster: str, namespace: str | None) -> Q:
+        """`covers` in SQL, over the named columns. With no namespace column, `reaches`."""
+        in_cluster = Q(**{f"{cluster}__in": self.clusters}) if self.clusters else Q()
+        if namespace is None or not self.namespaces:
+            return in_cluster
+        in_namespace = Q(**{f"{namespace}__in": self.namespaces})
+        for pattern in self.namespaces:
+            if pattern.endswith("*"):
+                in_namespace |= Q(**{f"{namespace}__startswith": pattern[:-1]})
+        return in_cluster & in_namespace
+
+    def within(self, other: "Right") -> "Right | None":
+        """What both allow, or None if that is nothing."""
+        clusters = set(self.clusters or other.clusters) & set(other.clusters or self.clusters)
+        namespaces = common_namespaces(
+            self.namespaces or other.namespaces, other.namespaces or self.namespaces
+        )
+        # An empty list would mean "everywhere".
+        if (self.clusters and not clusters) or (self.namespaces and not namespaces):
+            return None
+        return Right(min(self.role, other.role), tuple(sorted(clusters)), tuple(sorted(namespaces)))

@@ -1,0 +1,28 @@
+"""How failed sign-ins count towards a lockout."""
+
+from typing import Any
+
+from axes.handlers.database import AxesDatabaseHandler
+from axes.models import AccessAttempt
+from django.conf import settings
+from django.db.models import Sum
+from django.http import HttpRequest
+from django.utils import timezone
+
+# An address that tries many names, or a name tried from many addresses, gets this many times the
+# usual limit: an office shares one address, and a stranger should not lock a person out cheaply.
+LENIENCE = 10
+
+
+class Throttle(AxesDatabaseHandler):
+    def get_failures(self, request: HttpRequest, credentials: dict[str, Any] | None = None) -> int:
+        name = (credentials or {}).get("username")
+        address = request.axes_ip_address  # type: ignore[attr-defined]
+        widest = max(recent_failures(username=name), recent_failures(ip_address=address))
+        return max(super().get_failures(request, credentials), widest // LENIENCE)
+
+
+def recent_failures(**by: str | None) -> int:
+    since = timezone.now() - settings.AXES_COOLOFF_TIME
+    attempts = AccessAttempt.objects.filter(attempt_time__gte=since, **by)
+    return attempts.aggregate(total=Sum("failures_since_start"))["total"] or 0

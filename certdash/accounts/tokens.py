@@ -1,0 +1,122 @@
+"""Tokens for machines: hashed, limited to a role, a place and a purpose, and expiring."""
+
+import datetime as dt
+import secrets
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.utils import timezone
+
+from certdash.accounts import audit
+from certdash.accounts.access import Access, Right, Role, View, access_of_user, act_as
+from certdash.accounts.links import digest_of
+from certdash.accounts.models import Token
+from certdash.errors import CertdashError
+
+Purpose = Token.Purpose
+
+PREFIX = "certdash_"  # so that secret scanners can recognise one
+DEFAULT_DAYS = 90
+MOST_DAYS = 730
+# Noting every use would turn each read into a write.
+USE_PRECISION = dt.timedelta(minutes=5)
+REFUSAL = "This needs a token that has not expired and was made for this purpose."
+
+
+@transaction.atomic
+def issue(
+    actor: str,
+    name: str,
+    right: Right,
+    *,
+    owner: User | None = None,
+    purpose: str = Purpose.API,
+    days: int = DEFAULT_DAYS,
+) -> str:
+    """The new token's secret, which cannot be had again."""
+    if not 1 <= len(name) <= 100 or not name.isprintable():
+        raise CertdashError("A token's name is 1 to 100 printable characters.")
+    if not 1 <= days <= MOST_DAYS:
+        raise CertdashError(f"A token lasts from 1 to {MOST_DAYS} days, not {days}.")
+    if right.role > (Role.OPERATOR if purpose == Purpose.API else Role.VIEWER):
+        raise CertdashError("An API token is a viewer or an operator; any other is a viewer.")
+    if owner and not access_of_user(owner).within(right).allows_somewhere(right.role):
+        raise CertdashError(f"{owner.username} is not {right}, so their token cannot be.")
+    secret = PREFIX + secrets.token_urlsafe(32)
+    token = Token.objects.create(
+        name=name,
+        purpose=purpose,
+        digest=digest_of(secret),
+        owner=owner,
+        role=right.role,
+        clusters=right.clusters,
+        namespaces=right.namespaces,
+        expires_at=timezone.now() + dt.timedelta(days=days),
+    )
+    audit.record(actor, "token.created", target=name, **described(token))
+    return secret
+
+
+@transaction.atomic
+def revoke(actor: str, token: Token) -> None:
+    audit.record(actor, "token.revoked", target=token.name, **described(token))
+    token.delete()
+
+
+def described(token: Token) -> dict[str, Any]:
+    return {
+        "id": token.pk,
+        "owner": token.owner.username if token.owner else None,
+        "purpose": token.purpose,
+        "role": str(token.right),
+        "expires": token.expires_at.date(),
+    }
+
+
+def authenticate(secret: str, *purposes: str) -> Access | None:
+    now = timezone.now()
+    live = Token.objects.filter(purpose__in=purposes, expires_at__gt=now)
+    token = live.select_related("owner").filter(digest=digest_of(secret.strip())).first()
+    if token is None:
+        return None
+    if token.used_at is None or now - token.used_at > USE_PRECISION:
+        Token.objects.filter(pk=token.pk).update(used_at=now)
+    if token.owner is None:
+        return Access(f"token:{token.name}", (token.right,))
+    # The actor is the owner, so that nobody is their own second person by way of a token.
+    access = access_of_user(token.owner).within(token.right)
+    return access if access.rights else None
+
+
+def request_access(request: HttpRequest, *purposes: str) -> Access | None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return authenticate(secret, *purposes)
+    # A calendar program cannot send a header. No other kind of token is taken from an address.
+    if Purpose.CALENDAR in purposes:
+        return authenticate(request.GET.get("token", ""), Purpose.CALENDAR)
+    return None
+
+
+def token_required(*purposes: str) -> Callable[[View], View]:
+    """Opens a view to these kinds of token instead of to sessions, and sets `request.access`."""
+
+    def decorate(view: View) -> View:
+        @login_not_required
+        @wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+            access = request_access(request, *purposes)
+            if access is None:
+                challenge = {"WWW-Authenticate": "Bearer"}
+                return HttpResponse(f"{REFUSAL}\n", "text/plain", status=401, headers=challenge)
+            act_as(request, access)
+            return view(request, *args, **kwargs)
+
+        return guarded
+
+    return decorate
