@@ -1,0 +1,144 @@
+"""A real Kubernetes control plane on loopback, with one simulated node.
+
+etcd, kube-apiserver and kube-controller-manager are the real programs, so validation, RBAC,
+paging, conflicts and rollouts are real. No container runs: a thread marks pods Ready.
+
+`python -m certdash.lab.controlplane` prints a kubeconfig's path and runs until Ctrl-C.
+"""
+
+import ipaddress
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import urllib3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from certdash.lab.cluster import Lab
+from certdash.lab.manifests import manifest
+from certdash.lab.node import NODE, Node
+from certdash.lab.processes import Server, free_port, listening
+from certdash.runtime.programs import find_program
+
+CONTROLLERS = (
+    "deployment,replicaset,statefulset,daemonset,job,cronjob,"
+    "garbagecollector,namespace,root-ca-cert-publisher,clusterrole-aggregation"
+)
+
+
+@contextmanager
+def control_plane(
+    state: Path,
+    *,
+    name: str = "lab",
+    controllers: bool = True,
+    webhooks: bool = False,
+    api_server_flags: Sequence[str] = (),
+) -> Iterator[Lab]:
+    """Services get loopback addresses, so with `webhooks` a test can serve one for real."""
+    state = state.absolute()
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_serving_pair(state)
+    etcd_port, port = free_port(), free_port()
+    lab = Lab(name, f"https://127.0.0.1:{port}", state)
+    (state / "tokens.csv").write_text(f"{lab.token},admin,admin,system:masters\n")
+    command = [*api_server_command(port, etcd_port, webhooks), *api_server_flags]
+    lab.api_server = Server(command, state, ready=lambda: is_ready(lab))
+
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, state / "etcd", ignore_errors=True)
+        stack.enter_context(etcd(state, etcd_port))
+        stack.enter_context(lab.api_server)
+        if controllers:
+            stack.enter_context(running_controllers(lab))
+        yield lab
+
+
+def etcd(state: Path, port: int) -> Server:
+    flags = f"""--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000
+        --listen-client-urls=http://127.0.0.1:{port} --advertise-client-urls=http://127.0.0.1:{port}
+        --listen-peer-urls=http://127.0.0.1:{free_port()}"""
+    # Releases before 3.5 start on Arm only when told that it is meant.
+    env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+    command = [str(find_program("etcd")), *flags.split()]
+    return Server(command, state, env=env, ready=lambda: listening(port))
+
+
+def api_server_command(port: int, etcd_port: int, webhooks: bool) -> list[str]:
+    skipped = "ServiceAccount,TaintNodesByCondition"
+    if not webhooks:
+        skipped += ",MutatingAdmissionWebhook,ValidatingAdmissionWebhook"
+    flags = f"""--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port}
+        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+        --tls-cert-file=serving.crt --tls-private-key-file=serving.key
+        --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
+        --service-account-issuer=https://lab.invalid --service-account-key-file=serving.crt
+        --service-account-signing-key-file=serving.key
+        --service-cluster-ip-range=127.96.0.0/16 --disable-admission-plugins={skipped}"""
+    return [str(find_program("kube-apiserver")), *flags.split()]
+
+
+def is_ready(lab: Lab) -> bool:
+    with suppress(urllib3.exceptions.HTTPError):
+        ready = lab.http.request("GET", f"{lab.url}/readyz").status == 200
+        return ready and lab.find("Namespace", "", "default") is not None
+    return False
+
+
+@contextmanager
+def running_controllers(lab: Lab) -> Iterator[None]:
+    lab.create(manifest("Node", "", NODE, {}))
+    flags = f"""--kubeconfig=kubeconfig --leader-elect=false --secure-port=0
+        --root-ca-file=serving.crt --kube-api-qps=200 --kube-api-burst=400
+        --controllers={CONTROLLERS}"""
+    manager = Server(
+        [find_program("kube-controller-manager"), *flags.split()],
+        lab.state,
+        ready=lambda: lab.find("ConfigMap", "default", "kube-root-ca.crt"),
+    )
+    # The hooks are looked up on each call, so that a test can swap them.
+    node = Node(lab, lambda pod: lab.start_pod(pod), lambda pod: lab.stop_pod(pod))
+    with manager:
+        node.start()
+        try:
+            yield
+        finally:
+            node.retired.set()  # its watch ends with the API server
+
+
+def write_serving_pair(state: Path) -> None:
+    """Self-signed and without key identifiers, like the CA of many an older cluster."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=lab-apiserver")
+    now = datetime.now(UTC)
+    loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=3650))
+        .add_extension(x509.SubjectAlternativeName([loopback]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    (state / "serving.crt").write_bytes(certificate.public_bytes(pem))
+    (state / "serving.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="certdash-lab-") as folder,
+        control_plane(Path(folder)) as running,
+    ):
+        print(running.kubeconfig, flush=True)
+        signal.pause()
