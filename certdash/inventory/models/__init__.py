@@ -1,7 +1,8 @@
 from certdash.inventory.models.certificates import Bundle, BundleEntry, Certificate, Issuance
 from certdash.inventory.models.clusters import Cluster
 from certdash.inventory.models.findings import Finding, Severity
-from certdash.inventory.models.locations import Change, Consumer, Location
+from certdash.inventory.models.listings import SavedView, SearchText, Tally
+from certdash.inventory.models.locations import Change, Consumer, Location, Renewal
 from certdash.inventory.models.policies import Policy
 
 __all__ = [
@@ -15,5 +16,9 @@ __all__ = [
     "Issuance",
     "Location",
     "Policy",
+    "Renewal",
+    "SavedView",
+    "SearchText",
     "Severity",
+    "Tally",
 ]

@@ -1,19 +1,29 @@
 """Content, stored once however many copies exist, and never changed."""
 
+import hashlib
+
 from django.db import models
 from django.urls import reverse
 
 from certdash.pki import certificates as pki
 
 
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, which a certificate's names may hold."""
+    return text.replace("\0", "\ufffd")
+
+
 class Certificate(models.Model):
     sha256 = models.CharField(max_length=64, primary_key=True)
+    sha1 = models.CharField(max_length=40, db_index=True)  # the "thumbprint", for search alone
     der = models.BinaryField()
     label = models.TextField()
     subject = models.TextField()
     issuer = models.TextField()
     names = models.JSONField()
     serial = models.TextField()
+    # The serial as search compares it: without sign or leading zeros, and short enough to index.
+    serial_key = models.CharField(max_length=64, db_index=True)
     not_before = models.DateTimeField()
     not_after = models.DateTimeField()
     is_ca = models.BooleanField(db_index=True)
@@ -28,6 +38,29 @@ class Certificate(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("inventory:certificate", args=[self.sha256])
+
+    @classmethod
+    def from_parsed(cls, certificate: pki.Certificate) -> "Certificate":
+        """An unsaved row."""
+        return cls(
+            sha256=certificate.sha256,
+            sha1=hashlib.sha1(certificate.der, usedforsecurity=False).hexdigest(),
+            der=certificate.der,
+            label=storable(certificate.label),
+            subject=storable(certificate.subject),
+            issuer=storable(certificate.issuer),
+            names=[storable(name) for name in certificate.names],
+            serial=certificate.serial,
+            serial_key=certificate.serial.lstrip("-0")[:64],
+            not_before=certificate.not_before,
+            not_after=certificate.not_after,
+            is_ca=certificate.is_ca,
+            key_type=certificate.key_type,
+            key_bits=certificate.key_bits,
+            key_sha256=certificate.key_sha256,
+            signature_hash=certificate.signature_hash,
+            usages=list(certificate.usages),
+        )
 
     def parsed(self) -> pki.Certificate:
         return pki.parse_certificate(bytes(self.der))
@@ -49,7 +82,8 @@ class Bundle(models.Model):
     """An ordered list of certificates. One of a single certificate has that one's fingerprint."""
 
     digest = models.CharField(max_length=64, primary_key=True)
-    size = models.IntegerField()
+    size = models.IntegerField(db_index=True)
+    search = models.TextField(default="")  # of a long bundle; see SearchText
 
 
 class BundleEntry(models.Model):

@@ -45,4 +45,7 @@ class Finding(models.Model):
     objects = FindingQuerySet.as_manager()
 
     class Meta:
-        indexes = [models.Index(fields=["resolved_at", "severity", "deadline"])]
+        indexes = [
+            models.Index(fields=["resolved_at", "-severity", "deadline", "id"]),
+            models.Index(fields=["resolved_at", "code", "severity", "cluster"]),
+        ]

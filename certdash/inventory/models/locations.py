@@ -4,10 +4,23 @@ from functools import cached_property
 
 import msgspec
 from django.db import models
+from django.urls import reverse
 
 from certdash.discovery import snapshot
 from certdash.inventory.models.certificates import Bundle, Certificate
 from certdash.inventory.models.clusters import Cluster
+
+
+class Renewal(models.TextChoices):
+    MANUAL = "manual", "Needs a person"
+    AUTOMATIC = "automatic", "Renews itself"
+    HARMLESS = "harmless", "Expiry breaks nothing"
+    UNKNOWN = "unknown", "Expiry unknown"
+
+
+# What a list filters by and adds up. Indexes carry them, so that counting 50,000 copies of one
+# certificate never reads the table.
+LISTED = ["public_roots", "renewal", "severity", "cluster", "consumer_count", "id"]
 
 
 class Location(models.Model):
@@ -32,8 +45,21 @@ class Location(models.Model):
     renews = models.BooleanField(default=False)
     has_key = models.BooleanField(default=False)
     consumer_count = models.IntegerField(default=0)
+    # From readmodel.listing_columns.
+    listing_key = models.CharField(max_length=32, default="")
+    sort_name = models.CharField(max_length=40, default="")
+    renewal = models.CharField(max_length=16, choices=Renewal, default=Renewal.UNKNOWN)
 
     class Meta:
+        indexes = [
+            models.Index(fields=["listing_key", *LISTED], name="location_by_expiry"),
+            models.Index(fields=["sort_name", "listing_key", *LISTED], name="location_by_name"),
+            models.Index(
+                fields=["-severity", "listing_key", *(f for f in LISTED if f != "severity")],
+                name="location_by_severity",
+            ),
+            models.Index(fields=["namespace", "name", "id"], name="location_by_place"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["cluster", "namespace", "name", "kind", "key"], name="one_location"
@@ -42,6 +68,9 @@ class Location(models.Model):
 
     def __str__(self) -> str:
         return f"{self.ref} ({self.key})"
+
+    def get_absolute_url(self) -> str:
+        return reverse("inventory:location", args=[self.pk])
 
     @property
     def ref(self) -> snapshot.Ref:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from django.urls import NoReverseMatch, reverse
 
+from certdash.accounts.access import Access
+
 
 @dataclass(frozen=True)
 class Entry:
     label: str
     url_name: str
-    admin_only: bool = False
+    needs: str = ""  # a property of Access
 
 
 @dataclass(frozen=True)
@@ -29,23 +31,23 @@ MENU = {
     ],
     "Operate": [
         Entry("Rotations", "rotation:list"),
-        Entry("New certificates", "rotation:create"),
+        Entry("New certificates", "rotation:create", needs="can_operate"),
         Entry("Alerts", "alerts:outbox"),
         Entry("Clusters", "clusters:list"),
     ],
     "Settings": [
-        Entry("Alert routes", "alerts:routes", admin_only=True),
+        Entry("Alert routes", "alerts:routes", needs="is_admin"),
         Entry("Policies", "alerts:policies"),
-        Entry("People", "people", admin_only=True),
+        Entry("People", "people", needs="is_admin"),
         Entry("API tokens", "tokens"),
-        Entry("Audit log", "audit", admin_only=True),
+        Entry("Audit log", "audit", needs="can_administer"),
     ],
 }
 
 
-def menu(path: str, is_admin: bool) -> list[tuple[str, list[Link]]]:
+def menu(path: str, access: Access) -> list[tuple[str, list[Link]]]:
     """The groups of links; the one with the longest address that `path` lies under is current."""
-    groups = {title: list(_routed(entries, is_admin)) for title, entries in MENU.items()}
+    groups = {title: list(_routed(entries, access)) for title, entries in MENU.items()}
     urls = [url for links in groups.values() for _, url in links]
     above = [url for url in urls if url == path or (url != "/" and path.startswith(url))]
     current = max(above, key=len, default="")
@@ -56,9 +58,9 @@ def menu(path: str, is_admin: bool) -> list[tuple[str, list[Link]]]:
     ]
 
 
-def _routed(entries: list[Entry], is_admin: bool) -> Iterator[tuple[str, str]]:
+def _routed(entries: list[Entry], access: Access) -> Iterator[tuple[str, str]]:
     for entry in entries:
-        if is_admin or not entry.admin_only:
+        if not entry.needs or getattr(access, entry.needs):
             try:
                 yield entry.label, reverse(entry.url_name)
             except NoReverseMatch:

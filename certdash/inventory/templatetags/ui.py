@@ -10,6 +10,7 @@ from django.forms import BaseForm, BoundField
 from django.utils import timezone
 from django.utils.html import format_html
 
+from certdash.accounts.access import Access
 from certdash.inventory.models import Severity
 from certdash.inventory.pages.navigation import menu
 
@@ -106,8 +107,8 @@ def pagination(context: template.Context, page: Page[Any]) -> dict[str, Any]:
 @register.inclusion_tag("ui/navigation.html", takes_context=True)
 def navigation(context: template.Context) -> dict[str, Any]:
     request = context["request"]
-    is_admin = getattr(getattr(request, "access", None), "is_admin", False)
-    return {"groups": menu(request.path, is_admin)}
+    # An error page can be drawn before the middleware that sets `access` has run.
+    return {"groups": menu(request.path, getattr(request, "access", Access("")))}
 
 
 @register.simple_tag

@@ -1,0 +1,115 @@
+"""What the store derives so that pages stay quick however many locations there are."""
+
+import datetime as dt
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from django.db.models import Count
+
+from certdash.discovery import snapshot
+from certdash.inventory.models import Bundle, Cluster, Location, Renewal, SearchText, Tally
+from certdash.inventory.models.certificates import storable
+from certdash.pki.certificates import Certificate
+from certdash.rules.verdicts import Standing
+
+# A bundle of more certificates than this keeps its words to itself, once for all its copies.
+LONG_BUNDLE = 8
+# Sorts after every date.
+UNKNOWN_EXPIRY = "z"
+FAILED_RENEWAL = frozenset({"renewal-overdue", "expired"})
+
+
+def expiry_key(moment: dt.datetime) -> str:
+    """The start of a listing key. It sorts as time does, under any collation."""
+    utc = moment.astimezone(dt.UTC)
+    return f"{utc.year:04}{utc:%m%d%H%M%S}"
+
+
+def listing_columns(
+    cluster: Cluster, location: snapshot.Location, standing: Standing, codes: Iterable[str]
+) -> dict[str, str]:
+    """Location's listing columns; `codes` are those of its open findings.
+
+    The listing key is the effective expiry and then the lead certificate, so one index both orders
+    the inventory and brings copies together.
+    """
+    lead = next((c for c in location.certificates if c.sha256 == standing.lead), None)
+    if lead and standing.expires_at:
+        key = expiry_key(standing.expires_at) + lead.sha256[:18]
+    else:
+        place = repr((cluster.name, location.identity)).encode()
+        key = UNKNOWN_EXPIRY + hashlib.sha256(place).hexdigest()[:31]
+    name = lead.label if lead else location.ref.name
+    return {
+        "listing_key": key,
+        "sort_name": storable(name).lower()[:40],
+        "renewal": _renewal(location, standing, codes).value,
+    }
+
+
+def _renewal(location: snapshot.Location, standing: Standing, codes: Iterable[str]) -> Renewal:
+    if not standing.expires_at:
+        return Renewal.UNKNOWN
+    if standing.quiet or standing.public_roots:
+        return Renewal.HARMLESS
+    renews = location.owner and location.owner.renews
+    # Renewing a leaf does not help when its CA runs out first.
+    limited_by_issuer = standing.limited_by not in ("", standing.lead)
+    if renews and not limited_by_issuer and FAILED_RENEWAL.isdisjoint(codes):
+        return Renewal.AUTOMATIC
+    return Renewal.MANUAL
+
+
+def refresh(cluster: Cluster, written: Mapping[int, snapshot.Location]) -> None:
+    """Call in the transaction that changed any of the cluster's locations, after the change.
+
+    `written` holds, by row id, those that are new or whose content or consumers changed.
+    """
+    SearchText.objects.bulk_create(
+        [SearchText(location_id=pk, text=_words(location)) for pk, location in written.items()],
+        update_conflicts=True,
+        update_fields=["text"],
+        unique_fields=["location"],
+        batch_size=2000,
+    )
+    if any(len(location.certificates) > LONG_BUNDLE for location in written.values()):
+        _index_long_bundles()
+    _recount(cluster)
+
+
+def _words(location: snapshot.Location) -> str:
+    ref = location.ref
+    words = [f"{ref.namespace}/{ref.name}", location.key]
+    # A consumer elsewhere is left out: a match would betray it to someone who may not see it.
+    for consumer in location.consumers:
+        if consumer.ref.namespace == ref.namespace:
+            words += [consumer.ref.name, *consumer.hosts]
+    if len(location.certificates) <= LONG_BUNDLE:
+        words += [word for c in location.certificates for word in _certificate_words(c)]
+    return _joined(words)
+
+
+def _certificate_words(certificate: Certificate) -> list[str]:
+    return [certificate.subject, certificate.issuer, *certificate.names]
+
+
+def _joined(words: Iterable[str]) -> str:
+    """Each word once, between newlines, so that a search can ask for a whole one."""
+    return "\n" + storable("\n".join(dict.fromkeys(words))).lower() + "\n"
+
+
+def _index_long_bundles() -> None:
+    for bundle in Bundle.objects.filter(size__gt=LONG_BUNDLE, search=""):
+        entries = bundle.entries.values_list(
+            "certificate__subject", "certificate__issuer", "certificate__names"
+        )
+        bundle.search = _joined(w for a, b, names in entries for w in (a, b, *names))
+        bundle.save(update_fields=["search"])
+
+
+def _recount(cluster: Cluster) -> None:
+    counts = Location.objects.filter(cluster=cluster).values(*Tally.FIELDS)
+    Tally.objects.filter(cluster=cluster).delete()
+    Tally.objects.bulk_create(
+        Tally(cluster=cluster, **row) for row in counts.annotate(count=Count("*")).order_by()
+    )
