@@ -1,0 +1,88 @@
+"""What every kind of step has in common."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from certdash.kube.client import Client
+from certdash.rotation.plan import Material, Place
+
+Memo = dict[str, Any]
+
+
+class Permission(NamedTuple):
+    """The arguments of `Client.can`."""
+
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
+
+
+class Run(Protocol):
+    """What the runner lends a step."""
+
+    client: Client
+    material: Material
+    memo: Memo  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
+    accepted: list[str]
+    timeout: int
+
+    def remember(self, **notes: Any) -> None:
+        """Add to the memo, and commit it before going on."""
+
+    def report(self, progress: str) -> None:
+        """Say how the step stands. If it times out, this is the reason given."""
+
+    def audit(self, action: str, **detail: Any) -> None:
+        """Record a write to the step's object. The same entry twice is recorded once."""
+
+    def seconds_since(self, moment: str) -> float:
+        """Since the step first asked about `moment`."""
+
+    def extend_deadline(self) -> None:
+        """Count the timeout from now."""
+
+
+class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One step of a plan. It is stored in the clear, and is safe to perform twice."""
+
+    kind: ClassVar[str]  # its name in the database and the API
+    role: ClassVar[str] = "write"  # or "restart", or "wait" for one that changes nothing
+
+    place: Place
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def needs(self) -> Iterable[Permission]:
+        """The rights that the plan is refused without."""
+        return ()
+
+    def rehearse(self, client: Client, material: Material) -> None:
+        """Try it with the API server's dry run."""
+
+    def observe(self, run: Run) -> Memo:
+        """What to note before the first write of the step's pass."""
+        return {}
+
+    def perform(self, run: Run) -> bool:
+        """Do a little and return at once: True when finished, False to be called again.
+
+        Raise StepFailed to go back, or NeedsPerson to wait. An unreachable cluster or a conflict
+        is tried again until the rotation's timeout.
+        """
+        raise NotImplementedError
+
+    def reverse(self, memo: Memo) -> "Action | None":
+        """The step that undoes this one, if it can be undone."""
+        return None
+
+
+class PlannedStep(NamedTuple):
+    action: Action
+    stage: int  # which pass, from 1
+    batch: int  # steps with the same number run together, after all with a lower one
+    wave: int = 0  # of a restart, from 1, which is the canary

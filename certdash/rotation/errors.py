@@ -1,0 +1,38 @@
+"""How a rotation says no."""
+
+from collections.abc import Iterable
+
+from certdash.errors import CertdashError, Exit
+from certdash.rotation.plan import Problem
+
+
+class Refused(CertdashError):
+    """Nothing was written."""
+
+    exit_status = Exit.REFUSED
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(" ".join(problem.message for problem in self.problems))
+
+    @classmethod
+    def because(cls, code: str, message: str) -> "Refused":
+        return cls([Problem(code, message)])
+
+
+class WrongState(CertdashError):
+    """The rotation is not at a point where that can be done."""
+
+
+class StepFailed(CertdashError):
+    """Trying again would not help: go back, or if already going back, wait for a person."""
+
+
+class NothingWritten(StepFailed):
+    """The step failed before it changed anything, so there is nothing of it to undo."""
+
+
+class NeedsPerson(CertdashError):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

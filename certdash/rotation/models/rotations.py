@@ -1,0 +1,194 @@
+"""A stored plan, its steps, and the objects that it touches."""
+
+from functools import cached_property
+
+import msgspec
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from certdash.accounts.access import Access, Role
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.models import Cluster
+from certdash.rotation.actions import decode_action
+from certdash.rotation.actions.base import Action
+from certdash.rotation.plan import Material, Place, Plan
+from certdash.runtime.encryption import SealedField, unseal
+
+DEFAULT_TIMEOUT = 600
+
+
+class State(models.TextChoices):
+    DRAFT = "draft", "Planned"
+    AWAITING_APPROVAL = "awaiting-approval", "Awaiting approval"
+    SCHEDULED = "scheduled", "Scheduled"
+    RUNNING = "running", "Running"
+    ROLLING_BACK = "rolling-back", "Rolling back"
+    WAITING = "waiting", "Waiting for a person"
+    DONE = "done", "Done"
+    ROLLED_BACK = "rolled-back", "Rolled back"
+    REFUSED = "refused", "Refused"
+    CANCELLED = "cancelled", "Cancelled"
+    ABANDONED = "abandoned", "Abandoned"
+
+
+NOT_BEGUN = (State.DRAFT, State.AWAITING_APPROVAL, State.SCHEDULED)
+MOVING = (State.RUNNING, State.ROLLING_BACK)
+UNDER_WAY = (*MOVING, State.WAITING)
+
+
+class RotationQuerySet(models.QuerySet["Rotation"]):
+    def visible_to(self, access: Access, role: Role = Role.VIEWER) -> "RotationQuerySet":
+        """Those where the role is held for every object that the plan touches."""
+        inside = access.q(role, "cluster__name", "namespace")
+        if not inside:
+            return self
+        return self.exclude(pk__in=Touched.objects.exclude(inside).values("rotation"))
+
+    def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
+        rows = Touched.objects.filter(
+            cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name
+        )
+        return self.filter(pk__in=rows.values("rotation"))
+
+
+class Rotation(models.Model):
+    State = State
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="rotations")
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField()
+    key = models.TextField(blank=True)
+    # reissue, upload, new-ca, renewal, trust, restart or create
+    method = models.CharField(max_length=16)
+    title = models.TextField()
+    facts = models.TextField()  # the Plan as JSON
+    material = SealedField()  # erased at `keys_kept_until`
+    keys_kept_until = models.DateTimeField(null=True, blank=True, db_index=True)
+
+    state = models.CharField(max_length=20, choices=State, default=State.DRAFT, db_index=True)
+    message = models.TextField(blank=True)  # why it waits, or how it ended
+    # outside-clients, will-not-roll, downtime, unsafe-rollback, rollback-failed or frozen
+    waiting_for = models.CharField(max_length=20, blank=True)
+    failure = models.TextField(blank=True)  # why it turned back, unless a person asked it to
+    going_back = models.BooleanField(default=False)
+
+    created_by = models.TextField()
+    started_by = models.TextField(blank=True)
+    approved_by = models.TextField(blank=True)
+    stopped_by = models.TextField(blank=True)  # who asked to stop or undo it
+    accepted = models.JSONField(default=list, blank=True)
+    timeout = models.PositiveIntegerField(default=DEFAULT_TIMEOUT)  # seconds, for each step
+
+    created_at = models.DateTimeField(default=timezone.now)
+    not_before = models.DateTimeField(null=True, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    runner = models.CharField(max_length=32, blank=True)  # who holds the lease
+    lease_until = models.DateTimeField(null=True, blank=True)
+    lock_token = models.CharField(max_length=32)  # marks its locks in the cluster
+    locked_until = models.DateTimeField(null=True, blank=True)
+
+    objects = RotationQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"Rotation {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("rotation:detail", args=[self.pk])
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return msgspec.json.decode(self.facts, type=Plan)
+
+    def unsealed_material(self) -> Material:
+        return msgspec.msgpack.decode(unseal(self.material), type=Material)
+
+    @property
+    def is_moving(self) -> bool:
+        """It will change without anyone acting."""
+        return self.state in (*MOVING, State.SCHEDULED)
+
+    @property
+    def can_cancel(self) -> bool:
+        return self.state in NOT_BEGUN
+
+    @property
+    def can_confirm(self) -> bool:
+        return self.state == State.WAITING and self.waiting_for != "frozen"
+
+    @property
+    def can_stop(self) -> bool:
+        return self.state in (State.RUNNING, State.WAITING)
+
+    @property
+    def can_undo(self) -> bool:
+        """Its undo window is open, and it wrote something that can be put back."""
+        in_time = self.keys_kept_until is not None and timezone.now() < self.keys_kept_until
+        return self.state == State.DONE and in_time and bool(self.material)
+
+
+class Step(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending", "Not started"
+        RUNNING = "running", "Running"
+        DONE = "done", "Done"
+        FAILED = "failed", "Failed"
+        SKIPPED = "skipped", "Not done"
+
+    rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="steps")
+    going_back = models.BooleanField(default=False)  # it undoes a step of the same stage
+    stage = models.PositiveSmallIntegerField()  # plan.passes[stage - 1]
+    batch = models.PositiveIntegerField()
+    wave = models.PositiveIntegerField(default=0)  # of a restart, from 1, which is the canary
+    kind = models.CharField(max_length=20)
+    facts = models.TextField()  # the Action as JSON
+    state = models.CharField(max_length=10, choices=State, default=State.PENDING)
+    message = models.TextField(blank=True)
+    memo = models.JSONField(default=dict, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    deadline = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["going_back", "batch", "pk"]
+
+    def __str__(self) -> str:
+        return self.action.describe()
+
+    @cached_property
+    def action(self) -> Action:
+        return decode_action(self.kind, self.facts)
+
+
+class Touched(models.Model):
+    """An object that a plan writes, restarts or takes a CA's key from; or its target."""
+
+    rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="touched")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    kind = models.TextField()
+    namespace = models.TextField(blank=True)
+    name = models.TextField()
+    written = models.BooleanField(default=False)
+    # data key -> the certificates that the plan takes out of it
+    retired = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["namespace", "name"])]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.cluster.name, self.ref)

@@ -1,0 +1,106 @@
+"""What the planner gives back. It is stored as JSON in the clear, so it holds no key.
+
+A new field needs a default and a field keeps its name.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec import Struct
+
+from certdash.discovery.snapshot import Ref
+from certdash.pki.certificates import Certificate, parse_certificate
+
+# The judgement calls: a problem with one of these codes stops a plan until it is accepted.
+JUDGEMENT_CALLS = {
+    "name-dropped": "The new certificate lacks a name that the old one has",
+    "usage-dropped": "The new certificate lacks a key usage that the old one has",
+    "published-key": "The new key is public knowledge",
+    "owner-will-undo": "Something else manages the object, and will put its own content back",
+    "downtime": "A workload has no ready pod for part of its restart",
+    "will-not-roll": "certdash cannot restart a workload, which keeps the old content",
+    "stale-keystore": "A value that certdash cannot rewrite keeps the old certificate",
+    "gitops-repoint": "A workload that is deployed from Git is pointed at a new name",
+    "ca-in-use": "A CA is removed although certificates in the cluster depend on it",
+    "partial-read": "Part of the cluster could not be read, so the plan may be incomplete",
+}
+# Accepting these skips a wait. They never stop a plan from starting.
+OUTSIDE_CLIENTS = "outside-clients"
+UNSAFE_ROLLBACK = "unsafe-rollback"
+
+# The values that a plan writes and overwrites, by `digest`. Sealed wherever it is stored.
+Material = dict[str, bytes]
+
+
+def digest(value: bytes) -> str:
+    return hashlib.sha256(value).hexdigest()
+
+
+class Place(Struct, frozen=True, order=True):
+    """One object in one cluster."""
+
+    cluster: str
+    ref: Ref
+
+    def __str__(self) -> str:
+        return str(self.ref)
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    code: str
+    message: str
+    place: Place | None = None  # what the message names, where that is not the target
+
+    @property
+    def acceptable(self) -> bool:
+        return self.code in JUDGEMENT_CALLS
+
+
+class Note(Struct, frozen=True, omit_defaults=True):
+    """Worth reading before confirming; it stops nothing."""
+
+    message: str
+    place: Place | None = None
+
+
+class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
+    """Everything about a rotation but its steps."""
+
+    title: str
+    target: Place
+    key: str = ""
+    source: str = ""  # where the new certificate comes from, in words
+    old_der: tuple[bytes, ...] = ()
+    new_der: tuple[bytes, ...] = ()
+    passes: tuple[str, ...] = ()  # titles; a step's `stage` counts from 1
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[Note, ...] = ()
+    copies: tuple[Place, ...] = ()  # other Secrets that hold the old pair
+    replaces_copies: bool = False
+    reads: tuple[Place, ...] = ()  # the Secrets whose CA key signs
+    ca_secret: Place | None = None  # where a new CA's key is kept
+    outside_clients: tuple[Note, ...] = ()  # signs of clients that certdash cannot restart
+    client_bundle: str = ""  # PEM: what those clients must trust meanwhile
+    servers: dict[str, str] = {}  # cluster -> the API server that the plan was read from
+
+    @cached_property
+    def old(self) -> tuple[Certificate, ...]:
+        """The chain that is replaced, leaf first, or the CAs that are removed."""
+        return tuple(map(parse_certificate, self.old_der))
+
+    @cached_property
+    def new(self) -> tuple[Certificate, ...]:
+        return tuple(map(parse_certificate, self.new_der))
+
+    @property
+    def refusals(self) -> list[Problem]:
+        return [problem for problem in self.problems if not problem.acceptable]
+
+    @property
+    def judgement_calls(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.acceptable]
+
+    def blockers(self, accepted: Iterable[str] = ()) -> list[Problem]:
+        codes = set(accepted)
+        return [p for p in self.problems if not (p.acceptable and p.code in codes)]
