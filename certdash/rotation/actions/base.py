@@ -1,12 +1,14 @@
 """What every kind of step has in common."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from certdash.kube.client import Client
 from certdash.rotation.plan import Material, Place
+
+if TYPE_CHECKING:
+    from certdash.kube.client import Client
 
 Memo = dict[str, Any]
 
@@ -24,7 +26,7 @@ class Permission(NamedTuple):
 class Run(Protocol):
     """What the runner lends a step."""
 
-    client: Client
+    client: "Client"
     material: Material
     memo: Memo  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
     accepted: list[str]
@@ -61,7 +63,7 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """The rights that the plan is refused without."""
         return ()
 
-    def rehearse(self, client: Client, material: Material) -> None:
+    def rehearse(self, client: "Client", material: Material) -> None:
         """Try it with the API server's dry run."""
 
     def observe(self, run: Run) -> Memo:
