@@ -10,7 +10,8 @@ from functools import cached_property
 from msgspec import Struct
 
 from certdash.discovery.snapshot import Ref
-from certdash.pki.certificates import Certificate, parse_certificate
+from certdash.pki import certificates
+from certdash.pki.certificates import Certificate
 
 # The judgement calls: a problem with one of these codes stops a plan until it is accepted.
 JUDGEMENT_CALLS = {
@@ -87,11 +88,11 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     @cached_property
     def old(self) -> tuple[Certificate, ...]:
         """The chain that is replaced, leaf first, or the CAs that are removed."""
-        return tuple(map(parse_certificate, self.old_der))
+        return tuple(map(certificates.parse_certificate, self.old_der))
 
     @cached_property
     def new(self) -> tuple[Certificate, ...]:
-        return tuple(map(parse_certificate, self.new_der))
+        return tuple(map(certificates.parse_certificate, self.new_der))
 
     @property
     def refusals(self) -> list[Problem]:
