@@ -1,7 +1,35 @@
 """What certdash knows of one X.509 certificate."""
 
+import contextlib
 import datetime as dt
+import hashlib
+import warnings
 from dataclasses import dataclass, field
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from certdash.errors import CertdashError
+from certdash.pki import der as slices
+from certdash.pki import keys, pem, strict
+from certdash.pki.fields import EXTENDED_USAGES, Fields
+
+MAX_CERTIFICATE_BYTES = 256 * 1024
+_MAX_LABEL = 128
+STRICT_REFUSALS = (
+    *slices.DAMAGE,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
+
+# cryptography warns of each oddity that it still accepts. Reading those is the job here.
+warnings.filterwarnings("ignore", module=r"certdash\.pki\.")
+
+
+class UnreadableCertificate(CertdashError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +51,82 @@ class Certificate:
     key_sha256: str = field(compare=False)  # of the SubjectPublicKeyInfo
     signature_hash: str = field(compare=False)  # sha256, sha1, ...; "" where the key type fixes it
     usages: tuple[str, ...] = field(compare=False)  # extended key usages: serverAuth, ...
+    key_usages: tuple[str, ...] = field(default=(), compare=False)  # digitalSignature, ...
+    version: int = field(default=3, compare=False)
+    path_length: int | None = field(default=None, compare=False)
+    # Hints at which key signed what. Only a signature proves it.
+    key_id: bytes = field(default=b"", compare=False, repr=False)
+    issuer_key_id: bytes = field(default=b"", compare=False, repr=False)
+
+    def __hash__(self) -> int:
+        return hash(self.sha256)
+
+    @property
+    def pem(self) -> bytes:
+        return pem.encode("CERTIFICATE", self.der)
+
+    @property
+    def lifetime(self) -> dt.timedelta:
+        return self.not_after - self.not_before
+
+    @property
+    def may_sign(self) -> bool:
+        """Whether clients accept it as an issuer. Version 1 had no way to say so."""
+        permitted = not self.key_usages or "keyCertSign" in self.key_usages
+        return permitted and (self.is_ca or self.version < 3)
+
+    def valid_at(self, moment: dt.datetime) -> bool:
+        return self.not_before <= moment <= self.not_after
+
+
+def parse_certificate(der: bytes) -> Certificate:
+    if len(der) > MAX_CERTIFICATE_BYTES:
+        raise UnreadableCertificate(f"it is larger than {MAX_CERTIFICATE_BYTES // 1024} KiB")
+    try:
+        fields, key = _read(der)
+    except STRICT_REFUSALS:
+        raise UnreadableCertificate("it is cut short, or is not an X.509 certificate") from None
+    sha256 = hashlib.sha256(der).hexdigest()
+    label = fields.common_name.strip() or next(filter(str.strip, fields.names), fields.subject)
+    return Certificate(
+        sha256=sha256,
+        der=der,
+        label=printable(label[:_MAX_LABEL]) or f"unnamed certificate {sha256[:8]}",
+        subject=printable(fields.subject),
+        issuer=printable(fields.issuer),
+        names=tuple(map(printable, fields.names)),
+        serial=f"{fields.serial:x}",
+        not_before=fields.not_before,
+        not_after=fields.not_after,
+        is_ca=fields.is_ca,
+        key_type=key.type,
+        key_bits=key.bits,
+        key_sha256=key.sha256,
+        signature_hash=fields.signature_hash,
+        usages=tuple(EXTENDED_USAGES.get(oid, oid) for oid in fields.usage_oids),
+        key_usages=fields.key_usages,
+        version=fields.version,
+        path_length=fields.path_length,
+        key_id=fields.key_id,
+        issuer_key_id=fields.issuer_key_id,
+    )
+
+
+def _read(der: bytes) -> tuple[Fields, keys.KeyFacts]:
+    with contextlib.suppress(*STRICT_REFUSALS):
+        certificate = x509.load_der_x509_certificate(der)
+        return strict.read_fields(certificate), keys.facts(certificate.public_key())
+    from certdash.pki import lenient  # slow to import, and seldom needed
+
+    return lenient.read_fields(der), keys.facts_of_encoded(slices.public_key_info(der))
+
+
+def printable(text: str) -> str:
+    """Control and invisible characters as RFC 4514 escapes, so that they stay text everywhere."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    return "".join(f"\\{byte:02X}" for byte in char.encode("utf-8", "surrogatepass"))

@@ -1,0 +1,135 @@
+"""Who signed what, in which order a chain goes, and whether a bundle trusts it."""
+
+import datetime as dt
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from cryptography import x509
+
+from certdash.pki import names
+from certdash.pki.certificates import STRICT_REFUSALS, Certificate
+from certdash.pki.signatures import key_signed
+
+MAX_PATH = 10  # certificates from a leaf to its root
+
+
+def name_key(name: str) -> str:
+    """Clients compare distinguished names without regard to case or repeated spaces."""
+    return " ".join(name.casefold().split())
+
+
+def signed_by(certificate: Certificate, issuer: Certificate) -> bool:
+    """Names alone prove nothing: half the CAs in a cluster may be called "ca"."""
+    named = certificate.issuer == issuer.subject
+    named = named or name_key(certificate.issuer) == name_key(issuer.subject)
+    return named and key_signed(certificate, issuer)
+
+
+def is_self_signed(certificate: Certificate) -> bool:
+    return signed_by(certificate, certificate)
+
+
+def issued_by(certificate: Certificate, issuer: Certificate) -> bool:
+    """Like `signed_by`, but a root is issued neither by itself nor by its own renewal."""
+    return signed_by(certificate, issuer) and not is_self_signed(certificate)
+
+
+def find_leaf(certificates: Sequence[Certificate]) -> Certificate:
+    """The certificate that the others are there for, wherever it is stored."""
+    start = next((each for each in certificates if not each.is_ca), certificates[0])
+    for _ in range(MAX_PATH):
+        below = (each for each in certificates if each is not start and issued_by(each, start))
+        if (lower := next(below, None)) is None:
+            break
+        start = lower
+    return start
+
+
+def build_chain(leaf: Certificate, pool: Iterable[Certificate]) -> tuple[Certificate, ...]:
+    """`leaf` and then each issuer, as far as `pool` reaches. The longest-lived issuer wins."""
+    chain, candidates = [leaf], list(pool)
+    while len(chain) < MAX_PATH:
+        issuers = [each for each in candidates if each not in chain and issued_by(chain[-1], each)]
+        if not issuers:
+            break
+        chain.append(max(issuers, key=lambda issuer: issuer.not_after))
+    return tuple(chain)
+
+
+def order_chain(
+    certificates: Sequence[Certificate], leaf: Certificate | None = None
+) -> tuple[Certificate, ...]:
+    """The leaf, its issuers upwards, and then any others as they came. Repeats are dropped."""
+    if not certificates:
+        return ()
+    chain = build_chain(leaf or find_leaf(certificates), certificates)
+    return tuple(dict.fromkeys((*chain, *certificates)))
+
+
+def is_trusted(
+    chain: Sequence[Certificate], bundle: Iterable[Certificate], now: dt.datetime | None
+) -> bool:
+    return trusted_path(chain, bundle, now) is not None
+
+
+def trusted_path(
+    chain: Sequence[Certificate], bundle: Iterable[Certificate], now: dt.datetime | None
+) -> tuple[Certificate, ...] | None:
+    """How a Go client with this bundle gets from `chain[0]` to an entry of it, if it does.
+
+    Any entry is an anchor, a pinned leaf included. With `now` None, dates are left out of it.
+    SHA-1 passes here, and is a finding of its own.
+    """
+    if not chain or (now and not chain[0].valid_at(now)):
+        return None
+    anchors = dict.fromkeys(bundle)
+    candidates = [each for each in (*anchors, *chain[1:]) if not now or each.valid_at(now)]
+    paths: deque[tuple[Certificate, ...]] = deque([(chain[0],)])
+    seen = {chain[0]}
+    while paths:
+        path = paths.popleft()
+        if path[-1] in anchors:
+            return path
+        for issuer in candidates if len(path) < MAX_PATH else ():
+            if issuer not in seen and signed_by(path[-1], issuer) and may_issue(issuer, path):
+                seen.add(issuer)
+                paths.append((*path, issuer))
+    return None
+
+
+def may_issue(issuer: Certificate, below: Sequence[Certificate]) -> bool:
+    """Whether the issuer's own constraints allow this path, which starts at the leaf."""
+    too_long = issuer.path_length is not None and len(below) - 1 > issuer.path_length
+    return issuer.may_sign and not too_long and not forbidden_names(issuer, below[0].names)
+
+
+def forbidden_names(issuer: Certificate, wanted: Iterable[str]) -> list[str]:
+    """The host names that the issuer's name constraints rule out."""
+    permitted, excluded = _constraints(issuer)
+    if not (permitted or excluded):
+        return []
+    return [
+        host
+        for host in filter(names.is_host, wanted)
+        if _within(host, excluded) or (permitted and not _within(host, permitted))
+    ]
+
+
+def _within(host: str, domains: list[str]) -> bool:
+    host = host.lower()
+    return any(not d or host == d or host.endswith("." + d.removeprefix(".")) for d in domains)
+
+
+def _constraints(issuer: Certificate) -> tuple[list[str], list[str]]:
+    if b"\x06\x03\x55\x1d\x1e" not in issuer.der:  # the extension's OID
+        return [], []
+    try:
+        extensions = x509.load_der_x509_certificate(issuer.der).extensions
+        limits = extensions.get_extension_for_class(x509.NameConstraints).value
+    except (x509.ExtensionNotFound, *STRICT_REFUSALS):
+        return [], []
+    return _domains(limits.permitted_subtrees), _domains(limits.excluded_subtrees)
+
+
+def _domains(subtrees: Iterable[x509.GeneralName] | None) -> list[str]:
+    return [tree.value.lower() for tree in subtrees or () if isinstance(tree, x509.DNSName)]

@@ -1,0 +1,159 @@
+"""Private and public keys. No error from here quotes one."""
+
+import hashlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cryptography.exceptions import InternalError, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+from certdash.errors import CertdashError
+from certdash.pki import pem
+
+PrivateKey = (
+    rsa.RSAPrivateKey
+    | ec.EllipticCurvePrivateKey
+    | ed25519.Ed25519PrivateKey
+    | ed448.Ed448PrivateKey
+)
+REFUSALS = (ValueError, TypeError, UnsupportedAlgorithm, InternalError)
+MAX_KEY_BYTES = 16 * 1024  # an RSA key of 16,384 bits takes 9 KiB
+
+_CURVES = {256: ec.SECP256R1(), 384: ec.SECP384R1(), 521: ec.SECP521R1()}
+_TRADITIONAL_LABELS = ("RSA PRIVATE KEY", "EC PRIVATE KEY")
+
+
+class UnreadableKey(CertdashError):
+    pass
+
+
+class PasswordNeeded(UnreadableKey):
+    """None was given, or the wrong one."""
+
+
+class KeyFacts(NamedTuple):
+    type: str
+    bits: int
+    sha256: str
+
+
+def facts(key: PublicKeyTypes) -> KeyFacts:
+    sha256 = public_fingerprint(key)
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return KeyFacts("EC", key.key_size, sha256)
+    if isinstance(key, rsa.RSAPublicKey):
+        return KeyFacts("RSA", key.key_size, sha256)
+    if isinstance(key, dsa.DSAPublicKey):
+        return KeyFacts("DSA", key.key_size, sha256)
+    name = type(key).__name__.removesuffix("PublicKey")
+    return KeyFacts(name, {"Ed25519": 256, "Ed448": 456}.get(name, 0), sha256)
+
+
+def facts_of_encoded(public_key_info: bytes) -> KeyFacts:
+    try:
+        return facts(serialization.load_der_public_key(public_key_info))
+    except REFUSALS:
+        return KeyFacts("unknown", 0, hashlib.sha256(public_key_info).hexdigest())
+
+
+def public_fingerprint(key: PublicKeyTypes) -> str:
+    """SHA-256 of the SubjectPublicKeyInfo: what `Certificate.key_sha256` holds."""
+    encoded = key.public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return hashlib.sha256(encoded).hexdigest()
+
+
+def fingerprint(key: PrivateKeyTypes) -> str:
+    return public_fingerprint(key.public_key())
+
+
+def fingerprint_of_der(der: bytes) -> str | None:
+    """The fingerprint of an unencrypted private key, or None where `der` is not one."""
+    if len(der) > MAX_KEY_BYTES:
+        return None
+    try:
+        # Checking an RSA key's primes takes a thousand times as long, and only its public half
+        # is used here.
+        key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
+        return fingerprint(key)
+    except REFUSALS:
+        return None
+
+
+def load_key(value: bytes, password: str = "") -> PrivateKey:
+    """The first private key in a PEM or DER value, checked in full."""
+    for block in pem.blocks(value):
+        if block.is_private_key:
+            return load_block(block, password)
+    return load_der_key(value, password)
+
+
+def load_block(block: pem.Block, password: str = "") -> PrivateKey:
+    if block.label == "OPENSSH PRIVATE KEY":
+        raise UnreadableKey("This is an SSH key. Give the key that belongs to the certificate.")
+    try:
+        der = block.decode()
+    except ValueError as error:
+        raise UnreadableKey(f"The private key is damaged: {error}.") from None
+    cipher = block.headers().get("DEK-Info")
+    if cipher is None:
+        return load_der_key(der, password)
+    begin, rest = pem.encode(block.label, der).split(b"\n", 1)
+    tidy = begin + f"\nProc-Type: 4,ENCRYPTED\nDEK-Info: {cipher}\n\n".encode() + rest
+    return _decrypt(serialization.load_pem_private_key, tidy, password)
+
+
+def load_der_key(der: bytes, password: str = "") -> PrivateKey:
+    if len(der) > MAX_KEY_BYTES:
+        raise UnreadableKey(f"The private key is larger than {MAX_KEY_BYTES // 1024} KiB.")
+    try:
+        return usable(serialization.load_der_private_key(der, None))
+    except TypeError:  # how cryptography says that it is encrypted
+        from certdash.pki.keystores import check_key_effort
+
+        check_key_effort(der)
+        return _decrypt(serialization.load_der_private_key, der, password)
+    except REFUSALS:
+        raise UnreadableKey("The private key is damaged, or of an unknown type.") from None
+
+
+def _decrypt(load: Callable[..., PrivateKeyTypes], encoded: bytes, password: str) -> PrivateKey:
+    if not password:
+        raise PasswordNeeded("The private key is encrypted. Give its password.")
+    try:
+        return usable(load(encoded, password.encode()))
+    except REFUSALS:
+        raise PasswordNeeded("The password does not open the private key.") from None
+
+
+def usable(key: PrivateKeyTypes) -> PrivateKey:
+    if not isinstance(key, PrivateKey):
+        kind = facts(key.public_key()).type
+        raise UnreadableKey(f"TLS cannot use a {kind} key. Use an RSA, EC or Ed25519 key.")
+    return key
+
+
+def dump_key(key: PrivateKey, like: bytes = b"") -> bytes:
+    """Unencrypted PEM: PKCS#8, unless `like`, the value that it replaces, has the older form.
+
+    Some programs read only the one form or the other.
+    """
+    was_traditional = any(block.label in _TRADITIONAL_LABELS for block in pem.blocks(like))
+    can_be = isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey)
+    forms = serialization.PrivateFormat
+    form = forms.TraditionalOpenSSL if was_traditional and can_be else forms.PKCS8
+    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
+
+
+def generate_key(key_type: str = "EC", bits: int = 0) -> PrivateKey:
+    """A new key of that type, made stronger where that size is weak or TLS has no use for it."""
+    if key_type == "Ed25519":
+        return ed25519.Ed25519PrivateKey.generate()
+    if key_type == "Ed448":
+        return ed448.Ed448PrivateKey.generate()
+    if key_type == "EC":
+        return ec.generate_private_key(_CURVES[min((b for b in _CURVES if b >= bits), default=521)])
+    return rsa.generate_private_key(65537, min(max(bits, 2048), 8192))

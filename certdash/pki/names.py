@@ -1,0 +1,43 @@
+"""Matches host names as TLS clients do."""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterable
+
+
+def covers(pattern: str, host: str) -> bool:
+    """Whether a certificate's name serves `host`. A wildcard stands for exactly one label."""
+    if pattern == host:
+        return bool(host)
+    pattern, host = canonical(pattern), canonical(host)
+    if pattern == host:
+        return bool(host)
+    label, _, parent = host.partition(".")
+    return bool(label and parent) and pattern == f"*.{parent}" and not _address(host)
+
+
+def covered(patterns: Iterable[str], host: str) -> bool:
+    return any(covers(pattern, host) for pattern in patterns)
+
+
+def is_host(name: str) -> bool:
+    """As against an address, a URI or a mailbox, which a certificate may name too."""
+    return not any(char in name for char in ":@/") and not _address(name)
+
+
+def canonical(name: str) -> str:
+    """One spelling for each host or address. A URI is left as it is."""
+    if "/" in name:
+        return name
+    name = name.lower().removesuffix(".")
+    if not name.isascii():
+        with contextlib.suppress(UnicodeError):
+            return name.encode("idna").decode()
+    return (_address(name) or name) if ":" in name else name
+
+
+def _address(name: str) -> str:
+    try:
+        return str(ipaddress.ip_address(name.strip("[]")))
+    except ValueError:
+        return ""

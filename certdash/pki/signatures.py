@@ -1,0 +1,58 @@
+"""Checks who signed a certificate, on the raw bytes: old private CAs still sign with SHA-1."""
+
+import functools
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, padding
+
+from certdash.pki import der, keys
+from certdash.pki.certificates import Certificate
+from certdash.pki.memo import Memo
+
+_HASHES = {
+    digest.name: digest
+    for digest in (
+        *(hashes.MD5(), hashes.SHA1()),
+        *(hashes.SHA224(), hashes.SHA256(), hashes.SHA384(), hashes.SHA512()),
+        *(hashes.SHA3_224(), hashes.SHA3_256(), hashes.SHA3_384(), hashes.SHA3_512()),
+    )
+}
+_RSA_PSS = bytes.fromhex("06092a864886f70d01010a")
+_verdicts: Memo[tuple[str, str], bool] = Memo(100_000)
+
+
+def key_signed(certificate: Certificate, issuer: Certificate) -> bool:
+    """Whether `issuer`'s key made the signature, whatever the names say."""
+    pair = certificate.sha256, issuer.key_sha256
+    verdict = _verdicts.get(pair)
+    return _verdicts.put(pair, _verify(certificate, issuer)) if verdict is None else verdict
+
+
+def _verify(certificate: Certificate, issuer: Certificate) -> bool:
+    try:
+        signed, algorithm, bits = der.children(certificate.der)
+        scheme = _scheme(issuer.key_type, certificate.signature_hash, algorithm)
+        _public_key(issuer).verify(der.content(bits)[1:], signed, *scheme)
+    except (InvalidSignature, *der.DAMAGE, *keys.REFUSALS):
+        return False
+    return True
+
+
+def _scheme(key_type: str, hash_name: str, algorithm: bytes) -> tuple[Any, ...]:
+    if key_type not in ("RSA", "EC", "DSA"):
+        return ()
+    digest = _HASHES[hash_name]
+    if key_type == "EC":
+        return (ec.ECDSA(digest),)
+    if key_type == "DSA":
+        return (digest,)
+    if _RSA_PSS in algorithm:
+        return padding.PSS(padding.MGF1(digest), padding.PSS.AUTO), digest
+    return padding.PKCS1v15(), digest
+
+
+@functools.lru_cache(maxsize=512)
+def _public_key(issuer: Certificate) -> Any:
+    return serialization.load_der_public_key(der.public_key_info(issuer.der))
