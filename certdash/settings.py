@@ -92,6 +92,7 @@ MIDDLEWARE = [
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
+    "certdash.inventory.pages.timezones.timezone_middleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -136,7 +137,7 @@ if "sqlite" in database["ENGINE"]:
     options = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 60,
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON",
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON; PRAGMA mmap_size=268435456",
     }
 else:
     options = {"connect_timeout": 10}
@@ -152,4 +153,4 @@ RQ_QUEUES = {"scans": queue, "alerts": queue, "rotations": queue}
 
 USE_I18N = False
 TIME_ZONE = "UTC"
-LOGGING = logging_config(as_json=env.str("CERTDASH_LOG_FORMAT", "text") == "json")
+LOGGING = logging_config()

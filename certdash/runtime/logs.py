@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import logging
+import os
 import traceback
 from typing import Any
 
@@ -40,7 +41,8 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
-def logging_config(*, as_json: bool) -> dict[str, Any]:
+def logging_config() -> dict[str, Any]:
+    as_json = os.environ.get("CERTDASH_LOG_FORMAT") == "json"
     text = {"()": TextFormatter, "fmt": "%(asctime)s %(levelname)s %(name)s: %(message)s"}
     return {
         "version": 1,

@@ -1,5 +1,5 @@
 from certdash.inventory.models.certificates import Bundle, BundleEntry, Certificate, Issuance
-from certdash.inventory.models.clusters import Cluster
+from certdash.inventory.models.clusters import Cluster, Wiring
 from certdash.inventory.models.findings import Finding, Severity
 from certdash.inventory.models.listings import SavedView, SearchText, Tally
 from certdash.inventory.models.locations import Change, Consumer, Location, Renewal
@@ -21,4 +21,5 @@ __all__ = [
     "SearchText",
     "Severity",
     "Tally",
+    "Wiring",
 ]

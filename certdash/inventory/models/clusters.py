@@ -82,3 +82,10 @@ class Cluster(models.Model):
     @property
     def is_watched(self) -> bool:
         return bool(self.watch_lease and self.watch_lease > timezone.now())
+
+
+class Wiring(models.Model):
+    """The parts of a cluster's stored snapshot that are not locations, as JSON."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True)
+    facts = models.TextField()

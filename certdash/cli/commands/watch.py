@@ -1,0 +1,23 @@
+"""Follow every cluster live, between scans. Several of these share the clusters out.
+
+examples:
+  certdash watch
+"""
+
+import argparse
+from contextlib import closing
+
+from certdash.cli import startup
+from certdash.errors import Exit
+
+add_arguments = startup.add_migrate_option
+
+
+def run(args: argparse.Namespace) -> int:
+    startup.start_django(args)
+    from certdash.inventory.watching import Watches
+    from certdash.runtime.loops import repeat, stop_on_signals
+
+    with closing(Watches()) as watches:
+        repeat([watches.reconcile], 1, stop_on_signals())
+    return Exit.OK

@@ -1,0 +1,29 @@
+"""Run jobs from the queues. Start as many workers as you need.
+
+examples:
+  certdash worker
+  certdash worker alerts rotations
+"""
+
+import argparse
+
+from certdash.cli import startup
+from certdash.errors import Exit, UsageError
+
+# In order of priority.
+QUEUES = ("rotations", "alerts", "scans")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("queues", metavar="QUEUE", nargs="*", help=f"default: {' '.join(QUEUES)}")
+    startup.add_migrate_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if unknown := set(args.queues).difference(QUEUES):
+        raise UsageError(f"There is no queue {min(unknown)!r}; choose from {', '.join(QUEUES)}.")
+    startup.start_django(args)
+    from certdash.runtime.worker import work
+
+    work(args.queues or QUEUES)
+    return Exit.OK

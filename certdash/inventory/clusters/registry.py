@@ -1,0 +1,62 @@
+"""Gives each cluster that a command names its row."""
+
+import os
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from django.utils import timezone
+
+from certdash.inventory.models import Cluster
+from certdash.kube.kubeconfig import Context, kubeconfig_paths, resolve
+from certdash.kube.targets import Target
+
+
+def origin_of(target: Target, context: str) -> dict[str, str]:
+    if target.in_cluster:
+        return {"source": Cluster.Source.IN_CLUSTER, "kubeconfig": "", "context": ""}
+    paths = os.pathsep.join(map(str, kubeconfig_paths(target.kubeconfig)))
+    return {"source": Cluster.Source.KUBECONFIG, "kubeconfig": paths, "context": context}
+
+
+def find(context: Context, origin: dict[str, str]) -> Cluster | None:
+    same_origin = Cluster.objects.filter(**origin)
+    same_server = Cluster.objects.filter(server=context.server)
+    return (
+        (same_origin & same_server).first()
+        or same_server.filter(name=context.name).first()
+        or same_origin.first()
+    )
+
+
+def create(context: Context, origin: dict[str, str]) -> Cluster:
+    name = context.name[:150]
+    if Cluster.objects.filter(name=name).exclude(server=context.server).exists():
+        # Unrelated kubeconfigs often share a context name, such as "default".
+        name = f"{name}@{urlsplit(context.server).netloc[:100]}"
+    defaults = {"server": context.server, **origin}
+    return Cluster.objects.get_or_create(name=name, defaults=defaults)[0]
+
+
+def register(target: Target) -> Cluster:
+    """The target's cluster, added if it is new.
+
+    A known cluster keeps its credentials, so that one command run with an admin's kubeconfig
+    does not hand that kubeconfig to the workers.
+    """
+    context = resolve(target)
+    origin = origin_of(target, context.name)
+    known = find(context, origin) or Cluster.objects.filter(server=context.server).first()
+    return known or create(context, origin)
+
+
+def adopt(target: Target, namespaces: Sequence[str] = ()) -> Cluster:
+    """Have the workers scan the target's cluster now and from now on, with these credentials."""
+    context = resolve(target)
+    origin = origin_of(target, context.name)
+    cluster = find(context, origin) or create(context, origin)
+    scope = {"namespaces": sorted(set(namespaces))} if namespaces else {}
+    Cluster.objects.filter(pk=cluster.pk).update(
+        server=context.server, credentials="", scan_due_at=timezone.now(), **origin, **scope
+    )
+    cluster.refresh_from_db()
+    return cluster

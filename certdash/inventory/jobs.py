@@ -1,0 +1,86 @@
+"""Scans as background jobs."""
+
+import datetime as dt
+import logging
+import time
+from contextlib import closing
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from certdash.errors import CertdashError, describe
+from certdash.inventory.models import Cluster
+from certdash.inventory.store import record
+from certdash.inventory.store.recording import failed_snapshot
+from certdash.kube.client import connect
+from certdash.kube.reading import read_cluster
+from certdash.runtime.leases import Lease, lapsed
+from certdash.runtime.queues import enqueue
+
+logger = logging.getLogger(__name__)
+
+RETRY_AFTER_FAILURE = dt.timedelta(seconds=30)
+
+
+def is_due(now: dt.datetime) -> Q:
+    return Q(scan_due_at__lte=now) & lapsed("scan_lease", now)
+
+
+def enqueue_due(now: dt.datetime) -> None:
+    for cluster_id in Cluster.objects.filter(is_due(now)).values_list("pk", flat=True):
+        enqueue("scans", scan_if_due, cluster_id)
+
+
+def request_scan(cluster: Cluster) -> None:
+    """Scan as soon as a worker is free. A scan that is already running is followed by another."""
+    cluster.scan_due_at = timezone.now()
+    Cluster.objects.filter(pk=cluster.pk).update(scan_due_at=cluster.scan_due_at)
+    enqueue("scans", scan_if_due, cluster.pk)
+
+
+def scan_if_due(cluster_id: int) -> None:
+    if Cluster.objects.filter(is_due(timezone.now()), pk=cluster_id).exists():
+        scan(cluster_id)
+
+
+def scan(cluster_id: int) -> None:
+    """Scan and store one cluster, unless another worker is at it."""
+    row = Cluster.objects.filter(pk=cluster_id)
+    lease = Lease.take(row, "scan_lease", scan_progress="Connecting")
+    if lease is None:
+        return
+    with lease:
+        cluster, clock = row.get(), time.monotonic()
+        outcome = read_and_record(cluster, lease)
+        now = timezone.now()
+        pause = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS)
+        if outcome["scan_outcome"] == Cluster.Outcome.FAILED:
+            pause = min(pause, RETRY_AFTER_FAILURE)
+        else:
+            outcome["last_good_scan_at"] = now
+        row.update(scanned_at=now, scan_seconds=time.monotonic() - clock, **outcome)
+        # A request that came in meanwhile moved the due time, and still stands.
+        row.filter(scan_due_at=cluster.scan_due_at).update(scan_due_at=now + pause)
+
+
+def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
+    """Returns the columns that describe the outcome."""
+    began = timezone.now()
+    try:
+        with closing(connect(cluster.target())) as client:
+            snapshot = read_cluster(
+                client, cluster.namespaces, lambda text: lease.report(scan_progress=text)
+            )
+        lease.report(scan_progress=f"Judging and storing {len(snapshot.locations):,} locations")
+        record(cluster, snapshot, read_at=began)
+    except Exception as error:
+        reason = describe(error)
+        logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
+        # Nothing is removed, and what was known is judged again, so that expiry still alerts.
+        record(cluster, failed_snapshot(cluster, reason), read_at=began)
+        return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
+    logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))
+    reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps))
+    outcome = Cluster.Outcome.PARTIAL if snapshot.gaps else Cluster.Outcome.COMPLETE
+    return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}

@@ -1,0 +1,94 @@
+"""Certificates, bundles and signatures, which all clusters share."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from django.db.models import Exists, OuterRef
+
+from certdash.inventory import models
+from certdash.inventory.store.batches import BATCH, batches
+from certdash.pki.certificates import Certificate, parse_certificate
+
+Bundle = tuple[Certificate, ...]
+
+
+def bundle_digest(certificates: Sequence[Certificate]) -> str | None:
+    if len(certificates) <= 1:
+        return certificates[0].sha256 if certificates else None
+    return hashlib.sha256("".join(c.sha256 for c in certificates).encode()).hexdigest()
+
+
+def save_certificates(certificates: Iterable[Certificate]) -> None:
+    by_fingerprint = {certificate.sha256: certificate for certificate in certificates}
+    # Sorted, so that two clusters with the same content take its locks in the same order.
+    for batch in batches(sorted(by_fingerprint)):
+        stored = models.Certificate.objects.filter(pk__in=batch).values_list("pk", flat=True)
+        rows = [
+            models.Certificate.from_parsed(by_fingerprint[sha256])
+            for sha256 in sorted(set(batch).difference(stored))
+        ]
+        models.Certificate.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def save_bundles(bundles: Iterable[Bundle]) -> None:
+    by_digest = {digest: bundle for bundle in set(bundles) if (digest := bundle_digest(bundle))}
+    for batch in batches(list(by_digest)):
+        for digest in models.Bundle.objects.filter(pk__in=batch).values_list("pk", flat=True):
+            del by_digest[digest]
+    new = sorted(by_digest.items(), key=lambda item: item[0])
+    save_certificates(certificate for _, bundle in new for certificate in bundle)
+    rows = [models.Bundle(digest=digest, size=len(bundle)) for digest, bundle in new]
+    models.Bundle.objects.bulk_create(rows, BATCH, ignore_conflicts=True)
+    entries = [
+        models.BundleEntry(bundle_id=digest, position=position, certificate_id=certificate.sha256)
+        for digest, bundle in new
+        for position, certificate in enumerate(bundle)
+    ]
+    models.BundleEntry.objects.bulk_create(entries, BATCH, ignore_conflicts=True)
+
+
+def unsaved_issuances(issuers: Mapping[str, Sequence[str]]) -> list[models.Issuance]:
+    rows = []
+    for batch in batches(sorted(issuers)):
+        edges = models.Issuance.objects.filter(certificate__in=batch)
+        stored = set(edges.values_list("certificate", "issuer"))
+        rows += [
+            models.Issuance(certificate_id=sha256, issuer_id=issuer)
+            for sha256 in batch
+            for issuer in sorted(issuers[sha256])
+            if (sha256, issuer) not in stored
+        ]
+    return rows
+
+
+class Library:
+    """Reads stored content back, parsing only the certificates that it has not met."""
+
+    def __init__(self, known: Iterable[Certificate] = ()) -> None:
+        self.parsed = {certificate.sha256: certificate for certificate in known}
+
+    def certificates(self, fingerprints: Sequence[str]) -> Bundle:
+        for batch in batches(set(fingerprints).difference(self.parsed)):
+            rows = models.Certificate.objects.filter(pk__in=batch).values_list("pk", "der")
+            self.parsed.update((sha256, parse_certificate(bytes(der))) for sha256, der in rows)
+        return tuple(self.parsed[sha256] for sha256 in fingerprints)
+
+    def bundles(self, digests: Iterable[str]) -> dict[str, Bundle]:
+        members = defaultdict(list)
+        for batch in batches(digests):
+            entries = models.BundleEntry.objects.filter(bundle__in=batch).order_by("position")
+            for digest, sha256 in entries.values_list("bundle", "certificate"):
+                members[digest].append(sha256)
+        self.certificates([sha256 for bundle in members.values() for sha256 in bundle])
+        return {digest: self.certificates(bundle) for digest, bundle in members.items()}
+
+    def authorities_outside(self, cluster: models.Cluster) -> Bundle:
+        """The CAs that other clusters hold now."""
+        others = list(models.Cluster.objects.exclude(pk=cluster.pk).values_list("pk", flat=True))
+        if not others:
+            return ()
+        places = models.Location.objects.filter(bundle=OuterRef("bundle")).exclude(cluster=cluster)
+        held = models.BundleEntry.objects.filter(Exists(places), certificate=OuterRef("pk"))
+        authorities = models.Certificate.objects.filter(Exists(held), is_ca=True).order_by("pk")
+        return self.certificates(list(authorities.values_list("pk", flat=True)))

@@ -1,0 +1,118 @@
+"""Opens, updates and resolves finding rows so that they match a list of findings."""
+
+import datetime as dt
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from operator import itemgetter
+
+from django.db import transaction
+from django.db.models import F, Max, OuterRef, Subquery
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from certdash.discovery.snapshot import Ref
+from certdash.inventory import models, readmodel
+from certdash.inventory.models.findings import FindingQuerySet
+from certdash.inventory.store.batches import BATCH, batches
+from certdash.rules.verdicts import Finding
+
+# Raised by another app through `sync_findings`, so a scan leaves them alone.
+FOREIGN_CODES = ("rotation-reverted",)
+
+SEVERITIES = {severity.label: severity.value for severity in models.Severity}
+OCCURRENCE_COLUMNS = ("code", "kind", "namespace", "name", "key", "about", "certificate")
+DETAIL_COLUMNS = ("severity", "message", "deadline")
+
+
+@dataclass
+class FindingChanges:
+    opened: list[Finding]
+    updated: dict[int, Finding]
+    resolved: list[int]
+
+    def __bool__(self) -> bool:
+        return bool(self.opened or self.updated or self.resolved)
+
+
+def occurrence(finding: Finding) -> tuple[object, ...]:
+    """The same fault in another certificate is another occurrence, and alerts again."""
+    ref = finding.ref
+    place = (ref.kind, ref.namespace, ref.name, finding.key)
+    return (finding.code, *place, finding.about, finding.sha256 or None)
+
+
+def details(finding: Finding) -> tuple[int, str, dt.datetime | None]:
+    return SEVERITIES[finding.severity], finding.message, finding.deadline
+
+
+def compare_findings(rows: FindingQuerySet, findings: Iterable[Finding]) -> FindingChanges:
+    wanted = {occurrence(finding): finding for finding in findings}
+    changes = FindingChanges([], {}, [])
+    split = len(OCCURRENCE_COLUMNS)
+    for pk, *values in rows.open().values_list("pk", *OCCURRENCE_COLUMNS, *DETAIL_COLUMNS):
+        finding = wanted.pop(tuple(values[:split]), None)
+        if finding is None:
+            changes.resolved.append(pk)
+        elif details(finding) != tuple(values[split:]):
+            changes.updated[pk] = finding
+    changes.opened = list(wanted.values())
+    return changes
+
+
+def save_findings(
+    cluster: models.Cluster,
+    changes: FindingChanges,
+    location_id: Callable[[Ref, str], int | None],
+    now: dt.datetime,
+) -> None:
+    def model(finding: Finding, pk: int | None = None) -> models.Finding:
+        values = dict(zip(OCCURRENCE_COLUMNS, occurrence(finding), strict=True))
+        values["certificate_id"] = values.pop("certificate")
+        values |= zip(DETAIL_COLUMNS, details(finding), strict=True)
+        location = location_id(finding.ref, finding.key)
+        return models.Finding(pk=pk, cluster=cluster, location_id=location, opened_at=now, **values)
+
+    for batch in batches(changes.resolved):
+        models.Finding.objects.filter(pk__in=batch).update(resolved_at=now)
+    updated = [model(finding, pk) for pk, finding in changes.updated.items()]
+    models.Finding.objects.bulk_update(updated, [*DETAIL_COLUMNS, "location"], BATCH)
+    models.Finding.objects.bulk_create([model(finding) for finding in changes.opened], BATCH)
+
+
+def severities_by_location(
+    cluster: models.Cluster, findings: Iterable[Finding]
+) -> dict[tuple[Ref, str], dict[str, int]]:
+    """For each location, the worst severity of each code that is open on it."""
+    foreign = cluster.findings.filter(code__in=FOREIGN_CODES, resolved_at=None)
+    rated = [(SEVERITIES[f.severity], f.ref, f.key, f.code) for f in findings]
+    rated += [(f.severity, Ref(f.kind, f.namespace, f.name), f.key, f.code) for f in foreign]
+    located: dict[tuple[Ref, str], dict[str, int]] = {}
+    for severity, ref, key, code in sorted(rated, key=itemgetter(0)):
+        located.setdefault((ref, key), {})[code] = severity
+    return located
+
+
+def sync_findings(
+    cluster: models.Cluster,
+    code: str,
+    findings: Iterable[Finding],
+    now: dt.datetime | None = None,
+) -> None:
+    """Make these the cluster's open findings of one of the FOREIGN_CODES."""
+    findings = list(findings)
+    rows = models.Finding.objects.filter(cluster=cluster, code=code)
+    if not compare_findings(rows, findings):
+        return
+
+    def location_id(ref: Ref, key: str) -> int | None:
+        place = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": key}
+        return cluster.locations.filter(**place).values_list("pk", flat=True).first()
+
+    with transaction.atomic():
+        # This takes the cluster's row lock, so the comparison below cannot be raced.
+        models.Cluster.objects.filter(pk=cluster.pk).update(revision=F("revision") + 1)
+        save_findings(cluster, compare_findings(rows, findings), location_id, now or timezone.now())
+        own = models.Finding.objects.open().filter(location=OuterRef("pk")).values("location")
+        worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
+        cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))
+        readmodel.refresh(cluster, {})

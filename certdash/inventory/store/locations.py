@@ -1,0 +1,142 @@
+"""Writes the locations and consumers that differ from the stored ones."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from certdash.discovery.snapshot import Consumer, Location, Snapshot
+from certdash.inventory import models, readmodel
+from certdash.inventory.store.batches import BATCH, batches
+from certdash.inventory.store.content import bundle_digest
+from certdash.inventory.store.findings import severities_by_location
+from certdash.inventory.store.loading import Identity, Row
+from certdash.rules.verdicts import Assessment, Standing
+
+UNSAVED = 0
+UNJUDGED = Standing()
+
+
+@dataclass
+class Difference:
+    before: dict[Identity, Row]
+    changed: list[Row]
+    gone: list[Row]
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.gone)
+
+
+def judged_rows(
+    cluster: models.Cluster, before: dict[Identity, Row], snapshot: Snapshot, assessment: Assessment
+) -> dict[Identity, Row]:
+    """What each location's row should hold."""
+    faults = severities_by_location(cluster, assessment.findings)
+    rows = {}
+    for location in snapshot.locations:
+        identity = location.identity
+        old, codes = before.get(identity), faults.get(identity, {})
+        standing = assessment.standings.get(identity, UNJUDGED)
+        if old and not codes and old[1:4] == (location, standing, 0):
+            rows[identity] = old
+        else:
+            listing = readmodel.listing_columns(cluster, location, standing, codes)
+            severity = max(codes.values(), default=0)
+            rows[identity] = Row(old.pk if old else UNSAVED, location, standing, severity, listing)
+    return rows
+
+
+def compare(before: dict[Identity, Row], after: dict[Identity, Row]) -> Difference:
+    changed = [row for identity, row in after.items() if before.get(identity) != row]
+    return Difference(before, changed, [before[gone] for gone in before.keys() - after.keys()])
+
+
+def place_of(cluster: models.Cluster, location: Location) -> dict[str, object]:
+    ref = location.ref
+    place = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": location.key}
+    return {"cluster_id": cluster.pk, **place}
+
+
+def location_model(cluster: models.Cluster, row: Row) -> models.Location:
+    location, standing, owner = row.location, row.standing, row.location.owner
+    facts = replace(location, certificates=(), previous=(), consumers=())
+    return models.Location(
+        pk=row.pk or None,
+        **place_of(cluster, location),
+        bundle_id=bundle_digest(location.certificates),
+        previous_id=bundle_digest(location.previous),
+        facts=msgspec.json.encode(facts).decode(),
+        certificate_id=standing.lead or None,
+        expires_at=standing.expires_at,
+        limited_by_id=standing.limited_by or None,
+        public_roots=standing.public_roots,
+        quiet=standing.quiet,
+        severity=row.severity,
+        manager=owner.manager if owner else "",
+        renews=bool(owner and owner.renews),
+        has_key=location.key_state != "none",
+        consumer_count=len({consumer.ref for consumer in location.consumers}),
+        **row.listing,
+    )
+
+
+def consumer_model(location_id: int, consumer: Consumer) -> models.Consumer:
+    return models.Consumer(
+        location_id=location_id,
+        kind=consumer.ref.kind,
+        namespace=consumer.ref.namespace,
+        name=consumer.ref.name,
+        via=consumer.via,
+        facts=msgspec.json.encode(consumer).decode(),
+    )
+
+
+def save_rows(cluster: models.Cluster, rows: list[Row]) -> list[Row]:
+    """The rows again, each with its primary key."""
+    columns = [field.name for field in models.Location._meta.fields if not field.primary_key]
+    saved = []
+    for batch in batches(rows):
+        instances = [location_model(cluster, row) for row in batch]
+        models.Location.objects.bulk_create(
+            instances, update_conflicts=True, unique_fields=["pk"], update_fields=columns
+        )
+        saved += [row._replace(pk=new.pk) for row, new in zip(batch, instances, strict=True)]
+    return saved
+
+
+def save_consumers(rows: list[Row], before: dict[Identity, Row]) -> None:
+    def differs(row: Row) -> bool:
+        old = before.get(row.location.identity)
+        return row.location.consumers != (old.location.consumers if old else ())
+
+    for batch in batches(filter(differs, rows)):
+        models.Consumer.objects.filter(location__in=[row.pk for row in batch]).delete()
+        models.Consumer.objects.bulk_create(
+            [consumer_model(row.pk, one) for row in batch for one in row.location.consumers], BATCH
+        )
+
+
+def save_history(cluster: models.Cluster, difference: Difference, now: dt.datetime) -> None:
+    transitions = [(row.location, None) for row in difference.gone] + [
+        (old.location, bundle_digest(row.location.certificates))
+        for row in difference.changed
+        if (old := difference.before.get(row.location.identity))
+    ]
+    changes = [
+        models.Change(**place_of(cluster, old), before_id=before, after_id=after, seen_at=now)
+        for old, after in transitions
+        if (before := bundle_digest(old.certificates)) != after
+    ]
+    models.Change.objects.bulk_create(changes, BATCH)
+
+
+def save_difference(cluster: models.Cluster, difference: Difference, now: dt.datetime) -> list[Row]:
+    save_history(cluster, difference, now)
+    for batch in batches(row.pk for row in difference.gone):
+        models.Location.objects.filter(pk__in=batch).delete()
+    saved = save_rows(cluster, difference.changed)
+    save_consumers(saved, difference.before)
+    if difference:
+        readmodel.refresh(cluster, {row.pk: row.location for row in saved})
+    return saved

@@ -1,0 +1,144 @@
+"""Merges a fresh snapshot into the stored one, judges the result and writes the difference."""
+
+import datetime as dt
+import logging
+
+import msgspec
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+from msgspec.structs import replace
+
+from certdash.discovery.history import carry_over
+from certdash.discovery.snapshot import Gap, Ref, Snapshot
+from certdash.errors import CertdashError
+from certdash.inventory import models
+from certdash.inventory.policies import policy_lookup
+from certdash.inventory.signals import snapshot_recorded
+from certdash.inventory.store import content, findings, locations
+from certdash.inventory.store.batches import BATCH
+from certdash.inventory.store.loading import Stored, load
+from certdash.rules.assess import assess
+from certdash.rules.verdicts import Assessment
+
+logger = logging.getLogger(__name__)
+
+ATTEMPTS = 8
+
+
+class Overtaken(Exception):
+    """Another process wrote this cluster since it was loaded."""
+
+
+def failed_snapshot(cluster: models.Cluster, reason: str) -> Snapshot:
+    return Snapshot(cluster.name, gaps=(Gap("", "", reason),))
+
+
+def is_failure(snapshot: Snapshot) -> bool:
+    return any(not gap.kind and not gap.namespace for gap in snapshot.gaps)
+
+
+class Recorder:
+    """Remembers what it stored, so that a watch pays only for what changes."""
+
+    def __init__(self, cluster: models.Cluster) -> None:
+        self.cluster = cluster
+        self.stored: Stored | None = None
+        self.issuers: dict[str, tuple[str, ...]] = {}
+        self.authorities: content.Bundle = ()
+
+    def record(
+        self, fresh: Snapshot, now: dt.datetime | None = None, read_at: dt.datetime | None = None
+    ) -> Snapshot:
+        """Store `fresh`, whose read began at `read_at`, and return the inventory as it now is."""
+        now = now or timezone.now()
+        for _ in range(ATTEMPTS):
+            try:
+                snapshot = self._attempt(fresh, now, read_at or now)
+            except Overtaken:
+                continue
+            for _, result in snapshot_recorded.send_robust(
+                Recorder, cluster=self.cluster, snapshot=snapshot
+            ):
+                if isinstance(result, Exception):
+                    logger.error("A follow-up to the scan failed.", exc_info=result)
+            return snapshot
+        raise CertdashError(f"Cluster {self.cluster} changed too fast for its scan to be stored.")
+
+    def _attempt(self, fresh: Snapshot, now: dt.datetime, read_at: dt.datetime) -> Snapshot:
+        cluster = self.cluster
+        cluster.refresh_from_db(fields=["revision", "read_at"])
+        if self.stored is None or self.stored.revision != cluster.revision:
+            held = (c for location in fresh.locations for c in location.certificates)
+            self.stored = load(cluster, content.Library(held))
+        stored = self.stored
+
+        if cluster.read_at and read_at < cluster.read_at:
+            # A later read is already stored. It is judged again, since time has passed.
+            snapshot, read_at = stored.snapshot, cluster.read_at
+        else:
+            snapshot = carry_over(stored.snapshot, fresh, cluster.read_at, now)
+        self.authorities = content.Library(self.authorities).authorities_outside(cluster)
+        assessment = assess(
+            snapshot,
+            now,
+            policy_for=policy_lookup(cluster),
+            known_cas=self.authorities,
+            published_keys=settings.CERTDASH_PUBLISHED_KEYS,
+        )
+        self._write(stored, snapshot, assessment, now, None if is_failure(fresh) else read_at)
+        return snapshot
+
+    def _write(
+        self,
+        stored: Stored,
+        snapshot: Snapshot,
+        assessment: Assessment,
+        now: dt.datetime,
+        read_at: dt.datetime | None,
+    ) -> None:
+        cluster = self.cluster
+        rows = locations.judged_rows(cluster, stored.rows, snapshot, assessment)
+        difference = locations.compare(stored.rows, rows)
+        own = models.Finding.objects.filter(cluster=cluster).exclude(
+            code__in=findings.FOREIGN_CODES
+        )
+        finding_changes = findings.compare_findings(own, assessment.findings)
+        issuers = assessment.issuers
+        issuances = content.unsaved_issuances(
+            {sha256: issuers[sha256] for sha256, _ in issuers.items() - self.issuers.items()}
+        )
+        wiring = replace(snapshot, locations=())
+        rewired = wiring != replace(stored.snapshot, locations=())
+        revision = stored.revision + bool(difference or finding_changes or issuances or rewired)
+
+        def location_id(ref: Ref, key: str) -> int | None:
+            return rows[ref, key].pk if (ref, key) in rows else None
+
+        with transaction.atomic():
+            unmoved = models.Cluster.objects.filter(
+                pk=cluster.pk, revision=stored.revision, read_at=cluster.read_at
+            )
+            read_at = read_at or cluster.read_at
+            if not unmoved.update(revision=revision, read_at=read_at, contacts=snapshot.contacts):
+                raise Overtaken
+            changed = [row.location for row in difference.changed]
+            content.save_bundles(b for one in changed for b in (one.certificates, one.previous))
+            models.Issuance.objects.bulk_create(issuances, BATCH, ignore_conflicts=True)
+            for row in locations.save_difference(cluster, difference, now):
+                rows[row.location.identity] = row
+            findings.save_findings(cluster, finding_changes, location_id, now)
+            if rewired:
+                facts = msgspec.json.encode(wiring).decode()
+                models.Wiring.objects.update_or_create(cluster=cluster, defaults={"facts": facts})
+        cluster.revision, cluster.read_at = revision, read_at
+        self.stored, self.issuers = Stored(revision, snapshot, rows), issuers
+
+
+def record(
+    cluster: models.Cluster,
+    snapshot: Snapshot,
+    now: dt.datetime | None = None,
+    read_at: dt.datetime | None = None,
+) -> Snapshot:
+    return Recorder(cluster).record(snapshot, now, read_at)

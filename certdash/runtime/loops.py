@@ -1,0 +1,41 @@
+"""What the long-running commands share: stopping on a signal, and outliving a database outage."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from django.db import Error as DatabaseError
+from django.db import close_old_connections, connection
+
+logger = logging.getLogger(__name__)
+
+COMPLAIN_SECONDS = 60
+
+
+def stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Not stop.set itself: the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
+
+
+def repeat(tasks: Sequence[Callable[[], object]], seconds: float, stop: threading.Event) -> None:
+    """Run the tasks until `stop` is set. One that fails holds up no other."""
+    quiet_until = [0.0] * len(tasks)
+    while not stop.is_set():
+        for index, task in enumerate(tasks):
+            try:
+                close_old_connections()
+                task()
+            except Exception as error:
+                connection.close()
+                if time.monotonic() >= quiet_until[index]:
+                    quiet_until[index] = time.monotonic() + COMPLAIN_SECONDS
+                    fault = (
+                        "The database" if isinstance(error, DatabaseError) else "A periodic task"
+                    )
+                    logger.exception("%s failed; trying again.", fault)
+        stop.wait(seconds)

@@ -1,0 +1,68 @@
+"""Runs the web server, the workers, the scheduler and the watches under one process."""
+
+import fcntl
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import django_rq
+from django.conf import settings
+from redis import RedisError
+
+from certdash.errors import CertdashError
+from certdash.runtime import valkey
+from certdash.runtime.programs import find_program
+from certdash.runtime.supervisor import Child, stop_all
+from certdash.runtime.web import gunicorn_command
+
+ROLES = (["worker", "scans"], ["worker", "alerts", "rotations"], ["scheduler"], ["watch"])
+QUEUE_START_SECONDS = 30
+
+
+def queue_answers() -> bool:
+    try:
+        return bool(django_rq.get_connection("scans").ping())
+    except RedisError:
+        return False
+
+
+@contextmanager
+def private_valkey(stop: threading.Event) -> Iterator[Child]:
+    home = settings.CERTDASH_HOME
+    with (home / "serve.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CertdashError(
+                f"Another certdash is already serving from {home}; stop it, or set CERTDASH_HOME."
+            ) from None
+        arguments = valkey.server_arguments(valkey.socket_path(home))
+        server = Child("queue", [find_program("valkey-server"), *arguments], cwd=home)
+        try:
+            for _ in range(QUEUE_START_SECONDS * 20):
+                if queue_answers() or server.process.poll() is not None or stop.wait(0.05):
+                    break
+            if not queue_answers() and not stop.is_set():
+                raise CertdashError(f"{server.command[0]} did not start; set REDIS_URL instead.")
+            yield server
+        finally:
+            stop_all([server])
+
+
+@contextmanager
+def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Child]]:
+    with ExitStack() as stack:
+        queue = [] if settings.REDIS_URL else [stack.enter_context(private_valkey(stop))]
+        if not queue and not queue_answers():
+            raise CertdashError("The queue that REDIS_URL names does not answer.")
+        children: list[Child] = []
+        stack.callback(stop_all, children)
+        children.append(
+            Child("web server", gunicorn_command(listener), pass_fds=[listener.fileno()])
+        )
+        for role in ROLES:
+            command = [sys.executable, "-m", "certdash", *role, "--no-migrate"]
+            children.append(Child(" ".join(reversed(role)), command))
+        yield queue + children
