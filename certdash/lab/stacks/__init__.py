@@ -1,0 +1,9 @@
+"""Real installations in miniature. Each function fills a lab and returns its Stack."""
+
+from certdash.lab.stacks.allocator import agones
+from certdash.lab.stacks.argo import argocd
+from certdash.lab.stacks.gitops import flux
+from certdash.lab.stacks.nginx import ingress_nginx
+from certdash.lab.stacks.stack import Stack
+
+__all__ = ["Stack", "agones", "argocd", "flux", "ingress_nginx"]
