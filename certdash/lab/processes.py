@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from certdash.errors import CertdashError
+from certdash.runtime.supervisor import start_tethered
 
 T = TypeVar("T")
 
 # Generous, since a test machine may be running many times its share.
 PATIENCE = 180
-# Standard input is a pipe that only the parent holds open. However the parent ends, the pipe
-# closes, and the watcher kills the server's process group.
-TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 
 def free_port() -> int:
@@ -69,14 +67,12 @@ class Server:
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                ["/bin/sh", "-c", TETHER, self.name, *self.command],
-                stdin=subprocess.PIPE,
+            self.process = start_tethered(
+                self.command,
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
                 env=self.env,
-                start_new_session=True,
                 **self.popen,
             )
         try:

@@ -1,0 +1,139 @@
+"""The demo's cluster: the four stacks, and a neglected company's own certificates."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
+
+from certdash.lab import stacks
+from certdash.lab.certs import Pair, issue, rsa_key
+from certdash.lab.cluster import Lab
+from certdash.lab.manifests import b64, config_map, ingress, manifest, secret, workload
+from certdash.lab.node import timestamp
+
+PUBLIC_HOSTS = ("shop", "blog", "status", "support")
+# The days left to each, which spread them over the year's timeline.
+HEALTHY = {
+    "shop/cart": 48,
+    "shop/pricing": 75,
+    "payments/invoices": 83,
+    "payments/refunds": 140,
+    "search/indexer": 190,
+    "monitoring/grafana": 260,
+    "monitoring/loki": 330,
+}
+
+
+class Showcase:
+    def __init__(self, lab: Lab) -> None:
+        self.lab, self.stack = lab, stacks.Stack(lab, "kubectl-create")
+        self.ca = issue("Example Internal CA", 2400, ca=True, lifetime=3650)
+
+    def fill(self) -> None:
+        installs = [
+            lambda: stacks.agones(self.lab, days=12),
+            lambda: stacks.argocd(self.lab, days=26),
+            lambda: stacks.ingress_nginx(self.lab, reloader=True),
+            lambda: stacks.flux(self.lab, days=110),
+            self.add_company,
+        ]
+        # Together, since the API server holds back the first objects of each new kind for 2 s.
+        with ThreadPoolExecutor(len(installs)) as pool:
+            for install in [pool.submit(install) for install in installs]:
+                install.result()
+
+    def add_company(self) -> None:
+        self.add_reissuable()
+        self.add_wildcard()
+        self.add_bad_chains()
+        self.add_mistakes()
+        self.add_subpath_mount()
+        self.add_cert_manager()
+        self.stack.settled()
+
+    def leaf(self, app: str, days: float, issuer: Pair | None = None, bits: int = 0) -> Pair:
+        namespace, name = app.split("/")
+        key = rsa_key(bits) if bits else None
+        return issue(f"{name}.{namespace}.svc", days, issuer or self.ca, key=key)
+
+    def run(self, app: str, data: dict[str, bytes], kind: str = "Deployment") -> None:
+        """`app` is NAMESPACE/NAME: a workload that mounts the Secret NAME-tls."""
+        namespace, name = app.split("/")
+        self.stack.add(secret(namespace, f"{name}-tls", data))
+        self.stack.add(workload(namespace, name, {f"{name}-tls": "/etc/tls"}, kind=kind))
+
+    def add_reissuable(self) -> None:
+        """Their CA's key is in the cluster, so each is renewed with one click."""
+        add = self.stack.add
+        add(secret("pki", "internal-ca", self.ca.tls()))
+        names = ["checkout.example.com", "checkout.shop.svc"]
+        self.run("shop/checkout", issue(names[0], 5.5, self.ca, names=names).tls(ca=self.ca))
+        add(workload("shop", "checkout-worker", {"checkout-tls": "/etc/tls"}, replicas=3))
+        add(ingress("shop", "checkout", names[0], "checkout-tls"))
+        self.run("payments/ledger", self.leaf("payments/ledger", -2).tls(ca=self.ca), "StatefulSet")
+        for app, days in HEALTHY.items():
+            self.run(app, self.leaf(app, days).tls(ca=self.ca))
+        for namespace in ("shop", "payments", "search"):
+            add(config_map(namespace, "trusted-cas", {"ca-bundle.crt": self.ca.pem}))
+            add(workload(namespace, "gateway", None, {"trusted-cas": "/etc/ssl/internal"}))
+
+    def add_wildcard(self) -> None:
+        """Bought elsewhere and copied by hand, so its successor must be uploaded."""
+        root = issue("Example Commercial Root", 5000, ca=True, lifetime=7300)
+        issuing = issue("Example Commercial TLS CA", 1200, root, ca=True, lifetime=1825)
+        wildcard = issue("*.example.com", 21, issuing)
+        for name in PUBLIC_HOSTS:
+            self.stack.add(secret(name, "wildcard-tls", wildcard.tls(issuing)))
+            self.stack.add(ingress(name, "www", f"{name}.example.com", "wildcard-tls"))
+        self.stack.add(ingress("support", "chat", "chat.eu.example.com", "wildcard-tls"))
+
+    def add_bad_chains(self) -> None:
+        fading = issue("Example Search CA", 9, self.ca, ca=True, lifetime=1095)
+        self.run("search/query", self.leaf("search/query", 200, fading).tls(fading, ca=self.ca))
+        issuing = issue("Example Partner CA", 800, self.ca, ca=True, lifetime=1095)
+        jumbled = self.leaf("payments/partner-api", 160, issuing).tls(self.ca, issuing)
+        self.run("payments/partner-api", jumbled)
+
+    def add_mistakes(self) -> None:
+        add = self.stack.add
+        self.run("legacy/intranet", self.leaf("legacy/intranet", 220, bits=1024).tls())
+        pair, other = self.leaf("legacy/wiki", 120), self.leaf("legacy/wiki", 30)
+        self.run("legacy/wiki", pair.tls() | {"tls.key": other.key_pem})
+        cut_short = other.pem[:300] + b"\n-----END CERTIFICATE-----\n"
+        add(config_map("legacy", "vendor-cas", {"bundle.pem": self.ca.pem + cut_short}))
+        add(ingress("blog", "preview", "preview.example.com", "preview-tls"))
+        broker = self.leaf("streaming/kafka", 100)
+        lock = BestAvailableEncryption(b"not-a-real-password")
+        store = pkcs12.serialize_key_and_certificates(b"kafka", broker.key, broker.cert, None, lock)
+        self.run("streaming/kafka", {"keystore.p12": store}, "StatefulSet")
+
+    def add_subpath_mount(self) -> None:
+        self.stack.add(secret("shop", "images-tls", self.leaf("shop/images", 3).tls(ca=self.ca)))
+        deployment = workload("shop", "images", {"images-tls": "/etc/tls"})
+        container = deployment["spec"]["template"]["spec"]["containers"][0]
+        (whole,) = container["volumeMounts"]
+        container["volumeMounts"] = [
+            whole | {"mountPath": f"/etc/tls/{key}", "subPath": key}
+            for key in ("tls.crt", "tls.key")
+        ]
+        self.stack.add(deployment)
+
+    def renew_without_restart(self) -> None:
+        """What a hurried operator does. After a first scan, it leaves pods known to be stale."""
+        data = {key: b64(value) for key, value in self.leaf("shop/images", 364).tls().items()}
+        self.lab.patch("Secret", "shop", "images-tls", {"data": data}, "kubectl-edit")
+
+    def add_cert_manager(self) -> None:
+        """One that is renewed on time, and one whose renewal has failed."""
+        acme = issue("Example ACME CA", 1000, ca=True, lifetime=1095)
+        for name, days in (("api", 70), ("docs", 18)):
+            host, secret_name = f"{name}.example.com", f"{name}-tls"
+            pair = issue(host, days, acme, lifetime=90)
+            spec = {"secretName": secret_name, "dnsNames": [host], "issuerRef": {"name": "acme"}}
+            resource = manifest("Certificate", "edge", name, {"spec": spec})
+            self.stack.add_custom("cert-manager.io/v1", resource)
+            due = {"renewalTime": timestamp(pair.cert.not_valid_after_utc - timedelta(days=30))}
+            self.lab.patch("Certificate", "edge", f"{name}/status", {"status": due})
+            marks = {"cert-manager.io/certificate-name": name}
+            self.stack.add(secret("edge", secret_name, pair.tls(), annotations=marks))
+            self.stack.add(ingress("edge", name, host, secret_name))
