@@ -74,11 +74,11 @@ class Access:
             # Naming the place would show it to someone who may not see it.
             raise PermissionDenied("That is outside the clusters and namespaces that you may see.")
         place = f"{namespace} of {cluster_name}" if namespace else f"the whole of {cluster_name}"
-        raise PermissionDenied(f"That needs the {role.label} role in {place}; ask an admin.")
+        raise PermissionDenied(f"That needs the {role.label} role in {place}.")
 
     def require_somewhere(self, role: Role, cluster_name: str | None = None) -> None:
         if not self.allows_somewhere(role, cluster_name):
-            raise PermissionDenied(f"That needs the {role.label} role; ask an admin.")
+            raise PermissionDenied(f"That needs the {role.label} role.")
 
     def q(
         self,
@@ -124,7 +124,7 @@ def admin_required(view: View) -> View:
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         if not access_of(request).is_admin:
-            raise PermissionDenied("That needs the admin role in every cluster; ask an admin.")
+            raise PermissionDenied("That needs the admin role in every cluster.")
         return view(request, *args, **kwargs)
 
     return guarded

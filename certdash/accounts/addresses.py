@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """Each proxy appends its peer to X-Forwarded-For. Whatever is further left, the client wrote."""
+    """Each proxy appends its peer to X-Forwarded-For. The client wrote what lies further left."""
     forwarded = request.headers.get("X-Forwarded-For", "").split(",")
     proxies = settings.CERTDASH_PROXY_COUNT
     if 0 < proxies <= len(forwarded) and (address := parse_address(forwarded[-proxies])):

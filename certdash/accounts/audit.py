@@ -1,6 +1,8 @@
 """The audit log's one way in. Whoever does a thing records it, so a worker's writes count too."""
 
+import getpass
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +29,14 @@ def record(
         "detail": json.loads(json.dumps(detail, default=str)),
     }
     return AuditEntry.objects.create(**storable(entry))
+
+
+def shell_actor() -> str:
+    """Whoever runs a command. No account's name can hold a colon, so none is mistaken for it."""
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"cli:{os.getuid()}"
 
 
 def storable(value: Any) -> Any:

@@ -101,3 +101,12 @@ class AuditEntry(models.Model):
     class Meta:
         ordering = ["-pk"]
         verbose_name_plural = "audit entries"
+
+    @property
+    def details(self) -> list[tuple[str, str]]:
+        """`detail` for reading, less what is empty."""
+        return [
+            (name, ", ".join(map(str, value)) if isinstance(value, list) else str(value))
+            for name, value in self.detail.items()
+            if value not in (None, "", [], {})
+        ]

@@ -1,4 +1,4 @@
-"""Sign-in through an OpenID Connect provider. allauth speaks the protocol; this decides who is in."""
+"""Sign-in through OpenID Connect. allauth speaks the protocol; this decides who gets in."""
 
 import logging
 import re

@@ -1,17 +1,34 @@
 """Changes to who may do what. The pages and the command line both come through here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from axes.utils import reset as forget_failures
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
 
 from certdash.accounts import audit, links
-from certdash.accounts.access import Right, access_of_user
+from certdash.accounts.access import Right, Role, access_of_user
 from certdash.accounts.models import Grant, Link
 from certdash.errors import CertdashError
+
+
+def everyone() -> QuerySet[User]:
+    users = User.objects.order_by("-is_active", "username")
+    return users.prefetch_related("grants", "memberships", "socialaccount_set")
+
+
+def with_grants(users: Iterable[User]) -> list[tuple[User, list[Grant]]]:
+    """Each person, with their own grants and those of their groups."""
+    mapped = list(Grant.objects.filter(user=None))
+
+    def inherited(user: User) -> list[Grant]:
+        groups = {membership.group for membership in user.memberships.all()}
+        return [given for given in mapped if given.group in groups]
+
+    return [(user, [*user.grants.all(), *inherited(user)]) for user in users]
 
 
 def named(username: str) -> User:
@@ -97,6 +114,21 @@ def password_link(actor: str, user: User) -> str:
     forget_failures(username=user.username)
     audit.record(actor, "password.link-issued", target=user.username)
     return links.issue(Link.Purpose.PASSWORD, user)
+
+
+@transaction.atomic
+def recover(actor: str, username: str) -> str:
+    """A password link for this name, which becomes an enabled admin if it is not one."""
+    user = User.objects.filter(username=username).first()
+    user = user or add(actor, username, Right(Role.ADMIN))
+    if uses_provider(user):
+        raise CertdashError(
+            f"{username} signs in through the identity provider; give a new name, for a local admin."
+        )
+    enable(actor, user)
+    if not access_of_user(user).is_admin:
+        grant(actor, Right(Role.ADMIN), user=user)
+    return password_link(actor, user)
 
 
 def uses_provider(user: User) -> bool:

@@ -1,10 +1,17 @@
 """Roles, and the clusters and namespaces where one holds."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from django.db import models
 from django.db.models import Q
+
+from certdash.errors import CertdashError
+
+NAMESPACE_PATTERN = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9]|[a-z0-9-]{0,62}\*)?")
+# Each name is a term in every query that its holder makes.
+MOST_NAMES = 200
 
 
 class Role(models.IntegerChoices):
@@ -72,3 +79,30 @@ class Right:
         if (self.clusters and not clusters) or (self.namespaces and not namespaces):
             return None
         return Right(min(self.role, other.role), tuple(sorted(clusters)), tuple(sorted(namespaces)))
+
+
+def parse_right(role: Role, clusters: Iterable[str], namespaces: Iterable[str]) -> Right:
+    """A right from names as a person typed them."""
+    right = Right(role, distinct(clusters, "cluster"), distinct(namespaces, "namespace"))
+    for name in right.clusters:
+        if "*" in name or len(name) > 253 or not name.isprintable():
+            raise CertdashError(
+                f"{name[:253]!r} is not a cluster's name; give whole names, or none for all."
+            )
+    for name in right.namespaces:
+        if not NAMESPACE_PATTERN.fullmatch(name):
+            raise CertdashError(
+                f"{name[:253]!r} is not a namespace; give lower-case names, prefixes such as "
+                "team-*, or none for all."
+            )
+    return right
+
+
+def distinct(typed: Iterable[str], noun: str) -> tuple[str, ...]:
+    names = {name.strip() for name in typed}
+    if "" in names:
+        # An unset shell variable must not turn a limit into "everywhere".
+        raise CertdashError(f"A {noun}'s name is empty.")
+    if len(names) > MOST_NAMES:
+        raise CertdashError(f"A role can name at most {MOST_NAMES} {noun}s, not {len(names)}.")
+    return tuple(sorted(names))

@@ -22,6 +22,7 @@ from certdash.accounts import audit, firstrun, links, oidc, people
 from certdash.accounts.access import Right, Role, access_of
 from certdash.accounts.models import Link
 from certdash.accounts.sessions import sign_in
+from certdash.accounts.views.requests import posted, signed_in
 
 
 class SignIn(auth_views.LoginView):
@@ -31,16 +32,6 @@ class SignIn(auth_views.LoginView):
         provider = settings.CERTDASH_OIDC_NAME if settings.CERTDASH_OIDC_ISSUER else ""
         unclaimed = firstrun.is_unclaimed()
         return super().get_context_data(provider=provider, unclaimed=unclaimed, **context)
-
-
-def posted(request: HttpRequest) -> Any:
-    """What to bind a form to: nothing, on a page's first showing."""
-    return request.POST if request.method == "POST" else None
-
-
-def signed_in(request: HttpRequest) -> User:
-    assert isinstance(request.user, User)
-    return request.user
 
 
 def link_is_dead(request: HttpRequest) -> HttpResponse:

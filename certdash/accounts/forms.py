@@ -1,0 +1,68 @@
+import re
+from typing import Any
+
+from django import forms
+
+from certdash.accounts import tokens
+from certdash.accounts.roles import Right, Role, parse_right
+
+
+class RightForm(forms.Form):
+    role = forms.TypedChoiceField(choices=Role.choices, coerce=int)
+    clusters = forms.CharField(
+        required=False, help_text="Names with commas between them. Leave empty for every cluster."
+    )
+    namespaces = forms.CharField(
+        required=False,
+        help_text="Names, or prefixes such as team-*. Leave empty for the whole cluster.",
+    )
+
+    def right(self) -> Right:
+        typed = self.cleaned_data
+        return parse_right(
+            Role(typed["role"]),
+            split(typed["clusters"], r"[^,\s](?:[^,]*[^,\s])?"),  # a context may hold a space
+            split(typed["namespaces"], r"[^,\s]+"),
+        )
+
+
+def split(text: str, name: str) -> list[str]:
+    # Text with no name in it is kept, to be refused rather than taken for "everywhere".
+    return re.findall(name, text) or ([""] if text else [])
+
+
+class InviteForm(RightForm):
+    username = forms.CharField(label="Name", help_text="What they will sign in as.")
+    field_order = ["username"]
+
+
+class GroupForm(RightForm):
+    group = forms.CharField(max_length=500, help_text="Exactly as the provider sends it.")
+    field_order = ["group"]
+
+
+class TokenForm(RightForm):
+    name = forms.CharField(max_length=100, help_text="What will use it.")
+    purpose = forms.ChoiceField(choices=tokens.Purpose.choices)
+    role = forms.TypedChoiceField(choices=Role.choices[: Role.OPERATOR], coerce=int)
+    days = forms.IntegerField(
+        label="Days until it expires",
+        min_value=1,
+        max_value=tokens.MOST_DAYS,
+        initial=tokens.DEFAULT_DAYS,
+    )
+    field_order = ["name", "purpose"]
+
+
+class AuditFilterForm(forms.Form):
+    q = forms.CharField(
+        label="Search",
+        required=False,
+        max_length=200,
+        widget=forms.SearchInput({"placeholder": "Person, action, cluster or object"}),
+    )
+    since = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
+    until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
+
+    def chosen(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if value}

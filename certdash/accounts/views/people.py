@@ -1,0 +1,95 @@
+"""The admin's pages for people, invitations and the identity provider's groups."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from certdash.accounts import people
+from certdash.accounts.access import View, access_of, admin_required
+from certdash.accounts.forms import GroupForm, InviteForm, RightForm
+from certdash.accounts.models import Grant
+from certdash.accounts.views.requests import posted, refusal_shown
+
+PAGE_SIZE = 100
+
+
+@admin_required
+@never_cache
+def index(request: HttpRequest) -> HttpResponse:
+    form = InviteForm(posted(request))
+    if form.is_valid():
+        with refusal_shown(request, form):
+            actor = access_of(request).actor
+            user = people.add(actor, form.cleaned_data["username"], form.right())
+            return show_password_link(request, user)
+    page = Paginator(people.everyone(), PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {"form": form, "page": page, "rows": people.with_grants(page)}
+    return render(request, "accounts/people.html", context)
+
+
+@admin_required
+def person(request: HttpRequest, pk: int) -> HttpResponse:
+    user = get_object_or_404(people.everyone(), pk=pk)
+    form = RightForm(posted(request))
+    if form.is_valid():
+        with refusal_shown(request, form):
+            people.grant(access_of(request).actor, form.right(), user=user)
+            messages.success(request, f"{user.username} is now {form.right()}.")
+            return redirect("person", pk)
+    [(_, grants)] = people.with_grants([user])
+    context = {"person": user, "grants": grants, "form": form}
+    return render(request, "accounts/person.html", context)
+
+
+def change(apply: Callable[[str, User], None]) -> View:
+    @admin_required
+    @require_POST
+    def view(request: HttpRequest, pk: int) -> HttpResponse:
+        with refusal_shown(request):
+            apply(access_of(request).actor, get_object_or_404(User, pk=pk))
+        return redirect("person", pk)
+
+    return view
+
+
+@admin_required
+@require_POST
+@never_cache
+def password_link(request: HttpRequest, pk: int) -> HttpResponse:
+    with refusal_shown(request):
+        return show_password_link(request, get_object_or_404(User, pk=pk))
+    return redirect("person", pk)
+
+
+def show_password_link(request: HttpRequest, user: User) -> HttpResponse:
+    link = people.password_link(access_of(request).actor, user)
+    return render(request, "accounts/password_link.html", {"person": user, "link": link})
+
+
+@admin_required
+def groups(request: HttpRequest) -> HttpResponse:
+    form = GroupForm(posted(request))
+    if form.is_valid():
+        with refusal_shown(request, form):
+            people.grant(access_of(request).actor, form.right(), group=form.cleaned_data["group"])
+            return redirect("groups")
+    grants = Grant.objects.filter(user=None)
+    context = {"form": form, "grants": grants, "issuer": settings.CERTDASH_OIDC_ISSUER}
+    return render(request, "accounts/groups.html", context)
+
+
+@admin_required
+@require_POST
+def revoke(request: HttpRequest, pk: int) -> HttpResponse:
+    grant = get_object_or_404(Grant, pk=pk)
+    with refusal_shown(request):
+        people.revoke(access_of(request).actor, grant)
+        messages.success(request, f"Revoked from {grant.holder}: {grant.right}.")
+    return redirect("person", grant.user_id) if grant.user_id else redirect("groups")

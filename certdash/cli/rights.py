@@ -1,0 +1,32 @@
+"""The flags that give a role somewhere, shared by `user` and `token`."""
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from certdash.accounts.roles import Right
+
+
+def add_right_flags(parser: argparse.ArgumentParser, roles: Sequence[str]) -> None:
+    parser.add_argument("--role", choices=roles, default="viewer", help="default: viewer")
+    parser.add_argument(
+        "--cluster",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only this cluster; repeatable (default: every cluster)",
+    )
+    parser.add_argument(
+        "--namespace",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only this namespace, or a prefix such as 'team-*'; repeatable (default: all)",
+    )
+
+
+def right_from(args: argparse.Namespace) -> "Right":
+    from certdash.accounts.roles import Role, parse_right
+
+    return parse_right(Role[args.role.upper()], args.cluster, args.namespace)
