@@ -13,6 +13,12 @@ def storable(text: str) -> str:
     return text.replace("\0", "\ufffd")
 
 
+class CertificateQuerySet(models.QuerySet["Certificate"]):
+    def authorities(self) -> "CertificateQuerySet":
+        # SQLite uses no index for the bare `WHERE is_ca` that is_ca=True gives.
+        return self.filter(is_ca__in=[True])
+
+
 class Certificate(models.Model):
     sha256 = models.CharField(max_length=64, primary_key=True)
     sha1 = models.CharField(max_length=40, db_index=True)  # the "thumbprint", for search alone
@@ -29,9 +35,11 @@ class Certificate(models.Model):
     is_ca = models.BooleanField(db_index=True)
     key_type = models.TextField()
     key_bits = models.IntegerField()
-    key_sha256 = models.CharField(max_length=64)
+    key_sha256 = models.CharField(max_length=64, db_index=True)
     signature_hash = models.TextField()
     usages = models.JSONField()
+
+    objects = CertificateQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.label

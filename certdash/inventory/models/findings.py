@@ -47,5 +47,12 @@ class Finding(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["resolved_at", "-severity", "deadline", "id"]),
-            models.Index(fields=["resolved_at", "code", "severity", "cluster"]),
+            # Everything that the work list reads, in the order that it groups by.
+            models.Index(
+                fields=[
+                    *("resolved_at", "severity", "code", "certificate"),
+                    *("deadline", "snoozed_until", "cluster", "location", "id"),
+                ],
+                name="finding_by_fault",
+            ),
         ]

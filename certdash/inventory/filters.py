@@ -1,0 +1,220 @@
+"""The one definition of each filter, for pages, fragments, CSV and the API."""
+
+import datetime as dt
+from collections.abc import Callable
+from typing import Any
+
+import django_filters
+from django import forms
+from django.core import validators
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.http import QueryDict
+from django.utils import timezone
+
+from certdash.accounts.access import Access
+from certdash.inventory import lineage, periods, scope, search
+from certdash.inventory.models import BundleEntry, Finding, Issuance, Renewal, Severity, Tally
+
+MOST_VALUES = 100
+NO_OWNER = "none"
+STATUSES = {"ok": 0} | {str(severity.label): severity.value for severity in Severity}
+FINGERPRINT = validators.RegexValidator(r"\A[0-9a-f]{64}\Z", "Give a SHA-256 in lowercase hex.")
+DAYS = [
+    validators.MinValueValidator(periods.FIRST_DAY),
+    validators.MaxValueValidator(periods.LAST_DAY),
+]
+
+
+class ValuesField(forms.MultipleChoiceField):
+    """A parameter that can be repeated. With no choices it takes any text."""
+
+    def to_python(self, value: Any) -> list[str]:
+        return [text for text in map(str.strip, super().to_python(value) or ()) if text]
+
+    def valid_value(self, value: str) -> bool:
+        validators.ProhibitNullCharactersValidator()(value)
+        return not self.choices or super().valid_value(value)
+
+    def validate(self, value: list[str]) -> None:
+        if len(value) > MOST_VALUES:
+            raise forms.ValidationError(f"Give at most {MOST_VALUES} values.")
+        super().validate(value)
+
+
+class Where(django_filters.Filter):
+    """A parameter, and the condition that its value stands for."""
+
+    def __init__(
+        self,
+        label: str,
+        field_class: type[forms.Field],
+        condition: Callable[[Any], Q] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(label=label, **options)
+        self.field_class = field_class
+        self.condition = condition
+
+    def filter(self, queryset: QuerySet[Any], value: Any) -> QuerySet[Any]:
+        return queryset.filter(self.condition(value)) if value and self.condition else queryset
+
+
+def any_of(label: str, column: str, values: dict[str, Any] | None = None) -> Where:
+    def condition(given: list[str]) -> Q:
+        return Q(**{f"{column}__in": [values[name] for name in given] if values else given})
+
+    return Where(label, ValuesField, condition, choices=[(name, name) for name in values or ()])
+
+
+def one_of(label: str, conditions: dict[str, Callable[[], Q]]) -> Where:
+    choices = [(name, name) for name in conditions]
+    return Where(label, forms.ChoiceField, lambda name: conditions[name](), choices=choices)
+
+
+def _owned_by(managers: list[str]) -> Q:
+    return Q(manager__in=["" if manager == NO_OWNER else manager for manager in managers])
+
+
+def _holding(sha256: str) -> Q:
+    return Q(bundle__in=BundleEntry.objects.filter(certificate=sha256).values("bundle"))
+
+
+def _signed_under(sha256: str) -> Q:
+    authorities = lineage.with_subordinates([sha256])
+    return Q(certificate__in=Issuance.objects.filter(issuer__in=authorities).values("certificate"))
+
+
+def _from_day(day: dt.date) -> Q:
+    return periods.expiring(periods.start_of(day), None)
+
+
+def _to_day(day: dt.date) -> Q:
+    return periods.expiring(None, periods.end_of(day))
+
+
+class ScopedFilterSet(django_filters.FilterSet):
+    """`.qs` holds only what `access` may see, and nothing at all if a parameter is invalid."""
+
+    def __init__(self, data: QueryDict, access: Access, queryset: QuerySet[Any]) -> None:
+        super().__init__(data, queryset)
+        self.access = access
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return super().filter_queryset(queryset) if self.is_valid() else queryset.none()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters that have a valid value."""
+        self.is_valid()
+        return {name: value for name, value in self.form.cleaned_data.items() if value}
+
+
+class LocationFilter(ScopedFilterSet):
+    q = Where(
+        "Words of a name, host, issuer or namespace; or a serial or fingerprint",
+        forms.CharField,
+        search.matching_locations,
+        max_length=search.LONGEST_QUERY,
+    )
+    cluster = any_of("Cluster", "cluster__name")
+    namespace = any_of("Namespace", "namespace")
+    kind = any_of("Kind of object", "kind")
+    owner = Where(f"Manager, such as helm, or {NO_OWNER}", ValuesField, _owned_by, choices=())
+    issuer = any_of("Issuer's distinguished name", "certificate__issuer")
+    status = any_of("Severity of the worst open finding, or ok", "severity", STATUSES)
+    renewal = any_of("Who renews it", "renewal", {name: name for name in Renewal.values})
+    expires = Where(
+        "Effective expiry: expired, this-month, next-month, a month (2030-01) or within days (30d)",
+        forms.CharField,
+        lambda period: periods.expiring(*periods.span_of(period)),
+        validators=[
+            validators.RegexValidator(
+                periods.PERIOD,
+                "Give expired, this-month, next-month, a month such as 2030-01, or days such as 30d.",
+            )
+        ],
+    )
+    expires_from = Where("Expires on or after", forms.DateField, _from_day, validators=DAYS)
+    expires_to = Where("Expires on or before", forms.DateField, _to_day, validators=DAYS)
+    holds = Where("Holds this SHA-256", forms.CharField, _holding, validators=[FINGERPRINT])
+    under = Where(
+        "Signed, at any depth, by the CA with this SHA-256",
+        forms.CharField,
+        _signed_under,
+        validators=[FINGERPRINT],
+    )
+    consumers = Where(
+        "Whether a consumer was found",
+        forms.ChoiceField,
+        choices=[("some", "some"), ("none", "none")],
+    )
+    roots = one_of(
+        "Bundles of public roots that nothing here chains to",
+        {"show": Q, "hide": lambda: Q(public_roots=False), "only": lambda: Q(public_roots=True)},
+    )
+
+    TALLIED = frozenset({"cluster", "kind", "owner", "status", "renewal", "roots"})
+
+    def __init__(self, data: QueryDict, *, access: Access) -> None:
+        super().__init__(data, access, scope.locations(access))
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        queryset = super().filter_queryset(queryset)
+        if wanted := self.given.get("consumers"):
+            used = Exists(scope.consumers(self.access).filter(location=OuterRef("pk")))
+            queryset = queryset.filter(used if wanted == "some" else ~used)
+        return queryset
+
+    def tallies(self) -> QuerySet[Tally] | None:
+        """The same locations, already counted; None if that takes a column that Tally lacks."""
+        if scope.limits_namespaces(self.access) or not self.TALLIED.issuperset(self.given):
+            return None
+        return self.filter_queryset(Tally.objects.filter(self.access.q(namespace=None)))
+
+
+def _mentioning(text: str) -> Q:
+    columns = ("namespace", "name", "message")
+    either = [
+        Q(*[(f"{column}__icontains", word) for column in columns], _connector=Q.OR)
+        for word in text.replace("/", " ").split()
+    ]
+    return Q(*either)
+
+
+def awake() -> Q:
+    """Open findings that nobody has snoozed."""
+    return Q(resolved_at=None) & (Q(snoozed_until=None) | Q(snoozed_until__lte=timezone.now()))
+
+
+class FindingFilter(ScopedFilterSet):
+    q = Where(
+        "Words of the object's name or the message",
+        forms.CharField,
+        _mentioning,
+        max_length=search.LONGEST_QUERY,
+    )
+    cluster = any_of("Cluster", "cluster__name")
+    namespace = any_of("Namespace", "namespace")
+    code = any_of("Finding code", "code")
+    severity = any_of("Severity", "severity", {k: v for k, v in STATUSES.items() if v})
+    certificate = Where(
+        "SHA-256 of the certificate at fault",
+        forms.CharField,
+        lambda sha256: Q(certificate=sha256),
+        validators=[FINGERPRINT],
+    )
+    state = one_of(
+        "open (the default, which includes snoozed), snoozed, resolved or all",
+        {
+            "open": lambda: Q(resolved_at=None),
+            "snoozed": lambda: Q(resolved_at=None, snoozed_until__gt=timezone.now()),
+            "resolved": lambda: Q(resolved_at__isnull=False),
+            "all": Q,
+        },
+    )
+
+    def __init__(self, data: QueryDict, *, access: Access) -> None:
+        data = data.copy()
+        data["state"] = data.get("state") or "open"
+        findings: QuerySet[Finding] = scope.findings(access)
+        super().__init__(data, access, findings)

@@ -1,0 +1,52 @@
+"""The rows that a viewer may see. Pages, exports and the API start from these."""
+
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Coalesce
+
+from certdash.accounts.access import Access
+from certdash.inventory.models import Certificate, Change, Cluster, Consumer, Finding, Location
+
+
+def clusters(access: Access) -> QuerySet[Cluster]:
+    return Cluster.objects.filter(access.clusters_q())
+
+
+def locations(access: Access) -> QuerySet[Location]:
+    return Location.objects.filter(access.q())
+
+
+def findings(access: Access) -> QuerySet[Finding]:
+    return Finding.objects.filter(access.q())
+
+
+def changes(access: Access) -> QuerySet[Change]:
+    return Change.objects.filter(access.q())
+
+
+def consumers(access: Access) -> QuerySet[Consumer]:
+    """A consumer can lie in another namespace than its location, and both must be in scope."""
+    cluster = "location__cluster__name"
+    return Consumer.objects.filter(
+        access.q(cluster=cluster), access.q(cluster=cluster, namespace="location__namespace")
+    )
+
+
+def certificates(access: Access) -> QuerySet[Certificate]:
+    """Those that a location in scope holds now."""
+    holders = locations(access).filter(bundle__entries__certificate=OuterRef("pk"))
+    return Certificate.objects.filter(Exists(holders))
+
+
+def limits_namespaces(access: Access) -> bool:
+    return not access.sees_everything and any(right.namespaces for right in access.rights)
+
+
+def consumer_count(access: Access, location: str = "") -> Combinable:
+    """A location's consumers in scope; `location` is the path to it, such as "location__"."""
+    if not limits_namespaces(access):
+        return F(f"{location}consumer_count")
+    own = consumers(access).filter(location=OuterRef(f"{location}pk"))
+    twin = Q(**{column: OuterRef(column) for column in ("location", "kind", "namespace", "name")})
+    distinct = own.exclude(Exists(Consumer.objects.filter(twin, pk__lt=OuterRef("pk"))))
+    return Coalesce(Subquery(distinct.values("location").annotate(n=Count("*")).values("n")), 0)

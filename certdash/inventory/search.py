@@ -1,0 +1,102 @@
+"""Finds locations by name, host, issuer, serial or fingerprint, however it was spelled."""
+
+import base64
+import re
+from contextlib import suppress
+
+from django.db.models import Q, QuerySet
+
+from certdash.inventory.models import Bundle, BundleEntry, Certificate, Location, SearchText
+from certdash.inventory.readmodel import LONG_BUNDLE
+
+LONGEST_QUERY = 300
+# Up to this many matches are looked up once and then named by id.
+FEW_MATCHES = 2000
+SHORTEST_PREFIX = 6
+
+# What openssl, keytool, browsers and curl print in front of the digits.
+LABEL = re.compile(
+    r"^(?:(?:pin-)?sha-?(?:1|256)|fingerprint|thumbprint|serial|number|[\s:=/]|0x)+", re.IGNORECASE
+)
+BASE64_DIGEST = re.compile(r"[A-Za-z0-9+/]{43}=?")
+ADDRESS = re.compile(r"(?:[a-z]+://([^/:]+)|([^/:]+\.[^/:]+)(?=:\d))(?::\d+)?(?:/.*)?")
+
+
+def identifiers(text: str) -> list[str]:
+    """The hex numbers that `text` may spell."""
+    # A thumbprint copied on Windows starts with an invisible mark.
+    bare = LABEL.sub("", "".join(filter(str.isprintable, text))).strip(' "')
+    digits = re.sub(r"[\s:-]", "", bare).lower()
+    found = [digits] if re.fullmatch(r"[0-9a-f]+", digits) else []
+    if re.fullmatch(r"[0-9]+", digits):
+        found.append(f"{int(digits):x}")  # Go prints serials in decimal
+    if BASE64_DIGEST.fullmatch(bare):
+        found.append(base64.b64decode(bare + "==").hex())
+    return found
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words, with a URL cut down to its host and a DN split into its parts."""
+    text = re.sub(r"/(?=[a-z]+=)", " ", re.sub(r"\s*=\s*", "=", text.lower()))
+    found = []
+    for word in re.split(r'[\s,"]+', text):
+        if address := ADDRESS.fullmatch(word):
+            word = address[1] or address[2]
+        found.append(word.removeprefix("dns:").rstrip("."))
+    return [word for word in dict.fromkeys(found) if word]
+
+
+def _spellings(word: str) -> set[str]:
+    """A host is also found by its punycode and by the wildcard that covers it."""
+    if "." not in word:
+        return {word}
+    hosts = {word}
+    with suppress(UnicodeError):
+        hosts.add(word.encode("idna").decode())
+    return hosts | {f"\n*.{host.partition('.')[2]}\n" for host in hosts}
+
+
+def _has_words(column: str, text: str) -> Q:
+    condition = Q()
+    for word in words(text):
+        spellings = [(f"{column}__contains", spelling) for spelling in sorted(_spellings(word))]
+        condition &= Q(*spellings, _connector=Q.OR)
+    return condition or Q(pk__in=[])
+
+
+def _identified(text: str) -> Q:
+    condition = Q(pk__in=[])
+    for number in identifiers(text):
+        serial = number.lstrip("0")[:64]
+        condition |= Q(serial_key=serial)
+        prefixes = {"sha256": number, "sha1": number, "key_sha256": number, "serial_key": serial}
+        for column, prefix in prefixes.items():
+            if len(prefix) >= SHORTEST_PREFIX:
+                # A range uses the index on both databases, which LIKE does not.
+                condition |= Q(**{f"{column}__gte": prefix, f"{column}__lt": prefix + "g"})
+    return condition
+
+
+def matching_locations(text: str) -> Q:
+    identified = BundleEntry.objects.filter(
+        certificate__in=Certificate.objects.filter(_identified(text))
+    )
+    long = Bundle.objects.filter(_has_words("search", text), size__gt=LONG_BUNDLE)
+    by_content = Q(bundle__in=long.values("pk").union(identified.values("bundle"), all=True))
+
+    by_words = SearchText.objects.filter(_has_words("text", text)).values_list("pk", flat=True)
+    found = list(by_words[: FEW_MATCHES + 1])
+    found += Location.objects.filter(by_content).values_list("pk", flat=True)[: FEW_MATCHES + 1]
+    if len(found) <= FEW_MATCHES:
+        return Q(pk__in=found)
+    # Matches are common, so a list that tests row after row fills its page early.
+    return _has_words("search__text", text) | by_content
+
+
+def named_certificates(certificates: QuerySet[Certificate], text: str) -> QuerySet[Certificate]:
+    """Those that `text` identifies, and the CAs that it names. An intermediate or a bundled root
+    stands for no location, so no row of the inventory would lead to it."""
+    named = Q(*[("subject__icontains", word) for word in words(text)]) or Q(pk__in=[])
+    authorities = Certificate.objects.authorities().filter(named).values("pk")
+    identified = Certificate.objects.filter(_identified(text)).values("pk")
+    return certificates.filter(pk__in=authorities.union(identified, all=True))
