@@ -152,7 +152,7 @@ def test_production_settings_pass_djangos_deployment_check():
     check = subprocess.run(
         [sys.executable, "manage.py", "check", "--deploy"],
         cwd=Path(__file__).parents[2],
-        env=os.environ | production,
+        env={name: value for name, value in os.environ.items() if "ASYNC" not in name} | production,
         capture_output=True,
         text=True,
     )
