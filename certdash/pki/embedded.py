@@ -7,6 +7,8 @@ import re
 import string
 from collections.abc import Iterator
 
+from certdash.pki import pem
+
 _ALPHABET = (string.ascii_letters + string.digits + "+/").encode()
 _MASK = bytes(0x61 if byte in _ALPHABET else 0x20 for byte in range(256))
 _SHORTEST_LINE = b"a" * 60
@@ -14,6 +16,13 @@ _WIDEST_WRAP = 128
 _SHORTEST_RUN = 150  # the smallest private key, as PEM
 _LINE = re.compile(rb"[A-Za-z0-9+/]+={0,2}")
 _NEXT_LINE = re.compile(rb"\s{1,200}([A-Za-z0-9+/]++={0,2}+|={1,2})(?![\w:.=-])")
+
+
+def decoded_runs(text: bytes) -> Iterator[bytes]:
+    if len(text) >= _SHORTEST_RUN:
+        text = pem.unescape(text)
+        for start, end in base64_spans(text):
+            yield pem.decode_base64(text[start:end]) or b""
 
 
 def base64_spans(text: bytes) -> Iterator[tuple[int, int]]:

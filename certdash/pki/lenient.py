@@ -94,3 +94,30 @@ def _general_name(name: x509.GeneralName) -> str:
     if name.name in ("dns_name", "uniform_resource_identifier", "rfc822_name"):
         return name.chosen.contents.decode("utf-8", "replace")
     return ""
+
+
+def tidied(encoded: bytes) -> bytes:
+    """The same subject and extensions, unsigned, in a form that the strict parser takes."""
+    certificate = x509.Certificate.load(encoded)
+    signed = certificate["tbs_certificate"]
+    algorithm = {"algorithm": "sha256_ecdsa"}
+    moment = x509.Time(name="utc_time", value=dt.datetime(2000, 1, 1, tzinfo=dt.UTC))
+    extensions = {
+        each["extn_id"].dotted: each for each in reversed(list(signed["extensions"] or ()))
+    }
+    tidy = {
+        "version": "v3",
+        "serial_number": 1,
+        "signature": algorithm,
+        "issuer": signed["subject"],
+        "validity": {"not_before": moment, "not_after": moment},
+        "subject": signed["subject"],
+        "subject_public_key_info": signed["subject_public_key_info"],
+        "extensions": [
+            {"extn_id": oid, "critical": each["critical"].native, "extn_value": each["extn_value"]}
+            for oid, each in extensions.items()
+        ]
+        or None,
+    }
+    parts = {"tbs_certificate": tidy, "signature_algorithm": algorithm, "signature_value": b"\0"}
+    return x509.Certificate(parts).dump()

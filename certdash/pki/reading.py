@@ -167,13 +167,8 @@ class _Search:
         return "pkcs7" if all(b.label in ("PKCS7", "CMS") for b in blocks) else "pem"
 
     def between(self, text: bytes, depth: int) -> bool:
-        if len(text) < 100:
-            return False
-        text = pem.unescape(text)
-        found = False
-        for start, end in embedded.base64_spans(text):
-            found |= bool(self.nested(pem.decode_base64(text[start:end]) or b"", depth))
-        return found
+        formats = [self.nested(decoded, depth) for decoded in embedded.decoded_runs(text)]
+        return any(formats)
 
     def nested(self, decoded: bytes, depth: int) -> str:
         return self.value(decoded, depth + 1) if depth < MAX_DEPTH and decoded else ""

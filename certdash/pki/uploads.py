@@ -1,0 +1,180 @@
+"""Turns what people upload or paste into a pair, and says what it had to put right."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from certdash.errors import CertdashError, Exit
+from certdash.pki import chains, der, embedded, keys, keystores, pem, reading
+from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
+from certdash.pki.issuing import Pair
+
+MAX_UPLOAD_BYTES = 1024 * 1024  # all that a Secret can hold
+MAX_KEYS = 8
+
+_DER_KEY = re.compile(rb"\x30(?:[\x00-\x7f]|\x81.|\x82..)(?:\x02\x01[\0\1]|\x30.\x06)", re.DOTALL)
+_MISTAKES = {
+    "CERTIFICATE REQUEST": "a signing request; give the certificate that the CA sent back",
+    "NEW CERTIFICATE REQUEST": "a signing request; give the certificate that the CA sent back",
+    "PUBLIC KEY": "a public key",
+    "RSA PUBLIC KEY": "a public key",
+    "X509 CRL": "a revocation list",
+}
+
+
+class BadUpload(CertdashError):
+    pass
+
+
+class KeyMismatch(BadUpload):
+    exit_status = Exit.REFUSED
+
+
+@dataclass(frozen=True)
+class Upload:
+    pair: Pair  # its chain ends in the root, if that was given
+    notes: tuple[str, ...] = ()  # sentences for the plan
+    others: tuple[Certificate, ...] = ()  # given, but not part of the chain
+
+
+@dataclass
+class _Parts:
+    certificates: list[Certificate] = field(default_factory=list)
+    private_keys: list[keys.PrivateKey] = field(default_factory=list)
+    mistakes: list[str] = field(default_factory=list)
+    ordered: bool = True  # False once a container that has no order is among them
+
+
+def read_upload(*values: bytes, password: str = "", key: keys.PrivateKey | None = None) -> Upload:
+    """The values may hold certificates and keys in any format, order and split.
+
+    `key` is one that certdash already holds, as when a signing request is answered.
+    """
+    parts = _gather(values, password)
+    certificates = _certificates(parts)
+    candidates = [key] if key else parts.private_keys
+    if not candidates:
+        also = f" One part is {parts.mistakes[0]}." if parts.mistakes else ""
+        raise BadUpload(f"There is no private key. Give the certificate's key as well.{also}")
+    by_fingerprint = {keys.fingerprint(each): each for each in candidates}
+    leaf = _leaf(certificates, set(by_fingerprint))
+    chain = chains.build_chain(leaf, certificates)
+    others = tuple(each for each in certificates if each not in chain)
+    notes = []
+    if parts.ordered and tuple(each for each in certificates if each in chain) != chain:
+        order = ", ".join(each.label for each in chain)
+        notes.append(f"The chain was in the wrong order, and was reordered: {order}.")
+    if others:
+        labels = ", ".join(each.label for each in others[:5]) + (", ..." if others[5:] else "")
+        notes.append(f"Left out, since not part of the chain of {leaf.label}: {labels}.")
+    return Upload(Pair(by_fingerprint[leaf.key_sha256], chain), tuple(notes), others)
+
+
+def read_pair(*values: bytes, password: str = "") -> Pair:
+    return read_upload(*values, password=password).pair
+
+
+def read_certificates(*values: bytes, password: str = "") -> tuple[Certificate, ...]:
+    """For a CA or a bundle, which comes without a key."""
+    return _certificates(_gather(values, password, with_keys=False))
+
+
+def _certificates(parts: _Parts) -> tuple[Certificate, ...]:
+    if parts.certificates:
+        return tuple(dict.fromkeys(parts.certificates))
+    if parts.mistakes:
+        raise BadUpload(f"There is no certificate. This is {parts.mistakes[0]}.")
+    if parts.private_keys:
+        raise BadUpload("There is a private key but no certificate. Give the certificate as well.")
+    raise BadUpload(
+        "There is no certificate. Give PEM (-----BEGIN CERTIFICATE-----), DER, PKCS#7 or PKCS#12."
+    )
+
+
+def _leaf(certificates: Sequence[Certificate], fingerprints: set[str]) -> Certificate:
+    keyed = [each for each in certificates if each.key_sha256 in fingerprints]
+    expected = chains.find_leaf(certificates)
+    if not keyed:
+        raise KeyMismatch(
+            f"The private key does not match the certificate {expected.label} (key-mismatch). "
+            "Give the key that it was issued for."
+        )
+    leaves = [one for one in keyed if not any(chains.issued_by(c, one) for c in certificates)]
+    if not leaves:
+        raise KeyMismatch(
+            f"The private key belongs to the CA {keyed[0].label}, and does not match the "
+            f"certificate {expected.label} (key-mismatch). Give that certificate's own key."
+        )
+    if len(leaves) > 1:
+        found = " and ".join(f"{one.label} (until {one.not_after.date()})" for one in leaves[:2])
+        raise BadUpload(f"Both {found} come with their key. Give just the one to install.")
+    return leaves[0]
+
+
+def _gather(values: Sequence[bytes], password: str, with_keys: bool = True) -> _Parts:
+    if sum(map(len, values)) > MAX_UPLOAD_BYTES:
+        raise BadUpload(f"That is more than {MAX_UPLOAD_BYTES // 2**20} MiB, too large to store.")
+    parts = _Parts()
+    for value in dict.fromkeys(filter(None, values)):
+        value = _unwrapped(value)
+        if reading.PKCS12.match(value):
+            _open_pkcs12(parts, value, password)
+            continue
+        _find_certificates(parts, value, with_keys)
+        if with_keys:
+            _find_keys(parts, value, password)
+    return parts
+
+
+def _unwrapped(value: bytes) -> bytes:
+    """Less any base64 around it, as in what `kubectl get secret` prints."""
+    for _ in range(reading.MAX_DEPTH):
+        value = reading.as_utf8(value)
+        decoded = pem.decode_base64(value)
+        if not decoded:
+            break
+        value = decoded
+    return value
+
+
+def _find_certificates(parts: _Parts, value: bytes, with_keys: bool) -> None:
+    contents = reading.read_value(value)
+    if contents.problems:
+        raise BadUpload(f"{contents.problems[0]} Copy or export it again.")
+    if with_keys and contents.format in ("jks", "jceks"):
+        parts.mistakes.append(
+            "a Java keystore, whose key certdash cannot read; convert it with "
+            "keytool -importkeystore -deststoretype PKCS12"
+        )
+    parts.certificates += contents.certificates
+    parts.ordered &= contents.format != "pkcs7"
+    parts.mistakes += [_MISTAKES[b.label] for b in pem.blocks(value) if b.label in _MISTAKES]
+
+
+def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
+    if _DER_KEY.match(value) and not reading.read_value(value):
+        parts.private_keys.append(keys.load_der_key(value, password))
+        return
+    texts = [value, *embedded.decoded_runs(value)]
+    found = [block for text in texts for block in pem.blocks(text) if block.is_private_key]
+    if len(found) > MAX_KEYS:
+        raise BadUpload(f"There are more than {MAX_KEYS} private keys. Give just the one.")
+    parts.private_keys += [keys.load_block(block, password) for block in found]
+
+
+def _open_pkcs12(parts: _Parts, value: bytes, password: str) -> None:
+    try:
+        keystores.check_effort(keystores.survey_pkcs12(value).rounds)
+        opened = keystores.open_pkcs12(value, password) or keystores.open_pkcs12(value)
+        if opened is None:
+            raise keys.PasswordNeeded(
+                "The password does not open the PKCS#12 file."
+                if password
+                else "The PKCS#12 file is encrypted. Give its password."
+            )
+        key, encoded = opened
+        parts.certificates += map(parse_certificate, encoded)
+    except (*der.DAMAGE, UnreadableCertificate):
+        raise BadUpload("The PKCS#12 file is damaged or cut short. Export it again.") from None
+    parts.private_keys += [keys.usable(key)] if key else []
+    parts.ordered = False
