@@ -5,22 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from certdash.rotation.objects import Permission
 from certdash.rotation.plan import Material, Place
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
 
 Memo = dict[str, Any]
-
-
-class Permission(NamedTuple):
-    """The arguments of `Client.can`."""
-
-    verb: str
-    group: str
-    resource: str
-    namespace: str = ""
-    name: str = ""
 
 
 class Run(Protocol):
@@ -65,6 +56,13 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def rehearse(self, client: "Client", material: Material) -> None:
         """Try it with the API server's dry run."""
+
+    def locks(self) -> Iterable[Place]:
+        """The objects that no other rotation may write while this one is under way."""
+        return ()
+
+    def recheck(self, client: "Client") -> None:
+        """Before the rotation's first write: raise NothingWritten if the plan is out of date."""
 
     def observe(self, run: Run) -> Memo:
         """What to note before the first write of the step's pass."""

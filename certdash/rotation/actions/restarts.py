@@ -1,0 +1,258 @@
+"""The steps that get new content into pods."""
+
+import datetime as dt
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, ClassVar
+
+from certdash.discovery.snapshot import Ref
+from certdash.kube.errors import NotFound
+from certdash.rotation import objects, workloads
+from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.errors import NeedsPerson, StepFailed
+from certdash.rotation.objects import Json, Permission, dig
+from certdash.rotation.plan import Material
+from certdash.rotation.workloads import Rename
+
+if TYPE_CHECKING:
+    from certdash.kube.client import Client
+
+
+def describe_renames(renames: tuple[Rename, ...]) -> str:
+    return " and ".join(f"{rename.kind} {rename.new}" for rename in renames)
+
+
+class Restart(Action, frozen=True):
+    """Finished when the rollout is, and no pod from before the write is left."""
+
+    kind: ClassVar[str] = "restart"
+    role: ClassVar[str] = "restart"
+
+    reloader_seconds: int = 0  # how long to leave it to Reloader
+    renames: tuple[Rename, ...] = ()
+    # Going back: the pods that never took the new content, with their containers' restart counts.
+    spared: dict[str, int] | None = None
+    # Going back: withdraw an unfinished restart by putting this marker back.
+    former_marker: str | None = None
+
+    def describe(self) -> str:
+        if self.renames:
+            return f"Point {self.place} at {describe_renames(self.renames)}, which restarts it"
+        if self.former_marker is not None:
+            return f"Roll {self.place} back"
+        if self.reloader_seconds:
+            return f"Let Reloader restart {self.place}, or restart it if Reloader does not"
+        if self.spared is not None:
+            return f"Restart {self.place} if any of its pods has the new content"
+        return f"Restart {self.place}"
+
+    def needs(self) -> Iterable[Permission]:
+        pods = Ref("Pod", self.place.ref.namespace, "")
+        return objects.permissions(self.place.ref, "get", "patch") + objects.permissions(pods, "list")
+
+    def rehearse(self, client: "Client", material: Material) -> None:
+        self.mark(client, client.get(objects.path_of(self.place.ref)), new_marker(), dry_run=True)
+
+    def observe(self, run: Run) -> Memo:
+        workload = run.client.find(objects.path_of(self.place.ref))
+        if workload is None:
+            return {"pods": {}, "template": ""}
+        pods = {
+            pod["metadata"]["uid"]: workloads.container_restarts(pod)
+            for pod in self.pods(run.client, workload)
+        }
+        spared = self.spared or {}
+        return {
+            "pods": {uid: count for uid, count in pods.items() if spared.get(uid) != count},
+            "template": workloads.template_digest(workload),
+        }
+
+    def perform(self, run: Run) -> bool:
+        workload = run.client.find(objects.path_of(self.place.ref))
+        if workload is None:
+            run.report("It no longer exists.")
+            return True
+        if run.memo.get("rolling"):
+            return self.follow(run, workload)
+        if self.is_untouched(run, workload):
+            run.report("None of its pods had the new content.")
+            return True
+        if self.set_rolling(run, workload):
+            run.remember(rolling=True)
+            run.extend_deadline()
+        return False
+
+    def reverse(self, memo: Memo) -> Action | None:
+        began = "marker" in memo
+        if self.renames and not began:
+            return None
+        return Restart(
+            reloader_seconds=self.reloader_seconds,
+            renames=tuple(rename.reversed() for rename in self.renames),
+            spared=memo["pods"],
+            former_marker=memo["replaced"] if began and not memo.get("finished") else None,
+            place=self.place,
+        )
+
+    def is_untouched(self, run: Run, workload: Json) -> bool:
+        if self.spared is None or self.renames or self.former_marker is not None:
+            return False
+        return not run.memo["pods"] and not self.reloader_seconds
+
+    def set_rolling(self, run: Run, workload: Json) -> bool:
+        if self.former_marker is not None:
+            self.mark(run.client, workload, self.former_marker)
+            run.audit("workload.rolled-back")
+            return True
+        if self.reloader_seconds and "marker" not in run.memo:
+            if workloads.template_digest(workload) != run.memo["template"]:
+                return True
+            if run.seconds_since("asked") < self.reloader_seconds:
+                run.report("Waiting for Reloader to restart it.")
+                run.extend_deadline()
+                return False
+        self.restart(run, workload)
+        return True
+
+    def restart(self, run: Run, workload: Json) -> None:
+        # Noting the marker first is what keeps a kill at any point from restarting it twice.
+        if "marker" not in run.memo:
+            run.remember(marker=new_marker(), replaced=workloads.restart_marker(workload))
+        if workloads.restart_marker(workload) == run.memo["replaced"]:
+            self.mark(run.client, workload, run.memo["marker"])
+        run.audit("workload.restarted")
+        run.remember(restarted=True)
+
+    def mark(self, client: "Client", workload: Json, marker: str, dry_run: bool = False) -> None:
+        template = {"metadata": {"annotations": {workloads.RESTARTED_AT: marker or None}}}
+        body: Json = {"spec": {"template": template}}
+        if self.renames:
+            template["spec"] = workloads.renamed(workload["spec"]["template"]["spec"], self.renames)
+            body |= objects.unless_changed(workload)
+        manager = workloads.field_manager(workload)
+        client.patch(objects.path_of(self.place.ref), body, dry_run=dry_run, field_manager=manager)
+
+    def follow(self, run: Run, workload: Json) -> bool:
+        pods = self.pods(run.client, workload)
+        staying = [pod for pod in pods if not workloads.is_leaving(pod)]
+        stale = [pod for pod in staying if pod["metadata"]["uid"] in run.memo["pods"]]
+        if remainder := workloads.rollout_remainder(workload, pods, dt.datetime.now(dt.UTC)):
+            run.report(f"Rolling out: {remainder}.")
+            self.give_up_with_kubernetes(run, workload)
+            self.unstick(run, workload, staying)
+            return False
+        if workloads.renamed(workload["spec"], self.renames) != workload["spec"]:
+            raise StepFailed(f"Something has pointed {self.place} back at the name that it had.")
+        if stale:
+            self.replace_stragglers(run, workload, stale)
+            return False
+        run.remember(finished=True)
+        run.report(f"{len(staying)} of {workloads.replicas(workload)} pods are ready.")
+        return True
+
+    def give_up_with_kubernetes(self, run: Run, workload: Json) -> None:
+        if not workloads.is_observed(workload):
+            return
+        # The verdict on an earlier rollout can outlast it, so this one must be seen to progress.
+        reason = workloads.progress_condition(workload).get("reason")
+        if reason == "ProgressDeadlineExceeded" and run.memo.get("progressed"):
+            run.remember(progressed=False)
+            raise StepFailed(f"The rollout of {self.place} passed its progressDeadlineSeconds.")
+        if reason not in (None, "ProgressDeadlineExceeded") and not run.memo.get("progressed"):
+            run.remember(progressed=True)
+
+    def unstick(self, run: Run, workload: Json, pods: list[Json]) -> None:
+        """A StatefulSet waits for an unready pod for ever, even one that it is due to replace."""
+        if workload["kind"] != "StatefulSet" or not workloads.is_observed(workload):
+            return
+        for pod in pods:
+            revision = dig(pod, "metadata", "labels").get("controller-revision-hash")
+            outdated = revision != workload["status"].get("updateRevision")
+            if not workloads.is_ready(pod) and (
+                outdated or pod["metadata"]["uid"] in run.memo["pods"]
+            ):
+                self.delete(run, pod)
+
+    def replace_stragglers(self, run: Run, workload: Json, stale: list[Json]) -> None:
+        """The rollout has finished, yet these pods are from before the write."""
+        run.report(f"Pod {stale[0]['metadata']['name']} still has the old content.")
+        if not run.memo.get("restarted"):
+            self.restart(run, workload)
+        elif workloads.restart_marker(workload) != run.memo["marker"]:
+            allowed = "downtime" in run.accepted or run.memo.get("confirmed")
+            if workloads.replicas(workload) < 2 and not allowed:
+                raise NeedsPerson(
+                    "downtime",
+                    f"Something undid the restart of {self.place}. Confirm to have its only pod "
+                    "deleted instead, which leaves it down until the next one is ready.",
+                )
+            self.delete(run, stale[0])
+            run.extend_deadline()
+
+    def delete(self, run: Run, pod: Json) -> None:
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        path = objects.path_of(Ref("Pod", self.place.ref.namespace, name))
+        with suppress(NotFound):
+            run.client.delete(path, {"preconditions": {"uid": uid}})
+            run.audit("pod.deleted", pod=name, uid=uid)
+
+    def pods(self, client: "Client", workload: Json) -> list[Json]:
+        path = objects.collection_path("Pod", self.place.ref.namespace)
+        found = client.items(path, labelSelector=workloads.label_selector(workload))
+        return [pod for pod in found if workloads.runs_for(pod, workload)]
+
+
+def new_marker() -> str:
+    return dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Repoint(Action, frozen=True):
+    """For a consumer with no pods to restart, such as an Ingress or a CronJob."""
+
+    kind: ClassVar[str] = "repoint"
+    role: ClassVar[str] = "restart"
+
+    renames: tuple[Rename, ...]
+
+    def describe(self) -> str:
+        return f"Point {self.place} at {describe_renames(self.renames)}"
+
+    def needs(self) -> Iterable[Permission]:
+        return objects.permissions(self.place.ref, "get", "patch")
+
+    def rehearse(self, client: "Client", material: Material) -> None:
+        self.send(client, dry_run=True)
+
+    def perform(self, run: Run) -> bool:
+        run.remember(sent=True)
+        self.send(run.client)
+        run.audit("object.repointed", names=[rename.new for rename in self.renames])
+        return True
+
+    def reverse(self, memo: Memo) -> Action | None:
+        renames = tuple(rename.reversed() for rename in self.renames)
+        return Repoint(renames, place=self.place) if memo.get("sent") else None
+
+    def send(self, client: "Client", dry_run: bool = False) -> None:
+        path = objects.path_of(self.place.ref)
+        if found := client.find(path):
+            spec = workloads.renamed(found["spec"], self.renames)
+            client.patch(path, objects.unless_changed(found) | {"spec": spec}, dry_run=dry_run)
+
+
+class Leave(Action, frozen=True):
+    """Stands in the plan for a restart that certdash cannot do. It is never marked done."""
+
+    kind: ClassVar[str] = "leave"
+    role: ClassVar[str] = "wait"
+
+    reason: str
+
+    def describe(self) -> str:
+        return f"Leave {self.place} as it is: {self.reason}"
+
+    def perform(self, run: Run) -> bool:
+        return True
+
+    def reverse(self, memo: Memo) -> Action:
+        return self

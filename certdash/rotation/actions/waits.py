@@ -1,0 +1,140 @@
+"""The steps that change nothing, and hold the next ones back."""
+
+import hashlib
+import socket
+import ssl
+from collections.abc import Iterable
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+from certdash.errors import UsageError
+from certdash.rotation import objects
+from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.errors import NeedsPerson
+from certdash.rotation.objects import Permission
+from certdash.rotation.plan import OUTSIDE_CLIENTS, Place
+
+HANDSHAKE_SECONDS = 5
+# Behind a load balancer, one good answer may be luck.
+GOOD_HANDSHAKES = 3
+
+
+class Settle(Action, frozen=True):
+    """The API server and other controllers take up a new bundle a moment after it is written."""
+
+    kind: ClassVar[str] = "settle"
+    role: ClassVar[str] = "wait"
+
+    seconds: int
+
+    def describe(self) -> str:
+        return f"Give controllers {self.seconds} s to take up the change"
+
+    def perform(self, run: Run) -> bool:
+        run.extend_deadline()
+        return run.seconds_since("began") >= self.seconds
+
+
+class Pause(Action, frozen=True):
+    kind: ClassVar[str] = "pause"
+    role: ClassVar[str] = "wait"
+
+    reason: str
+    until: str  # completes "Wait until a person confirms that"
+    way_back: str = ""  # the same, for a failure after this was confirmed
+
+    def describe(self) -> str:
+        return f"Wait until a person confirms that {self.until}"
+
+    def perform(self, run: Run) -> bool:
+        if run.memo.get("confirmed"):
+            return True
+        if self.reason == OUTSIDE_CLIENTS and OUTSIDE_CLIENTS in run.accepted:
+            run.report(f"No wait: {OUTSIDE_CLIENTS} was accepted.")
+            return True
+        raise NeedsPerson(self.reason, f"Confirm once {self.until}.")
+
+    def reverse(self, memo: Memo) -> Action | None:
+        if self.way_back and memo.get("confirmed"):
+            return Pause(self.reason, self.way_back, place=self.place)
+        return None
+
+
+class AwaitRenewal(Action, frozen=True):
+    kind: ClassVar[str] = "await-renewal"
+    role: ClassVar[str] = "wait"
+
+    key: str
+    old: str  # the fingerprint of the leaf to be renewed
+
+    def describe(self) -> str:
+        return f"Wait for a new certificate in {self.place} ({self.key})"
+
+    def needs(self) -> Iterable[Permission]:
+        return objects.permissions(self.place.ref, "get")
+
+    def perform(self, run: Run) -> bool:
+        leaf = stored_leaf(run, self.place, self.key)
+        if leaf in ("", self.old):
+            run.report("It still holds the old certificate.")
+            return False
+        run.report(f"It now holds {leaf}.")
+        return True
+
+
+def stored_leaf(run: Run, place: Place, key: str) -> str:
+    from certdash.pki.reading import read_value
+
+    found = run.client.find(objects.path_of(place.ref)) or {}
+    certificates = read_value(objects.values_of("Secret", found).get(key, b"")).certificates
+    return certificates[0].sha256 if certificates else ""
+
+
+class Verify(Action, frozen=True):
+    kind: ClassVar[str] = "verify"
+    role: ClassVar[str] = "wait"
+
+    address: str
+    server_name: str
+    key: str
+    sha256: str = ""  # default: whatever the Secret holds by then
+
+    def describe(self) -> str:
+        return f"Check that {self.address} serves the new certificate"
+
+    def perform(self, run: Run) -> bool:
+        wanted = self.sha256 or stored_leaf(run, self.place, self.key)
+        try:
+            served = served_leaf(self.address, self.server_name)
+        except OSError as error:
+            served = ""
+            cause = getattr(error, "reason", None) or error.strerror or "no answer"
+            run.report(f"The TLS handshake with {self.address} failed ({cause}).")
+        good = run.memo.get("good", 0) + 1 if served and served == wanted else 0
+        run.remember(good=good)
+        if good:
+            run.report(f"It serves {served}.")
+        elif served:
+            run.report(f"{self.address} serves another certificate, {served}.")
+        return good >= GOOD_HANDSHAKES
+
+
+def split_address(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(address if "//" in address else f"//{address}")
+        if parts.hostname and address.isprintable() and not parts.username:
+            return parts.hostname.encode("idna").decode(), parts.port or 443
+    except ValueError:
+        pass
+    raise UsageError(f"{address!r} is no address to verify; give HOST or HOST:PORT.")
+
+
+def served_leaf(address: str, server_name: str) -> str:
+    # The fingerprint is compared, which is stricter than any chain or name check.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with (
+        socket.create_connection(split_address(address), HANDSHAKE_SECONDS) as plain,
+        context.wrap_socket(plain, server_hostname=server_name) as secure,
+    ):
+        return hashlib.sha256(secure.getpeercert(binary_form=True) or b"").hexdigest()

@@ -1,0 +1,184 @@
+"""The steps that change what a Secret, ConfigMap or caBundle holds."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, ClassVar
+
+from msgspec import Struct
+
+from certdash.discovery.snapshot import Ref
+from certdash.kube.errors import KubeError, NotFound
+from certdash.rotation import objects
+from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.errors import NothingWritten, StepFailed
+from certdash.rotation.objects import Json, Permission
+from certdash.rotation.plan import Material, Place, digest
+
+if TYPE_CHECKING:
+    from certdash.kube.client import Client
+
+REJECTIONS = (400, 403, 404, 413, 422)
+
+
+class Edit(Struct, frozen=True, omit_defaults=True):
+    """One key's value before and after, by digest; "" where the key is absent."""
+
+    key: str
+    before: str
+    after: str
+    retired: tuple[str, ...] = ()  # the certificates that it takes out
+    is_pair: bool = False  # the first of them had its private key here
+
+
+@contextmanager
+def rejection_wrote_nothing() -> Iterator[None]:
+    try:
+        yield
+    except KubeError as error:
+        if error.status in REJECTIONS:
+            raise NothingWritten(str(error)) from None
+        raise
+
+
+def digests_of(kind: str, found: Json) -> dict[str, str]:
+    return {key: digest(value) for key, value in objects.values_of(kind, found).items()}
+
+
+class Write(Action, frozen=True):
+    kind: ClassVar[str] = "write"
+
+    edits: tuple[Edit, ...]
+    purpose: str
+    expected: str = ""  # a digest of the object's whole content when the plan was made
+
+    @property
+    def keys(self) -> list[str]:
+        return [edit.key for edit in self.edits]
+
+    def describe(self) -> str:
+        return f"{self.purpose} {self.place} ({', '.join(self.keys)})"
+
+    def needs(self) -> Iterable[Permission]:
+        return objects.permissions(self.place.ref, "get", "patch")
+
+    def locks(self) -> Iterable[Place]:
+        return [self.place]
+
+    def recheck(self, client: "Client") -> None:
+        if self.expected:
+            values = objects.values_of(self.place.ref.kind, self.read(client))
+            if objects.content_digest(values) != self.expected:
+                raise self.edited()
+
+    def rehearse(self, client: "Client", material: Material) -> None:
+        self.send(client, self.read(client), material, dry_run=True)
+
+    def perform(self, run: Run) -> bool:
+        found = self.read(run.client)
+        held = digests_of(self.place.ref.kind, found)
+        if any(held.get(edit.key, "") not in (edit.before, edit.after) for edit in self.edits):
+            raise self.edited()
+        if any(held.get(edit.key, "") != edit.after for edit in self.edits):
+            run.remember(sent=True)
+            with rejection_wrote_nothing():
+                self.send(run.client, found, run.material)
+        if run.memo.get("sent"):
+            run.audit("object.written", keys=self.keys)
+        return True
+
+    def reverse(self, memo: Memo) -> Action:
+        edits = tuple(Edit(edit.key, edit.after, edit.before) for edit in self.edits)
+        return Write(edits, "Restore", place=self.place)
+
+    def read(self, client: "Client") -> Json:
+        found = client.find(objects.path_of(self.place.ref))
+        if found is None:
+            raise NothingWritten(f"{self.place} has been deleted since the plan was made.")
+        return found
+
+    def send(self, client: "Client", found: Json, values: Material, dry_run: bool = False) -> None:
+        changes = {edit.key: values[edit.after] if edit.after else None for edit in self.edits}
+        body, style = objects.patch_of(self.place.ref.kind, found, changes)
+        client.patch(objects.path_of(self.place.ref), body, style=style, dry_run=dry_run)
+
+    def edited(self) -> NothingWritten:
+        return NothingWritten(f"Someone has changed {self.place} since the plan was made.")
+
+
+class Create(Action, frozen=True):
+    kind: ClassVar[str] = "create"
+
+    values: dict[str, str]  # by digest
+    # A digest, too: the object less its values. Annotations may hold anything.
+    frame: str
+    purpose: str = ""
+    succeeds: Place | None = None  # the immutable object that it takes over from
+    edits: tuple[Edit, ...] = ()  # how it differs from that
+
+    def describe(self) -> str:
+        return f"Create {self.place} ({', '.join(self.values)}) {self.purpose}".rstrip()
+
+    def needs(self) -> Iterable[Permission]:
+        ref = self.place.ref
+        # RBAC cannot limit `create` by name.
+        yield from objects.permissions(Ref(ref.kind, ref.namespace, ""), "create")
+        yield from objects.permissions(ref, "get")
+        if self.succeeds:
+            yield from objects.permissions(self.succeeds.ref, "patch")
+
+    def locks(self) -> Iterable[Place]:
+        return [self.succeeds] if self.succeeds else []
+
+    def recheck(self, client: "Client") -> None:
+        self.exists(client)
+
+    def rehearse(self, client: "Client", material: Material) -> None:
+        if not self.exists(client):
+            self.send(client, material, dry_run=True)
+
+    def perform(self, run: Run) -> bool:
+        if not self.exists(run.client):
+            run.remember(sent=True)
+            with rejection_wrote_nothing():
+                self.send(run.client, run.material)
+        if run.memo.get("sent"):
+            run.audit("object.created", keys=list(self.values))
+        return True
+
+    def reverse(self, memo: Memo) -> Action | None:
+        return Delete(self.values, place=self.place) if memo.get("sent") else None
+
+    def exists(self, client: "Client") -> bool:
+        found = client.find(objects.path_of(self.place.ref))
+        if found and digests_of(self.place.ref.kind, found) != self.values:
+            raise NothingWritten(f"{self.place} exists already, with other content.")
+        return found is not None
+
+    def send(self, client: "Client", material: Material, dry_run: bool = False) -> None:
+        ref = self.place.ref
+        values = {key: material[value] for key, value in self.values.items()}
+        body = objects.new_object(ref, material[self.frame], values)
+        client.create(objects.collection_path(ref.kind, ref.namespace), body, dry_run=dry_run)
+
+
+class Delete(Action, frozen=True):
+    """Only ever takes away what the same rotation created."""
+
+    kind: ClassVar[str] = "delete"
+
+    values: dict[str, str]
+
+    def describe(self) -> str:
+        return f"Delete {self.place}, which this rotation created"
+
+    def perform(self, run: Run) -> bool:
+        path = objects.path_of(self.place.ref)
+        if found := run.client.find(path):
+            if digests_of(self.place.ref.kind, found) != self.values:
+                raise StepFailed(f"Someone has changed {self.place} since it was created.")
+            run.remember(sent=True)
+            with suppress(NotFound):
+                run.client.delete(path, {"preconditions": objects.unless_changed(found)["metadata"]})
+        if run.memo.get("sent"):
+            run.audit("object.deleted")
+        return True

@@ -1,0 +1,140 @@
+"""Where each kind of object lives in the API, and where it keeps its values."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from certdash.discovery.snapshot import Ref
+from certdash.rotation.plan import digest
+
+Json = dict[str, Any]
+Changes = Mapping[str, bytes | None]  # None removes the key
+
+WEBHOOK_KINDS = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
+# The kinds with one caBundle, and the fields that lead to it.
+CA_BUNDLE_FIELDS = {
+    "APIService": ("spec",),
+    "CustomResourceDefinition": ("spec", "conversion", "webhook", "clientConfig"),
+}
+WRITABLE_KINDS = ("Secret", "ConfigMap", *WEBHOOK_KINDS, *CA_BUNDLE_FIELDS)
+# kind -> API group and plural. Each is served at v1.
+RESOURCES = {
+    "Secret": ("", "secrets"),
+    "ConfigMap": ("", "configmaps"),
+    "Pod": ("", "pods"),
+    "Service": ("", "services"),
+    "Event": ("", "events"),
+    "Deployment": ("apps", "deployments"),
+    "StatefulSet": ("apps", "statefulsets"),
+    "DaemonSet": ("apps", "daemonsets"),
+    "CronJob": ("batch", "cronjobs"),
+    "Ingress": ("networking.k8s.io", "ingresses"),
+    WEBHOOK_KINDS[0]: ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
+    WEBHOOK_KINDS[1]: ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
+    "APIService": ("apiregistration.k8s.io", "apiservices"),
+    "CustomResourceDefinition": ("apiextensions.k8s.io", "customresourcedefinitions"),
+}
+
+
+class Permission(NamedTuple):
+    """The arguments of `Client.can`."""
+
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
+
+
+def permissions(ref: Ref, *verbs: str) -> list[Permission]:
+    return [Permission(verb, *RESOURCES[ref.kind], ref.namespace, ref.name) for verb in verbs]
+
+
+def collection_path(kind: str, namespace: str) -> str:
+    group, plural = RESOURCES[kind]
+    root = f"/apis/{group}/v1" if group else "/api/v1"
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{root}{scope}/{plural}"
+
+
+def path_of(ref: Ref) -> str:
+    return f"{collection_path(ref.kind, ref.namespace)}/{quote(ref.name, safe='')}"
+
+
+def dig(node: Any, *fields: str) -> Json:
+    for field in fields:
+        node = node.get(field) or {}
+    return node
+
+
+def nested(fields: tuple[str, ...], innermost: Json) -> Json:
+    return {fields[0]: nested(fields[1:], innermost)} if fields else innermost
+
+
+def unless_changed(found: Json) -> Json:
+    """The part of a patch that makes it fail if the object has changed since it was read."""
+    return {"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}}
+
+
+def values_of(kind: str, found: Json) -> dict[str, bytes]:
+    """By the keys that a scan gives their locations."""
+    if kind == "ConfigMap":
+        texts = {key: text.encode() for key, text in dig(found, "data").items()}
+        return texts | decoded(dig(found, "binaryData"))
+    if kind in WEBHOOK_KINDS:
+        hooks = found.get("webhooks") or []
+        return decoded({f"{h['name']}/caBundle": h["clientConfig"].get("caBundle") for h in hooks})
+    if kind in CA_BUNDLE_FIELDS:
+        return decoded({"caBundle": dig(found, *CA_BUNDLE_FIELDS[kind]).get("caBundle")})
+    return decoded(dig(found, "data"))
+
+
+def decoded(values: Json) -> dict[str, bytes]:
+    return {key: b64decode(value or "") for key, value in values.items()}
+
+
+def encoded(values: Changes) -> Json:
+    return {key: None if v is None else b64encode(v).decode() for key, v in values.items()}
+
+
+def content_digest(values: Mapping[str, bytes]) -> str:
+    return digest(msgspec.msgpack.encode(sorted(values.items())))
+
+
+def data_fields(kind: str, changes: Changes, binary_keys: set[str]) -> Json:
+    if kind == "Secret":
+        return {"data": encoded(changes)}
+    binary = {k: v for k, v in changes.items() if k in binary_keys}
+    texts = {k: None if v is None else v.decode() for k, v in changes.items() if k not in binary}
+    fields = {"data": texts, "binaryData": encoded(binary)}
+    return {name: values for name, values in fields.items() if values}
+
+
+def patch_of(
+    kind: str, found: Json, changes: Changes
+) -> tuple[Json, Literal["merge", "strategic"]]:
+    """Names only the keys that change, and holds only for the version that was read."""
+    guard = unless_changed(found)
+    if kind in WEBHOOK_KINDS:
+        hooks = [
+            {"name": key.removesuffix("/caBundle"), "clientConfig": {"caBundle": value}}
+            for key, value in encoded(changes).items()
+        ]
+        return guard | {"webhooks": hooks}, "strategic"
+    if kind in CA_BUNDLE_FIELDS:
+        return guard | nested(CA_BUNDLE_FIELDS[kind], encoded(changes)), "merge"
+    return guard | data_fields(kind, changes, set(dig(found, "binaryData"))), "merge"
+
+
+def frame_of(fields: Json, binary_keys: list[str]) -> bytes:
+    """An object to create, less its name and values."""
+    return msgspec.json.encode([fields, binary_keys])
+
+
+def new_object(ref: Ref, frame: bytes, values: Changes) -> Json:
+    fields, binary_keys = msgspec.json.decode(frame)
+    metadata = dig(fields, "metadata") | {"name": ref.name, "namespace": ref.namespace}
+    return fields | {"metadata": metadata} | data_fields(ref.kind, values, set(binary_keys))
