@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from certdash.pki.certificates import Certificate
 
-KeyState = Literal["none", "matches", "mismatch", "unreadable"]
+KeyState = Literal["none", "matches", "mismatch", "unreadable", "encrypted"]
 # How new content reaches a consumer: only at container start (env, subPath), as a file that the
 # process may not reread (a whole volume), or live (a controller that watches the object).
 Uptake = Literal["start", "file", "live"]
@@ -33,6 +33,7 @@ class Owner(Struct, frozen=True, omit_defaults=True):
     direct_write: DirectWrite = "kept"
     source: Ref | None = None  # the Certificate, ExternalSecret or origin to act on instead
     renewal_due: dt.datetime | None = None
+    note: str = ""  # a sentence on how this case differs from the manager's usual one
 
 
 class Pod(Struct, frozen=True, array_like=True):
@@ -53,6 +54,7 @@ class Consumer(Struct, frozen=True, omit_defaults=True):
     workload: Ref | None = None
     reloader: bool = False
     pods: tuple[Pod, ...] = ()
+    sub_path: str = ""
 
 
 class Location(Struct, frozen=True):
@@ -91,11 +93,12 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     serving: tuple[tuple[Ref, str], ...] = ()  # the pairs that those workloads take
 
 
-class BrokenReference(Struct, frozen=True, omit_defaults=True):
+class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
     consumer: Ref
     target: Ref
     via: str
-    reason: Literal["absent", "not-granted"] = "absent"
+    # "not-in-files": manifests were read, so the cluster may well have it.
+    reason: Literal["absent", "not-granted", "not-in-files"] = "absent"
 
 
 class Gap(Struct, frozen=True, order=True):
@@ -104,9 +107,17 @@ class Gap(Struct, frozen=True, order=True):
     kind: str  # "" for every kind
     namespace: str  # "" for every namespace
     reason: str
+    name: str = ""  # set where one object alone could not be understood
+    readable_in: tuple[str, ...] = ()  # namespaces where the kind could be listed after all
+    minor: bool = False  # to be expected, such as cluster-wide kinds in a scan of one namespace
 
     def covers(self, ref: Ref) -> bool:
-        return self.kind in ("", ref.kind) and self.namespace in ("", ref.namespace)
+        return (
+            self.kind in ("", ref.kind)
+            and self.namespace in ("", ref.namespace)
+            and self.name in ("", ref.name)
+            and ref.namespace not in self.readable_in
+        )
 
 
 class Snapshot(Struct, frozen=True):
@@ -116,3 +127,6 @@ class Snapshot(Struct, frozen=True):
     broken_references: tuple[BrokenReference, ...] = ()
     gaps: tuple[Gap, ...] = ()
     contacts: dict[str, str] = {}  # namespace -> its certdash.io/contact annotation
+    # Required references to absent Secrets that give no sign of holding a certificate. They become
+    # broken references where an earlier scan saw one there, and need not be stored.
+    dangling: tuple[BrokenReference, ...] = ()

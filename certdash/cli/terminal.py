@@ -1,0 +1,77 @@
+"""Colour, progress and safe text for the commands. It imports nothing slow."""
+
+import os
+import shutil
+import sys
+import threading
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
+
+STYLES = {"critical": "1;31", "warning": "33", "info": "36", "ok": "32", "bold": "1", "dim": "2"}
+CLEAR_LINE = "\r\x1b[K"
+
+
+def safe(text: object) -> str:
+    """Text from a cluster or a certificate, with what a terminal would obey spelt out."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: object, style: str, stream: TextIO | None = None) -> str:
+    """`safe(text)` in one of STYLES, if the stream is a terminal and NO_COLOR is not set."""
+    if style not in STYLES or os.environ.get("NO_COLOR") or not is_terminal(stream or sys.stdout):
+        return safe(text)
+    return f"\x1b[{STYLES[style]}m{safe(text)}\x1b[0m"
+
+
+def say(text: object = "", style: str = "", stream: TextIO | None = None) -> None:
+    print(paint(text, style, stream), file=stream or sys.stdout, flush=True)
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    spacing = [char for char in text if not unicodedata.combining(char)]
+    return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)
+
+
+def table(headings: Sequence[str], rows: Sequence[tuple[Sequence[str], str]]) -> Iterator[str]:
+    """Aligned lines, as kubectl prints them. Each row comes with a style for its first cell."""
+    lines = [
+        (list(headings), "bold"),
+        *(([safe(c) for c in cells], style) for cells, style in rows),
+    ]
+    widths = [max(width(cells[column]) for cells, _ in lines) for column in range(len(headings))]
+    for number, (cells, style) in enumerate(lines):
+        padded = [c + " " * (wide - width(c)) for c, wide in zip(cells, widths, strict=True)]
+        if number:
+            yield "  ".join([paint(padded[0], style), *padded[1:]]).rstrip()
+        else:
+            yield paint("  ".join(padded).rstrip(), style)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A status line on standard error that any thread may rewrite. Silent unless on a terminal."""
+    stream, lock = sys.stderr, threading.Lock()
+    is_shown = is_terminal(stream)
+
+    def show(text: str) -> None:
+        with lock:
+            if is_shown:
+                line = safe(text)[: shutil.get_terminal_size().columns - 1]
+                print(CLEAR_LINE + line, end="", file=stream, flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")
+        is_shown = False

@@ -1,0 +1,94 @@
+"""When a stored certificate last changed, as far as the object alone can tell.
+
+Kubernetes keeps no such time. It does keep, for each field manager, the fields that it owns and
+when it last changed any one of them.
+"""
+
+import datetime as dt
+
+from msgspec.structs import replace
+
+from certdash.discovery.objects import FieldManager, Json, nodes
+from certdash.discovery.snapshot import Location
+
+DATA_FIELDS = ("f:data", "f:binaryData", "f:stringData")
+# These cannot change by themselves: the type is immutable, and kubectl's note follows the rest.
+INERT_FIELDS = {".", "f:type", "f:kubectl.kubernetes.io/last-applied-configuration"}
+
+
+def with_change_times(
+    locations: list[Location], created: dt.datetime | None, managers: list[FieldManager]
+) -> list[Location]:
+    # Whoever changes a value takes it from all others, so its longest owner bounds it best.
+    writers = {key: manager for manager in newest_first(managers) for key in owned_keys(manager)}
+    exact = {surely_written(manager, locations) for manager in managers}
+    spans = []
+    for location in locations:
+        if writer := writers.get(location.key):
+            is_exact = (writer.time, location.key) in exact
+            spans.append(bounded(location, writer.time if is_exact else None, created, writer.time))
+        else:
+            spans.append(bounded(location, None, created, None))
+    return spans
+
+
+def with_object_times(
+    locations: list[Location], created: dt.datetime | None, managers: list[FieldManager]
+) -> list[Location]:
+    """For values that are not data keys, only the object's last write is known."""
+    written = next((manager.time for manager in newest_first(managers)), None)
+    return [bounded(location, None, created, written) for location in locations]
+
+
+def newest_first(managers: list[FieldManager]) -> list[FieldManager]:
+    timed = {index: manager.time for index, manager in enumerate(managers) if manager.time}
+    return [managers[index] for index in sorted(timed, key=timed.__getitem__, reverse=True)]
+
+
+def bounded(
+    location: Location,
+    exactly: dt.datetime | None,
+    created: dt.datetime | None,
+    written: dt.datetime | None,
+) -> Location:
+    after = created
+    if written:
+        written = max(written, created or written)  # a restored object keeps its old managers
+        # A certificate is not stored before it is issued.
+        issued = [c.not_before for c in location.certificates if c.not_before <= written]
+        after = max(filter(None, (exactly, created, *issued)), default=None)
+    return replace(location, changed_after=after, changed_before=written)
+
+
+def owned_keys(manager: FieldManager) -> set[str]:
+    fields = nodes(manager.fields_v1, *DATA_FIELDS)
+    return {name.removeprefix("f:") for owned in fields for name in owned if name != "."}
+
+
+def surely_written(
+    manager: FieldManager, locations: list[Location]
+) -> tuple[dt.datetime | None, str] | None:
+    """The time and key of the manager's last write, if nothing else that it owns explains it."""
+    if any(
+        name not in DATA_FIELDS and not is_inert(name, below)
+        for name, below in manager.fields_v1.items()
+    ):
+        return None
+    keys = owned_keys(manager)
+    owned = [location for location in locations if location.key in keys]
+    if not owned or keys - {key for held in owned for key in (held.key, held.private_key)}:
+        return None
+    if len(owned) == 1:
+        return manager.time, owned[0].key
+    # Of a pair and the CAs beside it, the pair was written last unless a CA is newer.
+    pairs = [location for location in owned if location.private_key and location.certificates]
+    issued = [c.not_before for location in owned for c in location.certificates]
+    if len(pairs) == 1 and pairs[0].certificates[0].not_before == max(issued):
+        return manager.time, pairs[0].key
+    return None
+
+
+def is_inert(name: str, below: Json) -> bool:
+    if name in ("f:metadata", "f:annotations"):
+        return all(is_inert(*child) for child in below.items())
+    return name in INERT_FIELDS

@@ -1,0 +1,134 @@
+"""What is kept of an API object once it is digested. No fact holds a Secret value.
+
+Facts compare by value, which is how a watch tells a relevant change from noise.
+"""
+
+import datetime as dt
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from msgspec import Struct
+
+from certdash.discovery.snapshot import Endpoint, Gap, Location, Ref, Uptake
+
+Labels = frozenset[tuple[str, str]]
+H = TypeVar("H", bound=Hashable)
+
+
+class Fact(Struct, frozen=True, gc=False):
+    pass
+
+
+class Link(Struct, frozen=True, gc=False):
+    """One way in which an object takes a Secret or ConfigMap."""
+
+    target: Ref
+    via: str
+    keys: tuple[str, ...] | None = None  # None takes every key
+    uptake: Uptake = "live"
+    container: str = ""
+    mount_path: str = ""
+    sub_path: str = ""
+    hosts: tuple[str, ...] = ()
+    required: bool = True
+    tls: bool = True  # the target is known, or looks, to hold a certificate
+    # The rest say that the target's namespace is not simply the one written there.
+    needs_grant: bool = False
+    beside_pods: Labels | None = None  # it is that of the pods with these labels
+    namespace_flag: str = ""  # it is what a controller's flag says, if any does
+
+    def takes(self, location: Location) -> bool:
+        return self.keys is None or location.key in self.keys or location.private_key in self.keys
+
+
+class Holder(Fact):
+    """An object that stores certificates. Its locations have no consumers yet."""
+
+    ref: Ref
+    locations: tuple[Location, ...]
+    reloader_ignores: bool = False
+    reloader_matches: bool = False
+
+
+class Referrer(Fact):
+    ref: Ref
+    links: tuple[Link, ...]
+
+
+class ReloadRule(Struct, frozen=True, gc=False):
+    """What a workload asks of Reloader for one kind, Secret or ConfigMap."""
+
+    kind: str
+    excluded: tuple[str, ...]
+    patterns: tuple[str, ...]
+    search: bool
+    auto: bool
+
+
+class Workload(Fact):
+    """A pod, or anything that makes pods from a template."""
+
+    ref: Ref
+    parent: Ref | None
+    links: tuple[Link, ...] = ()
+    labels: Labels = frozenset()  # of its pods
+    reload_rules: tuple[ReloadRule, ...] = ()
+    flags: tuple[tuple[str, str], ...] = ()
+    provider_classes: tuple[Link, ...] = ()  # mounts whose target is a SecretProviderClass
+    # Of a running pod: when each container last started, and under "" the pod itself.
+    starts: tuple[tuple[str, dt.datetime], ...] = ()
+
+
+class Service(Fact):
+    ref: Ref
+    selector: Labels
+
+
+class Callee(Fact):
+    """An endpoint whose Service is not yet followed to its workloads."""
+
+    endpoint: Endpoint
+    via: str
+
+
+class Grant(Fact):
+    """A ReferenceGrant's leave for one kind in one namespace; a target without a name is all."""
+
+    from_kind: str
+    from_namespace: str
+    target: Ref
+
+
+class Supplier(Fact):
+    """A resource that has a controller write Secrets: a Certificate, an ExternalSecret."""
+
+    ref: Ref
+    secrets: tuple[str, ...]
+    renews: bool = False
+    renewal_due: dt.datetime | None = None
+    note: str = ""
+
+
+class Contact(Fact):
+    namespace: str
+    address: str
+
+
+class Oddity(Fact):
+    """Stands for an object that could not be understood."""
+
+    gap: Gap
+
+
+Facts = tuple[Fact, ...]
+
+
+@lru_cache(maxsize=4096, typed=True)
+def first_seen(value: Any) -> Any:
+    return value
+
+
+def shared(value: H) -> H:
+    """One copy of a value that repeats, as the links and labels of sibling pods do."""
+    return cast(H, first_seen(value))

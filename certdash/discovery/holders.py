@@ -1,0 +1,146 @@
+"""Digests the objects that store certificates. Their values go no further than this module."""
+
+import binascii
+import datetime as dt
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from certdash.discovery import reloader
+from certdash.discovery.changes import with_change_times, with_object_times
+from certdash.discovery.facts import Facts, Holder, Link, Referrer, shared
+from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
+from certdash.discovery.owners import Markers, identify
+from certdash.discovery.pairing import find_key
+from certdash.discovery.snapshot import Location, Ref
+from certdash.pki.reading import NOTHING, Reader
+
+HELM_RELEASE = "helm.sh/release.v1"
+ROUTE_FIELDS = ("certificate", "key", "caCertificate", "destinationCACertificate")
+NOT_BASE64 = (
+    "The value is not base64, so Kubernetes would refuse it; use stringData for plain text."
+)
+
+# None stands for a value that should be base64 and is not, which only a manifest can have.
+Values = Mapping[str, bytes | None]
+Dating = Callable[[list[Location], dt.datetime | None, list[FieldManager]], list[Location]]
+
+
+class Store(ApiObject):
+    """A Secret or a ConfigMap."""
+
+    type: str = ""
+    immutable: bool = False
+    data: dict[str, Any] = {}
+    binary_data: dict[str, Any] = {}
+    string_data: dict[str, Any] = {}
+
+
+def from_base64(value: str) -> bytes | None:
+    try:
+        return binascii.a2b_base64(value.replace("\n", "").replace("\r", ""), strict_mode=True)
+    except ValueError:
+        return None
+
+
+def decoded(data: dict[str, Any]) -> dict[str, bytes | None]:
+    return {key: from_base64(value) for key, value in data.items() if isinstance(value, str)}
+
+
+def encoded(data: dict[str, Any]) -> dict[str, bytes | None]:
+    return {key: value.encode() for key, value in data.items() if isinstance(value, str)}
+
+
+def digest_secret(ref: Ref, secret: Store, reader: Reader) -> Facts:
+    if secret.type == HELM_RELEASE:
+        return ()
+    values = decoded(secret.data) | encoded(secret.string_data)
+    if secret.type == "kubernetes.io/tls":
+        values.setdefault("tls.crt", b"")
+    # An empty ca.crt is how cert-manager says that a public CA signed.
+    expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
+    locations = find_locations(ref, values, reader, expected | {"tls.crt"})
+    return hold(ref, secret, locations, with_change_times, secret.immutable, frozenset(values))
+
+
+def digest_config_map(ref: Ref, config_map: Store, reader: Reader) -> Facts:
+    locations = find_locations(
+        ref, encoded(config_map.data) | decoded(config_map.binary_data), reader
+    )
+    return hold(ref, config_map, locations, with_change_times, config_map.immutable)
+
+
+def digest_route(ref: Ref, route: Loose, reader: Reader) -> Facts:
+    """An OpenShift Route holds its PEM inline, or names a Secret."""
+    inline = {name: value for name in ROUTE_FIELDS if (value := text(route.spec, f"tls.{name}"))}
+    locations = find_locations(ref, encoded(inline), reader, inline.keys() - {"key"})
+    hosts = tuple(texts(route.spec, "host"))
+    links = [
+        Link(ref, "route", (held.key,), hosts=hosts if held.key == "certificate" else ())
+        for held in locations
+    ]
+    for name in texts(route.spec, "tls.externalCertificate.name"):
+        links.append(Link(Ref("Secret", ref.namespace, name), "route", ("tls.crt",), hosts=hosts))
+    return (Referrer(ref, tuple(links)), *hold(ref, route, locations, with_object_times))
+
+
+def find_locations(
+    ref: Ref, values: Values, reader: Reader, expected: Container[str] = ()
+) -> list[Location]:
+    """A key in `expected` ought to hold a certificate, and is reported if it does not."""
+    found = {key: reader.read(value) if value else NOTHING for key, value in values.items()}
+    locations = []
+    for key, contents in sorted(found.items()):
+        if contents:
+            state, private_key = find_key(key, found)
+            locations.append(
+                Location(
+                    ref,
+                    shared(key),
+                    contents.certificates,
+                    contents.format,
+                    contents.problems,
+                    contents.locked,
+                    state,
+                    private_key if state != "none" else "",
+                )
+            )
+        elif key in expected:
+            locations.append(
+                Location(ref, key, problems=(why_none(values[key], contents.has_key),))
+            )
+    return locations
+
+
+def why_none(value: bytes | None, has_key: bool) -> str:
+    if value is None:
+        return NOT_BASE64
+    if has_key:
+        return "The value holds a private key where the certificate should be."
+    return "The value holds no certificate." if value.strip() else "The value is empty."
+
+
+def hold(
+    ref: Ref,
+    item: ApiObject,
+    locations: list[Location],
+    dating: Dating,
+    immutable: bool = False,
+    keys: frozenset[str] = frozenset(),
+) -> Facts:
+    if not locations:
+        return ()
+    meta = item.metadata
+    annotations, managers = meta.annotations(), meta.managers()
+    names = frozenset(manager.manager for manager in managers)
+    owner = identify(Markers(ref, meta.labels, annotations, meta.owner_references, names, keys))
+    labels = shared(tuple(sorted(meta.labels.items())))
+    complete = [
+        replace(location, immutable=immutable, labels=labels, owner=shared(owner))
+        for location in dating(locations, meta.creation_timestamp, managers)
+    ]
+    ignored, matched = (
+        annotations.get(name) == "true" for name in (reloader.IGNORE, reloader.MATCH)
+    )
+    return (Holder(ref, tuple(complete), ignored, matched),)

@@ -1,0 +1,248 @@
+"""Every way in which a pod takes a Secret or ConfigMap."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from certdash.discovery.facts import Link
+from certdash.discovery.objects import Shape, qualified
+from certdash.discovery.snapshot import Ref, Uptake
+
+DEFAULT_CERTIFICATE_FLAG = "--default-ssl-certificate"
+CLUSTER_RESOURCE_FLAG = "--cluster-resource-namespace"
+TRUST_NAMESPACE_FLAG = "--trust-namespace"
+FLAGS = (DEFAULT_CERTIFICATE_FLAG, CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG)
+# An absent Secret cannot be judged by content, only by the names around the reference to it.
+TLS_WORD = re.compile(
+    r"(?<![a-z])(m?tls|ssl|https|pki|x509|ca|(ca|tls)?cert(ificate)?s?|crt|cer|pem|p12|pfx|jks"
+    r"|(key|trust)store)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+class Item(Shape):
+    key: str = ""
+    path: str = ""
+
+
+class Source(Shape):
+    name: str = ""
+    secret_name: str = ""
+    key: str = ""
+    items: tuple[Item, ...] = ()
+    optional: bool = False
+
+
+class Projection(Shape):
+    secret: Source | None = None
+    config_map: Source | None = None
+
+
+class Projected(Shape):
+    sources: tuple[Projection, ...] | None = None
+
+
+class Csi(Shape):
+    node_publish_secret_ref: Source | None = None
+    volume_attributes: dict[str, Any] = {}
+
+
+class Storage(Shape):
+    secret_ref: Source | None = None
+    secret_name: str = ""
+
+
+class Volume(Projection):
+    name: str = ""
+    projected: Projected | None = None
+    csi: Csi | None = None
+    azure_file: Storage | None = None
+    cephfs: Storage | None = None
+    cinder: Storage | None = None
+    flex_volume: Storage | None = None
+    iscsi: Storage | None = None
+    rbd: Storage | None = None
+    scale_io: Storage | None = field(default=None, name="scaleIO")
+    storageos: Storage | None = None
+
+    def storage(self) -> Storage | None:
+        return (
+            self.azure_file or self.cephfs or self.cinder or self.flex_volume
+            or self.iscsi or self.rbd or self.scale_io or self.storageos
+        )  # fmt: skip
+
+
+class Mount(Shape):
+    name: str = ""
+    mount_path: str = ""
+    sub_path: str = ""
+    sub_path_expr: str = ""
+
+
+class ValueFrom(Shape):
+    secret_key_ref: Source | None = None
+    config_map_key_ref: Source | None = None
+
+
+class Variable(Shape):
+    value_from: ValueFrom | None = None
+
+
+class EnvFrom(Shape):
+    secret_ref: Source | None = None
+    config_map_ref: Source | None = None
+
+
+class Container(Shape):
+    name: str = ""
+    command: tuple[Any, ...] = ()
+    args: tuple[Any, ...] = ()
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[EnvFrom, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    restart_policy: str = ""
+
+
+class PodSpec(Shape):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    image_pull_secrets: tuple[Source, ...] = ()
+
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.init_containers + self.containers + self.ephemeral_containers
+
+
+# Where a volume appears in one container, and how that container gets new content.
+Place = tuple[str, Mount, Uptake]
+UNMOUNTED: list[Place] = [("", Mount(), "file")]
+
+
+def pod_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
+    places = mount_places(spec)
+    for volume in spec.volumes:
+        for place in places.get(volume.name, UNMOUNTED):
+            yield from volume_links(volume, place, namespace)
+    for container in spec.all_containers():
+        yield from environment_links(container, namespace)
+    for secret in spec.image_pull_secrets:
+        yield Link(Ref("Secret", namespace, secret.name), "image-pull", required=False)
+
+
+def mount_places(spec: PodSpec) -> dict[str, list[Place]]:
+    run_once = {c.name for c in spec.init_containers if c.restart_policy != "Always"}
+    places: dict[str, list[Place]] = {}
+    for container in spec.all_containers():
+        for mount in container.volume_mounts:
+            fixed = mount.sub_path or mount.sub_path_expr or container.name in run_once
+            place: Place = (container.name, mount, "start" if fixed else "file")
+            places.setdefault(mount.name, []).append(place)
+    return places
+
+
+def volume_links(volume: Volume, place: Place, namespace: str) -> Iterator[Link]:
+    container, mount, _ = place
+    projections = volume.projected.sources or () if volume.projected else (volume,)
+    via = "projected" if volume.projected else "volume"
+    for projection in projections:
+        if source := projection.secret:
+            target = Ref("Secret", namespace, source.secret_name or source.name)
+            yield file_link(target, via, source, place)
+        if source := projection.config_map:
+            yield file_link(Ref("ConfigMap", namespace, source.name), via, source, place)
+    if volume.csi and (source := volume.csi.node_publish_secret_ref):
+        yield driver_link(Ref("Secret", namespace, source.name), "csi", container, mount)
+    if storage := volume.storage():
+        name = storage.secret_ref.name if storage.secret_ref else storage.secret_name
+        if name:
+            yield driver_link(Ref("Secret", namespace, name), "storage", container, mount)
+
+
+def driver_link(target: Ref, via: str, container: str, mount: Mount) -> Link:
+    tls = looks_like_tls(target.name)
+    return Link(target, via, None, "file", container, mount.mount_path, tls=tls)
+
+
+def file_link(target: Ref, via: str, source: Source, place: Place) -> Link:
+    container, mount, uptake = place
+    keys = mounted_keys(source.items, mount.sub_path.removeprefix("./").strip("/"))
+    return Link(
+        target,
+        via,
+        keys,
+        uptake,
+        container,
+        mount.mount_path,
+        mount.sub_path or mount.sub_path_expr,
+        required=not source.optional,
+        tls=target.kind == "Secret"
+        and looks_like_tls(target.name, mount.name, mount.mount_path, *keys or ()),
+    )
+
+
+def mounted_keys(items: tuple[Item, ...], sub_path: str) -> tuple[str, ...] | None:
+    if sub_path in ("", "."):
+        return tuple(item.key for item in items) or None
+    if not items:
+        return (sub_path,)
+    return tuple(item.key for item in items if f"{item.path}/".startswith(f"{sub_path}/"))
+
+
+def environment_links(container: Container, namespace: str) -> Iterator[Link]:
+    def link(kind: str, source: Source, via: str) -> Link:
+        return Link(
+            Ref(kind, namespace, source.name),
+            via,
+            (source.key,) if source.key else None,
+            "start",
+            container.name,
+            required=not source.optional,
+            tls=looks_like_tls(source.name, source.key),
+        )
+
+    for variable in container.env:
+        if value := variable.value_from:
+            if value.secret_key_ref:
+                yield link("Secret", value.secret_key_ref, "env")
+            if value.config_map_key_ref:
+                yield link("ConfigMap", value.config_map_key_ref, "env")
+    for whole in container.env_from:
+        if whole.secret_ref:
+            yield link("Secret", whole.secret_ref, "envFrom")
+        if whole.config_map_ref:
+            yield link("ConfigMap", whole.config_map_ref, "envFrom")
+
+
+def provider_class_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
+    for volume in spec.volumes:
+        if volume.csi and (name := volume.csi.volume_attributes.get("secretProviderClass")):
+            target = Ref("SecretProviderClass", namespace, str(name))
+            for container, mount, _ in mount_places(spec).get(volume.name, UNMOUNTED):
+                # The driver makes the Secret from the mount, so the pod starts without it.
+                yield replace(driver_link(target, "csi", container, mount), required=False)
+
+
+def known_flags(spec: PodSpec, namespace: str) -> Iterator[tuple[str, str, str]]:
+    """The container, flag and value for each of FLAGS; other arguments may hold passwords."""
+    for container in spec.containers:
+        words = [str(word) for word in container.command + container.args]
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if word.startswith(FLAGS):
+                flag, equals, value = word.partition("=")
+                # Charts write $(POD_NAMESPACE) where the namespace goes.
+                value = re.sub(r"^\$\(\w+\)", namespace, value if equals else following)
+                if flag in FLAGS and value and "$(" not in value:
+                    yield container.name, flag, value
+
+
+def default_certificate_link(container: str, value: str, namespace: str) -> Link:
+    target = qualified("Secret", value, namespace)
+    return Link(target, "default-ssl-certificate", ("tls.crt",), container=container)
+
+
+def looks_like_tls(*names: str) -> bool:
+    return TLS_WORD.search(" ".join(names)) is not None

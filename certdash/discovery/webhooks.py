@@ -1,0 +1,67 @@
+"""The caBundles with which the API server trusts webhooks, APIServices and CRD conversion."""
+
+from typing import Any
+
+from msgspec import field
+
+from certdash.discovery import holders
+from certdash.discovery.changes import with_object_times
+from certdash.discovery.facts import Callee, Fact, Facts, Link, Referrer
+from certdash.discovery.objects import ApiObject, Json, Loose, Shape, nodes, text
+from certdash.discovery.snapshot import Endpoint, Ref
+from certdash.pki.reading import Reader
+
+BUNDLE_KEY = "caBundle"
+# Charts ship a lone newline where a controller is to inject the bundle.
+PLACEHOLDERS = ("", "Cg==")
+
+
+class Configuration(ApiObject):
+    webhooks: Any = None
+
+
+class DefinitionSpec(Shape):
+    conversion: Any = None
+
+
+class Definition(ApiObject):
+    spec: DefinitionSpec = field(default_factory=DefinitionSpec)
+
+
+# A caBundle's key, the mapping that holds it and its service, and whether a failure blocks.
+Hook = tuple[str, Json, bool]
+
+
+def digest_configuration(ref: Ref, configuration: Configuration, reader: Reader) -> Facts:
+    hooks = [
+        (f"{text(hook, 'name')}/{BUNDLE_KEY}", client, text(hook, "failurePolicy") != "Ignore")
+        for hook in nodes({"webhooks": configuration.webhooks}, "webhooks")
+        for client in nodes(hook, "clientConfig")
+    ]
+    return digest_hooks(ref, configuration, hooks, "webhook", reader)
+
+
+def digest_api_service(ref: Ref, service: Loose, reader: Reader) -> Facts:
+    if not nodes(service.spec, "service") or service.spec.get("insecureSkipTLSVerify"):
+        return ()
+    return digest_hooks(ref, service, [(BUNDLE_KEY, service.spec, True)], "api-service", reader)
+
+
+def digest_definition(ref: Ref, definition: Definition, reader: Reader) -> Facts:
+    clients = nodes(definition.spec.conversion, "webhook.clientConfig")
+    hooks = [(BUNDLE_KEY, client, True) for client in clients]
+    return digest_hooks(ref, definition, hooks, "conversion", reader)
+
+
+def digest_hooks(ref: Ref, item: ApiObject, hooks: list[Hook], via: str, reader: Reader) -> Facts:
+    facts: list[Fact] = []
+    bundles = {}
+    for key, client, blocks in hooks:
+        if (bundle := text(client, BUNDLE_KEY)).strip() not in PLACEHOLDERS:
+            bundles[key] = holders.from_base64(bundle)
+            facts.append(Referrer(ref, (Link(ref, via, (key,)),)))
+        for service in nodes(client, "service"):
+            called = Ref("Service", text(service, "namespace"), text(service, "name"))
+            facts.append(Callee(Endpoint(ref, key, called, blocks), via))
+    locations = holders.find_locations(ref, bundles, reader, expected=bundles)
+    return (*facts, *holders.hold(ref, item, locations, with_object_times))

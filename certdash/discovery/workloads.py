@@ -1,0 +1,140 @@
+"""Digests pods and the controllers that make them."""
+
+import datetime as dt
+from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from certdash.discovery import pods
+from certdash.discovery.facts import Facts, Workload, shared
+from certdash.discovery.objects import ApiObject, Shape, Time
+from certdash.discovery.pods import PodSpec
+from certdash.discovery.reloader import reload_rules
+from certdash.discovery.snapshot import Ref
+
+
+class Started(Shape):
+    started_at: Time | None = None
+
+
+class ContainerState(Shape):
+    running: Started | None = None
+    terminated: Started | None = None
+
+
+class ContainerStatus(Shape):
+    name: str = ""
+    state: ContainerState = field(default_factory=ContainerState)
+
+
+class PodStatus(Shape):
+    phase: str = ""
+    start_time: Time | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Template(ApiObject):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class PodObject(Template):
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class ControllerSpec(Shape):
+    template: Template = field(default_factory=Template)
+    replicas: Any = None
+
+
+class Condition(Shape):
+    type: str = ""
+    status: str = ""
+
+
+class JobStatus(Shape):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Controller(ApiObject):
+    spec: ControllerSpec = field(default_factory=ControllerSpec)
+
+
+class Job(Controller):
+    status: JobStatus = field(default_factory=JobStatus)
+
+
+class CronJobSpec(Shape):
+    job_template: Controller = field(default_factory=Controller)
+
+
+class CronJob(ApiObject):
+    spec: CronJobSpec = field(default_factory=CronJobSpec)
+
+
+def digest_pod(ref: Ref, pod: PodObject) -> Facts:
+    if pod.status.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp:
+        return ()
+    return (workload(ref, pod, pod, container_starts(pod.status)),)
+
+
+def container_starts(status: PodStatus) -> tuple[tuple[str, dt.datetime], ...]:
+    """A container that is waiting has no entry: it will start with whatever is there by then."""
+    if status.phase != "Running":
+        return ()
+    starts = [("", status.start_time)] if status.start_time else []
+    for container in status.container_statuses + status.ephemeral_container_statuses:
+        if (state := container.state.running) and state.started_at:
+            starts.append((shared(container.name), state.started_at))
+    for container in status.init_container_statuses:
+        if (state := container.state.running or container.state.terminated) and state.started_at:
+            starts.append((shared(container.name), state.started_at))
+    return tuple(starts)
+
+
+def digest_controller(ref: Ref, controller: Controller) -> Facts:
+    template = controller.spec.template
+    rules = reload_rules(controller.metadata.annotations(), template.metadata.annotations())
+    found = workload(ref, controller, template)
+    return (replace(found, reload_rules=rules) if rules else found,)
+
+
+def digest_replica_set(ref: Ref, replicas: Controller) -> Facts:
+    parent = replicas.metadata.controller(ref.namespace)
+    if parent and replicas.spec.replicas == 0:  # an old revision, kept only to roll back to
+        return (Workload(ref, shared(parent)),)
+    return (workload(ref, replicas, replicas.spec.template),)
+
+
+def digest_job(ref: Ref, job: Job) -> Facts:
+    if any(c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions):
+        return ()
+    return digest_controller(ref, job)
+
+
+def digest_cron_job(ref: Ref, cron: CronJob) -> Facts:
+    return digest_controller(ref, Controller(cron.metadata, cron.spec.job_template.spec))
+
+
+def workload(
+    ref: Ref, owner: ApiObject, template: Template, starts: tuple[tuple[str, dt.datetime], ...] = ()
+) -> Workload:
+    spec, namespace = template.spec, ref.namespace
+    links = list(pods.pod_links(spec, namespace))
+    flags = []
+    for container, flag, value in pods.known_flags(spec, namespace):
+        if flag == pods.DEFAULT_CERTIFICATE_FLAG:
+            links.append(pods.default_certificate_link(container, value, namespace))
+        else:
+            flags.append((flag, value))
+    return Workload(
+        ref,
+        shared(owner.metadata.controller(namespace)),
+        shared(tuple(links)),
+        shared(frozenset(template.metadata.labels.items())),
+        flags=tuple(flags),
+        provider_classes=tuple(pods.provider_class_links(spec, namespace)),
+        starts=starts,
+    )

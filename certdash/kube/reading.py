@@ -1,0 +1,248 @@
+"""Lists everything that a scan needs. Threads fetch pages while the caller's digests them."""
+
+import queue
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from certdash.discovery.collector import Collector
+from certdash.discovery.decoding import MALFORMED, digest_page
+from certdash.discovery.objects import ApiObject, nodes, text, texts
+from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource
+from certdash.discovery.snapshot import Gap, Ref, Snapshot
+from certdash.kube.client import Client
+from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, Unauthorized, Unreachable
+from certdash.pki.reading import Reader
+
+CONCURRENT_LISTS = 6
+PAGES_IN_WAITING = 2
+LIST_ATTEMPTS = 3
+# Without cluster-wide rights, this many namespaces are tried one by one.
+MOST_NAMESPACES_TRIED = 500
+NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One kind, in one namespace or with "" in all."""
+
+    resource: Resource
+    namespace: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.namespace)
+
+
+# A page; or None, when the list starts over; or how it ended: its resourceVersion, or an error.
+Delivery = bytes | None | str | Exception
+
+
+def read_cluster(
+    client: Client, namespaces: Iterable[str] = (), progress: Progress | None = None
+) -> Snapshot:
+    """Raises KubeError only if nothing at all can be read; any other failure is a gap."""
+    reading = Reading(client, namespaces, progress)
+    reading.start()
+    return reading.snapshot()
+
+
+class Reading:
+    def __init__(
+        self, client: Client, namespaces: Iterable[str], progress: Progress | None = None
+    ) -> None:
+        self.client = client
+        self.namespaces = sorted(set(namespaces))
+        for namespace in self.namespaces:
+            if not NAMESPACE_NAME.fullmatch(namespace):
+                raise KubeError(f"{namespace!r} is not a valid namespace name.")
+        self.progress = progress or (lambda text: None)
+        self.collector = Collector(client.name, self.namespaces)
+        self.reader = Reader()
+        self.versions: dict[Stream, str] = {}  # of each list that was read to its end
+        self.failures: dict[Stream, KubeError] = {}
+        self._objects = 0
+
+    def start(self) -> None:
+        self.progress(f"Connecting to {self.client.name}")
+        self.list_new()
+        if isinstance(self.failures.get(Stream(SECRETS)), Forbidden):
+            self._try_each_namespace()
+        if not self.versions:
+            raise next(e for stream, e in self.failures.items() if stream.resource is SECRETS)
+
+    def list_new(self) -> None:
+        """List each kind that is installed and has not been read, or could not be."""
+        known = {(stream.resource.name, stream.namespace) for stream in self.versions}
+        streams = [
+            Stream(resource, namespace)
+            for resource in installed_resources(self.client)
+            for namespace in (self.namespaces if resource.namespaced else ()) or [""]
+            if (resource.name, namespace) not in known
+        ]
+        self.failures.clear()
+        self.list(streams)
+
+    def list(self, streams: Iterable[Stream]) -> None:
+        listed: dict[Stream, set[Ref]] = defaultdict(set)
+        garbled = set()
+        with closing(fetch_all(self.client, streams)) as deliveries:
+            for stream, delivery in deliveries:
+                if delivery is None:
+                    listed[stream].clear()
+                elif isinstance(delivery, bytes):
+                    try:
+                        listed[stream].update(self._digest(stream.resource, delivery))
+                    except MALFORMED:
+                        garbled.add(stream)
+                elif stream in garbled:
+                    self._end(
+                        stream, KubeError(f"{stream.path} did not answer with a list."), set()
+                    )
+                else:
+                    self._end(stream, delivery, listed.pop(stream, set()))
+
+    def _digest(self, resource: Resource, page: bytes) -> Iterator[Ref]:
+        for ref, facts in digest_page(resource, page, self.reader):
+            self.collector.put(resource, ref, facts)
+            self._objects += 1
+            yield ref
+        self.progress(f"Read {self._objects:,} objects, now {resource.plural}")
+
+    def _end(self, stream: Stream, outcome: str | Exception, listed: set[Ref]) -> None:
+        self.versions.pop(stream, None)
+        if isinstance(outcome, str):
+            self.versions[stream] = outcome
+        elif not isinstance(outcome, KubeError):
+            raise outcome
+        elif not (isinstance(outcome, NotFound) and stream.resource.optional):
+            self.failures[stream] = outcome
+        self.collector.keep_only(stream.resource, stream.namespace, listed)
+
+    def _try_each_namespace(self) -> None:
+        """Find where a user with rights in only some namespaces has them."""
+        refused = [s.resource for s, error in self.failures.items() if isinstance(error, Forbidden)]
+        failures = dict(self.failures)
+        own = filter(NAMESPACE_NAME.fullmatch, [self.client.namespace])
+        candidates = list(dict.fromkeys([*own, *sorted(self.collector.names(NAMESPACES))]))
+        self.list(Stream(SECRETS, name) for name in candidates[:MOST_NAMESPACES_TRIED])
+        allowed = [name for name in candidates if Stream(SECRETS, name) in self.versions]
+        others = [resource for resource in refused if resource.namespaced and resource != SECRETS]
+        self.list(Stream(resource, name) for resource in others for name in allowed)
+        self.failures = failures  # the cluster-wide refusals already say it all
+
+    def snapshot(self) -> Snapshot:
+        return self.collector.snapshot([*self._gaps(), *self._absent_namespaces()])
+
+    def _gaps(self) -> Iterator[Gap]:
+        for stream, error in self.failures.items():
+            resource = stream.resource
+            beyond_scope = bool(self.namespaces) and not resource.namespaced
+            readable = [s.namespace for s in self.versions if s.resource == resource]
+            yield Gap(
+                resource.kind,
+                stream.namespace,
+                str(error),
+                readable_in=() if stream.namespace else tuple(sorted(readable)),
+                minor=isinstance(error, Forbidden) and (beyond_scope or resource is NAMESPACES),
+            )
+
+    def _absent_namespaces(self) -> Iterator[Gap]:
+        """A misspelt namespace lists as empty, which would pass for healthy."""
+        if Stream(NAMESPACES) in self.versions:
+            for name in set(self.namespaces) - self.collector.names(NAMESPACES):
+                yield Gap("Namespace", name, f"Cluster {self.client.name} has no namespace {name}.")
+
+
+def installed_resources(client: Client) -> list[Resource]:
+    """Asks first, since a kind that is not installed is as forbidden as one that is."""
+    try:
+        groups = {text(group, "name"): group for group in nodes(client.get("/apis"), "groups")}
+    except (Unreachable, Unauthorized):
+        raise
+    except KubeError as error:
+        if not error.status:
+            raise
+        return list(RESOURCES)
+    versions: dict[str, str] = {}
+    for name in dict.fromkeys(r.group for r in RESOURCES if r.optional and r.group in groups):
+        versions |= served_versions(client, name, texts(groups[name], "versions.version"))
+    return [
+        replace(resource, version=versions[resource.name]) if resource.optional else resource
+        for resource in RESOURCES
+        if not resource.optional or resource.name in versions
+    ]
+
+
+def served_versions(client: Client, group: str, preferred_first: list[str]) -> dict[str, str]:
+    wanted = {resource.plural: resource.name for resource in RESOURCES if resource.group == group}
+    versions: dict[str, str] = {}
+    for version in preferred_first:
+        try:
+            plurals = texts(client.find(f"/apis/{group}/{version}"), "resources.name")
+        except KubeError:
+            plurals = list(wanted)  # their own lists will then say what is wrong
+        versions |= {wanted.pop(plural): version for plural in plurals if plural in wanted}
+        if not wanted:
+            break
+    return versions
+
+
+def fetch_all(
+    client: Client, streams: Iterable[Stream]
+) -> Generator[tuple[Stream, Delivery], None, None]:
+    waiting: queue.SimpleQueue[Stream] = queue.SimpleQueue()
+    for stream in streams:
+        waiting.put(stream)
+    unfinished = waiting.qsize()
+    # Bounded, so that a fast server cannot fill memory with pages that wait their turn.
+    deliveries: queue.Queue[tuple[Stream, Delivery]] = queue.Queue(PAGES_IN_WAITING)
+    abandoned = threading.Event()
+
+    def deliver(stream: Stream, delivery: Delivery) -> bool:
+        while not abandoned.is_set():
+            with suppress(queue.Full):
+                deliveries.put((stream, delivery), timeout=1)
+                return True
+        return False
+
+    def work() -> None:
+        with suppress(queue.Empty):
+            while stream := waiting.get_nowait():
+                if not all(deliver(stream, delivery) for delivery in fetch(client, stream)):
+                    return
+
+    # Daemons, so that Ctrl-C does not wait for a hung request.
+    for _ in range(min(CONCURRENT_LISTS, unfinished)):
+        threading.Thread(target=work, daemon=True).start()
+    try:
+        while unfinished:
+            stream, delivery = deliveries.get()
+            unfinished -= isinstance(delivery, str | Exception)
+            yield stream, delivery
+    finally:
+        abandoned.set()
+
+
+def fetch(client: Client, stream: Stream) -> Iterator[Delivery]:
+    resource = stream.resource
+    for attempt in range(1, LIST_ATTEMPTS + 1):
+        try:
+            for page in client.pages(
+                stream.path, limit=resource.page_size, fieldSelector=resource.field_selector
+            ):
+                yield page
+            yield msgspec.json.decode(page, type=ApiObject).metadata.resource_version
+        except Expired as error:
+            yield None if attempt < LIST_ATTEMPTS else error
+            continue
+        except Exception as error:
+            yield error
+        return

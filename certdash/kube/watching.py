@@ -1,0 +1,200 @@
+"""Keeps a cluster's snapshot current: one list, then a watch on each kind."""
+
+import datetime as dt
+import queue
+import threading
+import time
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from certdash.discovery.decoding import MALFORMED, digest_json
+from certdash.discovery.facts import Fact, Facts, Holder
+from certdash.discovery.history import dated
+from certdash.discovery.objects import ApiObject, Shape
+from certdash.discovery.resources import DEFINITIONS
+from certdash.discovery.snapshot import Snapshot
+from certdash.kube.client import Client
+from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, refusal
+from certdash.kube.reading import Reading, Stream
+
+# Changes come in bursts, as in a rollout; those within this span make one snapshot.
+GATHER_SECONDS = 0.2
+# How often to look for kinds that were installed, or allowed, since the last look.
+RECHECK_SECONDS = 60.0
+NEW_KIND_SECONDS = 1.0
+STOP_CHECK_SECONDS = 0.5
+RECONNECT_SECONDS = 1.0
+RECONNECTS = 3
+# Trying again means listing everything again, which is no use until someone changes the RBAC.
+REFUSED_PAUSE_SECONDS = 300.0
+EVENTS_IN_WAITING = 1000
+MOST_WATCHES = 1000
+
+
+class Event(Shape):
+    type: str
+    object: msgspec.Raw
+
+
+class Subject(ApiObject):
+    """What a watch needs of an event's object, which for an error is a Status."""
+
+    code: object = None
+
+
+def follow_cluster(
+    client: Client, namespaces: Iterable[str], stop: threading.Event
+) -> Generator[tuple[dt.datetime, Snapshot], None, None]:
+    """Yields a snapshot, and another after each relevant change, with the time it is good for.
+
+    Raises KubeError when a watch cannot be kept up, as its kind would silently go stale.
+    """
+    follower = Follower(Reading(client, namespaces), stop)
+    try:
+        current_at, last = follower.start(), None
+        while not stop.is_set():
+            snapshot = follower.reading.snapshot()
+            if snapshot != last:
+                yield current_at, snapshot
+            last, current_at = snapshot, follower.await_change()
+    finally:
+        follower.ended.set()
+        client.close()
+
+
+def utc_now() -> dt.datetime:
+    return dt.datetime.now(dt.UTC)
+
+
+class Follower:
+    def __init__(self, reading: Reading, stop: threading.Event) -> None:
+        self.reading, self.stop = reading, stop
+        self.ended = threading.Event()
+        self.events: queue.Queue[tuple[Stream, Event | Exception]] = queue.Queue(EVENTS_IN_WAITING)
+        self.watched: set[Stream] = set()
+        self.recheck_at = 0.0
+
+    def start(self) -> dt.datetime:
+        began = utc_now()
+        self.reading.start()
+        self.recheck_at = time.monotonic() + RECHECK_SECONDS
+        self._watch_listed()
+        return began
+
+    def await_change(self) -> dt.datetime:
+        reading, unlisted = self.reading, set(self.reading.failures)
+        while not (reading.collector.has_changed or unlisted != reading.failures.keys()):
+            if self.stop.is_set():
+                return utc_now()
+            self._take(STOP_CHECK_SECONDS)
+            if time.monotonic() >= self.recheck_at:
+                self._recheck()
+        deadline = time.monotonic() + GATHER_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            self._take(left)
+        current_at = utc_now()
+        for _ in range(self.events.qsize()):
+            self._take(0)
+        if time.monotonic() >= self.recheck_at:  # a busy cluster never idles in the loop above
+            self._recheck()
+        return current_at
+
+    def _recheck(self) -> None:
+        self.reading.list_new()
+        self._watch_listed()
+        self.recheck_at = time.monotonic() + RECHECK_SECONDS
+
+    def _take(self, timeout: float) -> None:
+        try:
+            stream, news = self.events.get(timeout=timeout)
+        except queue.Empty:
+            return
+        if isinstance(news, Event):
+            self._apply(stream, news)
+        elif isinstance(news, Expired | NotFound):
+            self.watched.discard(stream)
+            self.reading.list([stream])
+            self._watch_listed()
+        else:
+            if isinstance(news, Forbidden):
+                self.ended.set()
+                self.reading.client.close()
+                self.stop.wait(REFUSED_PAUSE_SECONDS)
+            if not self.stop.is_set():
+                raise news
+
+    def _apply(self, stream: Stream, event: Event) -> None:
+        collector, resource = self.reading.collector, stream.resource
+        ref, facts = digest_json(resource, event.object, self.reading.reader)
+        if event.type == "DELETED":
+            collector.remove(resource, ref)
+        else:
+            earlier = collector.get(resource, ref) or ()
+            collector.put(resource, ref, tuple(witnessed(fact, earlier) for fact in facts))
+        if resource is DEFINITIONS:
+            self.recheck_at = min(self.recheck_at, time.monotonic() + NEW_KIND_SECONDS)
+
+    def _watch_listed(self) -> None:
+        versions = self.reading.versions
+        if len(versions) > MOST_WATCHES:
+            self.stop.wait(REFUSED_PAUSE_SECONDS)
+            raise KubeError(
+                f"Following cluster {self.reading.client.name} would take more than "
+                f"{MOST_WATCHES:,} watches; give certdash cluster-wide rights, or fewer namespaces."
+            )
+        for stream in versions.keys() - self.watched:
+            self.watched.add(stream)
+            threading.Thread(
+                target=self._watch, args=(stream, versions[stream]), daemon=True
+            ).start()
+
+    def _watch(self, stream: Stream, version: str) -> None:
+        """Runs in a thread of its own, until it reports why it cannot go on."""
+        client, selector, failures = self.reading.client, stream.resource.field_selector, 0
+        while not self.ended.is_set():
+            try:
+                for line in client.watch(stream.path, version, fieldSelector=selector):
+                    event, version = self._read(line)
+                    failures = 0
+                    if event.type != "BOOKMARK" and not self._send(stream, event):
+                        return
+                failures = 0
+            except Exception as error:
+                failures += 1
+                if failures > RECONNECTS or isinstance(error, Expired | NotFound | Forbidden):
+                    self.ended.wait(GATHER_SECONDS)
+                    self._send(stream, error)
+                    return
+            self.ended.wait(RECONNECT_SECONDS * failures or GATHER_SECONDS)
+
+    def _read(self, line: bytes) -> tuple[Event, str]:
+        cluster = self.reading.client.name
+        try:
+            event = msgspec.json.decode(line, type=Event)
+            subject = msgspec.json.decode(event.object, type=Subject)
+        except MALFORMED:
+            raise Expired(f"Cluster {cluster} sent a watch event that cannot be read.") from None
+        if event.type == "ERROR":
+            code = subject.code if isinstance(subject.code, int) else 500
+            raise refusal(cluster, code, bytes(event.object))
+        return event, subject.metadata.resource_version
+
+    def _send(self, stream: Stream, news: Event | Exception) -> bool:
+        while not self.ended.is_set():
+            with suppress(queue.Full):
+                self.events.put((stream, news), timeout=STOP_CHECK_SECONDS)
+                return True
+        return False
+
+
+def witnessed(fact: Fact, earlier: Facts) -> Fact:
+    """A watch sees each write, so it knows which one changed a certificate."""
+    if not isinstance(fact, Holder):
+        return fact
+    old = {held.key: held for was in earlier if isinstance(was, Holder) for held in was.locations}
+    now = utc_now()
+    locations = (dated(old.get(held.key), held, now, now) for held in fact.locations)
+    return replace(fact, locations=tuple(locations))
