@@ -11,6 +11,7 @@ from certdash.discovery.objects import OwnerReference, qualified, text
 from certdash.discovery.snapshot import Owner, Ref
 
 PUBLISHED_BY_KUBERNETES = ("kube-root-ca.crt", "extension-apiserver-authentication")
+TRUST_MANAGER_LABELS = ("trust.cert-manager.io/bundle", "trust-manager.io/bundle")
 OPENSHIFT_MARKERS = (
     "service.beta.openshift.io/originating-service-name",
     "service.alpha.openshift.io/originating-service-name",
@@ -87,7 +88,8 @@ def cainjector(found: Markers) -> Owner | None:
 
 def trust_manager(found: Markers) -> Owner | None:
     bundle = found.owned_by("Bundle")
-    name = found.labels.get("trust.cert-manager.io/bundle") or (bundle.name if bundle else "")
+    labelled = (found.labels.get(label) for label in TRUST_MANAGER_LABELS)
+    name = next(filter(None, labelled), bundle.name if bundle else "")
     if not name:
         return None
     return Owner("trust-manager", name, direct_write="undone", source=Ref("Bundle", "", name))

@@ -106,6 +106,7 @@ RESOURCES: tuple[Resource, ...] = (
     *(addon(api, "tlsstores", "TLSStore", links(routing.traefik_store_links)) for api in TRAEFIK),
     *(addon(api, "tlsoptions", "TLSOption", links(routing.traefik_option_links)) for api in TRAEFIK),
     *(addon(api, "serverstransports", "ServersTransport", links(routing.traefik_transport_links)) for api in TRAEFIK),
+    *(addon(api, "middlewares", "Middleware", links(routing.traefik_middleware_links)) for api in TRAEFIK),
     addon(TRAEFIK[0], "serverstransporttcps", "ServersTransportTCP", links(routing.traefik_transport_links)),
     addon("route.openshift.io/v1", "routes", "Route", holders.digest_route),
     addon("cert-manager.io/v1", "certificates", "Certificate", plain(controllers.digest_certificate)),

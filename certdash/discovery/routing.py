@@ -102,7 +102,7 @@ def istio_gateway_links(ref: Ref, gateway: Loose) -> Iterator[Link]:
     )
     for server in nodes(gateway.spec, "servers"):
         for link in istio_server_links(ref, server):
-            yield replace(link, beside_pods=selector or None)
+            yield replace(link, beside_pods=selector) if link.target.kind == "Secret" else link
 
 
 def istio_server_links(ref: Ref, server: Json) -> Iterator[Link]:
@@ -118,6 +118,9 @@ def istio_server_links(ref: Ref, server: Json) -> Iterator[Link]:
                 yield Link(secret(ref, holder), "istio-client-ca", ISTIO_TRUSTED, required=False)
     for name in istio_secrets([authority]):
         yield Link(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
+    if authority.startswith("configmap://"):
+        target = qualified("ConfigMap", authority.removeprefix("configmap://"), ref.namespace)
+        yield Link(target, "istio-client-ca", ISTIO_TRUSTED)
 
 
 def istio_secrets(credentials: list[str]) -> list[str]:
@@ -154,6 +157,12 @@ def traefik_store_links(ref: Ref, store: Loose) -> Iterator[Link]:
 def traefik_option_links(ref: Ref, option: Loose) -> Iterator[Link]:
     for name in texts(option.spec, "clientAuth.secretNames"):
         yield Link(secret(ref, name), "traefik-client-ca", TRAEFIK_TRUSTED)
+
+
+def traefik_middleware_links(ref: Ref, middleware: Loose) -> Iterator[Link]:
+    for field, keys in (("caSecret", TRAEFIK_TRUSTED), ("certSecret", SERVED)):
+        for name in texts(middleware.spec, f"forwardAuth.tls.{field}"):
+            yield Link(secret(ref, name), "traefik-backend", keys)
 
 
 def traefik_transport_links(ref: Ref, transport: Loose) -> Iterator[Link]:

@@ -103,7 +103,7 @@ def digest_controller(ref: Ref, controller: Controller) -> Facts:
 
 def digest_replica_set(ref: Ref, replicas: Controller) -> Facts:
     parent = replicas.metadata.controller(ref.namespace)
-    if parent and replicas.spec.replicas == 0:  # an old revision, kept only to roll back to
+    if parent and replicas.spec.replicas in (0, "0"):  # an old revision, kept to roll back to
         return (Workload(ref, shared(parent)),)
     return (workload(ref, replicas, replicas.spec.template),)
 

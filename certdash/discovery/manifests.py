@@ -1,0 +1,100 @@
+"""A snapshot of objects that are not deployed yet, or were exported from a cluster."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from certdash.discovery.collector import Collector
+from certdash.discovery.decoding import digest_document
+from certdash.discovery.documents import Unparsable, documents
+from certdash.discovery.facts import Facts, Holder
+from certdash.discovery.objects import Json, nodes, text
+from certdash.discovery.resources import RESOURCES, Resource
+from certdash.discovery.snapshot import Gap, Ref, Snapshot
+from certdash.errors import CertdashError
+from certdash.pki.reading import Reader, as_utf8
+
+CLUSTER_NAME = "files"
+BY_GROUP_AND_KIND = {(resource.group, resource.kind): resource for resource in RESOURCES}
+BUILT_IN = {resource.kind: resource for resource in RESOURCES if not resource.optional}
+
+
+class Manifests:
+    def __init__(self, namespaces: Iterable[str] = ()) -> None:
+        self.collector = Collector(CLUSTER_NAME, namespaces, from_files=True)
+        # As with kubectl, an object that names no namespace goes where --namespace says.
+        self.default_namespace = next(iter(namespaces), "default")
+        self.reader = Reader()
+        self.gaps: list[Gap] = []
+
+    def add(self, source: str, content: bytes) -> bool:
+        """Whether it held any Kubernetes object or List, of whatever kind."""
+        found = False
+        try:
+            for document in documents(as_utf8(content).decode("utf-8-sig", "replace")):
+                for item in objects_in(document):
+                    self._add_object(item)
+                    found = True
+        except Unparsable as error:
+            raise CertdashError(f"Cannot read {source}: {error}.") from None
+        except RecursionError:
+            raise CertdashError(f"Cannot read {source}: it is nested too deeply.") from None
+        return found
+
+    def snapshot(self) -> Snapshot:
+        return self.collector.snapshot(self.gaps)
+
+    def _add_object(self, item: Json) -> None:
+        resource = resource_of(item)
+        if not resource:
+            return
+        ref, facts = digest_document(resource, self._as_stored(item), self.reader)
+        if "sops" in item:
+            self._note(ref, "is encrypted with SOPS; decrypt it to have it checked", minor=True)
+            facts = ()
+        earlier = self.collector.get(resource, ref)
+        if earlier and stored(earlier) and stored(earlier) != stored(facts):
+            self._note(ref, "is given twice with other certificates; only the last was checked")
+        self.collector.put(resource, ref, facts)
+
+    def _as_stored(self, item: Json) -> Json:
+        """Fills in what the API server would."""
+        meta = {**next(iter(nodes(item, "metadata")), {})}
+        meta["name"] = meta.get("name") or meta.get("generateName") or "(unnamed)"
+        meta["namespace"] = meta.get("namespace") or self.default_namespace
+        if isinstance(labels := meta.get("labels"), dict):
+            meta["labels"] = {k: str(v).lower() if isinstance(v, bool) else v for k, v in labels.items()}
+        return item | {"metadata": meta}
+
+    def _note(self, ref: Ref, complaint: str, minor: bool = False) -> None:
+        scope = self.collector.namespaces
+        if not scope or ref.namespace in scope:
+            reason = f"{ref} {complaint}."
+            self.gaps.append(Gap(ref.kind, ref.namespace, reason, ref.name, minor=minor))
+
+
+def objects_in(document: Any, implied: Json | None = None) -> Iterator[Json]:
+    if isinstance(document, list):
+        for item in document:
+            yield from objects_in(item, implied)
+    elif isinstance(document, dict):
+        document = (implied or {}) | document
+        kind = text(document, "kind")
+        if kind:
+            yield document
+        elif "apiVersion" in document and "metadata" in document:
+            name = text(document, "metadata.name")
+            raise Unparsable(f"the object named {name!r} has no kind")
+        if kind.endswith("List") or not kind:
+            # The items of a SecretList do not say what they are.
+            head = {"kind": kind.removesuffix("List"), "apiVersion": text(document, "apiVersion")}
+            yield from objects_in(document.get("items"), head if kind else None)
+
+
+def resource_of(item: Json) -> Resource | None:
+    group, kind = text(item, "apiVersion").rpartition("/")[0], text(item, "kind")
+    return BUILT_IN.get(kind) if group in ("", "extensions") else BY_GROUP_AND_KIND.get((group, kind))
+
+
+def stored(facts: Facts) -> list[object]:
+    holders = (fact for fact in facts if isinstance(fact, Holder))
+    return [(held.key, held.certificates) for holder in holders for held in holder.locations]
