@@ -16,6 +16,7 @@ from certdash.accounts import audit
 from certdash.accounts.access import Role, access_of
 from certdash.accounts.forms import AuditFilterForm
 from certdash.accounts.models import AuditEntry
+from certdash.spreadsheet import csv_lines
 
 PAGE_SIZE = 100
 SEARCHED = ("actor", "action", "cluster", "namespace", "target")
@@ -50,8 +51,6 @@ def as_json_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 
 def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
-    from certdash.spreadsheet import csv_lines
-
     flat = (row | {"detail": json.dumps(row["detail"], ensure_ascii=False)} for row in rows)
     return csv_lines(chain([COLUMNS], (list(row.values()) for row in flat)))
 
