@@ -1,0 +1,63 @@
+"""Judges a snapshot. A new rule is one function, and one line in a list here."""
+
+import datetime as dt
+from collections.abc import Callable, Iterable, Iterator
+
+from certdash.discovery.snapshot import Snapshot
+from certdash.pki.certificates import Certificate
+from certdash.rules import coverage, material, policies, serving, stale, strength, validity
+from certdash.rules.cases import Case, Scene
+from certdash.rules.verdicts import Assessment, Finding, Policy
+
+LOCATION_RULES: list[Callable[[Case], Iterator[Finding]]] = [
+    validity.leaf_dates,
+    validity.entry_dates,
+    validity.harmless_expiry,
+    material.unreadable,
+    material.locked_keystore,
+    material.key_mismatch,
+    material.chain_order,
+    strength.weak_key,
+    strength.published_key,
+    serving.name_mismatch,
+    stale.stale_pod_findings,
+    policies.policy_violation,
+]
+CLUSTER_RULES: list[Callable[[Snapshot, Scene], Iterator[Finding]]] = [
+    serving.endpoint_findings,
+    coverage.missing_secrets,
+    coverage.incomplete_scan,
+]
+
+DEFAULT_POLICY = Policy()
+_WORST_FIRST = {"critical": 0, "warning": 1, "info": 2}
+
+
+def assess(
+    snapshot: Snapshot,
+    now: dt.datetime,
+    *,
+    policy_for: Callable[[str], Policy] = lambda namespace: DEFAULT_POLICY,
+    known_cas: Iterable[Certificate] = (),
+    published_keys: Iterable[str] = (),
+) -> Assessment:
+    """`known_cas` are CAs seen in other clusters; `published_keys` add to the built-in ones."""
+    published = strength.all_published_keys(published_keys)
+    scene = Scene(snapshot, now, policy_for, known_cas, published)
+    for certificate in scene.held:
+        scene.graph.issuers(certificate)
+    findings = [found for case in scene.cases for rule in LOCATION_RULES for found in rule(case)]
+    findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, scene)]
+    standings = {case.location.identity: validity.standing(case) for case in scene.cases}
+    return Assessment(_distinct(findings), standings, scene.graph.links())
+
+
+def _distinct(findings: list[Finding]) -> tuple[Finding, ...]:
+    """Worst first, and only the worst of those that say the same thing."""
+    findings.sort(
+        key=lambda f: (_WORST_FIRST[f.severity], f.ref, f.key, f.code, f.about, f.message)
+    )
+    kept: dict[object, Finding] = {}
+    for finding in findings:
+        kept.setdefault((finding.code, finding.ref, finding.key, finding.about), finding)
+    return tuple(kept.values())

@@ -1,0 +1,119 @@
+"""Gathers what the rules need to know of a cluster, and of each location in it."""
+
+import datetime as dt
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from certdash.discovery.snapshot import Location, Owner, Snapshot
+from certdash.pki.certificates import Certificate
+from certdash.rules.holdings import Holding, holding_of
+from certdash.rules.trust import Path, TrustGraph, expiry
+from certdash.rules.verdicts import Finding, Policy, Severity
+
+CRITICAL_WITHIN = dt.timedelta(days=7)
+CLOCK_SKEW = dt.timedelta(minutes=5)
+_LONGEST_WARNING_DAYS = 36_500
+
+
+@dataclass(slots=True)
+class Case:
+    """One location, as the rules see it."""
+
+    location: Location
+    holding: Holding
+    policy: Policy
+    horizon: dt.datetime  # what expires by then is worth a warning
+    scene: "Scene"
+
+    def path(self, certificate: Certificate) -> Path:
+        return self.scene.graph.best_path(certificate, self.holding.issuers)
+
+    def limit(self, certificate: Certificate) -> Certificate:
+        """The certificate, or the issuer on its best path that expires before it."""
+        return min((certificate, *self.path(certificate)), key=expiry)
+
+    def finding(
+        self,
+        code: str,
+        severity: Severity,
+        message: str,
+        certificate: Certificate | None = None,
+        *,
+        about: str = "",
+        deadline: dt.datetime | None = None,
+    ) -> Finding:
+        sha256 = certificate.sha256 if certificate else ""
+        ref, key = self.location.identity
+        return Finding(code, severity, message, ref, key, about or sha256, sha256, deadline)
+
+
+class Scene:
+    """What holds for the whole cluster at one moment."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        now: dt.datetime,
+        policy_for: Callable[[str], Policy],
+        known_cas: Iterable[Certificate],
+        published_keys: frozenset[str],
+    ) -> None:
+        self.now = now
+        self.published_keys = published_keys
+        self.cases = self._cases(snapshot.locations, policy_for)
+        held: dict[Certificate, str] = {}
+        # Where a certificate has copies, the one with the key is the likeliest to lie by its CA.
+        for holding, case in {case.holding: case for case in self.cases}.items():
+            for certificate in holding.certificates:
+                if certificate is holding.leaf or certificate not in held:
+                    held[certificate] = case.location.ref.namespace
+        self.held = held
+        self.holds_published_keys = any(each.key_sha256 in published_keys for each in held)
+        self.graph = TrustGraph(held, known_cas)
+        # Worked out once for all the copies of a bundle.
+        self.relied_on: dict[object, tuple[Certificate, ...]] = {}
+
+    def _cases(
+        self, locations: Iterable[Location], policy_for: Callable[[str], Policy]
+    ) -> list[Case]:
+        terms: dict[str, tuple[Policy, dt.datetime]] = {}
+        # Copies of a bundle share one tuple, which is slow to hash.
+        holdings: dict[tuple[int, bool], Holding] = {}
+        cases = []
+        for location in locations:
+            namespace, has_key = location.ref.namespace, location.key_state != "none"
+            if namespace not in terms:
+                policy = policy_for(namespace)
+                days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
+                terms[namespace] = policy, self.now + dt.timedelta(days=days)
+            question = id(location.certificates), has_key
+            if question not in holdings:
+                holdings[question] = holding_of(location.certificates, has_key)
+            cases.append(Case(location, holdings[question], *terms[namespace], self))
+        return cases
+
+    @cached_property
+    def needed_keys(self) -> set[str]:
+        """The keys of the pairs here that have not expired, and of the CAs that those rely on."""
+        needed = set()
+        for case in self.cases:
+            leaf = case.holding.leaf
+            if leaf and leaf.not_after > self.now:
+                needed.update([issuer.key_sha256 for issuer in case.path(leaf)])
+                if case.location.key_state != "none":
+                    needed.add(leaf.key_sha256)
+        return needed
+
+    @cached_property
+    def renewers(self) -> dict[Certificate, Owner]:
+        """The certificates that renew themselves, by who does it."""
+        return {
+            case.holding.leaf: owner
+            for case in self.cases
+            if (owner := case.location.owner) and owner.renews
+            if case.holding.leaf and case.location.key_state != "none"
+        }
+
+    def urgency(self, deadline: dt.datetime) -> Severity:
+        return "critical" if deadline <= self.now + CRITICAL_WITHIN else "warning"

@@ -1,0 +1,51 @@
+"""Rules about what is not there: missing-secret and scan-incomplete."""
+
+from collections.abc import Iterator
+
+from certdash.discovery.snapshot import BrokenReference, Gap, Ref, Snapshot
+from certdash.pki.certificates import printable
+from certdash.rules.cases import Scene
+from certdash.rules.verdicts import Finding, Severity
+
+# By these routes a pod cannot start without the Secret. A proxy falls back to another certificate.
+POD_ROUTES = ("volume", "projected", "env", "envFrom", "csi")
+
+
+def missing_secrets(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+    for broken in snapshot.broken_references:
+        severity, fault = _fault(broken)
+        message = printable(f"{broken.consumer} needs {broken.target} ({broken.via}), {fault}")
+        yield Finding(
+            "missing-secret", severity, message, broken.consumer, about=str(broken.target)
+        )
+
+
+def _fault(broken: BrokenReference) -> tuple[Severity, str]:
+    if broken.reason == "not-in-files":
+        return "info", "which is not in these files. Make sure that the cluster has it."
+    if broken.reason == "not-granted":
+        where = broken.target.namespace
+        return "warning", f"but no ReferenceGrant allows that. Create one in namespace {where}."
+    remedy = "Create it, or correct the name."
+    if broken.via in POD_ROUTES:
+        return "critical", f"which does not exist, so new pods cannot start. {remedy}"
+    return "warning", f"which does not exist. {remedy}"
+
+
+def incomplete_scan(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+    for gap in snapshot.gaps:
+        severity: Severity = "info" if gap.minor else "warning"
+        message = printable(
+            f"{_unread(gap)} could not be read: {gap.reason.rstrip('. ')}. What lies there is "
+            "unknown, and nothing seen before was removed. Mend that, then scan again."
+        )
+        ref = Ref(gap.kind or "Cluster", gap.namespace, gap.name)
+        yield Finding("scan-incomplete", severity, message, ref, about=gap.kind)
+
+
+def _unread(gap: Gap) -> str:
+    if gap.name:
+        return str(Ref(gap.kind, gap.namespace, gap.name))
+    if not gap.kind:
+        return f"Namespace {gap.namespace}" if gap.namespace else "The cluster"
+    return f"{gap.kind} objects" + (f" in namespace {gap.namespace}" if gap.namespace else "")

@@ -1,0 +1,96 @@
+"""Sorts a value's certificates into the one that it presents, its chain, and those it trusts."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate
+from certdash.pki.memo import Memo
+from certdash.rules.trust import expiry
+
+STOCK_BUNDLE_ROOTS = 20  # with this many roots, a bundle was taken from somewhere, not chosen
+
+# What changes in a CA's name from one generation to the next: a year, date or timestamp, G2, v2...
+_GENERATION = re.compile(
+    r"(?<![a-z0-9])(?:(?:19|20)\d\d(?:[-./]?\d\d){0,2}|\d{10,14}|(?:gen|[gvrxe])\d{1,2}"
+    r"|old|new|next|previous|current|legacy)(?![a-z0-9])"
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Holding:
+    certificates: tuple[Certificate, ...]  # without repeats
+    leaf: Certificate | None
+    issuers: frozenset[Certificate]  # of the leaf, stored with it
+    entries: tuple[Certificate, ...]  # the rest, which are there to be trusted; soonest first
+    is_stock: bool = False
+    # Later certificates in the value that stand for the same thing as an entry.
+    successors: dict[Certificate, Certificate] = field(default_factory=dict)
+
+
+_holdings: Memo[tuple[tuple[Certificate, ...], bool], Holding] = Memo(50_000)
+_issuer_sets: Memo[frozenset[Certificate], frozenset[Certificate]] = Memo(1_000)
+NONE: frozenset[Certificate] = frozenset()
+
+
+def holding_of(certificates: tuple[Certificate, ...], has_key: bool) -> Holding:
+    question = certificates, has_key
+    return _holdings.get(question) or _holdings.put(question, _sort(certificates, has_key))
+
+
+def _sort(stored: tuple[Certificate, ...], has_key: bool) -> Holding:
+    certificates = tuple(dict.fromkeys(stored))
+    leaf = _presented(certificates, has_key)
+    issuers = _stored_issuers(leaf, certificates) if leaf else NONE
+    entries = sorted((c for c in certificates if c is not leaf and c not in issuers), key=expiry)
+    if not entries:
+        return Holding(certificates, leaf, issuers, ())
+    is_stock = sum(each.subject == each.issuer for each in entries) >= STOCK_BUNDLE_ROOTS
+    successors = _successors(certificates, by_name=not is_stock)
+    return Holding(certificates, leaf, issuers, tuple(entries), is_stock, successors)
+
+
+def _presented(certificates: tuple[Certificate, ...], has_key: bool) -> Certificate | None:
+    if not certificates:
+        return None
+    if has_key:
+        return chains.find_leaf(certificates)
+    only_the_first = [each for each in certificates if not each.may_sign] == [certificates[0]]
+    is_pinned = len(certificates) > 1 and not chains.issued_by(certificates[0], certificates[1])
+    return certificates[0] if only_the_first and not is_pinned else None
+
+
+def _stored_issuers(leaf: Certificate, stored: tuple[Certificate, ...]) -> frozenset[Certificate]:
+    found: set[Certificate] = set()
+    layer = [leaf]
+    for _ in range(chains.MAX_PATH):
+        rest = [each for each in stored if each is not leaf and each not in found]
+        layer = [each for each in rest if any(chains.issued_by(low, each) for low in layer[:4])]
+        if not layer:
+            break
+        found.update(layer)
+    issuers = frozenset(found)  # thousands of leaves share one set
+    return _issuer_sets.get(issuers) or _issuer_sets.put(issuers, issuers)
+
+
+def _successors(
+    certificates: tuple[Certificate, ...], by_name: bool
+) -> dict[Certificate, Certificate]:
+    """A twin is the best successor, since it also vouches for all that the old one signed."""
+    families: dict[object, list[Certificate]] = defaultdict(list)
+    twins: dict[object, list[Certificate]] = defaultdict(list)
+    for each in certificates:
+        families[_family(each) if by_name else each.subject, each.is_ca].append(each)
+        twins[each.subject, each.key_sha256].append(each)
+    successors = {}
+    for group in (*families.values(), *twins.values()):
+        last = max(group, key=expiry)
+        successors |= {each: last for each in group if each.not_after < last.not_after}
+    return successors
+
+
+def _family(certificate: Certificate) -> object:
+    if not certificate.is_ca:
+        return certificate.subject, certificate.names
+    return re.sub(r"[\W_]+", " ", _GENERATION.sub("", certificate.subject.casefold())).strip()

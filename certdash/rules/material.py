@@ -1,0 +1,78 @@
+"""Rules about a value itself: unreadable, locked-keystore, key-mismatch, chain-order."""
+
+from collections.abc import Iterator
+
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate
+from certdash.rules.cases import Case
+from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.wording import some
+
+
+def unreadable(case: Case) -> Iterator[Finding]:
+    location = case.location
+    if location.problems:
+        rest = "The other certificates are listed. " if location.certificates else ""
+        message = f"{' '.join(location.problems)} {rest}Store the value again from its source."
+        yield case.finding("unreadable", "warning", message)
+    if location.key_state == "unreadable":
+        message = (
+            f"The private key in {location.private_key or location.key} is empty, damaged or of an "
+            "unknown type, so it was not compared with the certificate. Store the pair again."
+        )
+        yield case.finding("unreadable", "warning", message, about="private-key")
+    elif location.key_state == "encrypted":
+        message = (
+            f"The private key in {location.private_key or location.key} is encrypted, so it was "
+            "not compared with the certificate. Check that whatever uses it has the password."
+        )
+        yield case.finding("unreadable", "info", message, about="private-key")
+
+
+def locked_keystore(case: Case) -> Iterator[Finding]:
+    if case.location.locked:
+        message = (
+            "This keystore needs a password, so its certificates and their expiry are unknown. "
+            "To have them watched, store a PEM copy of the certificates beside it."
+        )
+        yield case.finding("locked-keystore", "info", message)
+
+
+def key_mismatch(case: Case) -> Iterator[Finding]:
+    location, leaf = case.location, case.holding.leaf
+    if location.key_state == "mismatch" and leaf:
+        message = (
+            f"The private key in {location.private_key or location.key} does not belong to "
+            f"{leaf.label}, so nothing can load this pair. Store the certificate with its own key."
+        )
+        yield case.finding("key-mismatch", "critical", message, leaf)
+
+
+def chain_order(case: Case) -> Iterator[Finding]:
+    location, holding = case.location, case.holding
+    leaf, stored = holding.leaf, holding.certificates
+    is_sent_as_stored = location.key_state != "none" and location.format == "pem"
+    if not leaf or len(stored) < 2 or not is_sent_as_stored:
+        return
+    severity: Severity = "warning"
+    if stored[0] != leaf:
+        fault = f"{leaf.label} is not first, and servers take the first certificate as their own"
+        severity = "critical" if location.consumers else "warning"
+    elif len(holding.issuers) > 1 and not _ascends(
+        [c for c in stored if c in holding.issuers], leaf
+    ):
+        fault = "Its issuers are out of order, which some clients refuse"
+    else:
+        return
+    order = some([each.label for each in chains.order_chain(stored, leaf)], most=chains.MAX_PATH)
+    message = f"{fault}. Store the chain in this order: {order}."
+    yield case.finding("chain-order", severity, message, leaf)
+
+
+def _ascends(issuers: list[Certificate], leaf: Certificate) -> bool:
+    """Whether each one signed one before it. That allows for a CA sent in two forms."""
+    sent = [leaf, *issuers[: chains.MAX_PATH]]
+    return all(
+        any(chains.signed_by(lower, issuer) for lower in sent[:position])
+        for position, issuer in enumerate(sent[1:], 1)
+    )

@@ -1,0 +1,78 @@
+"""Holds the certificates whose keys are in the cluster to a policy: policy-violation."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate, printable
+from certdash.rules.cases import Case
+from certdash.rules.verdicts import Finding, Policy
+
+BACKDATING = dt.timedelta(hours=1)  # issuers add up to this much to the lifetime asked for
+DAY = dt.timedelta(days=1)
+KEYSTORES = ("pkcs12", "jks", "jceks")
+
+
+def policy_violation(case: Case) -> Iterator[Finding]:
+    leaf, policy = case.holding.leaf, case.policy
+    is_own = case.location.key_state != "none" or case.location.format in KEYSTORES
+    if leaf is None or not is_own:
+        return
+    above = case.scene.graph.ancestors(leaf) if policy.allowed_issuers else ()
+    for limit, breach in breaches(leaf, policy, above):
+        name = f"Policy {printable(policy.name)}" if policy.name else "The policy"
+        yield case.finding("policy-violation", "warning", f"{name} {breach}", leaf, about=limit)
+
+
+def breaches(
+    certificate: Certificate, policy: Policy, above: Iterable[Certificate] = ()
+) -> Iterator[tuple[str, str]]:
+    """Each limit broken (lifetime, key or issuer), with words to follow the policy's name.
+
+    `above` are its issuers. A CA is held to the key size alone.
+    """
+    label, bits = certificate.label, certificate.key_bits
+    least = {"RSA": policy.min_rsa_bits, "EC": policy.min_ec_bits}.get(certificate.key_type)
+    if least and bits < least:
+        has = f"{label} has {bits}. Reissue it with a larger key."
+        yield "key", f"asks for {certificate.key_type} keys of {least} bits or more, and {has}"
+    if certificate.is_ca and not certificate.names:
+        return
+    most = policy.max_lifetime_days
+    if most and (certificate.lifetime - BACKDATING) / DAY > most:
+        has = f"{label} has {math.ceil((certificate.lifetime - BACKDATING) / DAY):,}"
+        yield "lifetime", f"allows a lifetime of {most:,} days, and {has}. Reissue it for less."
+    if policy.allowed_issuers and not _is_allowed(certificate, policy.allowed_issuers, above):
+        issuer = certificate.issuer or "an unnamed CA"
+        yield "issuer", f"does not allow {issuer}, which issued {label}. Get it from an allowed CA."
+
+
+def _is_allowed(
+    certificate: Certificate, allowed: Iterable[str], above: Iterable[Certificate]
+) -> bool:
+    """By the name, common name, organisation or fingerprint of any CA above it."""
+    spellings = {issuer.sha256 for issuer in above}
+    for name in {certificate.issuer, *(issuer.issuer for issuer in above)}:
+        spellings |= _spellings(name)
+    for pattern in allowed:
+        glob = _tidy(pattern).replace("[", "[[]")
+        if pattern.lower().replace(":", "") in spellings or any(
+            fnmatchcase(spelling, glob) for spelling in spellings
+        ):
+            return True
+    return False
+
+
+def _spellings(name: str) -> set[str]:
+    parts = re.findall(r"(?:\\.|[^,\\])+", name)
+    telling = [part for part in parts if part.startswith(("CN=", "O="))]
+    values = [part.partition("=")[2] for part in telling]
+    as_openssl_prints = ",".join(reversed(parts))
+    return {_tidy(each) for each in (name, as_openssl_prints, *telling, *values)}
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r" ?([,=]) ?", r"\1", chains.name_key(name)).replace("\\", "").replace('"', "")

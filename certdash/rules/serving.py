@@ -1,0 +1,115 @@
+"""Rules about what clients meet: name-mismatch and untrusted-webhook."""
+
+from collections.abc import Iterator
+
+from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot
+from certdash.pki import chains, names, roots
+from certdash.pki.certificates import Certificate
+from certdash.rules.cases import Case, Scene
+from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.wording import seen_from, some
+
+
+def name_mismatch(case: Case) -> Iterator[Finding]:
+    leaf = case.holding.leaf
+    if leaf is None:
+        return
+    uncovered: dict[str, Ref] = {}
+    for consumer in case.location.consumers:
+        for host in consumer.hosts:
+            if not _serves(leaf, host):
+                uncovered.setdefault(host, consumer.ref)
+    if uncovered:
+        namespace = case.location.ref.namespace
+        users = list(dict.fromkeys(seen_from(namespace, ref) for ref in uncovered.values()))
+        message = (
+            f"{leaf.label} is served for {some(sorted(uncovered))} by {some(users)}, but "
+            f"{_its_names(leaf)}. Reissue it with the missing names, or correct the hosts."
+        )
+        yield case.finding("name-mismatch", "warning", message, leaf)
+
+
+def _serves(leaf: Certificate, host: str) -> bool:
+    if host in leaf.names or names.covered(leaf.names, host):
+        return True
+    # A route for *.example.com may be meant for just the names that the certificate has.
+    return host.startswith("*.") and any(name.lower().endswith(host[1:]) for name in leaf.names)
+
+
+def _its_names(leaf: Certificate) -> str:
+    if leaf.names:
+        return f"names only {some(leaf.names)}"
+    return "has no subject alternative names, and clients ignore the common name"
+
+
+def endpoint_findings(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+    if not snapshot.endpoints:
+        return
+    wanted = {(endpoint.ref, endpoint.key) for endpoint in snapshot.endpoints}
+    wanted.update(pair for endpoint in snapshot.endpoints for pair in endpoint.serving)
+    keys = {key for _, key in wanted}
+    cases = {c.location.identity: c for c in scene.cases if c.location.key in keys}
+    for endpoint in snapshot.endpoints:
+        held = cases.get((endpoint.ref, endpoint.key))
+        pairs = [cases[pair] for pair in endpoint.serving if pair in cases]
+        yield from _check(
+            endpoint, held.location if held else None, list(filter(_can_serve, pairs))
+        )
+
+
+def _can_serve(case: Case) -> bool:
+    """Not a client's pair, nor a CA from which the server issues itself a certificate in memory."""
+    leaf = case.holding.leaf
+    if leaf is None or (leaf.is_ca and not leaf.names):
+        return False
+    return not leaf.usages or bool({"serverAuth", "anyExtendedKeyUsage"} & set(leaf.usages))
+
+
+def _check(endpoint: Endpoint, bundle: Location | None, pairs: list[Case]) -> Iterator[Finding]:
+    if not pairs:
+        return
+    host = f"{endpoint.service.name}.{endpoint.service.namespace}.svc"
+    anchors = bundle.certificates if bundle else roots.public_roots()
+    named = [case for case in pairs if names.covered(_chain(case)[0].names, host)]
+    trusted = [case for case in named or pairs if chains.is_trusted(_chain(case), anchors, None)]
+    # Among several pairs, none with the name and none trusted, the one served is a guess.
+    is_sure = bool(named or trusted) or len(pairs) == 1
+    severity: Severity = "critical" if endpoint.blocks_requests and is_sure else "warning"
+    served = (trusted or named or pairs)[0]
+    if not named and is_sure:
+        leaf = _chain(served)[0]
+        message = (
+            f"The API server calls {host} and expects that name, but {leaf.label} "
+            f"{_its_names(leaf)}. Reissue it with that name."
+        )
+        yield served.finding("name-mismatch", severity, message, leaf, about=host)
+    if not trusted:
+        yield _untrusted(endpoint, bundle, served, severity, "does not verify")
+    elif bundle and not any(_verifies_now(case, anchors) for case in trusted):
+        yield _untrusted(endpoint, bundle, served, severity, "no longer verifies")
+
+
+def _chain(case: Case) -> tuple[Certificate, ...]:
+    return chains.order_chain(case.holding.certificates, case.holding.leaf)
+
+
+def _verifies_now(case: Case, anchors: tuple[Certificate, ...]) -> bool:
+    """A leaf that is out of date has its own finding."""
+    chain, now = _chain(case), case.scene.now
+    return not chain[0].valid_at(now) or chains.is_trusted(chain, anchors, now)
+
+
+def _untrusted(
+    endpoint: Endpoint, bundle: Location | None, served: Case, severity: Severity, fails: str
+) -> Finding:
+    leaf = _chain(served)[0]
+    subject = "The caBundle" if bundle else "The caBundle is empty, so it"
+    effect = "refuses the requests that need it" if endpoint.blocks_requests else "skips it"
+    message = (
+        f"{subject} {fails} {leaf.label} in {served.location.ref}, the certificate behind "
+        f"{endpoint.service}. The API server cannot call it, and {effect}. "
+        "Put a valid CA of that certificate in the caBundle."
+    )
+    return Finding(
+        "untrusted-webhook", severity, message, endpoint.ref, endpoint.key, "", leaf.sha256
+    )

@@ -1,0 +1,117 @@
+"""Which running pods may still hold what a location held before: stale-pods."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from certdash.discovery.snapshot import Consumer, Location, Pod, Ref
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate
+from certdash.rules.cases import Case
+from certdash.rules.trust import expiry
+from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.wording import count, moment, some
+
+# certain: it takes the value only at start, and started before the change.
+# possible: it started before the change, and its file has been updated since.
+# unknown: the time of the change is not known well enough to tell.
+Certainty = Literal["certain", "possible", "unknown"]
+
+RELOADER_GRACE = dt.timedelta(minutes=2)
+EXPLANATIONS: dict[Certainty, str] = {
+    "certain": "it is read only at start, through subPath or env, so the old one is still in use",
+    "possible": "file updated; the process may not have reloaded",
+    "unknown": "the time of the change is unknown, so the old one may still be in use",
+}
+
+
+class StalePod(Struct, frozen=True):
+    pod: Pod
+    certainty: Certainty
+
+    @property
+    def explanation(self) -> str:
+        return EXPLANATIONS[self.certainty]
+
+
+def stale_pods(
+    location: Location, consumer: Consumer, now: dt.datetime | None = None
+) -> tuple[StalePod, ...]:
+    """Needs only the location's times of change, not its certificates."""
+    if consumer.uptake == "live":
+        return ()
+    after, before = location.changed_after, location.changed_before or now
+    known: Certainty = "certain" if consumer.uptake == "start" else "possible"
+    return tuple(
+        StalePod(pod, known if after and pod.started_at < after else "unknown")
+        for pod in consumer.pods
+        if before is None or pod.started_at < before
+    )
+
+
+def stale_pod_findings(case: Case) -> Iterator[Finding]:
+    location = case.location
+    if not location.consumers or not location.certificates:
+        return
+    by_workload: dict[Ref, list[StalePod]] = defaultdict(list)
+    for consumer in location.consumers:
+        if consumer.pods and not _awaits_reloader(case, consumer):
+            for stale in stale_pods(location, consumer, case.scene.now):
+                # Any edit of an object hides the time of change; with a whole volume, that is
+                # too little to go on.
+                if stale.certainty != "unknown" or consumer.uptake == "start" or location.previous:
+                    by_workload[consumer.workload or consumer.ref].append(stale)
+    for workload, pods in by_workload.items():
+        yield _finding(case, workload, pods)
+
+
+def _awaits_reloader(case: Case, consumer: Consumer) -> bool:
+    changed = case.location.changed_before
+    return bool(consumer.reloader and changed and case.scene.now - changed < RELOADER_GRACE)
+
+
+def _finding(case: Case, workload: Ref, stale: list[StalePod]) -> Finding:
+    certainty = next(c for c in EXPLANATIONS if any(each.certainty == c for each in stale))
+    names = sorted({each.pod.name for each in stale if each.certainty == certainty})
+    old = _replaced(case)
+    started = "may have started" if certainty == "unknown" else "started"
+    ends = f" The old certificate is valid until {moment(old.not_after)}." if old else ""
+    message = (
+        f"{count(len(names), 'pod')} of {workload} ({some(names)}) {started} before this value "
+        f"last changed: {EXPLANATIONS[certainty]}.{ends} Restart {workload.kind} {workload.name}."
+    )
+    severity = _severity(case, certainty, old)
+    return case.finding("stale-pods", severity, message, about=str(workload))
+
+
+def _replaced(case: Case) -> Certificate | None:
+    """The first to expire of what the pods may hold and the location no longer does."""
+    location = case.location
+    if not location.previous:
+        return None
+    current = set(location.certificates)
+    gone = [each for each in location.previous if each not in current]
+    if (
+        location.key_state != "none"
+        and (leaf := chains.find_leaf(location.previous)) not in current
+    ):
+        gone = [each for each in chains.build_chain(leaf, location.previous) if each in gone]
+    elif current <= set(location.previous) or case.holding.is_stock:
+        return None  # CAs were only withdrawn, or a stock bundle was updated
+    return min(gone, key=expiry, default=None)
+
+
+def _severity(case: Case, certainty: Certainty, old: Certificate | None) -> Severity:
+    is_near = old is not None and old.not_after - case.scene.now <= _notice(case, old)
+    if certainty == "certain":
+        return case.scene.urgency(old.not_after) if old and is_near else "warning"
+    return "warning" if is_near else "info"
+
+
+def _notice(case: Case, old: Certificate) -> dt.timedelta:
+    """One that renews itself is replaced with a third of its life left, which is not yet near."""
+    notice, owner = case.horizon - case.scene.now, case.location.owner
+    return min(notice, old.lifetime / 6) if owner and owner.renews else notice
