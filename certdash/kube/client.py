@@ -2,10 +2,10 @@
 
 import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from time import sleep
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -241,7 +241,7 @@ class Client:
             elif reply.status == 429 and tries < THROTTLED_TRIES:
                 reply.drain_conn()
                 wait = reply.headers.get("Retry-After", "")
-                time.sleep(min(int(wait) if wait.isdecimal() else tries, LONGEST_RETRY_AFTER))
+                sleep(min(int(wait) if wait.isdecimal() else tries, LONGEST_RETRY_AFTER))
             else:
                 return reply
 

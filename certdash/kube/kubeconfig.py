@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 import yaml
 
 from certdash.kube.errors import KubeconfigError, printable
@@ -17,6 +18,13 @@ LARGEST_KUBECONFIG = 8 * 1024 * 1024
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+FIELD_TYPES: dict[str, Any] = {
+    "as-groups": list[str],
+    "auth-provider": dict,
+    "exec": dict,
+    "extensions": list[dict],
+    "tls-server-name": str,
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,12 @@ def parse_kubeconfig(content: bytes, source: str) -> Json:
 def named_entries(document: Json, section: str, source: str) -> dict[str, Json]:
     try:
         entries = document.get(section) or []
-        return {str(entry["name"]): {**(entry.get(SECTIONS[section]) or {})} for entry in entries}
-    except (TypeError, KeyError, AttributeError):
+        named = {str(entry["name"]): {**(entry.get(SECTIONS[section]) or {})} for entry in entries}
+        for entry in named.values():
+            for name, value in entry.items():
+                msgspec.convert(value or None, FIELD_TYPES.get(name, Any) | None)
+        return named
+    except (TypeError, KeyError, AttributeError, msgspec.ValidationError):
         raise KubeconfigError(f"{source} has a malformed entry under {section}.") from None
 
 

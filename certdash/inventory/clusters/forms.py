@@ -1,0 +1,106 @@
+import json
+import re
+from typing import Any
+
+from django import forms
+from django.core.validators import RegexValidator
+
+from certdash.errors import CertdashError
+from certdash.inventory.models import Cluster
+from certdash.kube import uploads
+from certdash.kube.kubeconfig import Context
+from certdash.runtime.encryption import seal
+
+NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+MOST_NAMESPACES = 1000
+
+
+class NamespacesField(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        names = sorted(set(super().clean(value).replace(",", " ").split()))
+        if len(names) > MOST_NAMESPACES:
+            raise forms.ValidationError(
+                f"List at most {MOST_NAMESPACES}, or none to scan them all."
+            )
+        if wrong := [name for name in names if not NAMESPACE.fullmatch(name)]:
+            raise forms.ValidationError(f"{wrong[0]!r} is not a namespace name.")
+        return names
+
+
+class SettingsForm(forms.ModelForm[Cluster]):
+    namespaces = NamespacesField(
+        required=False,
+        help_text="Leave empty to scan the whole cluster. List some where certdash has rights "
+        "in those alone.",
+    )
+    needs_approval = forms.BooleanField(
+        required=False, label="A second person must approve each rotation"
+    )
+
+    class Meta:
+        model = Cluster
+        fields = ["namespaces", "needs_approval"]
+
+
+class CredentialsForm(forms.Form):
+    """Either a kubeconfig or a server and token. Neither is ever drawn back into the page."""
+
+    kubeconfig = forms.FileField(
+        required=False, help_text="From kubectl config view --minify --flatten."
+    )
+    context = forms.CharField(required=False, help_text="Leave empty for its current context.")
+    server = forms.CharField(label="API server URL", required=False, max_length=1000)
+    authority = forms.CharField(
+        label="Certificate authority",
+        required=False,
+        widget=forms.Textarea({"rows": 4}),
+        help_text="PEM or base64. Leave empty if a public CA signed the API server's certificate.",
+    )
+    token = forms.CharField(required=False, widget=forms.PasswordInput({"autocomplete": "off"}))
+
+    def clean(self) -> None:
+        if self.errors:
+            return
+        given = self.cleaned_data
+        if bool(given["kubeconfig"]) == bool(given["server"] or given["token"]):
+            raise forms.ValidationError("Give either a kubeconfig, or a server URL and a token.")
+        try:
+            if given["kubeconfig"]:
+                self.connection = uploads.from_kubeconfig(
+                    given["kubeconfig"].read(), given["context"]
+                )
+            else:
+                self.connection = uploads.from_token(
+                    given["server"], given["authority"], given["token"]
+                )
+        except CertdashError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.is_bound and self.errors:
+            # A whole kubeconfig is easily pasted here by mistake.
+            self.data = {name: self.data[name] for name in self.data if name != "authority"}
+
+    def apply_to(self, cluster: Cluster) -> None:
+        connection: Context = self.connection
+        document = uploads.as_document(connection, cluster.name)
+        cluster.credentials = seal(json.dumps(document, default=str).encode())
+        cluster.source, cluster.server = Cluster.Source.STORED, connection.server
+        cluster.kubeconfig = cluster.context = ""
+
+
+class NewClusterForm(SettingsForm):
+    name = forms.CharField(
+        max_length=150,
+        validators=[
+            RegexValidator(r"\A[\w.:/@-]+\Z", "Use letters, digits and . : / @ _ - alone.")
+        ],
+        help_text="Pages, alerts and roles call the cluster by this name, so it cannot change.",
+    )
+
+    class Meta(SettingsForm.Meta):
+        fields = ["name", *SettingsForm.Meta.fields]

@@ -1,0 +1,71 @@
+"""How a cluster stands, as far as one person may see it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.db.models import Count, Sum
+
+from certdash.accounts.access import Access, Role
+from certdash.inventory.models import Cluster, Location, Severity, Tally
+
+BADGES = {
+    Cluster.Outcome.NONE: "unknown",
+    Cluster.Outcome.COMPLETE: "ok",
+    Cluster.Outcome.PARTIAL: "warning",
+    Cluster.Outcome.FAILED: "critical",
+}
+
+
+@dataclass
+class Status:
+    cluster: Cluster
+    # A scan's errors and progress name other namespaces, so they are for those who see them all.
+    sees_all: bool
+    can_scan: bool
+    can_edit: bool
+    locations: int = 0
+    critical: int = 0
+    warning: int = 0
+
+    @property
+    def overdue(self) -> bool:
+        return self.cluster.scan_outcome != Cluster.Outcome.FAILED and self.cluster.is_overdue()
+
+    @property
+    def tone(self) -> str:
+        return "critical" if self.overdue else BADGES[Cluster.Outcome(self.cluster.scan_outcome)]
+
+    @property
+    def outcome(self) -> str:
+        return "Overdue" if self.overdue else self.cluster.get_scan_outcome_display()
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.cluster.scan_error.splitlines() if self.sees_all else []
+
+    @property
+    def progress(self) -> str:
+        if not self.cluster.scan_lease:
+            return "Waiting for a worker"
+        return self.cluster.scan_progress if self.sees_all else ""
+
+
+def statuses(access: Access, clusters: Iterable[Cluster]) -> list[Status]:
+    rows = {
+        cluster.pk: Status(
+            cluster,
+            sees_all=access.allows(Role.VIEWER, cluster.name),
+            can_scan=access.allows_somewhere(Role.OPERATOR, cluster.name),
+            can_edit=access.allows(Role.ADMIN, cluster.name),
+        )
+        for cluster in clusters
+    }
+    whole = [pk for pk, row in rows.items() if row.sees_all]
+    tallied = Tally.objects.filter(cluster__in=whole).values_list("cluster", "severity")
+    limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - whole)
+    counted = limited.values_list("cluster", "severity").annotate(Count("pk"))
+    for pk, severity, count in (*tallied.annotate(Sum("count")), *counted):
+        rows[pk].locations += count
+        rows[pk].critical += count * (severity == Severity.CRITICAL)
+        rows[pk].warning += count * (severity == Severity.WARNING)
+    return list(rows.values())

@@ -1,0 +1,76 @@
+"""The clusters pages: how each scan went, and what certdash may do in each cluster."""
+
+from contextlib import closing
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_GET, require_POST
+
+from certdash.accounts import audit
+from certdash.accounts.access import Access, Role, access_of
+from certdash.errors import CertdashError
+from certdash.inventory.clusters.status import statuses
+from certdash.inventory.jobs import request_scan
+from certdash.inventory.models import Cluster
+from certdash.kube.client import connect
+from certdash.kube.permissions import review_permissions
+
+
+def visible_cluster(access: Access, pk: int) -> Cluster:
+    return get_object_or_404(Cluster.objects.filter(access.clusters_q()), pk=pk)
+
+
+def template_for(request: HttpRequest, name: str) -> str:
+    return f"{name}#live" if request.headers.get("HX-Request") else name
+
+
+@require_GET
+def cluster_list(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    rows = statuses(access, Cluster.objects.filter(access.clusters_q()))
+    context = {"rows": rows, "busy": any(row.cluster.is_scanning for row in rows)}
+    return render(request, template_for(request, "clusters/list.html"), context)
+
+
+@require_GET
+def detail(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    [row] = statuses(access, [visible_cluster(access, pk)])
+    return render(request, template_for(request, "clusters/detail.html"), {"row": row})
+
+
+@require_GET
+def permissions(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    cluster = visible_cluster(access, pk)
+    access.require(Role.VIEWER, cluster.name)
+    context: dict[str, object] = {"cluster": cluster}
+    try:
+        with closing(connect(cluster.target())) as client:
+            context["purposes"] = review_permissions(client, cluster.namespaces)
+    except CertdashError as error:
+        context["error"] = str(error)
+    return render(request, template_for(request, "clusters/permissions.html"), context)
+
+
+def ask_for_scan(access: Access, cluster: Cluster) -> None:
+    request_scan(cluster)
+    audit.record(access.actor, "scan.requested", cluster=cluster.name)
+
+
+@require_POST
+def scan(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    cluster = visible_cluster(access, pk)
+    access.require_somewhere(Role.OPERATOR, cluster.name)
+    ask_for_scan(access, cluster)
+    return redirect(cluster)
+
+
+@require_POST
+def scan_all(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    access.require_somewhere(Role.OPERATOR)
+    for cluster in Cluster.objects.filter(access.clusters_q(Role.OPERATOR)):
+        ask_for_scan(access, cluster)
+    return redirect("clusters:list")
