@@ -1,12 +1,17 @@
 """What the commands that run a server do first."""
 
 import argparse
+import logging
 import os
 import socket
 import sys
+from collections.abc import Callable
 
 from certdash.cli.options import add_cluster_options, targets
+from certdash.runtime.logs import logs_as_json
 from certdash.runtime.web import DEFAULT_BIND, listen, local_url
+
+logger = logging.getLogger(__name__)
 
 
 def add_web_options(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +19,19 @@ def add_web_options(parser: argparse.ArgumentParser) -> None:
         "--bind", metavar="HOST:PORT", default=DEFAULT_BIND, help="default: %(default)s"
     )
     add_cluster_options(parser)
-    parser.add_argument(
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument(
         "--namespace",
         metavar="N",
         action="append",
-        default=[],
-        help="scan only this namespace of the named clusters; repeatable",
+        help="scan only this namespace of the named clusters; repeatable, and remembered",
+    )
+    scope.add_argument(
+        "--all-namespaces",
+        action="store_const",
+        const=[],
+        dest="namespace",
+        help="scan all of them again",
     )
 
 
@@ -55,7 +67,7 @@ def register_clusters(args: argparse.Namespace) -> None:
 
     for target in targets(args):
         cluster = adopt(target, args.namespace)
-        print(f"Scanning cluster {cluster.name} at {cluster.server}", file=sys.stderr)
+        logger.info("Scanning cluster %s at %s.", cluster.name, cluster.server)
 
 
 def announce() -> None:
@@ -63,7 +75,8 @@ def announce() -> None:
 
     from certdash.accounts.firstrun import first_admin_link
 
-    print(f"certdash is running at {settings.CERTDASH_URL}")
+    say: Callable[[str], None] = logger.info if logs_as_json() else print
+    say(f"certdash is running at {settings.CERTDASH_URL}")
     if link := first_admin_link():
-        print(f"Create the first admin with this link, which works once:\n  {link}")
+        say(f"Create the first admin with this link, which works once: {link}")
     sys.stdout.flush()

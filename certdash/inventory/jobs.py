@@ -81,6 +81,6 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
         record(cluster, failed_snapshot(cluster, reason), read_at=began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
     logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))
-    reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps))
-    outcome = Cluster.Outcome.PARTIAL if snapshot.gaps else Cluster.Outcome.COMPLETE
+    reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps if not gap.minor))
+    outcome = Cluster.Outcome.PARTIAL if reasons else Cluster.Outcome.COMPLETE
     return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -18,7 +19,9 @@ from certdash.runtime.leases import Lease, lapsed
 logger = logging.getLogger(__name__)
 
 CONNECTION_COLUMNS = ("source", "kubeconfig", "context", "credentials", "namespaces")
-RETRY_SECONDS = 5
+RETRY_SECONDS = 10
+# On a busy cluster the watch always has later news than a scan, so it lists afresh itself.
+RELIST_SECONDS = 3600
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Watch:
     stop: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
+        self.relist_at = time.monotonic() + RELIST_SECONDS
         self.thread = threading.Thread(target=self.run, daemon=True)
         self.thread.start()
 
@@ -65,7 +69,7 @@ class Watches:
         scanned = Cluster.objects.exclude(last_good_scan_at=None)
         wanted = {pk: tuple(rest) for pk, *rest in scanned.values_list("pk", *CONNECTION_COLUMNS)}
         for pk, watch in list(self.running.items()):
-            if wanted.get(pk) != watch.settings:
+            if wanted.get(pk) != watch.settings or time.monotonic() > watch.relist_at:
                 watch.stop.set()
             if not watch.thread.is_alive():
                 del self.running[pk]

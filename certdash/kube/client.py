@@ -49,6 +49,7 @@ class Client:
     def __init__(self, context: Context, timeout: float = READ_SECONDS) -> None:
         self.name = context.name
         self.server = context.server
+        self.namespace = context.namespace
         self.timeout = timeout
         self._context = context
         self._session: Session | None = None

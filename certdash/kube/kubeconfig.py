@@ -32,6 +32,7 @@ class Context:
     name: str
     cluster: Json = field(repr=False)
     user: Json = field(repr=False)
+    namespace: str = "default"
 
     @property
     def server(self) -> str:
@@ -67,7 +68,7 @@ def named_entries(document: Json, section: str, source: str) -> dict[str, Json]:
             for name, value in entry.items():
                 msgspec.convert(value or None, FIELD_TYPES.get(name, Any) | None)
         return named
-    except (TypeError, KeyError, AttributeError, msgspec.ValidationError):
+    except (TypeError, KeyError, AttributeError, UnicodeError, msgspec.ValidationError):
         raise KubeconfigError(f"{source} has a malformed entry under {section}.") from None
 
 
@@ -124,7 +125,8 @@ def choose_context(documents: dict[Path, Json], wanted: str | None, source: str)
             )
         return merged[section].get(name, {})
 
-    context = Context(printable(wanted), entry_for("clusters"), entry_for("users"))
+    namespace = str(contexts[wanted].get("namespace") or "default")
+    context = Context(printable(wanted), entry_for("clusters"), entry_for("users"), namespace)
     if not context.cluster.get("server") or not is_server_address(context.server):
         raise KubeconfigError(f"{source} gives context {wanted!r} no valid server address.")
     return context
@@ -152,7 +154,9 @@ def in_cluster_context() -> Context:
         "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
     }
     name = os.environ.get("CERTDASH_CLUSTER_NAME") or "in-cluster"
-    return Context(name, cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
+    own = SERVICE_ACCOUNT / "namespace"
+    namespace = own.read_text().strip() if own.exists() else "default"
+    return Context(name, cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")}, namespace)
 
 
 def resolve(target: Target) -> Context:

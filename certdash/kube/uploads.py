@@ -62,7 +62,7 @@ def from_kubeconfig(content: bytes, context_name: str = "") -> Context:
             )
     cluster = {name: context.cluster[name] for name in CLUSTER_FIELDS if name in context.cluster}
     user = {name: context.user[name] for name in USER_FIELDS if name in context.user}
-    return checked(Context(context.name, cluster, user))
+    return checked(Context(context.name, cluster, user, context.namespace))
 
 
 def checked(context: Context) -> Context:
@@ -81,9 +81,10 @@ def checked(context: Context) -> Context:
 
 def as_document(context: Context, name: str) -> Json:
     """A kubeconfig of this one context, under the cluster's name."""
+    binding = {"cluster": name, "user": name, "namespace": context.namespace}
     return {
         "current-context": name,
         "clusters": [{"name": name, "cluster": context.cluster}],
         "users": [{"name": name, "user": context.user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "contexts": [{"name": name, "context": binding}],
     }

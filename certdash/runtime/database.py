@@ -22,8 +22,7 @@ def setup_django() -> None:
     django.setup()
 
 
-def open_database() -> None:
-    """Set Django up and bring the schema up to date."""
+def connect_database() -> None:
     setup_django()
     try:
         connection.ensure_connection()
@@ -32,6 +31,11 @@ def open_database() -> None:
         raise CertdashError(
             f"The database cannot be opened ({cause}); check DATABASE_URL."
         ) from None
+
+
+def open_database() -> None:
+    """Set Django up and bring the schema up to date."""
+    connect_database()
     with migration_lock():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 

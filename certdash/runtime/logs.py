@@ -41,13 +41,16 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+def logs_as_json() -> bool:
+    return os.environ.get("CERTDASH_LOG_FORMAT") == "json"
+
+
 def logging_config() -> dict[str, Any]:
-    as_json = os.environ.get("CERTDASH_LOG_FORMAT") == "json"
     text = {"()": TextFormatter, "fmt": "%(asctime)s %(levelname)s %(name)s: %(message)s"}
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"line": {"()": JsonFormatter} if as_json else text},
+        "formatters": {"line": {"()": JsonFormatter} if logs_as_json() else text},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
         "root": {"handlers": ["stderr"], "level": "WARNING"},
         "loggers": {

@@ -49,12 +49,15 @@ def register(target: Target) -> Cluster:
     return known or create(context, origin)
 
 
-def adopt(target: Target, namespaces: Sequence[str] = ()) -> Cluster:
-    """Have the workers scan the target's cluster now and from now on, with these credentials."""
+def adopt(target: Target, namespaces: Sequence[str] | None = None) -> Cluster:
+    """Have the workers scan the target's cluster now and from now on, with these credentials.
+
+    No namespaces is all of them; None leaves the scope as it was.
+    """
     context = resolve(target)
     origin = origin_of(target, context.name)
     cluster = find(context, origin) or create(context, origin)
-    scope = {"namespaces": sorted(set(namespaces))} if namespaces else {}
+    scope = {} if namespaces is None else {"namespaces": sorted(set(namespaces))}
     Cluster.objects.filter(pk=cluster.pk).update(
         server=context.server, credentials="", scan_due_at=timezone.now(), **origin, **scope
     )

@@ -47,7 +47,7 @@ def permissions(request: HttpRequest, pk: int) -> HttpResponse:
     context: dict[str, object] = {"cluster": cluster}
     try:
         with closing(connect(cluster.target())) as client:
-            context["purposes"] = review_permissions(client, cluster.namespaces)
+            context["review"] = review_permissions(client, cluster.namespaces)
     except CertdashError as error:
         context["error"] = str(error)
     return render(request, template_for(request, "clusters/permissions.html"), context)
