@@ -10,6 +10,7 @@ from csp.constants import NONE, SELF
 from certdash.accounts.settings import *  # noqa: F403
 from certdash.accounts.settings import ACCOUNTS_APPS, ACCOUNTS_MIDDLEWARE
 from certdash.alerts.settings import *  # noqa: F403
+from certdash.environment import address, whole_number
 from certdash.errors import CertdashError
 from certdash.home import data_folder, generated_key
 from certdash.runtime.logs import logging_config
@@ -24,8 +25,8 @@ ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 CERTDASH_HOME = data_folder()
 CERTDASH_URL = (env.str("CERTDASH_URL", "") or "http://127.0.0.1:8000").rstrip("/")
-CERTDASH_SCAN_SECONDS = env.int("CERTDASH_SCAN_SECONDS", 300)
-CERTDASH_UNDO_DAYS = env.int("CERTDASH_UNDO_DAYS", 7)
+CERTDASH_SCAN_SECONDS = whole_number("CERTDASH_SCAN_SECONDS", 300)
+CERTDASH_UNDO_DAYS = whole_number("CERTDASH_UNDO_DAYS", 7, least=0)
 CERTDASH_PUBLISHED_KEYS = env.list("CERTDASH_PUBLISHED_KEYS", default=[])
 # Shown at the top of every page; the demo says here that its pods are simulated.
 CERTDASH_BANNER = env.str("CERTDASH_BANNER", "")
@@ -128,7 +129,7 @@ WHITENOISE_USE_FINDERS = True
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
 DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
 
-if database_url := env.str("DATABASE_URL", ""):
+if database_url := address("DATABASE_URL", "postgres://", "postgresql://", "sqlite://"):
     database = env.db_url_config(database_url)
 else:
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(CERTDASH_HOME / "db.sqlite3")}
@@ -145,7 +146,7 @@ database["OPTIONS"] = options | database.get("OPTIONS", {})
 DATABASES = {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True, **database}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-REDIS_URL = env.str("REDIS_URL", "")
+REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")
 RQ = {"SERIALIZER": "rq.serializers.JSONSerializer"}
 RQ_SHOW_ADMIN_LINK = False
 queue = {"URL": REDIS_URL or f"unix://{quote(str(socket_path(CERTDASH_HOME)))}", **RQ}

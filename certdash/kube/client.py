@@ -1,6 +1,5 @@
 """Raw JSON requests to one cluster. A client shares nothing with another, and is thread-safe."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
+from certdash.environment import whole_number
 from certdash.kube import errors
 from certdash.kube.credentials import Session, cluster_authority, open_session
 from certdash.kube.kubeconfig import Context, Json, resolve
@@ -29,7 +29,7 @@ PATCH_TYPES = {
 FIELD_MANAGER = "certdash"
 PAGE_SIZE = 500
 CONNECT_SECONDS = 10.0
-READ_SECONDS = 30.0
+READ_SECONDS = 30
 # A reply that keeps trickling in is cut off after this many read timeouts.
 SLOW_REPLY_FACTOR = 4
 WATCH_SECONDS = 300
@@ -254,7 +254,4 @@ def interrupt(reply: urllib3.BaseHTTPResponse) -> None:
 
 def connect(target: Target) -> Client:
     """A client for the target. Nothing is sent, and no plugin runs, until its first request."""
-    seconds = os.environ.get("CERTDASH_KUBE_TIMEOUT") or str(int(READ_SECONDS))
-    if not seconds.isdecimal() or not int(seconds):
-        raise errors.KubeconfigError(f"CERTDASH_KUBE_TIMEOUT is {seconds!r}; give whole seconds.")
-    return Client(resolve(target), int(seconds))
+    return Client(resolve(target), whole_number("CERTDASH_KUBE_TIMEOUT", READ_SECONDS))

@@ -1,0 +1,95 @@
+import datetime as dt
+import socket
+
+import pytest
+from django.utils import timezone
+
+from certdash.inventory import jobs
+from certdash.inventory.clusters.registry import adopt, register
+from certdash.inventory.models import Cluster, Finding
+from certdash.inventory.watching import Watches
+from certdash.kube.targets import Target
+from certdash.lab import manifests
+from tests import certs
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def cluster(lab, namespace):
+    pair = certs.issue("shop.test", 10)
+    lab.create(manifests.secret(namespace, "tls", {"tls.crt": pair.pem, "tls.key": pair.key_pem}))
+    kubeconfig = lab.write_kubeconfig(lab.state / f"{namespace}.kubeconfig", lab.token)
+    return adopt(Target(str(kubeconfig)), [namespace])
+
+
+def scanned(cluster):
+    jobs.scan(cluster.pk)
+    cluster.refresh_from_db()
+    return cluster
+
+
+def test_the_tick_scans_a_due_cluster_once(cluster, valkey, wait_for):
+    for _ in range(3):
+        jobs.enqueue_due(timezone.now())
+    assert valkey.client.llen("rq:queue:scans") == 1
+    valkey.run_jobs("scans")
+    wait_for(lambda: not Cluster.objects.get().is_scanning)
+    assert Cluster.objects.get().scan_outcome == "complete"
+    assert Finding.objects.open().filter(code="expiring", name="tls").exists()
+    jobs.enqueue_due(timezone.now())
+    assert valkey.client.llen("rq:queue:scans") == 0
+
+
+def test_a_scan_waits_for_a_lease_to_lapse(cluster):
+    Cluster.objects.update(scan_lease=timezone.now() + dt.timedelta(seconds=30))
+    assert scanned(cluster).scanned_at is None
+    Cluster.objects.update(scan_lease=timezone.now())
+    assert (scanned(cluster).scan_outcome, cluster.scan_lease) == ("complete", None)
+
+
+def test_a_failed_scan_keeps_the_inventory_and_says_why(cluster, lab, namespace):
+    good_at, count = scanned(cluster).last_good_scan_at, cluster.locations.count()
+    lab.write_kubeconfig(lab.state / f"{namespace}.kubeconfig", "revoked")
+    assert scanned(cluster).scan_outcome == "failed"
+    assert "rejected the credentials" in cluster.scan_error
+    assert (cluster.last_good_scan_at, cluster.locations.count()) == (good_at, count)
+
+
+def test_a_hung_cluster_holds_up_no_other(cluster, lab, valkey, tmp_path, wait_for):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        (tmp_path / "hung").write_text(lab.kubeconfig.read_text().replace(lab.url, address))
+        hung = adopt(Target(str(tmp_path / "hung")))
+        jobs.request_scan(hung)
+        jobs.request_scan(cluster)
+        valkey.run_jobs("scans")
+        wait_for(lambda: not Cluster.objects.get(pk=cluster.pk).is_scanning)
+        assert Cluster.objects.get(pk=hung.pk).scanned_at is None
+    wait_for(lambda: not Cluster.objects.get(pk=hung.pk).is_scanning)
+
+
+def test_a_watch_stores_changes_without_a_scan(cluster, lab, namespace, wait_for):
+    scanned_at, watches = scanned(cluster).scanned_at, Watches()
+    watches.reconcile()
+    try:
+        wait_for(lambda: Cluster.objects.get().is_watched)
+        lab.create(manifests.workload(namespace, "web", {"tls": "/tls"}))
+        wait_for(lambda: cluster.locations.filter(consumers__name="web").exists())
+        lab.delete("Secret", namespace, "tls")
+        wait_for(lambda: not cluster.findings.filter(code="expiring", resolved_at=None).exists())
+    finally:
+        watches.close()
+    wait_for(lambda: not Cluster.objects.get().is_watched)
+    assert Cluster.objects.get().scanned_at == scanned_at
+
+
+def test_a_command_with_other_credentials_leaves_the_workers_theirs(cluster, lab):
+    assert register(Target(str(lab.kubeconfig))).kubeconfig == cluster.kubeconfig
+    assert adopt(Target(str(lab.kubeconfig))).kubeconfig == str(lab.kubeconfig)
+    assert Cluster.objects.get().namespaces == cluster.namespaces
+
+
+def test_two_clusters_with_one_context_name_stay_apart(cluster, lab, tmp_path):
+    (tmp_path / "k").write_text(lab.kubeconfig.read_text().replace(lab.url, "https://127.0.0.1:1"))
+    assert register(Target(str(tmp_path / "k"))).name == "lab@127.0.0.1:1"
