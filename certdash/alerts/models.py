@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from certdash.inventory.models import Cluster, Severity
@@ -12,6 +13,14 @@ from certdash.runtime.encryption import SealedField
 # A recipient is a mail address, this prefix and a channel's id, or NOBODY.
 CHANNEL_PREFIX = "channel:"
 NOBODY = ""
+# An alert's code is a finding's, or one of these.
+EXPIRY, OVERDUE, NOTICE = "expiry", "scan-overdue", "notice"
+# The threshold of an expiry that is a finding already, though further off than any threshold.
+FIRST_WARNING = 9_999_999
+
+
+def is_channel(recipient: str) -> bool:
+    return recipient.startswith(CHANNEL_PREFIX)
 
 
 class Channel(models.Model):
@@ -55,6 +64,9 @@ class Route(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def recipients(self) -> list[str]:
+        return [*self.addresses, *(channel.recipient for channel in self.channels.all())]
+
 
 class Notice(models.Model):
     """Something that happened once, such as a failed rotation."""
@@ -69,11 +81,15 @@ class Notice(models.Model):
     raised_at = models.DateTimeField(default=timezone.now)
     delivered = models.BooleanField(default=False, db_index=True)
 
+    @property
+    def problem(self) -> str:
+        return f"{NOTICE}:{self.pk}"
+
 
 class Case(models.Model):
     """One occurrence of one problem, as one recipient follows it from first alert to resolution."""
 
-    key = models.TextField()
+    problem = models.TextField()
     recipient = models.TextField(blank=True)
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, blank=True)
@@ -83,7 +99,7 @@ class Case(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["key", "recipient"],
+                fields=["problem", "recipient"],
                 condition=models.Q(closed_at=None),
                 name="one_open_case",
             )
@@ -103,8 +119,8 @@ class Message(models.Model):
     token = models.UUIDField(default=uuid.uuid4, unique=True)
     content = models.JSONField(default=dict, blank=True)  # of a digest or a test
     created_at = models.DateTimeField(default=timezone.now)
-    # Null once there is nothing more to try. While a worker sends it, this is the lease's end.
-    due_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    due_at = models.DateTimeField(null=True, blank=True, db_index=True)  # null: nothing to try
+    lease = models.DateTimeField(null=True, blank=True)
     sending = models.BooleanField(default=False)
     attempts = models.IntegerField(default=0)
     # An attempt ended with no answer, so the recipient may have it already.
@@ -119,11 +135,14 @@ class Alert(models.Model):
 
     class State(models.TextChoices):
         WAITING = "waiting"
+        HELD = "held"  # on purpose: snoozed, acknowledged, or about to be checked by a scan
         SENT = "sent"
         DROPPED = "dropped"
 
+    UNSENT = (State.WAITING, State.HELD)
+
     case = models.ForeignKey(Case, models.CASCADE, related_name="alerts", db_index=False)
-    step = models.IntegerField()
+    step = models.IntegerField(default=0)
     threshold = models.IntegerField(null=True, blank=True)  # days before the deadline
     severity = models.SmallIntegerField(choices=Severity)
     news_at = models.DateTimeField(null=True, blank=True)
@@ -142,6 +161,14 @@ class Alert(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["case", "step"], name="one_alert")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("alerts:alert", args=[self.pk])
+
+    @property
+    def is_loose(self) -> bool:
+        """In no message yet, so what it says may still change."""
+        return self.state in self.UNSENT and self.message_id is None
 
 
 class Place(models.Model):
@@ -165,9 +192,13 @@ class Place(models.Model):
         thing = " ".join(filter(None, parts))
         return f"{thing} in {self.cluster}" if thing and self.cluster else thing or self.cluster
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.cluster, self.namespace, self.name, self.kind, self.key
+
 
 class Rounds(models.Model):
-    """One row: when alerts are next worked out. Its lock keeps two workers from doing it at once."""
+    """One row: when alerts are next worked out. Its lock lets one worker at a time do that."""
 
     due_at = models.DateTimeField(default=timezone.now)
     ran_at = models.DateTimeField(null=True, blank=True)

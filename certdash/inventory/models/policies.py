@@ -38,6 +38,7 @@ class Policy(models.Model):
     window_start = models.TimeField(default=dt.time(2))
     window_hours = models.PositiveSmallIntegerField(default=4)
     window_zone = models.CharField(max_length=64, default="UTC")
+    changed_at = models.DateTimeField(auto_now=True)
 
     class Meta:
         ordering = ["name"]
@@ -48,6 +49,12 @@ class Policy(models.Model):
     def covers(self, cluster: Cluster, namespace: str) -> bool:
         in_cluster = self.cluster_id in (None, cluster.pk)
         return in_cluster and namespace_matches(self.namespaces, namespace)
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether a certificate can breach it; days of warning alone are no limit."""
+        sizes = (self.max_lifetime_days, self.min_rsa_bits, self.min_ec_bits)
+        return any(sizes) or bool(self.allowed_issuers)
 
     def limits(self) -> verdicts.Policy:
         return verdicts.Policy(

@@ -1,0 +1,158 @@
+"""Slack, Teams, PagerDuty and webhooks, through apprise."""
+
+import logging
+import re
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from certdash.alerts import wording
+from certdash.alerts.failures import DeliveryError
+from certdash.alerts.models import CHANNEL_PREFIX, Alert, Channel, Message
+from certdash.errors import CertdashError
+from certdash.runtime.encryption import unseal
+
+PAGERDUTY = "PagerDuty"
+# By apprise's class. Its other services include some that act on the machine that it runs on.
+SERVICES = {
+    "NotifySlack": "Slack",
+    "NotifyWorkflows": "Teams",
+    "NotifyPagerDuty": PAGERDUTY,
+    "NotifyJSON": "Webhook",
+    "NotifyForm": "Webhook",
+}
+SCHEMES = (
+    *("https", "http", "json", "jsons", "form", "forms"),
+    *("slack", "workflow", "workflows", "pagerduty"),
+)
+# With these apprise would read a local file, or send one message as several.
+FORBIDDEN_OPTIONS = {"template", "overflow"}
+SERVICE_HOSTS = re.compile(r"(^|\.)(slack\.com|azure\.com|powerplatform\.com|office\.com)$")
+KINDS = {"critical": "failure", "warning": "warning", "info": "info", "resolved": "success"}
+MOST_ALERTS = 30
+MOST_PLACES = 20
+
+# Its log lines can quote an address, or what the other side answered.
+logging.getLogger("apprise").propagate = False
+
+
+def service_for(address: str) -> Any:
+    """apprise's object for an address. Errors never quote the address."""
+    import apprise  # Loading its plugins takes a second, which most processes can do without.
+
+    try:
+        parts = urlsplit(address)
+        host = parts.hostname or ""
+    except ValueError:
+        parts, host = urlsplit(""), ""
+    if parts.scheme not in SCHEMES:
+        raise CertdashError(
+            "Give the webhook's https:// address, or an apprise URL that starts with slack://, "
+            "workflows://, pagerduty://, json(s):// or form(s)://."
+        )
+    options = {name.strip().lower() for name, _ in parse_qsl(parts.query.replace(";", "&"))}
+    if refused := options & FORBIDDEN_OPTIONS:
+        raise CertdashError(f"The option {min(refused)}= is not supported.")
+    if parts.scheme in ("http", "https") and not SERVICE_HOSTS.search(host):
+        address = as_json_webhook(address)
+    asset = apprise.AppriseAsset(app_id="certdash", app_desc="certdash", image_url_mask="")
+    service = apprise.Apprise.instantiate(address, asset=asset)
+    if type(service).__name__ not in SERVICES:
+        raise CertdashError(
+            "That address is incomplete or damaged; copy it again from the service."
+        )
+    return service
+
+
+def as_json_webhook(address: str) -> str:
+    """apprise takes a query for its own options, and passes on those that start with a dash."""
+    parts = urlsplit(address)
+    query = "&".join(f"-{pair}" for pair in parts.query.split("&") if pair)
+    return parts._replace(scheme=parts.scheme.replace("http", "json"), query=query).geturl()
+
+
+def service_name(address: str) -> str:
+    return SERVICES[type(service_for(address)).__name__]
+
+
+def paging_recipients() -> set[str]:
+    return {channel.recipient for channel in Channel.objects.filter(service=PAGERDUTY)}
+
+
+def post(message: Message) -> None:
+    import apprise
+
+    channel = Channel.objects.filter(pk=message.recipient.removeprefix(CHANNEL_PREFIX)).first()
+    if channel is None:
+        raise DeliveryError("The channel has been deleted.")
+    service = service_for(unseal(channel.address).decode())
+    alerts = sorted(message.alerts.all(), key=wording.urgency)
+    if channel.service == PAGERDUTY:
+        service.action, service.dedup = "map", incident_key(message, alerts)
+    elif channel.service == "Webhook":
+        service.headers["X-Certdash-Message-Id"] = message.token.hex
+    # A redirect would turn the POST into a GET, and its success would pass for a delivery.
+    service.redirects = False
+    title, body = compose(message, alerts, service.body_maxlen)
+    if channel.service in ("Slack", "Teams"):
+        title, body = without_markup(title), without_markup(body)
+    kind = KINDS[wording.tone(alerts[0])] if alerts else "info"
+    with apprise.Apprise(service).notify(body, title, kind, body_format="text") as result:
+        if not result:
+            status = re.search(r"error=(\d{3})", " ".join(map(str, result.logs())))
+            outcome = f"answered {status[1]}" if status else "cannot be reached, or did not answer"
+            raise DeliveryError(f"The channel {channel.name} {outcome}.")
+
+
+def incident_key(message: Message, alerts: list[Alert]) -> str:
+    """The same for every step of a case, so that its resolution closes the incident."""
+    if not alerts:
+        return f"certdash-test-{message.token.hex}"
+    case = alerts[0].case
+    return f"certdash-{case.pk}-{case.opened_at:%Y%m%d%H%M%S}"
+
+
+def without_markup(text: str) -> str:
+    """A certificate's name must not become a mention of everyone, or a disguised link."""
+    return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")
+
+
+def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, str]:
+    """As many whole alerts as the service has room for, then a count and a link."""
+    if message.kind == Message.Kind.TEST:
+        sender = wording.one_line(message.content["by"])
+        return "certdash test message", f"{sender} sent this test. Alerts will arrive here."
+    title = wording.summary(alerts)
+    outbox = wording.link("alerts:outbox")
+    room = min(longest, 8000) - len(title) - len(outbox) - 50
+    paragraphs: list[str] = []
+    for story in wording.stories_in(message, MOST_ALERTS, MOST_PLACES):
+        paragraph = tell(story, room if not paragraphs else min(room, 1500))
+        if paragraphs and len(paragraph) > room:
+            break
+        paragraphs.append(paragraph)
+        room -= len(paragraph) + 2
+    if unlisted := len(alerts) - len(paragraphs):
+        paragraphs.append(f"{unlisted:,} more: {outbox}")
+    return title, "\n\n".join(paragraphs)
+
+
+def tell(story: wording.Story, room: int) -> str:
+    """Its headline, first place and link, and further places while there is room."""
+    resolved = story.alert.resolved
+    first, *others = story.places
+    lines = [f"{story.tone.capitalize()}: {story.headline}", wording.one_line(first.place, 200)]
+    ending = [] if resolved else [f"{first.action}: {first.url}"]
+    details = [] if resolved else [first.workloads and f"At risk: {first.workloads}", first.advice]
+    room -= sum(map(len, lines + ending)) + 40
+    unlisted = story.unlisted + len(others)
+    for detail in filter(None, details):
+        if room > 40:
+            lines.append(wording.one_line(detail, min(room, 400)))
+            room -= len(lines[-1]) + 1
+    for place in others:
+        if len(place.place) + 9 <= room:
+            lines.append(f"Also in {place.place}")
+            room, unlisted = room - len(lines[-1]) - 1, unlisted - 1
+    if unlisted:
+        lines.append(f"and {unlisted:,} more places")
+    return "\n".join(lines + ending)

@@ -1,0 +1,90 @@
+"""How much of a cluster keeps to its policies, as far as one viewer may see."""
+
+import hashlib
+from dataclasses import dataclass
+
+from django.core.cache import cache
+from django.db.models import Count, Exists, OuterRef, Q
+
+from certdash.accounts.access import Access
+from certdash.inventory import scope
+from certdash.inventory.models import Cluster, Finding, Policy
+
+VIOLATION = "policy-violation"
+CACHE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Compliance:
+    judged: int
+    breaching: int
+    is_pending: bool  # a policy changed after the last scan
+    is_partial: bool  # the last scan did not see everything
+
+    @property
+    def compliant(self) -> int:
+        return self.judged - self.breaching
+
+    @property
+    def percent(self) -> int:
+        """Rounded down, so that 100 means every one."""
+        return 100 * self.compliant // self.judged if self.judged else 100
+
+
+def auditing_policies() -> list[Policy]:
+    policies = Policy.objects.exclude(effect=Policy.Effect.DISABLED)
+    return [policy for policy in policies if policy.has_limits]
+
+
+def compliance(
+    clusters: list[Cluster], policies: list[Policy], access: Access
+) -> dict[int, Compliance]:
+    """By cluster id, for those that a policy is assigned to."""
+    assigned = {
+        cluster: own
+        for cluster in clusters
+        if (own := [policy for policy in policies if policy.cluster_id in (None, cluster.pk)])
+    }
+    keys = {cluster: cache_key(cluster, own, access) for cluster, own in assigned.items()}
+    counts = cache.get_many(keys.values())
+    stale = {cluster: own for cluster, own in assigned.items() if keys[cluster] not in counts}
+    fresh = {keys[cluster]: pair for cluster, pair in count(stale, access).items()}
+    cache.set_many(fresh, CACHE_SECONDS)
+    counts |= fresh
+    return {
+        cluster.pk: Compliance(
+            *counts[keys[cluster]],
+            is_pending=is_pending(cluster, own),
+            is_partial=cluster.scan_outcome != Cluster.Outcome.COMPLETE or cluster.is_overdue(),
+        )
+        for cluster, own in assigned.items()
+    }
+
+
+def is_pending(cluster: Cluster, policies: list[Policy]) -> bool:
+    judged_at = max(filter(None, (cluster.read_at, cluster.scanned_at)), default=None)
+    return judged_at is None or any(policy.changed_at > judged_at for policy in policies)
+
+
+def cache_key(cluster: Cluster, policies: list[Policy], access: Access) -> str:
+    scopes = [policy.namespaces for policy in policies]
+    inputs = (cluster.pk, cluster.added_at, cluster.revision, scopes, access.cache_key)
+    return f"compliance:{hashlib.sha256(repr(inputs).encode()).hexdigest()}"
+
+
+def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster, tuple[int, int]]:
+    """Locations judged and in breach, in one query however many clusters there are."""
+    counts = dict.fromkeys(assigned, (0, 0))
+    clusters = {cluster.pk: cluster for cluster in assigned}
+    breach = Exists(Finding.objects.open().filter(code=VIOLATION, location=OuterRef("pk")))
+    rows = (
+        scope.locations(access)
+        .filter(Q(certificate__is_ca=False, quiet=False) | breach, cluster__in=clusters)
+        .values_list("cluster_id", "namespace")
+        .annotate(judged=Count("pk"), breaching=Count("pk", filter=breach))
+    )
+    for cluster_id, namespace, judged, breaching in rows:
+        cluster = clusters[cluster_id]
+        if any(policy.covers(cluster, namespace) for policy in assigned[cluster]):
+            counts[cluster] = counts[cluster][0] + judged, counts[cluster][1] + breaching
+    return counts

@@ -1,0 +1,112 @@
+"""Sends one message, at least once: claim it, hand it over, and only then record it as sent."""
+
+import datetime as dt
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.db.models import F, Q
+from django.utils import timezone
+
+from certdash.alerts import channels, mail, smtp
+from certdash.alerts.failures import Refused, ServerUnavailable, Unanswered
+from certdash.alerts.models import CHANNEL_PREFIX, Alert, Message, is_channel
+from certdash.alerts.needs import NO_MAIL_SERVER
+from certdash.errors import CertdashError, describe
+from certdash.runtime.leases import Lease
+
+logger = logging.getLogger(__name__)
+
+FIRST_RETRY = dt.timedelta(seconds=10)
+SLOWEST_RETRY = dt.timedelta(minutes=10)
+
+
+def deliver(message_id: int) -> None:
+    attempt(message_id, Q(due_at__lte=timezone.now()))
+
+
+def attempt(message_id: int, condition: Q) -> None:
+    row = Message.objects.filter(pk=message_id)
+    lease = Lease.take(
+        row.filter(condition),
+        "lease",
+        sending=True,
+        # Still marked as sending with no lease: its worker died, perhaps after the hand-over.
+        in_doubt=Q(in_doubt=True) | Q(sending=True),
+        attempts=F("attempts") + 1,
+    )
+    if lease is None:
+        return
+    with lease:
+        message = row.get()
+        try:
+            with handed_over(message):
+                record_sent(message)
+        except DatabaseError:
+            raise  # It stays marked as sending, and goes again as one that may have arrived.
+        except Exception as error:
+            if not isinstance(error, CertdashError):
+                logger.exception("Message %s could not be built or sent.", message.pk)
+            record_failure(message, error)
+
+
+def handed_over(message: Message) -> AbstractContextManager[None]:
+    if is_channel(message.recipient):
+        channels.post(message)
+        return nullcontext()
+    if not settings.CERTDASH_EMAIL_URL:
+        raise ServerUnavailable(NO_MAIL_SERVER)
+    server = smtp.parse_mail_url(settings.CERTDASH_EMAIL_URL)
+    return smtp.handed_over(server, mail.build(message), mail.sender(), message.recipient)
+
+
+@transaction.atomic
+def record_sent(message: Message) -> None:
+    Message.objects.filter(pk=message.pk).update(
+        sent_at=timezone.now(), due_at=None, sending=False, refused=False, error=""
+    )
+    Alert.objects.filter(message=message).update(state=Alert.State.SENT)
+
+
+def record_failure(message: Message, error: Exception) -> None:
+    now = timezone.now()
+    retry_at = None if message.kind == Message.Kind.TEST else now + pause_after(message.attempts)
+    # Unless another worker has taken it over.
+    Message.objects.filter(pk=message.pk, attempts=message.attempts, sent_at=None).update(
+        sending=False,
+        due_at=retry_at,
+        error=describe(error),
+        refused=isinstance(error, Refused),
+        in_doubt=message.in_doubt or isinstance(error, Unanswered),
+    )
+    logger.warning("Message %s is unsent. %s", message.pk, describe(error))
+    if isinstance(error, ServerUnavailable) and retry_at:
+        # Each would wait out the same timeout, and hold up the channels behind it in the queue.
+        others = Message.objects.filter(due_at__lte=now, sending=False)
+        others.exclude(recipient__startswith=CHANNEL_PREFIX).update(
+            due_at=now + FIRST_RETRY, error=describe(error), refused=False
+        )
+
+
+def pause_after(attempts: int) -> dt.timedelta:
+    return min(FIRST_RETRY * 2 ** min(attempts - 1, 10), SLOWEST_RETRY)
+
+
+def send_test(recipients: list[str], actor: str) -> Iterator[Message]:
+    """One attempt each, made while the person waits."""
+    mail_server_fault = ""
+    for recipient in recipients:
+        message = Message(kind=Message.Kind.TEST, recipient=recipient, content={"by": actor})
+        if mail_server_fault and not is_channel(recipient):
+            message.error = mail_server_fault
+            message.save()
+        else:
+            message.save()  # never due, so no worker takes it first
+            attempt(message.pk, Q())
+            message.refresh_from_db()
+            if not (message.refused or is_channel(recipient)):
+                mail_server_fault = message.error
+        yield message

@@ -1,0 +1,115 @@
+"""The weekly mail: what is still open, snoozed or not, and what expires next."""
+
+import datetime as dt
+from collections import defaultdict
+from typing import Any
+
+from django.conf import settings
+
+from certdash.alerts import wording
+from certdash.alerts.models import NOTICE, Alert, Message, Place, is_channel
+from certdash.alerts.routing import Audience, Directory
+from certdash.alerts.settings import DIGEST_TIME
+from certdash.alerts.sightings import Sighting, gather
+from certdash.inventory.models import Cluster, Severity
+from certdash.inventory.models.policies import WEEKDAYS
+
+DAYS_AHEAD = 60
+MOST_ROWS = 200
+
+
+def is_due(last: dt.datetime, now: dt.datetime) -> bool:
+    """Whether the week's time has come since `last`. One that downtime skipped goes on return."""
+    if not (schedule := DIGEST_TIME.fullmatch(settings.CERTDASH_DIGEST)):
+        return False
+    weekday = WEEKDAYS.index(schedule[1].capitalize())
+    day = last.date() + dt.timedelta(days=(weekday - last.weekday()) % 7)
+    slot = dt.datetime.combine(day, dt.time(int(schedule[2]), int(schedule[3])), dt.UTC)
+    return (slot if slot > last else slot + dt.timedelta(weeks=1)) <= now
+
+
+def queue(directory: Directory, clusters: list[Cluster], now: dt.datetime) -> None:
+    Message.objects.filter(kind=Message.Kind.DIGEST, sent_at=None, sending=False).delete()
+    if not settings.CERTDASH_EMAIL_URL or not clusters:
+        return
+    # A route's recipients hear that all is well; a namespace's contact hears only of problems.
+    problems: dict[str, dict[str, list[Sighting]]] = {
+        reader: {} for route in directory.routes for reader in readers(route)
+    }
+    for sighting in gather(clusters, now, DAYS_AHEAD, with_labels=directory.uses_labels):
+        if sighting.code != NOTICE:
+            for reader in {r for each in directory.audiences_of(sighting) for r in readers(each)}:
+                problems.setdefault(reader, {}).setdefault(sighting.problem, []).append(sighting)
+    blind_spots = blind_spots_by_reader(directory, clusters, now)
+    for reader, open_problems in problems.items():
+        rows = sorted((row_for(group, now) for group in open_problems.values()), key=row_order)
+        content = {"rows": rows[:MOST_ROWS], "total": len(rows), "unknown": blind_spots[reader]}
+        Message.objects.create(
+            kind=Message.Kind.DIGEST, recipient=reader, content=content, created_at=now, due_at=now
+        )
+
+
+def readers(audience: Audience) -> list[str]:
+    return [each for each in audience.recipients if audience.digest and not is_channel(each)]
+
+
+def blind_spots_by_reader(
+    directory: Directory, clusters: list[Cluster], now: dt.datetime
+) -> dict[str, list[str]]:
+    """The clusters whose last scan cannot vouch for what the digest leaves out."""
+    doubtful = [
+        cluster.name
+        for cluster in clusters
+        if cluster.is_overdue(now) or cluster.scan_outcome != Cluster.Outcome.COMPLETE
+    ]
+    found: dict[str, list[str]] = defaultdict(list)
+    for audience in [*directory.routes, *directory.contacts.values()]:
+        names = {name for name in doubtful if audience.cluster in (None, name)}
+        for reader in readers(audience):
+            found[reader] = sorted(names.union(found[reader]))
+    return found
+
+
+def row_for(sightings: list[Sighting], now: dt.datetime) -> dict[str, Any]:
+    first = min(sightings, key=lambda sighting: (not sighting.has_key, sighting.identity))
+    alert = Alert(code=first.code, title=first.title, deadline=first.deadline)
+    place = Place(
+        cluster=first.cluster, kind=first.kind, namespace=first.namespace, name=first.name
+    )
+    note = ""
+    if all(sighting.is_snoozed(now) for sighting in sightings):
+        note = f"Snoozed until {first.snoozed_until:%Y-%m-%d}: {first.snooze_reason}"
+    elif all(sighting.acknowledged_by for sighting in sightings):
+        note = f"Acknowledged by {first.acknowledged_by}"
+    if first.location_id:
+        url = wording.link("inventory:location", first.location_id)
+    else:
+        url = (
+            settings.CERTDASH_URL + first.path if first.path else wording.link("inventory:findings")
+        )
+    critical = any(sighting.severity == Severity.CRITICAL for sighting in sightings)
+    early = all(sighting.is_early for sighting in sightings)
+    return {
+        "tone": "critical" if critical else "upcoming" if early else "warning",
+        "due": (first.deadline or now).timestamp(),
+        "headline": wording.headline(alert, dated=True),
+        "place": wording.one_line(str(place)),
+        "others": len(sightings) - 1,
+        "note": wording.one_line(note),
+        "url": url,
+    }
+
+
+def row_order(row: dict[str, Any]) -> tuple[int, float]:
+    return ("critical", "warning", "upcoming").index(row["tone"]), row["due"]
+
+
+def contents(message: Message) -> tuple[str, dict[str, Any]]:
+    total, unknown = message.content["total"], message.content["unknown"]
+    if total:
+        verdict = f"{total:,} to look at"
+    else:
+        verdict = "some clusters were not fully scanned" if unknown else "nothing needs attention"
+    unlisted = total - len(message.content["rows"])
+    extras = {"unlisted": unlisted, "days": DAYS_AHEAD, "url": wording.link("inventory:overview")}
+    return f"Weekly digest: {verdict}", message.content | extras

@@ -1,0 +1,17 @@
+from certdash.errors import CertdashError
+
+
+class DeliveryError(CertdashError):
+    """The other side did not take the message."""
+
+
+class ServerUnavailable(DeliveryError):
+    """No mail can go out at present, whoever it is for."""
+
+
+class Refused(DeliveryError):
+    """The mail server works, but will not take this message or its recipient."""
+
+
+class Unanswered(DeliveryError):
+    """The connection broke in mid-send, so the message may have been taken."""

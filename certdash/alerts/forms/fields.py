@@ -1,0 +1,79 @@
+"""Lists that people type into one box, and that a model keeps as JSON."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+
+from certdash.alerts.addresses import parse_addresses
+from certdash.errors import CertdashError
+
+MOST_ENTRIES = 200
+MOST_DAYS = 3650
+
+
+@contextmanager
+def as_field_error() -> Iterator[None]:
+    try:
+        yield
+    except CertdashError as error:
+        raise forms.ValidationError(str(error)) from None
+
+
+class ListField(forms.CharField):
+    separator = r"[,;\s]+"
+    joiner = ", "
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"required": False, "max_length": 32_000, **options})
+
+    def prepare_value(self, value: Any) -> Any:
+        return self.joiner.join(map(str, value)) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[Any]:
+        entries = self.parse(super().clean(value))
+        if len(entries) > MOST_ENTRIES:
+            raise forms.ValidationError(f"Give at most {MOST_ENTRIES} entries.")
+        return entries
+
+    def parse(self, text: str) -> list[Any]:
+        words = (word.strip() for word in re.split(self.separator, text))
+        return list(dict.fromkeys(self.entry(word) for word in words if word))
+
+    def entry(self, word: str) -> Any:
+        return word
+
+
+class LinesField(ListField):
+    separator = r"[\r\n]+"
+    joiner = "\n"
+    widget = forms.Textarea(attrs={"rows": 3})
+
+
+class AddressesField(ListField):
+    def parse(self, text: str) -> list[str]:
+        with as_field_error():
+            return parse_addresses(text)
+
+
+class NamespacesField(ListField):
+    def entry(self, word: str) -> str:
+        if not re.fullmatch(r"[a-z0-9*?-]{1,63}", word):
+            raise forms.ValidationError(
+                f"{word[:80]!r} is not a namespace; use lower-case letters, digits, - and *."
+            )
+        return word
+
+
+class ThresholdsField(ListField):
+    def parse(self, text: str) -> list[int]:
+        return sorted(super().parse(re.sub(r"(?<=\d) ?d(ays?)?\b", "", text)), reverse=True)
+
+    def entry(self, word: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,4}", word) or int(word) > MOST_DAYS:
+            raise forms.ValidationError(
+                f"{word[:80]!r} is not a whole number of days from 0 to {MOST_DAYS}."
+            )
+        return int(word)

@@ -1,0 +1,104 @@
+from typing import Any
+
+from django import forms
+
+from certdash.alerts import channels
+from certdash.alerts.forms.fields import (
+    AddressesField,
+    NamespacesField,
+    ThresholdsField,
+    as_field_error,
+)
+from certdash.alerts.models import Channel, Route
+from certdash.alerts.selectors import parse_selector
+from certdash.runtime.encryption import seal
+
+
+class AssignedForm(forms.ModelForm):
+    """For what is assigned to clusters and namespaces: a route or a policy."""
+
+    namespaces = NamespacesField(
+        help_text="Names or patterns, such as shop, team-*. Empty for all."
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        cluster = self.fields["cluster"]
+        assert isinstance(cluster, forms.ModelChoiceField)
+        cluster.empty_label = "Every cluster"
+
+
+class RouteForm(AssignedForm):
+    thresholds = ThresholdsField(
+        help_text="Days before expiry, such as 60, 30, 7. Empty for 30, 14, 7 and 1. "
+        "Expiry itself always alerts."
+    )
+    addresses = AddressesField(label="Mail to", help_text="Addresses, with commas between them.")
+
+    class Meta:
+        model = Route
+        fields = [
+            *("name", "cluster", "namespaces", "labels", "level", "thresholds"),
+            *("addresses", "channels", "digest", "enabled"),
+        ]
+        labels = {"level": "Severity", "digest": "Mail these addresses a weekly digest"}
+        help_texts = {
+            "labels": "A selector on the labels of the Secret or ConfigMap, as for kubectl -l: "
+            "team=payments,tier!=dev."
+        }
+        widgets = {"channels": forms.CheckboxSelectMultiple}
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not Channel.objects.exists():
+            del self.fields["channels"]
+
+    def clean_labels(self) -> str:
+        with as_field_error():
+            parse_selector(self.cleaned_data["labels"])
+        return self.cleaned_data["labels"]
+
+    def clean(self) -> None:
+        super().clean()
+        if self.cleaned_data.get("addresses") == [] and not self.cleaned_data.get("channels"):
+            self.add_error("addresses", "Give at least one address or channel.")
+
+
+class ChannelForm(forms.ModelForm):
+    # Not the model's field, and never rendered back: the address is a credential.
+    url = forms.CharField(
+        label="Address",
+        max_length=2000,
+        widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}),
+        help_text="A Slack, Teams workflow or other webhook's https:// address, or "
+        "pagerduty://INTEGRATION_KEY@API_KEY. It is stored encrypted and never shown again.",
+    )
+
+    class Meta:
+        model = Channel
+        fields = ["name"]
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if self.instance.pk:
+            self.fields["url"].required = False
+            self.fields["url"].help_text = "Leave it empty to keep the present address."
+
+    def clean_url(self) -> str:
+        if url := self.cleaned_data["url"]:
+            with as_field_error():
+                self.instance.service = channels.service_name(url)
+            self.instance.address = seal(url.encode())
+        return "replaced" if url else "kept"
+
+
+class TestForm(forms.Form):
+    to = AddressesField()
+    route = forms.ModelChoiceField(Route.objects.all(), required=False)
+    channel = forms.ModelChoiceField(Channel.objects.all(), required=False)
+
+    def recipients(self) -> list[str]:
+        route, channel = self.cleaned_data["route"], self.cleaned_data["channel"]
+        if channel:
+            return [channel.recipient]
+        return route.recipients() if route else self.cleaned_data["to"]

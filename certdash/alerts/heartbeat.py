@@ -1,0 +1,47 @@
+"""Tells an outside monitor that alerting works, so that its silence is noticed."""
+
+import datetime as dt
+
+import requests
+from django.conf import settings
+
+from certdash.alerts.models import Alert, Message, Rounds
+from certdash.alerts.needs import NO_MAIL_SERVER
+from certdash.inventory.models import Cluster
+
+LEAST_GAP = dt.timedelta(seconds=50)
+TIMEOUT_SECONDS = 5
+
+
+def beat(now: dt.datetime) -> None:
+    last = Rounds.load().heartbeat_at
+    if not settings.CERTDASH_HEARTBEAT_URL or (last and last <= now < last + LEAST_GAP):
+        return
+    if fault := what_is_wrong(now):
+        Rounds.objects.update(heartbeat_error=f"Withheld, because {fault}.")
+    else:
+        Rounds.objects.update(heartbeat_at=now, heartbeat_error=ping())
+
+
+def what_is_wrong(now: dt.datetime) -> str:
+    if any(cluster.is_overdue(now) for cluster in Cluster.objects.defer("contacts")):
+        return "a cluster has not been scanned in time"
+    failing = Message.objects.filter(due_at__isnull=False).exclude(error="")
+    # One mistyped address is no outage, but a server that takes nothing at all is.
+    oldest = failing.order_by("created_at").first()
+    others_arrive = oldest and Message.objects.filter(sent_at__gte=oldest.created_at).exists()
+    if oldest and (failing.filter(refused=False).exists() or not others_arrive):
+        return "messages are failing"
+    if Alert.objects.filter(state=Alert.State.WAITING, reason=NO_MAIL_SERVER).exists():
+        return "alerts are waiting for a mail server"
+    return ""
+
+
+def ping() -> str:
+    """What went wrong, if anything. The address is a credential, so it is never quoted."""
+    try:
+        url = settings.CERTDASH_HEARTBEAT_URL
+        with requests.get(url, timeout=TIMEOUT_SECONDS, stream=True) as response:
+            return "" if response.ok else f"The monitor answered {response.status_code}."
+    except requests.RequestException as error:
+        return f"The monitor cannot be reached ({type(error).__name__})."

@@ -1,0 +1,42 @@
+"""What the scheduler queues for alerting. Each job is safe to run twice, or to be killed."""
+
+import datetime as dt
+
+from django.utils import timezone
+
+from certdash.alerts import delivery, heartbeat, rounds
+from certdash.alerts.models import Message, Rounds
+from certdash.runtime.leases import lapsed
+from certdash.runtime.queues import enqueue
+
+# Changes that come this close together, as from one `kubectl apply`, share a message.
+GATHERING = dt.timedelta(seconds=2)
+MESSAGES_PER_TICK = 100
+
+
+def enqueue_due(now: dt.datetime) -> None:
+    state = Rounds.load()
+    if state.due_at > now + GATHERING and (
+        state.inputs != rounds.inputs_digest(now)
+        or state.mail_settings != rounds.mail_settings_digest()
+        or state.due_at > now + 2 * rounds.INTERVAL  # the clock was set back
+    ):
+        Rounds.bring_forward(now + GATHERING)
+    if state.due_at <= now:
+        enqueue("alerts", run_round)
+    enqueue_messages(now)
+
+
+def enqueue_messages(now: dt.datetime) -> None:
+    due = Message.objects.filter(lapsed("lease", now), due_at__lte=now).order_by("due_at", "pk")
+    for pk in due.values_list("pk", flat=True)[:MESSAGES_PER_TICK]:
+        enqueue("alerts", delivery.deliver, pk)
+
+
+def run_round() -> None:
+    now = timezone.now()
+    # The tick queues this again while it runs; the second job finds nothing due.
+    if Rounds.load().due_at <= now:
+        rounds.run_round(now)
+        enqueue_messages(now)
+        heartbeat.beat(now)

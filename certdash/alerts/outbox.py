@@ -1,0 +1,108 @@
+"""Packs waiting alerts into messages: one for each recipient, however much is due."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+from django.conf import settings
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from certdash.alerts.channels import paging_recipients
+from certdash.alerts.models import NOTICE, Alert, Case, Message, Notice
+from certdash.alerts.needs import NO_MAIL_SERVER
+from certdash.alerts.sightings import Sighting
+from certdash.inventory.store.batches import batches
+
+KEPT_FOR = dt.timedelta(days=400)
+REPLACED = "A later alert took its place."
+ENDED = "The problem ended, or was routed elsewhere, before this could be sent."
+UNROUTED = "Its recipient was removed before this could be sent."
+
+LATER_STEP = Exists(Alert.objects.filter(case=OuterRef("case"), step__gt=OuterRef("step")))
+OBSOLETE = Q(LATER_STEP) | Q(case__closed_at__isnull=False, resolved=False)
+
+
+def unsent_alerts() -> QuerySet[Alert]:
+    return Alert.objects.filter(state__in=Alert.UNSENT)
+
+
+def idle_messages() -> QuerySet[Message]:
+    return Message.objects.filter(due_at__isnull=False, sending=False)
+
+
+def pack(recipients: Container[str], now: dt.datetime) -> None:
+    attempts = unpack_outdated(recipients)
+    loose = unsent_alerts().filter(message=None)
+    loose.filter(LATER_STEP).update(state=Alert.State.DROPPED, reason=REPLACED)
+    loose.filter(OBSOLETE).update(state=Alert.State.DROPPED, reason=ENDED)
+    if settings.CERTDASH_EMAIL_URL:
+        loose.filter(reason=NO_MAIL_SERVER).update(reason="")
+    ready = defaultdict(list)
+    for pk, recipient in ready_alerts().order_by("pk").values_list("pk", "case__recipient"):
+        ready[recipient].append(pk)
+    pagers = paging_recipients() if ready else set()
+    for recipient, alerts in ready.items():
+        if recipient not in recipients:
+            for batch in batches(alerts):
+                loose.filter(pk__in=batch).update(state=Alert.State.DROPPED, reason=UNROUTED)
+            continue
+        # A pager opens and resolves an incident for each case.
+        for load in [[pk] for pk in alerts] if recipient in pagers else [alerts]:
+            message = Message.objects.create(
+                recipient=recipient, created_at=now, due_at=now, attempts=attempts[recipient]
+            )
+            for batch in batches(load):
+                Alert.objects.filter(pk__in=batch).update(message=message)
+
+
+def ready_alerts() -> QuerySet[Alert]:
+    return Alert.objects.filter(state=Alert.State.WAITING, reason="", message=None)
+
+
+def unpack_outdated(recipients: Container[str]) -> dict[str, int]:
+    """Undo unsent messages that have more or less to say by now. Returns their attempts so far."""
+    attempts: dict[str, int] = defaultdict(int)
+    idle = list(idle_messages().defer("content"))
+    if not idle:
+        return attempts
+    packed = unsent_alerts().exclude(message=None)
+    with_obsolete = set(packed.filter(OBSOLETE).values_list("message_id", flat=True))
+    with_current = set(packed.exclude(OBSOLETE).values_list("message_id", flat=True))
+    with_more = set(ready_alerts().values_list("case__recipient", flat=True)) - paging_recipients()
+    for message in idle:
+        if message.recipient not in recipients:
+            outdated = True
+        elif message.kind != Message.Kind.ALERTS:
+            outdated = False
+        elif message.in_doubt:
+            # It may have arrived, so what still holds goes again under the same Message-ID.
+            outdated = message.pk not in with_current
+        else:
+            outdated = message.pk in with_obsolete or message.recipient in with_more
+        # The condition fails if a worker has claimed the message since it was read.
+        untouched = idle_messages().filter(pk=message.pk, attempts=message.attempts)
+        if outdated and untouched.update(due_at=None):
+            attempts[message.recipient] = message.attempts
+            message.delete()
+    return attempts
+
+
+def settle_notices(sightings: Iterable[Sighting]) -> None:
+    """A notice is done with when all who should have it do. It has no resolution to wait for."""
+    seen = {sighting.problem for sighting in sightings if sighting.code == NOTICE}
+    if seen:
+        unsent = unsent_alerts().filter(code=NOTICE, case__closed_at=None)
+        done = seen - set(unsent.values_list("case__problem", flat=True))
+        for batch in batches([int(problem.removeprefix(f"{NOTICE}:")) for problem in done]):
+            Notice.objects.filter(pk__in=batch).update(delivered=True)
+
+
+def retry_now(now: dt.datetime) -> int:
+    return idle_messages().filter(due_at__gt=now).update(due_at=now)
+
+
+def prune(now: dt.datetime) -> None:
+    old = Case.objects.filter(closed_at__lt=now - KEPT_FOR).exclude(alerts__state__in=Alert.UNSENT)
+    for batch in batches(list(old.values_list("pk", flat=True))):
+        Case.objects.filter(pk__in=batch).delete()
+    Message.objects.filter(created_at__lt=now - KEPT_FOR, due_at=None, alerts=None).delete()

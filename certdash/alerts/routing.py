@@ -1,0 +1,103 @@
+"""Who hears of a sighting, and from which threshold on."""
+
+import datetime as dt
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from certdash.alerts.addresses import sift_addresses
+from certdash.alerts.models import EXPIRY, FIRST_WARNING, NOBODY, NOTICE, Route
+from certdash.alerts.selectors import Requirement, parse_selector
+from certdash.alerts.sightings import Sighting
+from certdash.inventory.models import Cluster, Severity
+from certdash.inventory.models.policies import namespace_matches
+
+STANDARD_THRESHOLDS = (30, 14, 7, 1)
+# Whoever can annotate a namespace chooses its contacts, so their number is bounded.
+MOST_CONTACTS = 10
+
+
+@dataclass(frozen=True)
+class Audience:
+    """A route, the default recipients or one namespace's contacts."""
+
+    recipients: tuple[str, ...]
+    cluster: str | None = None
+    namespaces: tuple[str, ...] = ()
+    selector: tuple[Requirement, ...] = ()
+    level: str = Route.Level.STANDARD
+    thresholds: tuple[int, ...] = ()
+    digest: bool = True
+
+    def covers(self, sighting: Sighting) -> bool:
+        return (
+            self.cluster in (None, sighting.cluster)
+            and namespace_matches(self.namespaces, sighting.namespace)
+            and all(requirement.met_by(sighting.labels) for requirement in self.selector)
+        )
+
+    def cares_about(self, sighting: Sighting) -> bool:
+        if sighting.severity == Severity.CRITICAL or self.level == Route.Level.WARNING:
+            return True
+        return self.level == Route.Level.STANDARD and sighting.code in (EXPIRY, NOTICE)
+
+    def threshold_crossed(self, sighting: Sighting, now: dt.datetime) -> int | None:
+        """The tightest one, by time left and not by the day: no downtime can skip it."""
+        if sighting.deadline is None or (sighting.is_early and not self.thresholds):
+            return None
+        days_left = (sighting.deadline - now) / dt.timedelta(days=1)
+        # With no thresholds of its own, an audience hears as soon as a policy's warning begins.
+        thresholds = (*(self.thresholds or (FIRST_WARNING, *STANDARD_THRESHOLDS)), 0)
+        return min((days for days in thresholds if days_left <= days), default=None)
+
+
+class Directory:
+    """Every audience, as configured at one moment."""
+
+    def __init__(self, clusters: Iterable[Cluster]) -> None:
+        routes = Route.objects.filter(enabled=True).select_related("cluster")
+        everyone = [Audience(tuple(settings.CERTDASH_ALERT_TO))]
+        everyone += map(audience_of, routes.prefetch_related("channels"))
+        self.routes = [audience for audience in everyone if audience.recipients]
+        self.contacts = {
+            (cluster.name, namespace): Audience(addresses, cluster.name, (namespace,))
+            for cluster in clusters
+            for namespace, annotation in cluster.contacts.items()
+            if (addresses := contacts_in(annotation))
+        }
+
+    def audiences_of(self, sighting: Sighting) -> list[Audience]:
+        audiences = [audience for audience in self.routes if audience.covers(sighting)]
+        if contacts := self.contacts.get((sighting.cluster, sighting.namespace)):
+            audiences.append(contacts)
+        return audiences or [Audience((NOBODY,), digest=False)]
+
+    @property
+    def recipients(self) -> set[str]:
+        audiences = [*self.routes, *self.contacts.values()]
+        return {recipient for audience in audiences for recipient in audience.recipients}
+
+    @property
+    def days_ahead(self) -> int:
+        return max((days for route in self.routes for days in route.thresholds), default=0)
+
+    @property
+    def uses_labels(self) -> bool:
+        return any(route.selector for route in self.routes)
+
+
+def audience_of(route: Route) -> Audience:
+    return Audience(
+        recipients=tuple(route.recipients()),
+        cluster=route.cluster.name if route.cluster else None,
+        namespaces=tuple(route.namespaces),
+        selector=parse_selector(route.labels),
+        level=route.level,
+        thresholds=tuple(route.thresholds),
+        digest=route.digest,
+    )
+
+
+def contacts_in(annotation: str) -> tuple[str, ...]:
+    return tuple(sift_addresses(annotation)[0][:MOST_CONTACTS])

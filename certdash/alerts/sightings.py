@@ -1,0 +1,184 @@
+"""Everything that is wrong at present, place by place, from each source of alerts."""
+
+import datetime as dt
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+from django.db.models import Value
+
+from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, Notice
+from certdash.inventory.models import Cluster, Finding, Location, Severity
+
+# One story under four names: the certificate stops working at the finding's deadline.
+EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
+
+
+@dataclass(slots=True, kw_only=True)
+class Sighting:
+    """One problem in one place. Those with the same `problem` make one alert."""
+
+    problem: str
+    code: str
+    severity: int
+    title: str
+    advice: str = ""
+    cluster: str
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    key: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    sha256: str = ""
+    deadline: dt.datetime | None = None
+    location_id: int | None = None
+    has_key: bool = False
+    path: str = ""
+    finding_id: int | None = None
+    opened_at: dt.datetime | None = None
+    acknowledged_by: str = ""
+    snoozed_until: dt.datetime | None = None
+    snooze_reason: str = ""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.cluster, self.namespace, self.name, self.kind, self.key
+
+    @property
+    def is_early(self) -> bool:
+        """An expiry that is too far off to be a finding yet."""
+        return self.code == EXPIRY and self.finding_id is None
+
+    def is_snoozed(self, now: dt.datetime) -> bool:
+        return bool(self.snoozed_until and self.snoozed_until > now)
+
+
+class Labelled(msgspec.Struct):
+    labels: tuple[tuple[str, str], ...] = ()
+
+
+def labels_in(facts: str | None) -> dict[str, str]:
+    return dict(msgspec.json.decode(facts, type=Labelled).labels) if facts else {}
+
+
+def gather(
+    clusters: Iterable[Cluster], now: dt.datetime, days_ahead: int, *, with_labels: bool
+) -> list[Sighting]:
+    found = list(from_findings(with_labels))
+    if days_ahead:
+        known = {sighting.location_id for sighting in found if sighting.code == EXPIRY}
+        early = from_locations(now + dt.timedelta(days=days_ahead), with_labels)
+        found += [sighting for sighting in early if sighting.location_id not in known]
+    return [*found, *from_clusters(clusters, now), *from_notices()]
+
+
+def from_findings(with_labels: bool) -> Iterator[Sighting]:
+    rows = (
+        Finding.objects.open()
+        .filter(severity__gte=Severity.WARNING)
+        .annotate(nothing=Value(""))
+        .values_list(
+            *("pk", "code", "severity", "message", "about", "deadline", "opened_at"),
+            *("cluster__name", "kind", "namespace", "name", "key"),
+            *("certificate_id", "certificate__label", "location_id", "location__has_key"),
+            *("acknowledged_by", "snoozed_until", "snooze_reason"),
+            "location__facts" if with_labels else "nothing",
+            named=True,
+        )
+    )
+    for row in rows:
+        expiry = row.code in EXPIRY_CODES and row.deadline is not None
+        code = EXPIRY if expiry else row.code
+        place = (row.cluster__name, row.kind, row.namespace, row.name, row.key, row.about)
+        subject = row.certificate_id or hashlib.sha256(repr(place).encode()).hexdigest()
+        name = "/".join(filter(None, (row.namespace, row.name))) or row.cluster__name
+        yield Sighting(
+            problem=f"{code}:{subject}",
+            code=code,
+            severity=row.severity,
+            title=row.certificate__label or f"{row.kind} {name}".strip(),
+            advice=row.message,
+            cluster=row.cluster__name,
+            kind=row.kind,
+            namespace=row.namespace,
+            name=row.name,
+            key=row.key,
+            labels=labels_in(row[-1]),
+            sha256=row.certificate_id or "",
+            deadline=row.deadline if expiry else None,
+            location_id=row.location_id,
+            has_key=bool(row.location__has_key),
+            finding_id=row.pk,
+            opened_at=row.opened_at,
+            acknowledged_by=row.acknowledged_by,
+            snoozed_until=row.snoozed_until,
+            snooze_reason=row.snooze_reason,
+        )
+
+
+def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting]:
+    rows = (
+        Location.objects.filter(
+            expires_at__lte=horizon, quiet=False, renews=False, public_roots=False
+        )
+        .exclude(limited_by=None)
+        .annotate(nothing=Value(""))
+        .values_list(
+            *("pk", "cluster__name", "kind", "namespace", "name", "key", "has_key"),
+            *("expires_at", "limited_by_id", "limited_by__label"),
+            "facts" if with_labels else "nothing",
+            named=True,
+        )
+    )
+    for row in rows:
+        yield Sighting(
+            problem=f"{EXPIRY}:{row.limited_by_id}",
+            code=EXPIRY,
+            severity=Severity.WARNING,
+            title=row.limited_by__label,
+            advice="certdash knows of nothing that renews it; plan its replacement.",
+            cluster=row.cluster__name,
+            kind=row.kind,
+            namespace=row.namespace,
+            name=row.name,
+            key=row.key,
+            labels=labels_in(row[-1]),
+            sha256=row.limited_by_id,
+            deadline=row.expires_at,
+            location_id=row.pk,
+            has_key=row.has_key,
+        )
+
+
+def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Sighting]:
+    for cluster in clusters:
+        if cluster.is_overdue(now):
+            last = cluster.last_good_scan_at
+            age = (
+                f"was last scanned on {last:%Y-%m-%d at %H:%M} UTC" if last else "was never scanned"
+            )
+            cause = cluster.scan_error or "No scan has finished; check that a worker is running."
+            yield Sighting(
+                problem=f"{OVERDUE}:{cluster.pk}",
+                code=OVERDUE,
+                severity=Severity.CRITICAL,
+                title=f"Cluster {cluster.name} has not been scanned in time",
+                advice=f"It {age}, so new problems there go unseen. {cause}",
+                cluster=cluster.name,
+                path=cluster.get_absolute_url(),
+            )
+
+
+def from_notices() -> Iterator[Sighting]:
+    for notice in Notice.objects.filter(delivered=False):
+        yield Sighting(
+            problem=notice.problem,
+            code=NOTICE,
+            severity=notice.severity,
+            title=notice.title,
+            advice=notice.body,
+            cluster=notice.cluster,
+            namespace=notice.namespace,
+            path=notice.path,
+        )

@@ -1,0 +1,16 @@
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+
+from certdash.accounts import tokens
+from certdash.accounts.access import access_of
+from certdash.inventory import scope
+
+
+@tokens.token_required(tokens.Purpose.CALENDAR)
+@never_cache
+def calendar(request: HttpRequest) -> HttpResponse:
+    from certdash.alerts.calendar import feed  # icalendar is slow to load, and seldom needed
+
+    body = feed(scope.locations(access_of(request)), timezone.now())
+    return HttpResponse(body, content_type="text/calendar; charset=utf-8")

@@ -1,0 +1,49 @@
+"""Saving and deleting settings, with what changed in the audit log."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.db import models, transaction
+from django.forms import ModelForm
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from certdash.accounts import audit
+from certdash.accounts.access import access_of
+
+
+def edit(
+    request: HttpRequest,
+    form_class: type[ModelForm],
+    instance: models.Model | None,
+    back: str,
+    afterwards: Callable[[], object],
+    template: str = "alerts/edit.html",
+) -> HttpResponse:
+    noun = form_class._meta.model._meta.model_name
+    heading = f"Edit {noun} {instance}" if instance else f"New {noun}"
+    form = form_class(request.POST if request.method == "POST" else None, instance=instance)
+    with transaction.atomic():
+        if instance and "delete" in request.POST:
+            verb, name, detail = "deleted", str(instance), {}
+            instance.delete()
+        elif form.is_valid():
+            verb = "changed" if instance else "created"
+            name, detail = str(form.save()), described(form)
+        else:
+            verb = ""
+        if verb:
+            audit.record(access_of(request).actor, f"{noun}.{verb}", target=name, settings=detail)
+    if not verb:
+        return render(request, template, {"form": form, "heading": heading, "back": back})
+    afterwards()
+    messages.success(request, f"The {noun} {name} was {verb}.")
+    return redirect(back)
+
+
+def described(form: ModelForm) -> dict[str, Any]:
+    return {
+        name: [str(each) for each in value] if isinstance(value, models.QuerySet) else value
+        for name, value in form.cleaned_data.items()
+    }

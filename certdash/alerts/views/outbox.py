@@ -1,0 +1,181 @@
+"""What was sent to whom, what is waiting and why."""
+
+import datetime as dt
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.core.paginator import Paginator
+from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
+
+from certdash.accounts.access import Access, Role, access_of, admin_required
+from certdash.alerts import wording
+from certdash.alerts.models import (
+    EXPIRY,
+    FIRST_WARNING,
+    Alert,
+    Channel,
+    Message,
+    Place,
+    Rounds,
+    is_channel,
+)
+from certdash.alerts.needs import NO_RECIPIENT
+from certdash.alerts.sightings import EXPIRY_CODES
+from certdash.inventory import scope
+from certdash.inventory.models import Finding
+
+PAGE_SIZE = 50
+STALLED_AFTER = dt.timedelta(minutes=5)
+TABS = {
+    "": ("All", Q()),
+    "unsent": ("Unsent", Q(state=Alert.State.WAITING)),
+    "held": ("Held", Q(state=Alert.State.HELD)),
+    "sent": ("Sent", Q(state=Alert.State.SENT)),
+}
+
+
+def places_in_scope(access: Access) -> QuerySet[Place]:
+    return Place.objects.filter(access.q(cluster="cluster"))
+
+
+def alerts_in_scope(access: Access) -> QuerySet[Alert]:
+    alerts = Alert.objects.select_related("case", "message")
+    if access.sees_everything:
+        return alerts
+    return alerts.filter(Exists(places_in_scope(access).filter(alert=OuterRef("pk"))))
+
+
+def recipient_names() -> Callable[[str], str]:
+    names = {each.recipient: f"{each.name} ({each.service})" for each in Channel.objects.all()}
+
+    def name(recipient: str) -> str:
+        if is_channel(recipient):
+            return names.get(recipient, "a deleted channel")
+        return recipient or "nobody"
+
+    return name
+
+
+@dataclass
+class Row:
+    alert: Alert
+    recipient: str
+    reason: str
+    place: Place | None
+    others: int
+
+    @property
+    def headline(self) -> str:
+        return wording.headline(self.alert, dated=True)
+
+    @property
+    def occasion(self) -> str:
+        days = self.alert.threshold
+        if self.alert.resolved or days is None:
+            return wording.tone(self.alert)
+        return {0: "on expiry", FIRST_WARNING: "first warning"}.get(days, f"{days}-day notice")
+
+
+def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
+    places = places_in_scope(access).filter(alert__in=alerts)
+    tallies = {
+        tally["alert"]: tally
+        for tally in places.values("alert").annotate(first=Min("pk"), count=Count("pk"))
+    }
+    first = Place.objects.in_bulk([tally["first"] for tally in tallies.values()])
+    names = recipient_names()
+    rows = []
+    for alert in alerts:
+        tally = tallies.get(alert.pk, {"first": 0, "count": 1})
+        reason = alert.reason
+        if alert.state == Alert.State.HELD and not access.sees_everything:
+            # The reason may be one that was written for a place outside this viewer's scope.
+            reason = "Snoozed, acknowledged or waiting for a scan; open it to see which."
+        place = first.get(tally["first"])
+        rows.append(Row(alert, names(alert.case.recipient), reason, place, tally["count"] - 1))
+    return rows
+
+
+def outbox(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    alerts = alerts_in_scope(access)
+    state = request.GET.get("state", "") if request.GET.get("state") in TABS else ""
+    if words := wording.one_line(request.GET.get("q", ""), 200):
+        named = places_in_scope(access).filter(
+            Q(name__icontains=words) | Q(namespace__icontains=words), alert=OuterRef("pk")
+        )
+        alerts = alerts.filter(
+            Q(title__icontains=words) | Q(case__recipient__icontains=words) | Exists(named)
+        )
+    listed = alerts.filter(TABS[state][1]).order_by("-created_at", "deadline", "pk")
+    page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
+    counts = dict(alerts.values_list("state").annotate(Count("pk")).order_by())
+    counts |= {"": sum(counts.values()), "unsent": counts.get(Alert.State.WAITING, 0)}
+    waiting = alerts_in_scope(access).filter(state=Alert.State.WAITING)
+    rounds = Rounds.objects.first()
+    context = {
+        "page": page,
+        "rows": rows_for(list(page), access),
+        "tabs": [(key, label, counts.get(key, 0)) for key, (label, _) in TABS.items()],
+        "state": state,
+        "q": words,
+        "has_mail_server": bool(settings.CERTDASH_EMAIL_URL),
+        "lacks_recipient": waiting.filter(reason=NO_RECIPIENT).exists(),
+        "is_failing": waiting.filter(message__error__gt="").exists(),
+        "rounds": rounds,
+        "is_stalled": not rounds or timezone.now() - rounds.due_at > STALLED_AFTER,
+    }
+    return render(request, "alerts/outbox.html", context)
+
+
+def alert(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    shown = get_object_or_404(alerts_in_scope(access), pk=pk)
+    places = places_in_scope(access).filter(alert=shown).order_by("pk")
+    page = Paginator(places, PAGE_SIZE).get_page(request.GET.get("page"))
+    findings = findings_behind(shown, access)
+    by_location = {finding.location_id: finding for finding in findings}
+    by_id = {finding.pk: finding for finding in findings}
+    lines = []
+    for place in page:
+        place.workloads = [
+            ref for ref in place.workloads if access.allows(Role.VIEWER, place.cluster, ref[1])
+        ]
+        finding = by_id.get(place.finding_id or 0) or by_location.get(place.location_id or 0)
+        lines.append((wording.whereabouts(shown, place), finding))
+    steps = alerts_in_scope(access).filter(case=shown.case).order_by("-step")[:PAGE_SIZE]
+    context = {
+        "row": rows_for([shown], access)[0],
+        "page": page,
+        "lines": lines,
+        "history": rows_for(list(steps), access),
+        "can_silence": any(
+            access.allows(Role.OPERATOR, f.cluster.name, f.namespace) for f in findings
+        ),
+        "is_silenced": any(f.acknowledged_by or f.snoozed_until for f in findings),
+        "now": timezone.now(),
+    }
+    return render(request, "alerts/alert.html", context)
+
+
+def findings_behind(shown: Alert, access: Access) -> QuerySet[Finding]:
+    """Those still open. An old mail's `expiring` may have become `expired` since."""
+    places = shown.places.all()
+    same = Q(pk__in=places.values("finding_id"))
+    if shown.code == EXPIRY:
+        located = Q(location__in=places.values("location_id"), certificate=shown.sha256)
+        same |= located & Q(code__in=EXPIRY_CODES)
+    return scope.findings(access).filter(same, resolved_at=None).select_related("cluster")
+
+
+@admin_required
+def messages(request: HttpRequest) -> HttpResponse:
+    listed = Message.objects.annotate(size=Count("alerts")).defer("content").order_by("-pk")
+    page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
+    names = recipient_names()
+    rows = [(message, names(message.recipient)) for message in page]
+    return render(request, "alerts/messages.html", {"page": page, "rows": rows})

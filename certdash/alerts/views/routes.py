@@ -1,0 +1,101 @@
+"""Who is told, and how: for admins alone."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from certdash.accounts import audit
+from certdash.accounts.access import access_of, admin_required
+from certdash.alerts import delivery, outbox, routing
+from certdash.alerts.addresses import sift_addresses
+from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
+from certdash.alerts.models import Channel, Rounds, Route
+from certdash.alerts.smtp import parse_mail_url
+from certdash.alerts.views.editing import edit
+from certdash.alerts.views.outbox import recipient_names
+from certdash.inventory.models import Cluster
+
+MOST_CONTACTS_SHOWN = 100
+
+
+@admin_required
+def routes(request: HttpRequest) -> HttpResponse:
+    # Those with a fault come first, so that the limit never hides one.
+    contacts = sorted(namespace_contacts(), key=lambda contact: not contact["unused"])
+    url = settings.CERTDASH_EMAIL_URL
+    context = {
+        "routes": Route.objects.select_related("cluster").prefetch_related("channels"),
+        "channels": Channel.objects.prefetch_related("routes"),
+        "contacts": contacts[:MOST_CONTACTS_SHOWN],
+        "contact_count": len(contacts),
+        "server": parse_mail_url(url) if url else None,
+        "sender": settings.CERTDASH_EMAIL_FROM,
+        "default_recipients": settings.CERTDASH_ALERT_TO,
+        "digest": settings.CERTDASH_DIGEST,
+        "has_heartbeat": bool(settings.CERTDASH_HEARTBEAT_URL),
+        "rounds": Rounds.objects.first(),
+    }
+    return render(request, "alerts/routes.html", context)
+
+
+def namespace_contacts() -> Iterator[dict[str, object]]:
+    for cluster in Cluster.objects.all():
+        for namespace, annotation in sorted(cluster.contacts.items()):
+            usable, unusable = sift_addresses(annotation)
+            yield {
+                "cluster": cluster.name,
+                "namespace": namespace,
+                "addresses": usable[: routing.MOST_CONTACTS],
+                "unused": unusable + usable[routing.MOST_CONTACTS :],
+            }
+
+
+def reconsider() -> None:
+    now = timezone.now()
+    Rounds.bring_forward(now)
+    outbox.retry_now(now)
+
+
+@admin_required
+def route(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    instance = None if pk is None else get_object_or_404(Route, pk=pk)
+    return edit(request, RouteForm, instance, "alerts:routes", reconsider)
+
+
+@admin_required
+def channel(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    instance = None if pk is None else get_object_or_404(Channel, pk=pk)
+    return edit(request, ChannelForm, instance, "alerts:routes", reconsider)
+
+
+@admin_required
+@require_POST
+def send_test(request: HttpRequest) -> HttpResponse:
+    form, actor = TestForm(request.POST), access_of(request).actor
+    if not form.is_valid():
+        messages.error(request, " ".join(str(errors[0]) for errors in form.errors.values()))
+    elif not (recipients := form.recipients() or settings.CERTDASH_ALERT_TO):
+        messages.error(request, "Give an address to send the test to.")
+    else:
+        names = recipient_names()
+        audit.record(actor, "alert.tested", recipients=[names(each) for each in recipients])
+        for sent in delivery.send_test(recipients, actor):
+            if sent.sent_at:
+                messages.success(request, f"The test was sent to {names(sent.recipient)}.")
+            else:
+                messages.error(request, f"No test went to {names(sent.recipient)}. {sent.error}")
+    return redirect("alerts:routes")
+
+
+@admin_required
+@require_POST
+def retry(request: HttpRequest) -> HttpResponse:
+    audit.record(access_of(request).actor, "alert.retried")
+    reconsider()
+    messages.success(request, "Unsent messages are being tried again.")
+    return redirect("alerts:outbox")

@@ -1,0 +1,107 @@
+"""Acknowledge, snooze and resume, for findings chosen on any page."""
+
+import datetime as dt
+import re
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_POST
+
+from certdash.accounts.access import Role, access_of
+from certdash.alerts import snoozing
+from certdash.alerts.forms.snoozes import SnoozeForm
+from certdash.alerts.views.outbox import alerts_in_scope, findings_behind
+from certdash.inventory import scope
+from certdash.inventory.models import Finding, Severity
+
+SELECTORS = ("finding", "location", "alert")
+MOST_SHOWN = 20
+USUAL_SNOOZE = dt.timedelta(days=7)
+
+
+def parameters(request: HttpRequest) -> QueryDict:
+    return request.POST if request.method == "POST" else request.GET
+
+
+def ids(request: HttpRequest, name: str) -> set[int]:
+    given = parameters(request).getlist(name)
+    if not all(re.fullmatch(r"[0-9]{1,18}", each) for each in given):
+        raise BadRequest(f"Each {name} must be a number.")
+    return set(map(int, given))
+
+
+def chosen(request: HttpRequest) -> list[Finding]:
+    """The open findings that the request names. One that may not be touched refuses them all."""
+    access = access_of(request)
+    access.require_somewhere(Role.OPERATOR)
+    findings, locations = ids(request, "finding"), ids(request, "location")
+    visible = scope.findings(access).filter(pk__in=findings).count()
+    visible += scope.locations(access).filter(pk__in=locations).count()
+    if visible < len(findings) + len(locations):
+        raise Http404
+    named = Q(pk__in=findings) | Q(location__in=locations, severity__gte=Severity.WARNING)
+    for pk in sorted(ids(request, "alert"))[:1]:
+        alert = get_object_or_404(alerts_in_scope(access), pk=pk)
+        # An alert can span teams, and each silences its own part.
+        named |= Q(pk__in=findings_behind(alert, access).filter(access.q(Role.OPERATOR)))
+    found = scope.findings(access).filter(named, resolved_at=None).select_related("cluster")
+    for finding in found:
+        access.require(Role.OPERATOR, finding.cluster.name, finding.namespace)
+    return list(found)
+
+
+def way_back(request: HttpRequest) -> str:
+    for url in (parameters(request).get("next", ""), request.headers.get("Referer", "")):
+        is_ours = url_has_allowed_host_and_scheme(url, {request.get_host()})
+        if is_ours and url.startswith(("/", "http")) and request.path not in url:
+            return url
+    return reverse("alerts:outbox")
+
+
+def done(request: HttpRequest, findings: list[Finding], what: str) -> HttpResponse:
+    if findings:
+        messages.success(request, f"{len(findings):,} finding{pluralize(len(findings))} {what}.")
+    else:
+        messages.info(request, "Nothing that you chose has an open warning or critical finding.")
+    return redirect(way_back(request))
+
+
+def snooze(request: HttpRequest) -> HttpResponse:
+    findings = chosen(request)
+    if not findings:
+        return done(request, findings, "snoozed")
+    is_filled = "reason" in request.POST or "until" in request.POST
+    initial = {"until": timezone.now() + USUAL_SNOOZE}
+    form = SnoozeForm(request.POST if is_filled else None, initial=initial)
+    if form.is_valid():
+        snoozing.snooze(findings, access_of(request).actor, **form.cleaned_data)
+        return done(request, findings, "snoozed")
+    context = {
+        "form": form,
+        "count": len(findings),
+        "findings": findings[:MOST_SHOWN],
+        "selection": [(name, pk) for name in SELECTORS for pk in sorted(ids(request, name))],
+        "next": way_back(request),
+    }
+    return render(request, "alerts/snooze.html", context)
+
+
+@require_POST
+def acknowledge(request: HttpRequest) -> HttpResponse:
+    findings = chosen(request)
+    snoozing.acknowledge(findings, access_of(request).actor)
+    return done(request, findings, "acknowledged")
+
+
+@require_POST
+def resume(request: HttpRequest) -> HttpResponse:
+    findings = chosen(request)
+    snoozing.resume(findings, access_of(request).actor)
+    return done(request, findings, "will alert as usual")
