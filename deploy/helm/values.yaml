@@ -1,0 +1,130 @@
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: certdash
+  tag: ""  # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The address that people open. The default suits `kubectl port-forward`.
+url: http://127.0.0.1:8000
+# What pages and mail call this cluster.
+clusterName: in-cluster
+
+# The namespaces to scan, with a Role in each. Empty scans the whole cluster, with a ClusterRole.
+namespaces: []
+
+rotation:
+  # Off, the ServiceAccount can read and nothing else.
+  enabled: false
+  # Where it may write. Empty means wherever it scans.
+  namespaces: []
+
+rbac:
+  create: true
+
+serviceAccount:
+  create: true
+  name: ""  # default: the release's
+  annotations: {}
+
+# Each credential is given either here, and then stored in a Secret of the chart's, or as a key
+# of an existing Secret.
+
+# Such as postgresql://certdash:PASSWORD@db.example.com/certdash. Default: SQLite, on a volume.
+database:
+  url: ""
+  existingSecret: ""
+  existingSecretKey: url
+
+# Such as rediss://:PASSWORD@valkey.example.com. Default: a Valkey inside the pod.
+queue:
+  url: ""
+  existingSecret: ""
+  existingSecretKey: url
+
+mail:
+  url: ""  # such as smtp+tls://USER:PASSWORD@mail.example.com:587
+  existingSecret: ""
+  existingSecretKey: url
+  from: ""
+  alertTo: []
+
+heartbeat:
+  url: ""
+  existingSecret: ""
+  existingSecretKey: url
+
+oidc:
+  issuer: ""
+  clientId: ""
+  clientSecret: ""
+  existingSecret: ""
+  existingSecretKey: client-secret
+
+# A Secret with the keys secret-key and encryption-keys. Default: the chart generates one, once.
+# Name your own wherever `helm template` does the rendering, as under Argo CD.
+keys:
+  existingSecret: ""
+
+# Further clusters: a Secret that holds a kubeconfig, and the contexts to scan.
+kubeconfig:
+  existingSecret: ""
+  existingSecretKey: kubeconfig
+  contexts: []
+
+# A Secret that holds the file of Vault and Key Vault issuers, and any file that it names.
+# It is mounted at /etc/certdash/issuers.
+issuers:
+  existingSecret: ""
+  existingSecretKey: issuers.toml
+
+# More than one needs both `database` and `queue`.
+replicas: 1
+
+# The volume for SQLite. It outlives `helm uninstall`.
+persistence:
+  size: 2Gi
+  storageClass: ""
+  existingClaim: ""
+
+valkey:
+  image: valkey/valkey:8
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+
+service:
+  type: ClusterIP
+  port: 8000
+
+# For the host in `url`.
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  tlsSecret: ""
+
+# For each of certdash's five containers.
+resources:
+  requests: {cpu: 20m, memory: 160Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+extraEnv: []
+extraEnvFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
