@@ -105,9 +105,9 @@ def still_stored(places: list[Place]) -> set[tuple[int | None, str]]:
     """A shorter warning or threshold ends a sighting too, though the certificate is as it was."""
     found: set[tuple[int | None, str]] = set()
     for batch in batches([place.location_id for place in places if place.location_id]):
-        found.update(
-            Location.objects.filter(pk__in=batch, quiet=False).values_list("pk", "limited_by_id")
-        )
+        locations = Location.objects.filter(pk__in=batch, quiet=False)
+        for pk, *certificates in locations.values_list("pk", "certificate_id", "limited_by_id"):
+            found.update((pk, sha256) for sha256 in certificates)
     return found
 
 

@@ -9,6 +9,7 @@ from django.db.models import Count, Exists, OuterRef, Q
 from certdash.accounts.access import Access
 from certdash.inventory import scope
 from certdash.inventory.models import Cluster, Finding, Policy
+from certdash.rules.policies import KEYSTORES
 
 VIOLATION = "policy-violation"
 CACHE_SECONDS = 3600
@@ -79,7 +80,7 @@ def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster
     breach = Exists(Finding.objects.open().filter(code=VIOLATION, location=OuterRef("pk")))
     rows = (
         scope.locations(access)
-        .filter(Q(certificate__is_ca=False, quiet=False) | breach, cluster__in=clusters)
+        .filter(own_certificates() | breach, cluster__in=clusters)
         .values_list("cluster_id", "namespace")
         .annotate(judged=Count("pk"), breaching=Count("pk", filter=breach))
     )
@@ -88,3 +89,11 @@ def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster
         if any(policy.covers(cluster, namespace) for policy in assigned[cluster]):
             counts[cluster] = counts[cluster][0] + judged, counts[cluster][1] + breaching
     return counts
+
+
+def own_certificates() -> Q:
+    """What the rule judges: a certificate whose private key is in the cluster."""
+    own = Q(has_key=True, certificate__isnull=False)
+    for name in KEYSTORES:
+        own |= Q(facts__contains=f'"format":"{name}"', certificate__is_ca=False)
+    return own

@@ -23,8 +23,10 @@ def enqueue_due(now: dt.datetime) -> None:
     ):
         Rounds.bring_forward(now + GATHERING)
     if state.due_at <= now:
+        # It goes first, since after downtime it replaces messages that are out of date.
         enqueue("alerts", run_round)
-    enqueue_messages(now)
+    else:
+        enqueue_messages(now)
 
 
 def enqueue_messages(now: dt.datetime) -> None:
@@ -36,7 +38,10 @@ def enqueue_messages(now: dt.datetime) -> None:
 def run_round() -> None:
     now = timezone.now()
     # The tick queues this again while it runs; the second job finds nothing due.
-    if Rounds.load().due_at <= now:
+    if Rounds.load().due_at > now:
+        return
+    try:
         rounds.run_round(now)
+    finally:
         enqueue_messages(now)
-        heartbeat.beat(now)
+    heartbeat.beat(now)

@@ -107,7 +107,7 @@ class Case(models.Model):
 
 
 class Message(models.Model):
-    """One mail or post. What it carries is fixed, so every attempt has the same Message-ID."""
+    """One mail or post. Nothing is ever added to it, so every attempt has the same Message-ID."""
 
     class Kind(models.TextChoices):
         ALERTS = "alerts"

@@ -60,7 +60,8 @@ class Need:
             state=Alert.State.HELD if hold else Alert.State.WAITING,
             reason=hold or obstacle(self.recipient),
         )
-        return alert, listed
+        # One value can have the same problem twice: as a CA in it, and as its leaf's issuer.
+        return alert, list({sighting.identity: sighting for sighting in listed}.values())
 
 
 def news_of(sightings: Iterable[Sighting], now: dt.datetime) -> Iterable[dt.datetime]:

@@ -12,6 +12,7 @@ from certdash.alerts.models import NOTICE, Alert, Case, Message, Notice
 from certdash.alerts.needs import NO_MAIL_SERVER
 from certdash.alerts.sightings import Sighting
 from certdash.inventory.store.batches import batches
+from certdash.runtime.leases import lapsed
 
 KEPT_FOR = dt.timedelta(days=400)
 REPLACED = "A later alert took its place."
@@ -26,12 +27,12 @@ def unsent_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(state__in=Alert.UNSENT)
 
 
-def idle_messages() -> QuerySet[Message]:
-    return Message.objects.filter(due_at__isnull=False, sending=False)
+def idle_messages(now: dt.datetime) -> QuerySet[Message]:
+    return Message.objects.filter(lapsed("lease", now), due_at__isnull=False)
 
 
 def pack(recipients: Container[str], now: dt.datetime) -> None:
-    attempts = unpack_outdated(recipients)
+    attempts = unpack_outdated(recipients, now)
     loose = unsent_alerts().filter(message=None)
     loose.filter(LATER_STEP).update(state=Alert.State.DROPPED, reason=REPLACED)
     loose.filter(OBSOLETE).update(state=Alert.State.DROPPED, reason=ENDED)
@@ -59,10 +60,11 @@ def ready_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(state=Alert.State.WAITING, reason="", message=None)
 
 
-def unpack_outdated(recipients: Container[str]) -> dict[str, int]:
+def unpack_outdated(recipients: Container[str], now: dt.datetime) -> dict[str, int]:
     """Undo unsent messages that have more or less to say by now. Returns their attempts so far."""
     attempts: dict[str, int] = defaultdict(int)
-    idle = list(idle_messages().defer("content"))
+    # Locked, so that no worker claims one of them until this round is over.
+    idle = list(idle_messages(now).select_for_update().defer("content"))
     if not idle:
         return attempts
     packed = unsent_alerts().exclude(message=None)
@@ -70,20 +72,17 @@ def unpack_outdated(recipients: Container[str]) -> dict[str, int]:
     with_current = set(packed.exclude(OBSOLETE).values_list("message_id", flat=True))
     with_more = set(ready_alerts().values_list("case__recipient", flat=True)) - paging_recipients()
     for message in idle:
-        if message.recipient not in recipients:
-            outdated = True
-        elif message.kind != Message.Kind.ALERTS:
-            outdated = False
-        elif message.in_doubt:
-            # It may have arrived, so what still holds goes again under the same Message-ID.
-            outdated = message.pk not in with_current
-        else:
-            outdated = message.pk in with_obsolete or message.recipient in with_more
-        # The condition fails if a worker has claimed the message since it was read.
-        untouched = idle_messages().filter(pk=message.pk, attempts=message.attempts)
-        if outdated and untouched.update(due_at=None):
-            attempts[message.recipient] = message.attempts
-            message.delete()
+        if message.recipient in recipients:
+            if message.kind != Message.Kind.ALERTS:
+                continue
+            if (message.in_doubt or message.sending) and message.pk in with_current:
+                # It may have arrived, so what still holds keeps its Message-ID, and gains nothing.
+                packed.filter(OBSOLETE, message=message).update(message=None)
+                continue
+            if message.pk not in with_obsolete and message.recipient not in with_more:
+                continue
+        attempts[message.recipient] = message.attempts
+        message.delete()
     return attempts
 
 
@@ -98,7 +97,7 @@ def settle_notices(sightings: Iterable[Sighting]) -> None:
 
 
 def retry_now(now: dt.datetime) -> int:
-    return idle_messages().filter(due_at__gt=now).update(due_at=now)
+    return idle_messages(now).filter(due_at__gt=now).update(due_at=now)
 
 
 def prune(now: dt.datetime) -> None:

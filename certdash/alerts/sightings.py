@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
-from django.db.models import Value
+from django.db.models import Exists, OuterRef, Q, Value
 
 from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, Notice
 from certdash.inventory.models import Cluster, Finding, Location, Severity
+from certdash.rules.validity import SAME_TIME
 
 # One story under four names: the certificate stops working at the finding's deadline.
 EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
@@ -118,25 +119,33 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
 
 
 def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting]:
+    # As in the rules, a copy that follows a source which renews itself needs nobody.
+    source_renews = Exists(Location.objects.filter(certificate=OuterRef("certificate"), renews=True))
     rows = (
         Location.objects.filter(
             expires_at__lte=horizon, quiet=False, renews=False, public_roots=False
         )
         .exclude(limited_by=None)
+        .exclude(source_renews & Q(facts__contains='"direct_write":"undone"'))
         .annotate(nothing=Value(""))
         .values_list(
             *("pk", "cluster__name", "kind", "namespace", "name", "key", "has_key"),
             *("expires_at", "limited_by_id", "limited_by__label"),
+            *("certificate_id", "certificate__label", "certificate__not_after"),
             "facts" if with_labels else "nothing",
             named=True,
         )
     )
     for row in rows:
+        # Named as its finding will be, so that the finding continues the same case.
+        sha256, label, deadline = row.limited_by_id, row.limited_by__label, row.expires_at
+        if row.certificate__not_after - deadline <= SAME_TIME:
+            sha256, label = row.certificate_id, row.certificate__label
         yield Sighting(
-            problem=f"{EXPIRY}:{row.limited_by_id}",
+            problem=f"{EXPIRY}:{sha256}",
             code=EXPIRY,
             severity=Severity.WARNING,
-            title=row.limited_by__label,
+            title=label,
             advice="certdash knows of nothing that renews it; plan its replacement.",
             cluster=row.cluster__name,
             kind=row.kind,
@@ -144,8 +153,8 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting
             name=row.name,
             key=row.key,
             labels=labels_in(row[-1]),
-            sha256=row.limited_by_id,
-            deadline=row.expires_at,
+            sha256=sha256,
+            deadline=deadline,
             location_id=row.pk,
             has_key=row.has_key,
         )

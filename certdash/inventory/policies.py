@@ -36,7 +36,7 @@ def combine(policies: list[Policy]) -> verdicts.Policy:
         return filter(None, (getattr(policy, field) for policy in policies))
 
     return verdicts.Policy(
-        name=", ".join(policy.name for policy in policies),
+        name=" + ".join(policy.name for policy in policies if policy.has_limits),
         warning_days=next(iter(given("warning_days")), verdicts.Policy().warning_days),
         max_lifetime_days=min(given("max_lifetime_days"), default=None),
         min_rsa_bits=max(given("min_rsa_bits"), default=None),

@@ -1,0 +1,151 @@
+"""A year of 500 certificates under downtime, mail failures and killed workers.
+
+What should have been mailed is worked out here from the certificates alone, and compared with
+what a real SMTP server received.
+"""
+
+import datetime as dt
+import random
+import re
+from collections import Counter, defaultdict
+
+import pytest
+from django.utils import timezone
+
+from certdash.alerts import cases, delivery, mail, outbox
+from certdash.alerts.models import Route
+from certdash.runtime.leases import Lease
+from tests.alerts.world import OPERATOR, START, text
+from tests.certs import authority, issue
+
+EARLY, CONTACT = "early@example.com", "contact@example.com"
+# Each recipient's thresholds, and the one namespace that it follows, if not all.
+AUDIENCES = {
+    OPERATOR: ((30, 14, 7, 1, 0), None),
+    EARLY: ((60, 21, 3, 0), "team-1"),
+    CONTACT: ((30, 14, 7, 1, 0), "team-2"),
+}
+KILL_POINTS = (
+    (cases, "close"),
+    (outbox, "pack"),
+    (mail, "build"),
+    (delivery, "record_failure"),
+    (delivery, "record_sent"),
+)
+TOLD = re.compile(r"^(?:WARNING|CRITICAL): (\S+) expire", re.MULTILINE)
+
+
+class Killed(BaseException):
+    pass
+
+
+class Year:
+    def __init__(self, world, monkeypatch, seed):
+        self.world, self.chance = world, random.Random(seed)
+        self.ca = authority(days=5000)
+        self.stored, self.expiries, self.renewals = {}, {}, {}
+        self.kill_rate, self.smtp_fault, self.is_dead = 0, None, False
+        self.events, self.repeats_allowed, self.copies = Counter(), Counter(), Counter()
+        self.told = defaultdict(set)  # (recipient, certificate, threshold) -> Message-IDs
+        self.owed = set()
+        for owner, name in KILL_POINTS:
+            monkeypatch.setattr(owner, name, self.mortal(name, getattr(owner, name)))
+        # A killed worker releases nothing.
+        move = Lease._move_to
+        monkeypatch.setattr(Lease, "_move_to", lambda *a, **k: self.is_dead or move(*a, **k))
+        self.accept = world.mailbox.handle_DATA
+        world.mailbox.handle_DATA = self.handle_data
+        for number in range(500):
+            self.renew(f"team-{number % 10}/tls-{number}", self.chance.uniform(-5, 365))
+
+    def renew(self, where, days):
+        name = f"host-{len(self.expiries)}"
+        issued = issue(name, days, self.ca)
+        self.world.put(where, issued)
+        self.stored[where], self.expiries[name] = name, issued.parsed.not_after
+        # Most are renewed in time, and some only once they have expired.
+        self.renewals[where] = self.expiries[name] - dt.timedelta(self.chance.uniform(-5, 12))
+
+    def mortal(self, name, function):
+        def run(*arguments):
+            if self.chance.random() < self.kill_rate:
+                self.is_dead = True
+                self.events[f"killed before {name}"] += 1
+                if name == "record_sent":
+                    self.repeats_allowed[f"<{arguments[0].token.hex}@certdash>"] += 1
+                raise Killed
+            return function(*arguments)
+
+        return run
+
+    async def handle_data(self, server, session, envelope):
+        if self.smtp_fault:
+            self.events[self.smtp_fault] += 1
+            if self.smtp_fault == "hang-up":
+                server.transport.abort()
+            return "451 Try later"
+        answer = await self.accept(server, session, envelope)
+        received = self.world.mailbox.messages[-1]
+        recipient, message_id = received["To"], str(received["Message-ID"])
+        self.copies[message_id] += 1
+        for name in TOLD.findall(text(received)):
+            self.told[recipient, name, self.tightest(recipient, name)].add(message_id)
+        return answer
+
+    def tightest(self, recipient, name):
+        days_left = (self.expiries[name] - timezone.now()) / dt.timedelta(days=1)
+        return min((days for days in AUDIENCES[recipient][0] if days_left <= days), default=None)
+
+    def due(self):
+        return {
+            (recipient, name, threshold)
+            for where, name in self.stored.items()
+            for recipient, (_, namespace) in AUDIENCES.items()
+            if namespace in (None, where.partition("/")[0])
+            and (threshold := self.tightest(recipient, name)) is not None
+        }
+
+    def tick(self):
+        self.is_dead = False
+        try:
+            self.world.tick()
+        except Killed:
+            self.world.queue.clear()
+
+    def live_one_spell(self):
+        is_downtime = self.chance.random() < 0.04
+        self.events["downtime"] += is_downtime
+        self.world.wait(hours=self.chance.uniform(*((48, 240) if is_downtime else (12, 24))))
+        for where, when in list(self.renewals.items()):
+            if when <= timezone.now():
+                self.renew(where, self.chance.uniform(200, 400))
+        self.world.scan()
+        self.smtp_fault = self.chance.choices([None, "refusal", "hang-up"], [8, 1, 1])[0]
+        self.kill_rate = self.chance.choice([0, 0, 0.25])
+        self.tick()
+        if self.smtp_fault or (self.kill_rate and self.chance.random() < 0.5):
+            return  # the trouble lasts into the next spell
+        due = self.due()
+        if self.kill_rate:
+            self.kill_rate = 0
+            self.world.wait(seconds=31)
+            self.tick()
+        # A message that last failed in an earlier spell is long past its pause.
+        assert due <= set(self.told), f"missed on {timezone.now():%Y-%m-%d}"
+        self.owed |= due
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_a_bad_year_misses_no_threshold_and_repeats_only_when_it_must(world, monkeypatch, seed):
+    Route.objects.create(name="e", namespaces=["team-1"], thresholds=[60, 21, 3], addresses=[EARLY])
+    world.contacts = {"team-2": CONTACT}
+    year = Year(world, monkeypatch, seed)
+    while timezone.now() < START + dt.timedelta(days=365):
+        year.live_one_spell()
+
+    assert all(threshold is not None for _, _, threshold in year.told), "none was too early"
+    assert all(len(ids) == 1 for ids in year.told.values()), "each threshold has one Message-ID"
+    repeats = year.copies - Counter(set(year.copies))
+    assert repeats and repeats <= year.repeats_allowed
+    assert len(year.owed) > 1200 and len(+year.events) == len(KILL_POINTS) + 3, year.events
+    print(len(year.owed), "thresholds;", len(year.copies), "mails;", repeats.total(), year.events)
