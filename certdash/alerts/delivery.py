@@ -30,17 +30,15 @@ def deliver(message_id: int) -> None:
 
 def attempt(message_id: int, condition: Q) -> None:
     row = Message.objects.filter(pk=message_id)
-    lease = Lease.take(
-        row.filter(condition),
-        "lease",
-        sending=True,
-        # Still marked as sending with no lease: its worker died, perhaps after the hand-over.
-        in_doubt=Q(in_doubt=True) | Q(sending=True),
-        attempts=F("attempts") + 1,
-    )
+    lease = Lease.take(row, "lease")
     if lease is None:
         return
     with lease:
+        # Found still marked as sending, its last worker died, perhaps after the hand-over.
+        in_doubt = Q(in_doubt=True) | Q(sending=True)
+        begun = {"sending": True, "in_doubt": in_doubt, "attempts": F("attempts") + 1}
+        if not row.filter(condition).update(**begun):
+            return
         message = row.get()
         try:
             with handed_over(message):

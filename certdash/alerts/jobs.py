@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+from django.db.models.functions import Least
 from django.utils import timezone
 
 from certdash.alerts import delivery, heartbeat, rounds
@@ -15,13 +16,11 @@ MESSAGES_PER_TICK = 100
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    state = Rounds.load()
-    if state.due_at > now + GATHERING and (
-        state.inputs != rounds.inputs_digest(now)
-        or state.mail_settings != rounds.mail_settings_digest()
-        or state.due_at > now + 2 * rounds.INTERVAL  # the clock was set back
-    ):
-        Rounds.bring_forward(now + GATHERING)
+    state, inputs = Rounds.load(), rounds.inputs_digest(now)
+    clock_was_set_back = state.due_at > now + 2 * rounds.INTERVAL
+    if state.inputs != inputs or clock_was_set_back:
+        # A round that is running holds this row, so another is sure to follow it.
+        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + GATHERING))
     if state.due_at <= now:
         # It goes first, since after downtime it replaces messages that are out of date.
         enqueue("alerts", run_round)

@@ -1,6 +1,5 @@
 """Who is told (Route, Channel), of what (Case, Alert, Place), and in which Message."""
 
-import datetime as dt
 import uuid
 
 from django.db import models
@@ -212,7 +211,3 @@ class Rounds(models.Model):
     @classmethod
     def load(cls) -> "Rounds":
         return cls.objects.get_or_create(pk=1)[0]
-
-    @classmethod
-    def bring_forward(cls, to: dt.datetime) -> None:
-        cls.objects.filter(due_at__gt=to).update(due_at=to)

@@ -25,8 +25,6 @@ def run_round(now: dt.datetime) -> None:
     Rounds.load()
     rounds = Rounds.objects.select_for_update().get()
     snoozing.carry_over(now)
-    # Read first: whatever is written from here on then starts another round.
-    rounds.inputs = inputs_digest(now)
     clusters = list(Cluster.objects.all())
     directory = Directory(clusters)
     sightings = gather(clusters, now, directory.days_ahead, with_labels=directory.uses_labels)
@@ -73,6 +71,7 @@ def inputs_digest(now: dt.datetime) -> str:
     inputs = (
         [(c.pk, c.revision, c.is_overdue(now), is_unattempted(c, now)) for c in clusters],
         Notice.objects.aggregate(Max("pk")),
+        mail_settings_digest(),
     )
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 

@@ -57,7 +57,7 @@ def namespace_contacts() -> Iterator[dict[str, object]]:
 
 def reconsider() -> None:
     now = timezone.now()
-    Rounds.bring_forward(now)
+    Rounds.objects.update(due_at=now)
     outbox.retry_now(now)
 
 
