@@ -126,3 +126,15 @@ document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
 for (const failure of ["htmx:sendError", "htmx:timeout"]) {
   document.addEventListener(failure, () => showProblem("certdash cannot be reached. What you see may be out of date."));
 }
+
+// htmx restores focus by id alone, so a refresh would drop someone who is tabbing through links.
+let focusedHref = null;
+
+document.addEventListener("htmx:beforeSwap", () => {
+  focusedHref = document.activeElement.getAttribute("href");
+});
+
+document.addEventListener("htmx:afterSettle", () => {
+  if (!focusedHref || document.activeElement !== document.body) return;
+  document.querySelector(`main a[href="${CSS.escape(focusedHref)}"]`)?.focus({ preventScroll: true });
+});

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import django_filters
@@ -13,10 +14,19 @@ from django.utils import timezone
 
 from certdash.accounts.access import Access
 from certdash.inventory import lineage, periods, scope, search
-from certdash.inventory.models import BundleEntry, Finding, Issuance, Renewal, Severity, Tally
+from certdash.inventory.models import (
+    BundleEntry,
+    Finding,
+    Issuance,
+    Location,
+    Renewal,
+    Severity,
+    Tally,
+)
 
 MOST_VALUES = 100
 NO_OWNER = "none"
+PUBLIC_ROOTS = Q(public_roots=True)
 STATUSES = {"ok": 0} | {str(severity.label): severity.value for severity in Severity}
 FINGERPRINT = validators.RegexValidator(r"\A[0-9a-f]{64}\Z", "Give a SHA-256 in lowercase hex.")
 DAYS = [
@@ -42,21 +52,24 @@ class ValuesField(forms.MultipleChoiceField):
 
 
 class Where(django_filters.Filter):
-    """A parameter, and the condition that its value stands for."""
+    """A parameter, and the condition that its value stands for: a function of the value, or the
+    name of a method where it depends on the viewer."""
 
     def __init__(
         self,
         label: str,
         field_class: type[forms.Field],
-        condition: Callable[[Any], Q] | None = None,
+        condition: Callable[[Any], Q] | str,
         **options: Any,
     ) -> None:
         super().__init__(label=label, **options)
         self.field_class = field_class
         self.condition = condition
 
-    def filter(self, queryset: QuerySet[Any], value: Any) -> QuerySet[Any]:
-        return queryset.filter(self.condition(value)) if value and self.condition else queryset
+    def q(self, value: Any) -> Q:
+        if isinstance(self.condition, str):
+            return getattr(self.parent, self.condition)(value)
+        return self.condition(value)
 
 
 def any_of(label: str, column: str, values: dict[str, Any] | None = None) -> Where:
@@ -100,7 +113,12 @@ class ScopedFilterSet(django_filters.FilterSet):
         self.access = access
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return super().filter_queryset(queryset) if self.is_valid() else queryset.none()
+        return queryset.filter(*self.conditions.values()) if self.is_valid() else queryset.none()
+
+    @cached_property
+    def conditions(self) -> dict[str, Q]:
+        """Kept, since a search reads the database to make its own."""
+        return {name: self.filters[name].q(value) for name, value in self.given.items()}
 
     @property
     def given(self) -> dict[str, Any]:
@@ -130,7 +148,7 @@ class LocationFilter(ScopedFilterSet):
         validators=[
             validators.RegexValidator(
                 periods.PERIOD,
-                "Give expired, this-month, next-month, a month such as 2030-01, or days such as 30d.",
+                "Give expired, this-month, next-month, a month (2030-01) or days (30d).",
             )
         ],
     )
@@ -146,11 +164,12 @@ class LocationFilter(ScopedFilterSet):
     consumers = Where(
         "Whether a consumer was found",
         forms.ChoiceField,
+        "consumed",
         choices=[("some", "some"), ("none", "none")],
     )
     roots = one_of(
         "Bundles of public roots that nothing here chains to",
-        {"show": Q, "hide": lambda: Q(public_roots=False), "only": lambda: Q(public_roots=True)},
+        {"show": Q, "hide": lambda: Q(public_roots=False), "only": lambda: PUBLIC_ROOTS},
     )
 
     TALLIED = frozenset({"cluster", "kind", "owner", "status", "renewal", "roots"})
@@ -158,12 +177,15 @@ class LocationFilter(ScopedFilterSet):
     def __init__(self, data: QueryDict, *, access: Access) -> None:
         super().__init__(data, access, scope.locations(access))
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        queryset = super().filter_queryset(queryset)
-        if wanted := self.given.get("consumers"):
-            used = Exists(scope.consumers(self.access).filter(location=OuterRef("pk")))
-            queryset = queryset.filter(used if wanted == "some" else ~used)
-        return queryset
+    def consumed(self, wanted: str) -> Q:
+        used = Q(Exists(scope.consumers(self.access).filter(location=OuterRef("pk"))))
+        return used if wanted == "some" else ~used
+
+    def hidden_roots(self) -> QuerySet[Location]:
+        """What `roots=hide` leaves out."""
+        if self.given.get("roots") != "hide":
+            return self.queryset.none()
+        return self.queryset.filter(*(self.conditions | {"roots": PUBLIC_ROOTS}).values())
 
     def tallies(self) -> QuerySet[Tally] | None:
         """The same locations, already counted; None if that takes a column that Tally lacks."""

@@ -15,6 +15,7 @@ FIRST_DAY, LAST_DAY = dt.date(1900, 1, 1), dt.date(9000, 1, 1)
 PERIOD = re.compile(
     r"(expired|this-month|next-month|[0-9]{1,5}d|(19|[2-8][0-9])[0-9]{2}-(0[1-9]|1[0-2]))\Z"
 )
+UNKNOWN = Q(listing_key__gte=UNKNOWN_EXPIRY)
 
 
 def start_of(day: dt.date) -> dt.datetime:

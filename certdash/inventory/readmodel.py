@@ -8,8 +8,7 @@ from django.db.models import Count
 
 from certdash.discovery import snapshot
 from certdash.inventory.models import Bundle, Cluster, Location, Renewal, SearchText, Tally
-from certdash.inventory.models.certificates import storable
-from certdash.pki.certificates import Certificate
+from certdash.pki.certificates import Certificate, printable
 from certdash.rules.verdicts import Standing
 
 # A bundle of more certificates than this keeps its words to itself, once for all its copies.
@@ -42,7 +41,7 @@ def listing_columns(
     name = lead.label if lead else location.ref.name
     return {
         "listing_key": key,
-        "sort_name": storable(name).lower()[:40],
+        "sort_name": name.lower()[:40],
         "renewal": _renewal(location, standing, codes).value,
     }
 
@@ -95,7 +94,7 @@ def _certificate_words(certificate: Certificate) -> list[str]:
 
 def _joined(words: Iterable[str]) -> str:
     """Each word once, between newlines, so that a search can ask for a whole one."""
-    return "\n" + storable("\n".join(dict.fromkeys(words))).lower() + "\n"
+    return "\n" + "\n".join(map(printable, dict.fromkeys(words))).lower() + "\n"
 
 
 def _index_long_bundles() -> None:

@@ -6,6 +6,7 @@ from django.db.models.functions import Coalesce
 
 from certdash.accounts.access import Access
 from certdash.inventory.models import Certificate, Change, Cluster, Consumer, Finding, Location
+from certdash.inventory.models.findings import FindingQuerySet
 
 
 def clusters(access: Access) -> QuerySet[Cluster]:
@@ -16,7 +17,7 @@ def locations(access: Access) -> QuerySet[Location]:
     return Location.objects.filter(access.q())
 
 
-def findings(access: Access) -> QuerySet[Finding]:
+def findings(access: Access) -> FindingQuerySet:
     return Finding.objects.filter(access.q())
 
 

@@ -8,11 +8,6 @@ from django.urls import reverse
 from certdash.pki import certificates as pki
 
 
-def storable(text: str) -> str:
-    """PostgreSQL refuses NUL, which a certificate's names may hold."""
-    return text.replace("\0", "\ufffd")
-
-
 class CertificateQuerySet(models.QuerySet["Certificate"]):
     def authorities(self) -> "CertificateQuerySet":
         # SQLite uses no index for the bare `WHERE is_ca` that is_ca=True gives.
@@ -47,6 +42,10 @@ class Certificate(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("inventory:certificate", args=[self.sha256])
 
+    @property
+    def is_root(self) -> bool:
+        return self.subject == self.issuer
+
     @classmethod
     def from_parsed(cls, certificate: pki.Certificate) -> "Certificate":
         """An unsaved row."""
@@ -54,10 +53,10 @@ class Certificate(models.Model):
             sha256=certificate.sha256,
             sha1=hashlib.sha1(certificate.der, usedforsecurity=False).hexdigest(),
             der=certificate.der,
-            label=storable(certificate.label),
-            subject=storable(certificate.subject),
-            issuer=storable(certificate.issuer),
-            names=[storable(name) for name in certificate.names],
+            label=certificate.label,
+            subject=certificate.subject,
+            issuer=certificate.issuer,
+            names=list(certificate.names),
             serial=certificate.serial,
             serial_key=certificate.serial.lstrip("-0")[:64],
             not_before=certificate.not_before,

@@ -1,5 +1,6 @@
 from django.db import models
 
+from certdash.discovery.snapshot import Ref
 from certdash.inventory.models.certificates import Certificate
 from certdash.inventory.models.clusters import Cluster
 from certdash.inventory.models.locations import Location
@@ -14,6 +15,11 @@ class Severity(models.IntegerChoices):
 class FindingQuerySet(models.QuerySet["Finding"]):
     def open(self) -> "FindingQuerySet":
         return self.filter(resolved_at=None)
+
+    def open_among(self) -> "FindingQuerySet":
+        """As `open`, where another condition picks out few rows. Spelled so that SQLite uses that
+        condition's index, instead of walking every open finding."""
+        return self.exclude(resolved_at__isnull=False)
 
 
 class Finding(models.Model):
@@ -56,3 +62,7 @@ class Finding(models.Model):
                 name="finding_by_fault",
             ),
         ]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)

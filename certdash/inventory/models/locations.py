@@ -59,6 +59,9 @@ class Location(models.Model):
                 name="location_by_severity",
             ),
             models.Index(fields=["namespace", "name", "id"], name="location_by_place"),
+            models.Index(
+                fields=["listing_key"], condition=models.Q(public_roots=True), name="public_roots"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -92,6 +95,10 @@ class Consumer(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["namespace", "name"])]
+
+    @property
+    def ref(self) -> snapshot.Ref:
+        return snapshot.Ref(self.kind, self.namespace, self.name)
 
     @cached_property
     def details(self) -> snapshot.Consumer:

@@ -100,8 +100,9 @@ def fields(form: BaseForm) -> dict[str, Any]:
 
 
 @register.inclusion_tag("ui/pagination.html", takes_context=True)
-def pagination(context: template.Context, page: Page[Any]) -> dict[str, Any]:
-    return {"page": page, "query": context["request"].GET}
+def pagination(context: template.Context, page: Page[Any], anchor: str = "") -> dict[str, Any]:
+    """`anchor` is the id to scroll to, for a list that is not at the top of its page."""
+    return {"page": page, "anchor": anchor, "query": context["request"].GET}
 
 
 @register.inclusion_tag("ui/navigation.html", takes_context=True)

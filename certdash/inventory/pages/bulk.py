@@ -1,0 +1,62 @@
+"""Hands ticked rows to the apps that snooze and reissue, which take single ids alone.
+
+A folded row is posted as `copies`. The address carries the list's filter, which decides what the
+row stood for, and the viewer sees those before going on.
+"""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from certdash.accounts.access import Role, access_of
+from certdash.inventory import scope
+from certdash.inventory.filters import FindingFilter
+from certdash.inventory.pages.listing import page_filters, tidy
+
+MOST_ROWS = 500
+
+
+def _ids(request: HttpRequest, field: str) -> list[str]:
+    return [pk for pk in request.POST.getlist(field) if pk.isdecimal() and len(pk) < 19]
+
+
+def _hand_over(
+    request: HttpRequest, ticked: QuerySet[Any], field: str, target: str, source: str
+) -> HttpResponse:
+    access = access_of(request)
+    access.require_somewhere(Role.OPERATOR)
+    if field in request.POST and "copies" not in request.POST:
+        return redirect(target, preserve_request=True)
+
+    permitted = ticked.filter(access.q(Role.OPERATOR)).select_related("cluster", "certificate")
+    rows = list(permitted.order_by("certificate", "pk")[: MOST_ROWS + 1])
+    back = f"{reverse(source)}?{tidy(request.GET).urlencode()}"
+    if 0 < len(rows) <= MOST_ROWS:
+        context = {"rows": rows, "field": field, "target": target, "back": back}
+        return render(request, "inventory/bulk.html", context)
+    too_many = f"That is over {MOST_ROWS} copies. Filter by cluster or namespace, and go in parts."
+    messages.error(request, too_many if rows else "Tick a row where you are an operator.")
+    return redirect(back)
+
+
+@require_POST
+def for_locations(request: HttpRequest, target: str) -> HttpResponse:
+    keys = [key for key in request.POST.getlist("copies") if key.isalnum()]
+    ticked = Q(pk__in=_ids(request, "location")) | Q(listing_key__in=keys)
+    locations = page_filters(request).qs.filter(ticked)
+    return _hand_over(request, locations, "location", target, "inventory:list")
+
+
+@require_POST
+def for_findings(request: HttpRequest, target: str) -> HttpResponse:
+    access = access_of(request)
+    same_fault = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
+    folded = scope.findings(access).filter(pk__in=_ids(request, "copies"), **same_fault)
+    ticked = Q(pk__in=_ids(request, "finding")) | Exists(folded)
+    findings = FindingFilter(request.GET, access=access).qs.filter(ticked)
+    return _hand_over(request, findings, "finding", target, "inventory:findings")

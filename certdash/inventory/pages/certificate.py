@@ -1,0 +1,142 @@
+"""One certificate: its chain, where it is stored, and what fails when it expires."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.utils.text import slugify
+from django.views.decorators.http import require_safe
+
+from certdash.accounts.access import Access, Role, access_of
+from certdash.discovery.owners import explain
+from certdash.inventory import lineage, scope
+from certdash.inventory.models import Certificate, Cluster, Location, Renewal
+from certdash.inventory.pages import graph
+from certdash.inventory.pages.chain import chain_of
+from certdash.inventory.pages.freshness import freshness_of
+from certdash.inventory.pages.history import history_of
+from certdash.inventory.pages.impact import MOST_PLACES, Impact, Place, places_of
+from certdash.inventory.pages.stale import stale_locations
+from certdash.inventory.pages.tasks import tasks_of
+
+PLACES_ON_A_PAGE = 20
+MOST_FINDINGS = 10
+MOST_SIGNED = 30
+MOST_OWNERS = 3
+
+
+def _visible(sha256: str, access: Access) -> Certificate:
+    """A certificate that is, or once was, stored in the viewer's scope."""
+    certificate = get_object_or_404(Certificate, pk=sha256)
+    locations, changes = scope.locations(access), scope.changes(access)
+    if not (
+        locations.filter(bundle__entries__certificate=sha256).exists()
+        or changes.filter(before__entries__certificate=sha256).exists()
+    ):
+        raise Http404
+    return certificate
+
+
+def _fails_with(certificate: Certificate, place: Place) -> bool:
+    """A location that outlasts it has another path, or holds a successor beside it."""
+    lasts_longer = place.expires_at and place.expires_at > certificate.not_after
+    return not lasts_longer and (place.renewal != Renewal.HARMLESS or place.lead != certificate.pk)
+
+
+def _reach(certificate: Certificate, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
+    locations = scope.locations(access)
+    holding = locations.filter(bundle__entries__certificate=certificate)
+    holders = Impact(*places_of(holding, access, clusters))
+    authorities = lineage.with_subordinates([certificate.pk])
+    under = locations.filter(certificate__issued_by__issuer__in=authorities)
+    signed = Impact(*places_of(under.exclude(certificate=certificate), access, clusters))
+
+    # A CA in a trust bundle is trusted as it is, whatever becomes of its own issuer.
+    presented = [p for p in signed.places if p.has_key or p.lead not in authorities]
+    under_it = [place for place in presented if _fails_with(certificate, place)]
+    # In a bundle of public roots it matters only to what chains to it, which is listed as signed.
+    holding_it = [
+        place
+        for place in holders.places
+        if _fails_with(certificate, place) and place.renewal != Renewal.HARMLESS
+    ]
+    leaves = list(dict.fromkeys(place.lead for place in under_it))
+    return {
+        "holders": holders,
+        "signed": signed,
+        "impact": Impact(holding_it + under_it, holders.whole and signed.whole),
+        "leaf_count": len(leaves),
+        "leaves": Certificate.objects.filter(pk__in=leaves[:MOST_SIGNED])
+        .only("label", "not_after")
+        .order_by("not_after"),
+    }
+
+
+def _owners(places: list[Place]) -> list[tuple[str, Location]]:
+    """Each different explanation, with the first location that it is about."""
+    rows = Location.objects.in_bulk([place.pk for place in places])
+    explained: dict[str, Location] = {}
+    for row in filter(None, (rows.get(place.pk) for place in places)):
+        explained.setdefault(explain(row.details.owner), row)
+    return list(explained.items())[:MOST_OWNERS]
+
+
+def _past(certificate: Certificate, places: list[Place], access: Access) -> dict[str, Any]:
+    # An intermediate is in as many bundles as it has leaves, so only some of them are followed.
+    bundles = {place.bundle for place in places}
+    bundles.update(certificate.entries.values_list("bundle", flat=True)[:MOST_PLACES])
+    changes = scope.changes(access).filter(Q(before__in=bundles) | Q(after__in=bundles))
+    replaced = scope.locations(access).filter(previous__in=bundles, severity__gt=0)
+    troubled = [place.pk for place in places if place.severity]
+    troubled += replaced.values_list("pk", flat=True)[:MOST_PLACES]
+    return {"history": history_of(changes), "stale": stale_locations(troubled, access)}
+
+
+@require_safe
+def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
+    access = access_of(request)
+    certificate = _visible(sha256, access)
+    freshness = freshness_of(access)
+    reach = _reach(certificate, access, freshness.clusters)
+    places = reach["holders"].places
+    own = [place for place in places if place.lead == sha256]
+    page = Paginator(places, PLACES_ON_A_PAGE).get_page(request.GET.get("page"))
+    chain = chain_of(certificate, access)
+    problems_only = request.GET.get("graph") == "problems"
+
+    about_it = Q(certificate=sha256) | Q(location__in=[p.pk for p in own if p.severity])
+    findings = scope.findings(access).filter(about_it).open_among()
+    tasks = tasks_of(findings, access, slice(MOST_FINDINGS))
+    operable = [p for p in own if access.allows(Role.OPERATOR, p.cluster.name, p.ref.namespace)]
+    context = {
+        "certificate": certificate,
+        "freshness": freshness,
+        "chain": chain,
+        "page": page,
+        "problems_only": problems_only,
+        "graph": graph.draw(certificate, chain, reach["holders"], reach["signed"], problems_only),
+        "tasks": tasks,
+        "snoozable": [task for task in tasks if task.can_operate],
+        "most_places": MOST_PLACES,
+        "effective_expiry": min((p.expires_at for p in own if p.expires_at), default=None),
+        "owners": _owners((own or places)[:PLACES_ON_A_PAGE]),
+        "rotatable": min(
+            operable, key=lambda place: (not place.has_key, not place.ref.namespace), default=None
+        ),
+        **reach,
+        **_past(certificate, places, access),
+    }
+    return render(request, "inventory/certificate.html", context)
+
+
+@require_safe
+def download(request: HttpRequest, sha256: str) -> HttpResponse:
+    certificate = _visible(sha256, access_of(request))
+    name = slugify(certificate.label.replace(".", "-"))[:60] or sha256[:16]
+    return HttpResponse(
+        certificate.parsed().pem,
+        content_type="application/x-pem-file",
+        headers={"Content-Disposition": f'attachment; filename="{name}.pem"'},
+    )

@@ -1,0 +1,43 @@
+"""The list of findings."""
+
+from collections import Counter
+
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+
+from certdash.accounts.access import access_of
+from certdash.inventory.filters import FindingFilter
+from certdash.inventory.pages.facets import STATUS_NAMES, Dimension, facet
+from certdash.inventory.pages.freshness import freshness_of
+from certdash.inventory.pages.listing import render_list, tidy
+from certdash.inventory.pages.paging import Page
+from certdash.inventory.pages.tasks import Task, count_tasks, tasks_of
+
+SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
+CODE = Dimension("Finding", "code", "code")
+STATES = {"": "Open", "snoozed": "Snoozed", "resolved": "Resolved", "all": "All"}
+
+
+@require_safe
+def findings(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    filters = FindingFilter(request.GET, access=access)
+    query = tidy(request.GET)
+    # Copies in different states would be misread as sharing one.
+    fold = "certificate" not in filters.given and filters.given.get("state") != "all"
+    by_severity: Counter[int] = Counter()
+    by_code: Counter[str] = Counter()
+    for severity, code, rows in count_tasks(filters.qs, fold):
+        by_severity[severity] += rows
+        by_code[code] += rows
+    page: Page[Task] = Page.asked_for(request)
+    context = {
+        "filters": filters,
+        "query": query,
+        "states": STATES,
+        "freshness": freshness_of(access),
+        "total": by_code.total(),
+        "facets": [facet(SEVERITY, by_severity, True, query), facet(CODE, by_code, True, query)],
+        "page": page.fill(tasks_of(filters.qs, access, page.wanted, fold)),
+    }
+    return render_list(request, "inventory/findings.html", context, query)

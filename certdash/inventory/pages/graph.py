@@ -1,0 +1,184 @@
+"""Lays out a certificate's graph: issuer, certificate, locations, consumers, hosts."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from django.urls import reverse
+from django.utils import timezone
+
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.models import Certificate, Cluster, Severity
+from certdash.inventory.pages.chain import Chain
+from certdash.inventory.pages.facets import STATUS_NAMES, common_name
+from certdash.inventory.pages.impact import Impact, Place
+from certdash.inventory.pages.links import inventory_url, workload_url
+
+NODE_WIDTH, NODE_HEIGHT = 204, 40
+COLUMN_GAP, ROW_GAP, HEADING = 34, 8, 26
+# A column shows this many nodes; the rest become one more that says how many they are.
+MOST_NODES = 8
+TITLE_CHARACTERS, NOTE_CHARACTERS = 26, 33
+MARKS = {"critical": "✕ ", "warning": "▲ "}
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle, since generated names differ at their ends."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[: length - half - 1]}…{text[-half:]}"
+
+
+@dataclass(eq=False)
+class Node:
+    title: str
+    note: str
+    url: str = ""
+    tone: str = "plain"
+    x: int = 0
+    y: int = 0
+
+    @property
+    def lines(self) -> tuple[str, str]:
+        title = MARKS.get(self.tone, "") + self.title
+        return shortened(title, TITLE_CHARACTERS), shortened(self.note, NOTE_CHARACTERS)
+
+
+@dataclass(frozen=True)
+class Edge:
+    start: Node
+    end: Node
+    signs: bool = False
+
+    @property
+    def path(self) -> str:
+        x1, y1 = self.start.x + NODE_WIDTH, self.start.y + NODE_HEIGHT // 2
+        x2, y2 = self.end.x, self.end.y + NODE_HEIGHT // 2
+        middle = (x1 + x2) // 2
+        return f"M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}"
+
+
+@dataclass
+class Graph:
+    columns: dict[str, list[Node]] = field(default_factory=dict)
+    edges: dict[Edge, None] = field(default_factory=dict)  # a set that keeps its order
+    width: int = 0
+    height: int = 0
+    node_size = (NODE_WIDTH, NODE_HEIGHT)
+
+    @property
+    def is_bare(self) -> bool:
+        return list(self.columns)[-1] == "Certificate"
+
+    def add(self, heading: str, nodes: Iterable[Node]) -> None:
+        if distinct := list(dict.fromkeys(nodes)):
+            self.columns[heading] = distinct
+
+    def join(self, start: Node, end: Node, signs: bool = False) -> None:
+        self.edges[Edge(start, end, signs)] = None
+
+    def arrange(self) -> None:
+        step = NODE_HEIGHT + ROW_GAP
+        rows = max(map(len, self.columns.values()))
+        for position, nodes in enumerate(self.columns.values()):
+            for row, node in enumerate(nodes):
+                node.x = 2 + position * (NODE_WIDTH + COLUMN_GAP)
+                node.y = HEADING + (rows - len(nodes)) * step // 2 + row * step
+        self.width = len(self.columns) * (NODE_WIDTH + COLUMN_GAP) - COLUMN_GAP + 4
+        self.height = HEADING + rows * step
+
+
+def _tone(places: Iterable[Place]) -> str:
+    worst = max((place.severity for place in places), default=0)
+    return STATUS_NAMES[worst] if worst >= Severity.WARNING else "plain"
+
+
+def _split(items: list[Hashable], room: int = MOST_NODES) -> int:
+    """How many to draw singly. One left over is drawn too, as it takes the same room."""
+    return len(items) if len(items) <= room + 1 else room
+
+
+def _more(count: int, whole: bool, noun: str) -> str:
+    return f"{count:,}{'' if whole else '+'} more {noun}"
+
+
+def _place_nodes(places: list[Place], whole: bool, room: int, url: str) -> dict[int, Node]:
+    drawn = _split([place.pk for place in places], room)
+    nodes = {
+        place.pk: Node(
+            f"{place.ref.name} · {place.key}",
+            _whereabouts(place.cluster, place.ref),
+            reverse("inventory:location", args=[place.pk]),
+            _tone([place]),
+        )
+        for place in places[:drawn]
+    }
+    if rest := places[drawn:]:
+        troubled = sum(place.severity >= Severity.WARNING for place in rest)
+        note = f"{troubled:,} with problems" if troubled else "list them all"
+        folded = Node(_more(len(rest), whole, "locations"), note, url, _tone(rest))
+        nodes |= dict.fromkeys((place.pk for place in rest), folded)
+    return nodes
+
+
+def _whereabouts(cluster: Cluster, ref: Ref) -> str:
+    return " · ".join(filter(None, (ref.kind, ref.namespace, cluster.name)))
+
+
+def _add_consumers(graph: Graph, places: list[Place], at: dict[int, Node], whole: bool) -> None:
+    uses = [(place, consumer) for place in places for consumer in place.consumers]
+    users = {(place.cluster.pk, consumer.ref): place.cluster for place, consumer in uses}
+    drawn = _split(list(users))
+    user_nodes = {
+        (pk, ref): Node(ref.name, _whereabouts(cluster, ref), workload_url(pk, ref))
+        for (pk, ref), cluster in list(users.items())[:drawn]
+    }
+    hosts = list(dict.fromkeys(host for _, consumer in uses for host in consumer.hosts))
+    host_nodes = {h: Node(h, "host", inventory_url(q=h)) for h in hosts[: _split(list(hosts))]}
+    other_users = Node(_more(len(users) - drawn, whole, "consumers"), "listed below", "#impact")
+    other_hosts = Node(
+        _more(len(hosts) - len(host_nodes), whole, "hosts"), "listed below", "#impact"
+    )
+    for place, consumer in uses:
+        user = user_nodes.get((place.cluster.pk, consumer.ref), other_users)
+        graph.join(at[place.pk], user)
+        for host in consumer.hosts:
+            graph.join(user, host_nodes.get(host, other_hosts))
+    graph.add("Used by", (user_nodes.get(user, other_users) for user in users))
+    graph.add("Hosts", (host_nodes.get(host, other_hosts) for host in hosts))
+
+
+def _certificate_node(certificate: Certificate, url: str = "") -> Node:
+    expired = certificate.not_after < timezone.now()
+    note = f"{'expired' if expired else 'expires'} {certificate.not_after.date()} UTC"
+    return Node(certificate.label, note, url, "critical" if expired else "plain")
+
+
+def draw(
+    certificate: Certificate, chain: Chain, holders: Impact, signed: Impact, problems_only: bool
+) -> Graph:
+    least = Severity.WARNING if problems_only else 0
+    own = [place for place in holders.places if place.severity >= least]
+    held = {place.pk for place in own if place.lead == certificate.pk}
+    below = [place for place in signed.places if place.severity >= least and place.pk not in held]
+    below_ids = {place.pk for place in below}
+    own = [place for place in own if place.pk not in below_ids]
+
+    graph = Graph()
+    centre = _certificate_node(certificate)
+    issuers = [*chain.above[:1], *chain.other_issuers[: MOST_NODES - 1]]
+    above = [_certificate_node(issuer, issuer.get_absolute_url()) for issuer in issuers]
+    if not above and chain.missing:
+        above = [Node(common_name(chain.missing), "not found in what you can see")]
+    graph.add("Issuer", above)
+    graph.add("Certificate", [centre])
+    for node in above:
+        graph.join(node, centre, signs=True)
+
+    room = MOST_NODES // 2 if own and below else MOST_NODES
+    at = _place_nodes(own, holders.whole, room, inventory_url(holds=certificate.pk, copies="each"))
+    at |= _place_nodes(below, signed.whole, room, inventory_url(under=certificate.pk))
+    graph.add("Stored in, or signed (dashed)" if below else "Stored in", at.values())
+    for pk, node in at.items():
+        graph.join(centre, node, signs=pk in below_ids)
+    _add_consumers(graph, own + below, at, holders.whole and signed.whole)
+    graph.arrange()
+    return graph

@@ -1,0 +1,106 @@
+"""Lists of locations, with the copies of one certificate folded into one row."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import BigIntegerField, Count, F, Max, Min, QuerySet, Sum, Value
+from django.db.models.functions import Cast
+
+from certdash.accounts.access import Access, Role
+from certdash.inventory import scope
+from certdash.inventory.models import Consumer, Finding, Location
+from certdash.inventory.models.locations import LISTED
+
+# Each is the start of an index, so a page of rows is read without sorting the rest.
+SORTS = {
+    "expiry": ("listing_key",),
+    "name": ("sort_name", "listing_key"),
+    "status": ("-severity", "listing_key"),
+    "place": ("namespace", "name", "id"),
+}
+# A severity and an id in one number: its maximum is the oldest of the worst copies.
+ID_RANGE = 2**48
+WORST_COPY = (Cast("severity", BigIntegerField()) + 1) * ID_RANGE - F("id")
+
+
+@dataclass
+class Row:
+    location: Location  # the copy in the worst state
+    copies: int
+    many_clusters: bool
+    uses: int  # consumers, summed over the copies
+    consumer: Consumer | None
+    finding: Finding | None  # the worst
+    can_operate: bool
+
+    @property
+    def other_copies(self) -> int:
+        return self.copies - 1
+
+    @property
+    def other_uses(self) -> int:
+        return self.uses - 1
+
+
+def ordering(sort: str, fold: bool) -> list[str]:
+    columns = list(SORTS[sort.removeprefix("-")])
+    if not fold and "id" not in columns:
+        columns += [c.replace("cluster", "cluster_id") for c in LISTED if f"-{c}" not in columns]
+    if sort.startswith("-"):
+        return [column[1:] if column.startswith("-") else f"-{column}" for column in columns]
+    return columns
+
+
+def _groups(
+    locations: QuerySet[Location], access: Access, sort: str, fold: bool
+) -> QuerySet[Any, Any]:
+    order = ordering(sort, fold)
+    uses = scope.consumer_count(access)
+    keys = locations.values(*(column.removeprefix("-") for column in order)).order_by(*order)
+    if not fold or sort.endswith("place"):
+        return keys.annotate(worst=WORST_COPY, copies=Value(1), spread=Value(0), uses=uses)
+    spread = Max("cluster_id") - Min("cluster_id")
+    return keys.annotate(worst=Max(WORST_COPY), copies=Count("*"), spread=spread, uses=Sum(uses))
+
+
+def rows_of(
+    locations: QuerySet[Location],
+    access: Access,
+    wanted: slice,
+    sort: str = "expiry",
+    fold: bool = True,
+) -> list[Row]:
+    groups = {-g["worst"] % ID_RANGE: g for g in _groups(locations, access, sort, fold)[wanted]}
+    shown = (
+        Location.objects.select_related("cluster", "certificate")
+        .defer("certificate__der", "cluster__contacts", "cluster__credentials")
+        .in_bulk(groups)
+    )
+    first = scope.consumers(access).filter(location__in=groups).values("location")
+    consumers = Consumer.objects.filter(pk__in=first.annotate(first=Min("pk")).values("first"))
+    consumer_of = {consumer.location_id: consumer for consumer in consumers}
+    findings = open_findings(list(groups))
+    return [
+        Row(
+            location,
+            group["copies"],
+            bool(group["spread"]),
+            group["uses"],
+            consumer_of.get(pk),
+            next(iter(findings[pk]), None),
+            access.allows(Role.OPERATOR, location.cluster.name, location.namespace),
+        )
+        for pk, group in groups.items()
+        if (location := shown.get(pk))  # a scan may have removed it since the first query
+    ]
+
+
+def open_findings(location_ids: Sequence[int]) -> dict[int, list[Finding]]:
+    """By location, the worst first."""
+    found = defaultdict(list)
+    rows = Finding.objects.filter(location__in=location_ids).open_among()
+    for finding in sorted(rows, key=lambda finding: (-finding.severity, finding.pk)):
+        found[finding.location_id or 0].append(finding)
+    return found

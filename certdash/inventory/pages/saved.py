@@ -1,0 +1,45 @@
+"""Saved views: each person's own named filters."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from certdash.inventory.models import SavedView
+from certdash.inventory.pages.listing import tidy
+
+MOST_VIEWS = 50
+
+
+class SavedViewForm(forms.Form):
+    name = forms.CharField(max_length=60)
+    query = forms.CharField(max_length=4000, required=False)
+
+
+@require_POST
+def save(request: HttpRequest) -> HttpResponse:
+    """A name that is already in use takes the new filter."""
+    form = SavedViewForm(request.POST)
+    valid = form.is_valid()
+    name = form.cleaned_data.get("name")
+    query = tidy(QueryDict(form.cleaned_data.get("query", ""))).urlencode()
+    own = SavedView.objects.filter(user=request.user.pk)
+    if not valid:
+        for field, errors in form.errors.items():
+            messages.error(request, f"The view was not saved. Its {field}: {errors[0]}")
+    elif own.exclude(name=name).count() >= MOST_VIEWS:
+        messages.error(request, f"You have {MOST_VIEWS} saved views. Delete one first.")
+    else:
+        own.update_or_create(user=request.user, name=name, defaults={"query": query})
+        messages.success(request, f"Saved the view “{name}”.")
+    return redirect(f"{reverse('inventory:list')}?{query}")
+
+
+@require_POST
+def delete(request: HttpRequest, pk: int) -> HttpResponse:
+    view = get_object_or_404(SavedView, pk=pk, user=request.user.pk)
+    view.delete()
+    messages.success(request, f"Deleted the view “{view.name}”.")
+    return redirect(f"{reverse('inventory:list')}?{view.query}")

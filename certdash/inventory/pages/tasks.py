@@ -1,0 +1,126 @@
+"""Findings as work: one row for each fault, however many copies have it."""
+
+import datetime as dt
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Case, Count, F, Max, Min, Q, QuerySet, Sum, Value, When
+from django.db.models.functions import Coalesce, Greatest
+from django.urls import reverse
+from django.utils import timezone
+
+from certdash.accounts.access import Access, Role
+from certdash.inventory import scope
+from certdash.inventory.models import Certificate, Finding, Severity
+from certdash.inventory.pages.links import workload_url
+
+NO_DEADLINE = dt.datetime(9999, 12, 31, tzinfo=dt.UTC)
+NOT_FIXED_BY_ROTATING = frozenset({"locked-keystore", "rotation-reverted", "scan-incomplete"})
+
+
+@dataclass(frozen=True)
+class Action:
+    label: str
+    url: str
+
+
+@dataclass
+class Task:
+    finding: Finding  # one of those that it stands for
+    copies: int
+    uses: int
+    can_operate: bool
+    sees_everything: bool
+
+    @property
+    def other_copies(self) -> int:
+        return self.copies - 1
+
+    @property
+    def _certificate(self) -> Certificate | None:
+        """The one at fault, where the viewer is sure to be allowed its page."""
+        finding, location = self.finding, self.finding.location
+        is_lead = location and location.certificate_id == finding.certificate_id
+        return finding.certificate if is_lead or self.sees_everything else None
+
+    @property
+    def title(self) -> str:
+        subject = self._certificate
+        return subject.label if subject else self.finding.name or self.finding.cluster.name
+
+    @property
+    def url(self) -> str:
+        finding = self.finding
+        if subject := self._certificate or finding.location:
+            return subject.get_absolute_url()
+        if finding.code == "scan-incomplete":
+            return finding.cluster.get_absolute_url()
+        return "" if finding.resolved_at else workload_url(finding.cluster_id, finding.ref)
+
+    @property
+    def next_action(self) -> Action | None:
+        finding, location = self.finding, self.finding.location
+        if finding.resolved_at:
+            return None
+        if not location:
+            return Action("Open", self.url)
+        if finding.code == "stale-pods":
+            page = self.url if self.other_copies else location.get_absolute_url()
+            return Action("See the pods", f"{page}#stale")
+        issuer_at_fault = self._certificate and finding.certificate_id != location.certificate_id
+        if finding.code == "chain-expires-first" and issuer_at_fault:
+            return Action("Open the CA", self.url)
+        if self.can_operate and finding.code not in NOT_FIXED_BY_ROTATING:
+            return Action("Rotate", reverse("rotation:start", args=[location.pk]))
+        return Action("Open", location.get_absolute_url())
+
+
+def _due(deadline: Any) -> Greatest:
+    """What is already broken is all due now, so that blast radius alone orders it."""
+    now = Value(timezone.now())
+    undated = Case(When(severity=Severity.CRITICAL, then=now), default=Value(NO_DEADLINE))
+    return Greatest(Coalesce(deadline, undated), now)
+
+
+def _ranked(findings: QuerySet[Finding], access: Access, fold: bool) -> QuerySet[Any, Any]:
+    uses = scope.consumer_count(access, "location__")
+    columns = ("severity", "due", "uses", "first", "copies")
+    singles = findings.annotate(
+        due=_due(F("deadline")), uses=Coalesce(uses, 0), first=F("pk"), copies=Value(1)
+    ).values_list(*columns)
+    if fold:
+        folded = (
+            findings.exclude(certificate=None)
+            .values("severity", "code", "certificate")
+            .annotate(due=_due(Min("deadline")), uses=Coalesce(Sum(uses), 0))
+            .annotate(first=Max("pk"), copies=Count("*"))
+            .values_list(*columns)
+        )
+        singles = singles.filter(certificate=None).union(folded, all=True)
+    return singles.order_by("-severity", "due", "-uses", "first")
+
+
+def tasks_of(
+    findings: QuerySet[Finding], access: Access, wanted: slice, fold: bool = True
+) -> list[Task]:
+    """By severity, then time left, then the number of consumers at risk."""
+    ranked = list(_ranked(findings, access, fold)[wanted])
+    shown = (
+        Finding.objects.select_related("cluster", "certificate", "location")
+        .defer("certificate__der", "cluster__contacts", "cluster__credentials")
+        .in_bulk([first for _, _, _, first, _ in ranked])
+    )
+    tasks = []
+    for _, _, uses, first, copies in ranked:
+        if finding := shown.get(first):
+            can_operate = access.allows(Role.OPERATOR, finding.cluster.name, finding.namespace)
+            tasks.append(Task(finding, copies, uses, can_operate, access.sees_everything))
+    return tasks
+
+
+def count_tasks(findings: QuerySet[Finding], fold: bool = True) -> list[tuple[int, str, int]]:
+    """Severity, code and the number of rows that `tasks_of` gives them."""
+    rows: Any = Count("*")
+    if fold:
+        rows = Count("certificate", distinct=True) + Count("pk", filter=Q(certificate=None))
+    return list(findings.values_list("severity", "code").annotate(rows=rows).order_by())

@@ -1,0 +1,85 @@
+"""What will be broken by a given day if nobody acts."""
+
+import datetime as dt
+from typing import Any
+
+from django import forms
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from certdash.accounts.access import Access, access_of
+from certdash.inventory import lineage, periods, scope
+from certdash.inventory.filters import DAYS
+from certdash.inventory.models import Certificate, Cluster, Location, Renewal
+from certdash.inventory.pages.freshness import freshness_of
+from certdash.inventory.pages.impact import Impact, places_of
+from certdash.inventory.pages.listing import render_list, tidy
+from certdash.inventory.pages.paging import Page
+from certdash.inventory.pages.rows import Row, rows_of
+
+PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a year": 365}
+DEFAULT_DAYS = 30
+ROWS = 25
+
+
+class DayForm(forms.Form):
+    date = forms.DateField(required=False, validators=DAYS)
+
+
+def _doomed_issuers(locations: QuerySet[Location], end: dt.datetime) -> set[str]:
+    """The CAs that run out by `end` with nothing to renew them, and those below them."""
+    expired = Certificate.objects.authorities().filter(not_after__lt=end)
+    copies = locations.filter(certificate=OuterRef("pk"))
+    expired = expired.filter(
+        Exists(copies.filter(renewal=Renewal.MANUAL)),
+        ~Exists(copies.filter(renewal=Renewal.AUTOMATIC, has_key=True)),
+    )
+    return lineage.with_subordinates(expired.values_list("pk", flat=True))
+
+
+def _outlook(access: Access, end: dt.datetime, clusters: list[Cluster]) -> dict[str, Any]:
+    locations = scope.locations(access)
+    due = locations.filter(periods.expiring(None, end))
+    expired = due.filter(renewal=Renewal.MANUAL)
+    # A leaf that renews itself still stops when its CA does.
+    stranded = due.filter(
+        renewal=Renewal.AUTOMATIC,
+        certificate__issued_by__issuer__in=_doomed_issuers(locations, end),
+    )
+    places, whole = places_of(expired.order_by("listing_key"), access, clusters)
+    under, all_under = places_of(stranded, access, clusters)
+    return {
+        "expired": expired,
+        "stranded": Impact(under, all_under),
+        "impact": Impact(places + under, whole and all_under),
+        "unknown": locations.filter(periods.UNKNOWN).count(),
+        **due.aggregate(
+            certificates=Count("listing_key", distinct=True, filter=Q(renewal=Renewal.MANUAL)),
+            renewing=Count("listing_key", distinct=True, filter=Q(renewal=Renewal.AUTOMATIC)),
+        ),
+    }
+
+
+@require_safe
+def time_travel(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    form = DayForm(request.GET)
+    today = timezone.localdate()
+    freshness = freshness_of(access)
+    query = tidy(request.GET)
+    context: dict[str, Any] = {
+        "form": form,
+        "query": query,
+        "today": today,
+        "freshness": freshness,
+        "presets": [(label, today + dt.timedelta(days=days)) for label, days in PRESETS.items()],
+    }
+    if form.is_valid():
+        day = form.cleaned_data["date"] or today + dt.timedelta(days=DEFAULT_DAYS)
+        outlook = _outlook(access, periods.end_of(day), freshness.clusters)
+        page: Page[Row] = Page.asked_for(request, ROWS)
+        page.fill(rows_of(outlook["expired"], access, page.wanted))
+        context |= {"day": day, "page": page, **outlook}
+    return render_list(request, "inventory/time_travel.html", context, query)

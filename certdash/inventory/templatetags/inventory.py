@@ -1,0 +1,50 @@
+"""Small pieces of the inventory's pages: `{% load inventory %}`."""
+
+import datetime as dt
+from typing import Any
+
+from django import template
+from django.http import QueryDict
+from django.utils import timezone
+from django.utils.html import format_html
+
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.pages import facets, links
+
+register = template.Library()
+
+register.simple_tag(links.workload_url)
+register.filter(facets.common_name)
+
+
+@register.filter
+def qualified(ref: Ref) -> str:
+    return f"{ref.namespace}/{ref.name}" if ref.namespace else ref.name
+
+
+@register.filter
+def is_past(moment: dt.datetime | None) -> bool:
+    return moment is not None and moment <= timezone.now()
+
+
+@register.filter
+def values_of(query: QueryDict, parameter: str) -> list[str]:
+    return query.getlist(parameter)
+
+
+@register.simple_tag(takes_context=True)
+def sort_heading(context: template.Context, label: str, sort: str) -> str:
+    current = context["sort"]
+    query = context["query"].copy()
+    query["sort"] = f"-{sort}" if current == sort else sort
+    link = format_html('<a href="?{}">{}</a>', query.urlencode(), label)
+    if current.removeprefix("-") != sort:
+        return format_html('<th scope="col">{}</th>', link)
+    direction = "ascending" if current == sort else "descending"
+    return format_html('<th scope="col" aria-sort="{}">{}</th>', direction, link)
+
+
+@register.inclusion_tag("inventory/parts/kept_filters.html")
+def kept_filters(query: QueryDict, *shown: str) -> dict[str, Any]:
+    """Hidden fields for the parameters that a form has no control for."""
+    return {"kept": [(k, v) for k, values in query.lists() if k not in shown for v in values]}

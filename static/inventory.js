@@ -1,0 +1,31 @@
+// Ticking rows, and telling screen readers what a filter found.
+"use strict";
+
+function rowBoxes() {
+  return [...document.querySelectorAll("tbody .tick input")];
+}
+
+function reflectTicks() {
+  const ticked = rowBoxes().filter((box) => box.checked).length;
+  for (const button of document.querySelectorAll("[data-needs-tick]")) button.disabled = !ticked;
+  for (const all of document.querySelectorAll("[data-tick-all]")) {
+    all.checked = ticked > 0 && ticked === rowBoxes().length;
+    all.indeterminate = ticked > 0 && !all.checked;
+  }
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-tick-all]")) for (const box of rowBoxes()) box.checked = target.checked;
+  reflectTicks();
+});
+addEventListener("pageshow", reflectTicks);
+document.addEventListener("htmx:load", reflectTicks);
+
+document.addEventListener("htmx:afterSwap", ({ target }) => {
+  const summary = target.querySelector("[data-summary]");
+  if (summary) announce(summary.innerText);
+});
+
+document.addEventListener("click", ({ target }) => {
+  for (const popover of document.querySelectorAll(".popover[open]")) popover.open = popover.contains(target);
+});
