@@ -134,11 +134,12 @@ if database_url := address("DATABASE_URL", "postgres://", "postgresql://", "sqli
 else:
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(CERTDASH_HOME / "db.sqlite3")}
 if "sqlite" in database["ENGINE"]:
+    pragmas = ("journal_mode=WAL", "secure_delete=ON", "mmap_size=268435456")
     # Several processes write: each takes the lock up front and waits its turn.
     options = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 60,
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON; PRAGMA mmap_size=268435456",
+        "init_command": "; ".join(f"PRAGMA {pragma}" for pragma in pragmas),
     }
 else:
     options = {"connect_timeout": 10}
@@ -147,7 +148,10 @@ DATABASES = {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True, **datab
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")
-RQ = {"SERIALIZER": "rq.serializers.JSONSerializer"}
+RQ = {
+    "SERIALIZER": "rq.serializers.JSONSerializer",
+    "WORKER_CLASS": "certdash.runtime.worker.Worker",
+}
 RQ_SHOW_ADMIN_LINK = False
 queue = {"URL": REDIS_URL or f"unix://{quote(str(socket_path(CERTDASH_HOME)))}", **RQ}
 RQ_QUEUES = {"scans": queue, "alerts": queue, "rotations": queue}

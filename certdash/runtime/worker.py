@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 import django_rq
 from django.db import connection
@@ -21,6 +22,10 @@ class Worker(SimpleWorker):
     max_connection_wait_time = RECONNECT_SECONDS
     told_to_stop = False
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # django-rq applies the serializer setting to queues, but would let a worker unpickle.
+        super().__init__(*args, **{**options, "serializer": JSONSerializer})
+
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
         self.told_to_stop = True
         super().request_stop(signum, frame)
@@ -31,7 +36,7 @@ def work(queues: Sequence[str]) -> None:
     while True:
         worker = None
         try:
-            worker = django_rq.get_worker(*queues, worker_class=Worker, serializer=JSONSerializer)
+            worker = django_rq.get_worker(*queues)
             worker.work(logging_level="WARNING")
         except RedisError:
             logger.warning("The queue does not answer; trying again.")
