@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 from msgspec.structs import replace
 
@@ -47,7 +46,7 @@ class Crossings:
         self.refused: list[BrokenReference] = []
         self.endpoints: list[Endpoint] = []
         self.flags = {flag: value for s in surveys.values() for flag, value in s.flags.items()}
-        self.namespaces_running = cache(self._namespaces_running)
+        self._running: dict[Labels, list[str]] = {}
         for survey in surveys.values():
             for use in survey.outward_uses:
                 self._follow(use)
@@ -64,13 +63,16 @@ class Crossings:
             return
         namespaces = [self.flags.get(link.namespace_flag, link.target.namespace)]
         if link.beside_pods:
-            namespaces = self.namespaces_running(link.beside_pods)
+            namespaces = self._namespaces_running(link.beside_pods)
         for namespace in namespaces:
             target = replace(link.target, namespace=namespace)
             self._add(replace(use, link=replace(link, target=target)))
 
     def _namespaces_running(self, selector: Labels) -> list[str]:
-        return [name for name, survey in self.surveys.items() if survey.selected(selector)]
+        if selector not in self._running:
+            surveys = self.surveys.items()
+            self._running[selector] = [name for name, each in surveys if each.selected(selector)]
+        return self._running[selector]
 
     def _is_granted(self, source: Ref, target: Ref) -> bool:
         survey = self.surveys.get(target.namespace)

@@ -24,6 +24,17 @@ from certdash.discovery.facts import (
 from certdash.discovery.snapshot import Consumer, Gap, Pod, Ref
 
 DEEPEST_OWNERSHIP = 16  # ownerReferences can form a loop
+CONTROLLER_KINDS = frozenset(
+    (
+        "Deployment",
+        "ReplicaSet",
+        "ReplicationController",
+        "StatefulSet",
+        "DaemonSet",
+        "Job",
+        "CronJob",
+    )
+)
 
 
 class Use(Struct, frozen=True, gc=False):
@@ -111,7 +122,7 @@ class Survey:
     def _roll_up(self) -> None:
         """Templates and pods both count: a sidecar is injected, and a CronJob has no pod yet."""
         families: dict[Ref, list[Workload]] = defaultdict(list)
-        for member in self._workloads.values():
+        for member in list(self._workloads.values()):
             families[self._head_of(member).ref].append(member)
         for ref, members in families.items():
             head = self._workloads[ref]
@@ -125,29 +136,33 @@ class Survey:
                 self._add(Use(link, top, below, tuple(pods), head.reload_rules))
 
     def _head_of(self, member: Workload) -> Workload:
-        """The highest controller of a kind that a scan lists."""
+        """The highest controller of one of Kubernetes's own kinds, even if it was not listed."""
         for _ in range(DEEPEST_OWNERSHIP):
-            if not member.parent:
+            parent = member.parent
+            if not parent or parent.kind not in CONTROLLER_KINDS:
                 break
-            parent = self._workloads.get(member.parent) or self._deployment_above(member)
-            if not parent:
-                break
-            member = parent
+            if parent not in self._workloads:
+                self._workloads[parent] = Workload(parent, deployment_above(parent, member))
+            member = self._workloads[parent]
         return member
-
-    def _deployment_above(self, pod: Workload) -> Workload | None:
-        """For a pod whose ReplicaSet was not seen, which is named after both."""
-        suffix = dict(pod.labels).get("pod-template-hash")
-        if not suffix or not pod.parent or pod.parent.kind != "ReplicaSet":
-            return None
-        name = pod.parent.name.removesuffix(f"-{suffix}")
-        return self._workloads.get(Ref("Deployment", self.namespace, name))
 
     def _provided_links(self, member: Workload) -> Iterator[Link]:
         for mount in member.provider_classes:
             for secret, suppliers in self.suppliers.items():
                 if any(supplier.ref == mount.target for supplier in suppliers):
                     yield replace(mount, target=Ref("Secret", self.namespace, secret))
+
+
+def deployment_above(replica_set: Ref, pod: Workload) -> Ref | None:
+    """A Deployment names its ReplicaSets after itself and a label that their pods carry."""
+    suffix = dict(pod.labels).get("pod-template-hash")
+    if (
+        not suffix
+        or replica_set.kind != "ReplicaSet"
+        or not replica_set.name.endswith(f"-{suffix}")
+    ):
+        return None
+    return Ref("Deployment", replica_set.namespace, replica_set.name.removesuffix(f"-{suffix}"))
 
 
 def pods_by_link(siblings: dict[tuple[Link, ...], list[Workload]]) -> dict[Link, list[Pod]]:

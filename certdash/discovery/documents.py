@@ -75,7 +75,7 @@ class Open:
 
 
 class Builder:
-    """PyYAML's own builder recurses in C, where deep nesting crashes, and has no bound on aliases."""
+    """PyYAML's own recurses in C, where deep nesting crashes, and has no bound on aliases."""
 
     def __init__(self) -> None:
         self.open = [Open([])]

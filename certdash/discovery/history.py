@@ -16,14 +16,12 @@ from certdash.discovery.snapshot import (
     Snapshot,
 )
 
+SERVERS = ("Pod", "Deployment", "StatefulSet", "DaemonSet")
 # Routes that are followed through other kinds, and so are lost from view along with those.
 FOLLOWED_THROUGH = {
-    "webhook": ("Service", "Deployment"),
-    "api-service": ("Service", "Deployment"),
-    "conversion": ("Service", "Deployment"),
+    **dict.fromkeys(("webhook", "api-service", "conversion"), ("Service", *SERVERS)),
     "service-backend": ("Service",),
-    "istio-gateway": ("Pod", "Deployment"),
-    "istio-client-ca": ("Pod", "Deployment"),
+    **dict.fromkeys(("istio-gateway", "istio-client-ca"), SERVERS),
     "csi": ("SecretProviderClass",),
 }
 

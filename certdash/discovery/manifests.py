@@ -62,7 +62,9 @@ class Manifests:
         meta["name"] = meta.get("name") or meta.get("generateName") or "(unnamed)"
         meta["namespace"] = meta.get("namespace") or self.default_namespace
         if isinstance(labels := meta.get("labels"), dict):
-            meta["labels"] = {k: str(v).lower() if isinstance(v, bool) else v for k, v in labels.items()}
+            meta["labels"] = {
+                k: str(v).lower() if isinstance(v, bool) else v for k, v in labels.items()
+            }
         return item | {"metadata": meta}
 
     def _note(self, ref: Ref, complaint: str, minor: bool = False) -> None:
@@ -92,7 +94,9 @@ def objects_in(document: Any, implied: Json | None = None) -> Iterator[Json]:
 
 def resource_of(item: Json) -> Resource | None:
     group, kind = text(item, "apiVersion").rpartition("/")[0], text(item, "kind")
-    return BUILT_IN.get(kind) if group in ("", "extensions") else BY_GROUP_AND_KIND.get((group, kind))
+    return (
+        BUILT_IN.get(kind) if group in ("", "extensions") else BY_GROUP_AND_KIND.get((group, kind))
+    )
 
 
 def stored(facts: Facts) -> list[object]:

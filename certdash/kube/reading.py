@@ -71,7 +71,7 @@ class Reading:
         self._objects = 0
 
     def start(self) -> None:
-        self.progress(f"Connecting to {self.client.name}")
+        self.progress("Connecting")
         self.list_new()
         if isinstance(self.failures.get(Stream(SECRETS)), Forbidden):
             self._try_each_namespace()

@@ -103,14 +103,22 @@ def cluster():
     return [
         tls_secret(annotations={"cert-manager.io/certificate-name": "web"}),
         custom("cert-manager.io/v1", "Certificate", "shop", "web", {"secretName": "web-tls"}),
-        workload("shop", "web", {"web-tls": "/tls"}, kind="StatefulSet", ownerReferences=controlled_by("Shop", "a")),
+        workload(
+            "shop",
+            "web",
+            {"web-tls": "/tls"},
+            kind="StatefulSet",
+            ownerReferences=controlled_by("Shop", "a"),
+        ),
         running_pod("web-0", pod["spec"], ownerReferences=controlled_by("StatefulSet", "web")),
         workload("shop", "idle", {"web-tls": "/tls"}),
         ingress("shop", "web", "web.example.com", "web-tls"),
         ingress("shop", "broken", "web.example.com", "absent"),
         service("shop", "hook", "web"),
         manifest("APIService", "", "v1.example.com", {"spec": client}),
-        manifest("Namespace", "", "shop", {}, annotations={"certdash.io/contact": "shop@example.com"}),
+        manifest(
+            "Namespace", "", "shop", {}, annotations={"certdash.io/contact": "shop@example.com"}
+        ),
     ]
 
 
@@ -136,7 +144,9 @@ def test_a_kind_that_cannot_be_listed_removes_nothing(kind):
     ],
 )
 def test_a_gap_elsewhere_does_not_keep_a_deleted_secret(gap):
-    assert not carry_over(snapshot_of(tls_secret()), snapshot_of(gaps=[gap]), day(1), day(2)).locations
+    assert not carry_over(
+        snapshot_of(tls_secret()), snapshot_of(gaps=[gap]), day(1), day(2)
+    ).locations
 
 
 def test_a_deleted_secret_is_missing_whatever_its_name_if_it_held_a_certificate():
@@ -158,5 +168,7 @@ def test_any_series_of_changes_gives_what_a_fresh_scan_would():
         if number in present:
             put(collector, item)
         else:
-            collector.remove(resource_of(item), Ref(item["kind"], meta.get("namespace", ""), meta["name"]))
+            collector.remove(
+                resource_of(item), Ref(item["kind"], meta.get("namespace", ""), meta["name"])
+            )
         assert collector.snapshot() == snapshot_of(*(objects[each] for each in present))

@@ -30,10 +30,16 @@ OTHER = leaf("other.example.com")
         ({"tls.crt": CA, "tls.key": ""}, {}),
         ({"tls.crt": CERT, "tls.key": KEY, "ca.crt": CERT}, {"tls.crt": ("matches", "tls.key")}),
         ({"ca": CA, "cert": CERT, "key": OTHER.key_pem}, {"cert": ("mismatch", "key")}),
-        ({"server.pem": CERT, "server-key.pem": OTHER.key_pem}, {"server.pem": ("mismatch", "server-key.pem")}),
+        (
+            {"server.pem": CERT, "server-key.pem": OTHER.key_pem},
+            {"server.pem": ("mismatch", "server-key.pem")},
+        ),
         ({"a": CERT, "b": KEY}, {"a": ("matches", "b")}),
         ({"haproxy.pem": KEY + CERT}, {"haproxy.pem": ("matches", "haproxy.pem")}),
-        ({"cert.pem": CERT, "chain.pem": CA, "privkey.pem": KEY}, {"cert.pem": ("matches", "privkey.pem")}),
+        (
+            {"cert.pem": CERT, "chain.pem": CA, "privkey.pem": KEY},
+            {"cert.pem": ("matches", "privkey.pem")},
+        ),
         ({"caFile": CERT, "identity": OTHER.key_pem}, {}),
         (
             {"a.crt": CERT, "a.key": KEY, "b.crt": OTHER.pem, "b.key": OTHER.key_pem},
@@ -45,7 +51,9 @@ OTHER = leaf("other.example.com")
 def test_certificates_are_paired_with_their_keys(data, expected):
     locations = snapshot_of(secret("shop", "s", data)).locations
     assert locations
-    assert {h.key: (h.key_state, h.private_key) for h in locations if h.key_state != "none"} == expected
+    assert {
+        h.key: (h.key_state, h.private_key) for h in locations if h.key_state != "none"
+    } == expected
 
 
 def test_an_empty_tls_crt_is_explained_and_an_empty_ca_crt_is_not_a_fault():
@@ -66,7 +74,9 @@ def test_binary_data_is_read():
 
 
 def test_no_secret_value_reaches_a_snapshot():
-    held = secret("shop", "web-tls", {"tls.crt": CERT, "tls.key": KEY, "password": "hunter2hunter2"})
+    held = secret(
+        "shop", "web-tls", {"tls.crt": CERT, "tls.key": KEY, "password": "hunter2hunter2"}
+    )
     applied = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(held)}
     held["metadata"]["annotations"] = applied | {"note": "hunter2hunter2"}
     deployment = workload("shop", "web", {"web-tls": "/tls"}, annotations=applied)
@@ -120,6 +130,8 @@ def test_no_damage_to_an_object_fails_a_scan():
             page = msgspec.json.encode({"items": [mangled(item, rng)]})
             for digested in digest_page(resource_of(item), page, reader):
                 collector.put(resource_of(item), *digested)
-        for digested in digest_page(SECRETS, msgspec.json.encode({"items": [tls_secret("b")]}), reader):
+        for digested in digest_page(
+            SECRETS, msgspec.json.encode({"items": [tls_secret("b")]}), reader
+        ):
             collector.put(SECRETS, *digested)
         assert location(collector.snapshot(), namespace="b").key_state == "matches"

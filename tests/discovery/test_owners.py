@@ -39,21 +39,27 @@ def owner_of(*others, gaps=(), **meta):
 
 def certificate(namespace="shop"):
     status = {"renewalTime": "2031-02-03T00:00:00Z"}
-    return custom("cert-manager.io/v1", "Certificate", namespace, "web", {"secretName": "web-tls"}, status)
+    return custom(
+        "cert-manager.io/v1", "Certificate", namespace, "web", {"secretName": "web-tls"}, status
+    )
 
 
 @pytest.mark.parametrize("rank", range(len(MARKERS)), ids=[marker[0] for marker in MARKERS])
 def test_a_marker_outranks_all_that_come_after_it(rank):
     meta = {}
     for _, field, value in MARKERS[rank:]:
-        meta[field] = meta.get(field, {}) | value if isinstance(value, dict) else meta.get(field, []) + value
+        meta[field] = (
+            meta.get(field, {}) | value if isinstance(value, dict) else meta.get(field, []) + value
+        )
     owner = owner_of(**meta)
     assert owner.manager == MARKERS[rank][0]
     assert owner.manager in owners.WORDS
     assert owners.advice(owner) in owners.explain(owner)
 
 
-@pytest.mark.parametrize("tracking", ["store:/Secret:pki/web-tls", "store:/Secret:shop/other", "store", ""])
+@pytest.mark.parametrize(
+    "tracking", ["store:/Secret:pki/web-tls", "store:/Secret:shop/other", "store", ""]
+)
 def test_a_tracking_id_copied_from_another_object_is_no_owner(tracking):
     assert owner_of(annotations={TRACKING: tracking}) is None
 
@@ -80,7 +86,9 @@ def test_a_copy_renews_if_its_original_does():
 def test_an_injected_bundle_follows_its_certificate():
     hook = {"name": "a.example.com", "clientConfig": {"caBundle": b64(ca().pem)}}
     marks = {"cert-manager.io/inject-ca-from": "shop/web", "meta.helm.sh/release-name": "store"}
-    holder = manifest("ValidatingWebhookConfiguration", "", "hook", {"webhooks": [hook]}, annotations=marks)
+    holder = manifest(
+        "ValidatingWebhookConfiguration", "", "hook", {"webhooks": [hook]}, annotations=marks
+    )
     snapshot = snapshot_of(holder, tls_secret(annotations=ISSUED), certificate())
     owner = location(snapshot, "hook", "a.example.com/caBundle").owner
     assert (owner.manager, owner.renews, owner.direct_write) == ("cainjector", True, "undone")

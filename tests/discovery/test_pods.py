@@ -38,7 +38,9 @@ def variable(key, name="web-tls", **more):
 
 ONLY_CA = {"secret": {"secretName": "web-tls", "items": items(ca_crt="ca.pem")}}
 RENAMED = {"secret": {"secretName": "web-tls", "items": items(ca_crt="ca/a", tls_crt="cat")}}
-PROJECTED = {"projected": {"sources": [{"secret": {"name": "web-tls", "items": items(tls_crt="c")}}]}}
+PROJECTED = {
+    "projected": {"sources": [{"secret": {"name": "web-tls", "items": items(tls_crt="c")}}]}
+}
 CSI = {"csi": {"driver": "csi.example.com", "nodePublishSecretRef": {"name": "web-tls"}}}
 FLEX = {"flexVolume": {"driver": "example/flex", "secretRef": {"name": "web-tls"}}}
 WAYS = {
@@ -51,7 +53,12 @@ WAYS = {
     "csi": (spec(CSI), BOTH, "csi", "file"),
     "flex": (spec(FLEX), BOTH, "storage", "file"),
     "env": (spec(container={"env": [variable("ca.crt")]}), {"ca.crt"}, "env", "start"),
-    "env-private-key": (spec(container={"env": [variable("tls.key")]}), {"tls.crt"}, "env", "start"),
+    "env-private-key": (
+        spec(container={"env": [variable("tls.key")]}),
+        {"tls.crt"},
+        "env",
+        "start",
+    ),
     "env-from": (
         spec(container={"envFrom": [{"secretRef": {"name": "web-tls"}}]}),
         BOTH,
@@ -82,7 +89,9 @@ def test_pods_roll_up_to_each_kind_of_controller(lab, namespace, scan, wait_for)
     lab.create(tls_secret(namespace))
     kinds = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
     for kind in kinds:
-        lab.create(workload(namespace, kind.lower(), {"web-tls": "/etc/tls"}, kind=kind, replicas=1))
+        lab.create(
+            workload(namespace, kind.lower(), {"web-tls": "/etc/tls"}, kind=kind, replicas=1)
+        )
     once = {"template": {"spec": MOUNTING["spec"] | {"restartPolicy": "Never"}}, "suspend": True}
     lab.create(manifest("Job", namespace, "job", {"spec": once}))
     nightly = {"schedule": "0 0 29 2 *", "jobTemplate": {"spec": once}}
@@ -99,7 +108,9 @@ def test_config_maps_are_taken_in_the_same_ways():
         "env": [{"valueFrom": {"configMapKeyRef": {"name": "roots", "key": "ca.crt"}}}],
         "envFrom": [{"configMapRef": {"name": "roots"}}],
     }
-    pod = running_pod("p", spec({"projected": {"sources": [{"configMap": {"name": "roots"}}]}}, taken))
+    pod = running_pod(
+        "p", spec({"projected": {"sources": [{"configMap": {"name": "roots"}}]}}, taken)
+    )
     snapshot = snapshot_of(config_map("shop", "roots", {"ca.crt": ca().pem}), pod)
     assert {c.via for c in location(snapshot, "roots", "ca.crt").consumers} == {
         "env",
@@ -111,7 +122,10 @@ def test_config_maps_are_taken_in_the_same_ways():
 def test_an_init_container_reads_once_and_a_sidecar_keeps_its_mount():
     pod_spec = spec(WHOLE)
     app = pod_spec["containers"][0]
-    pod_spec["initContainers"] = [app | {"name": "init"}, app | {"name": "side", "restartPolicy": "Always"}]
+    pod_spec["initContainers"] = [
+        app | {"name": "init"},
+        app | {"name": "side", "restartPolicy": "Always"},
+    ]
     pod = running_pod("p", pod_spec, "2030-01-03T00:00:00Z")
     pod["status"]["initContainerStatuses"] = [
         {"name": "init", "state": {"terminated": {"startedAt": "2030-01-01T00:00:00Z"}}},
@@ -134,7 +148,9 @@ def test_an_injected_sidecar_counts_for_the_operators_resource():
     snapshot = snapshot_of(
         tls_secret(),
         workload("shop", "web", ownerReferences=controlled_by("ArgoCD", "argocd")),
-        workload("shop", "web-1", kind="ReplicaSet", ownerReferences=controlled_by("Deployment", "web")),
+        workload(
+            "shop", "web-1", kind="ReplicaSet", ownerReferences=controlled_by("Deployment", "web")
+        ),
         running_pod("web-1-a", spec(WHOLE), ownerReferences=controlled_by("ReplicaSet", "web-1")),
     )
     (consumer,) = location(snapshot).consumers
@@ -144,14 +160,21 @@ def test_an_injected_sidecar_counts_for_the_operators_resource():
 
 
 def test_a_pod_finds_its_deployment_without_its_replica_set():
-    meta = {"ownerReferences": controlled_by("ReplicaSet", "web-5d"), "labels": {"pod-template-hash": "5d"}}
-    snapshot = snapshot_of(tls_secret(), workload("shop", "web"), running_pod("p", spec(WHOLE), **meta))
+    meta = {
+        "ownerReferences": controlled_by("ReplicaSet", "web-5d"),
+        "labels": {"pod-template-hash": "5d"},
+    }
+    snapshot = snapshot_of(
+        tls_secret(), workload("shop", "web"), running_pod("p", spec(WHOLE), **meta)
+    )
     assert routes(location(snapshot)) == {("Deployment shop/web", "volume")}
 
 
 def test_a_loop_of_owners_ends():
     one, two = (
-        workload("shop", name, {"web-tls": "/tls"}, ownerReferences=controlled_by("Deployment", other))
+        workload(
+            "shop", name, {"web-tls": "/tls"}, ownerReferences=controlled_by("Deployment", other)
+        )
         for name, other in ("ab", "ba")
     )
     assert location(snapshot_of(tls_secret(), one, two)).consumers
@@ -163,7 +186,9 @@ def test_what_will_never_run_again_is_no_consumer():
     snapshot = snapshot_of(
         tls_secret(),
         workload("shop", "web"),
-        workload("shop", "old", {"web-tls": "/t"}, kind="ReplicaSet", replicas=0, ownerReferences=owners),
+        workload(
+            "shop", "old", {"web-tls": "/t"}, kind="ReplicaSet", replicas=0, ownerReferences=owners
+        ),
         custom("batch/v1", "Job", "shop", "done", {"template": MOUNTING}, done),
         running_pod("evicted", spec(WHOLE)) | {"status": {"phase": "Failed"}},
     )

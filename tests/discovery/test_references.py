@@ -6,7 +6,11 @@ from certdash.discovery.snapshot import Gap, Ref
 from certdash.lab.manifests import b64, config_map, ingress, manifest, secret, service, workload
 from tests.discovery.builders import ca, custom, leaf, location, routes, snapshot_of, tls_secret
 
-GATEWAY, ISTIO, TRAEFIK = "gateway.networking.k8s.io/v1", "networking.istio.io/v1", "traefik.io/v1alpha1"
+GATEWAY, ISTIO, TRAEFIK = (
+    "gateway.networking.k8s.io/v1",
+    "networking.istio.io/v1",
+    "traefik.io/v1alpha1",
+)
 FLUX, CERT_MANAGER = "source.toolkit.fluxcd.io/v1", "cert-manager.io/v1"
 HOST, NAME = "web.example.com", "web-tls"
 REF = {"name": NAME}
@@ -29,7 +33,13 @@ def matching(rule):
 # The API, kind and spec; then the keys that it takes, and whether it serves HOST with them.
 REFERRERS = [
     (GATEWAY, "Gateway", listeners(), SERVED, True),
-    (GATEWAY, "Gateway", {"tls": {"frontend": {"default": {"validation": CA_REFS}}}}, TRUSTED, False),
+    (
+        GATEWAY,
+        "Gateway",
+        {"tls": {"frontend": {"default": {"validation": CA_REFS}}}},
+        TRUSTED,
+        False,
+    ),
     (GATEWAY, "Gateway", {"tls": {"backend": {"clientCertificateRef": REF}}}, SERVED, False),
     (GATEWAY, "ListenerSet", listeners(), SERVED, True),
     (GATEWAY, "BackendTLSPolicy", {"validation": CA_REFS}, TRUSTED, False),
@@ -44,7 +54,13 @@ REFERRERS = [
     (TRAEFIK, "ServersTransport", {"rootCAs": [{"secret": NAME}]}, TRUSTED, False),
     (TRAEFIK, "Middleware", {"forwardAuth": {"tls": {"caSecret": NAME}}}, TRUSTED, False),
     ("traefik.containo.us/v1alpha1", "IngressRoute", matching(f"Host(`{HOST}`)"), SERVED, True),
-    ("route.openshift.io/v1", "Route", {"host": HOST, "tls": {"externalCertificate": REF}}, SERVED, True),
+    (
+        "route.openshift.io/v1",
+        "Route",
+        {"host": HOST, "tls": {"externalCertificate": REF}},
+        SERVED,
+        True,
+    ),
     (CERT_MANAGER, "Issuer", {"ca": {"secretName": NAME}}, BOTH, False),
     (CERT_MANAGER, "Issuer", {"vault": {"caBundleSecretRef": REF}}, TRUSTED, False),
     (FLUX, "GitRepository", {"secretRef": REF}, BOTH, False),
@@ -59,8 +75,9 @@ def test_each_kind_of_referrer_on_a_real_cluster(fresh_lab, scan):
     lab.create(tls_secret(lab.ensure_namespace("shop")))
     # Older installations serve other versions than the ones that certdash names.
     older = {ISTIO: "networking.istio.io/v1beta1", FLUX: "source.toolkit.fluxcd.io/v1beta2"}
-    for number, (api, kind, spec, *_) in enumerate(REFERRERS):
+    for api, kind, *_ in REFERRERS:
         lab.define(older.get(api, api), kind)
+    for number, (api, kind, spec, *_) in enumerate(REFERRERS):
         lab.create(custom(older.get(api, api), kind, "shop", str(number), spec))
     snapshot = scan(kubeconfig=lab.kubeconfig)
     found = {
@@ -76,7 +93,9 @@ def test_each_kind_of_referrer_on_a_real_cluster(fresh_lab, scan):
     assert (snapshot.gaps, snapshot.broken_references) == ((), ())
 
 
-@pytest.mark.parametrize("spec", [None, "text", [1], {"listeners": 3, "tls": [None], "servers": [[]]}])
+@pytest.mark.parametrize(
+    "spec", [None, "text", [1], {"listeners": 3, "tls": [None], "servers": [[]]}]
+)
 def test_a_spec_of_another_shape_is_no_reference(spec):
     odd = [custom(api, kind, "shop", "odd", spec) for api, kind, *_ in REFERRERS[:-1]]
     snapshot = snapshot_of(tls_secret(), *odd)
@@ -90,17 +109,25 @@ def test_an_ingress_serves_the_certificate_and_trusts_the_ca_in_its_annotation()
         tls_secret("pki", "clients"),
         ingress("shop", "web", HOST, NAME, annotations=annotations),
     )
-    assert {(held.ref.name, held.key, c.via, c.hosts) for held in snapshot.locations for c in held.consumers} == {
+    assert {
+        (held.ref.name, held.key, c.via, c.hosts)
+        for held in snapshot.locations
+        for c in held.consumers
+    } == {
         (NAME, "tls.crt", "ingress-tls", (HOST,)),
         ("clients", "ca.crt", "ingress-annotation", ()),
     }
 
 
 def test_istio_reads_the_secret_beside_the_gateways_pods():
-    gateway = custom(ISTIO, "Gateway", "shop", "web", istio_servers() | {"selector": {"app": "edge"}})
+    gateway = custom(
+        ISTIO, "Gateway", "shop", "web", istio_servers() | {"selector": {"app": "edge"}}
+    )
     objects = [tls_secret("shop"), gateway, workload("istio-system", "edge")]
     snapshot = snapshot_of(*objects, tls_secret("istio-system"))
-    assert routes(location(snapshot, namespace="istio-system")) == {("Gateway shop/web", "istio-gateway")}
+    assert routes(location(snapshot, namespace="istio-system")) == {
+        ("Gateway shop/web", "istio-gateway")
+    }
     assert routes(location(snapshot, namespace="shop")) == set()
     (broken,) = snapshot_of(*objects).broken_references
     assert broken.target == Ref("Secret", "istio-system", NAME)
@@ -128,14 +155,24 @@ def test_a_gateway_in_another_namespace_needs_a_grant(grants, gaps, is_consumer)
     gateway = custom(GATEWAY, "Gateway", "edge", "web", listeners(namespace="shop"))
     snapshot = snapshot_of(tls_secret(), gateway, *grants, gaps=gaps)
     assert bool(location(snapshot).consumers) == is_consumer
-    assert [each.reason for each in snapshot.broken_references] == ([] if is_consumer else ["not-granted"])
+    assert [each.reason for each in snapshot.broken_references] == (
+        [] if is_consumer else ["not-granted"]
+    )
 
 
 @pytest.mark.parametrize(
     ("referrer", "flag"),
     [
-        (custom(CERT_MANAGER, "ClusterIssuer", "", "ca", {"ca": {"secretName": NAME}}), "cluster-resource"),
-        (custom("trust.cert-manager.io/v1alpha1", "Bundle", "", "b", {"sources": [{"secret": REF}]}), "trust"),
+        (
+            custom(CERT_MANAGER, "ClusterIssuer", "", "ca", {"ca": {"secretName": NAME}}),
+            "cluster-resource",
+        ),
+        (
+            custom(
+                "trust.cert-manager.io/v1alpha1", "Bundle", "", "b", {"sources": [{"secret": REF}]}
+            ),
+            "trust",
+        ),
     ],
 )
 def test_a_cluster_wide_resource_reads_where_its_controller_is_told_to(referrer, flag):
@@ -152,7 +189,11 @@ def test_a_route_holds_its_own_certificate():
     tls = {"certificate": leaf().pem.decode(), "key": leaf().key_pem.decode()}
     route = custom("route.openshift.io/v1", "Route", "shop", "web", {"host": HOST, "tls": tls})
     (held,) = snapshot_of(route).locations
-    assert (held.key, held.key_state, held.consumers[0].hosts) == ("certificate", "matches", (HOST,))
+    assert (held.key, held.key_state, held.consumers[0].hosts) == (
+        "certificate",
+        "matches",
+        (HOST,),
+    )
 
 
 def callers(client):

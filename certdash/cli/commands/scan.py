@@ -1,0 +1,84 @@
+"""List the certificates in clusters or manifests, what uses them, and what is wrong.
+
+examples:
+  certdash scan                                   the current context
+  certdash scan --context prod --context staging  several at once, with trust across them
+  certdash scan --namespace shop --format csv > shop.csv
+  certdash scan --format json | jq '.findings[] | select(.severity == "critical")'
+  helm template ./chart | certdash scan --file - --fail-on warning
+
+It only reads, and needs no database. The exit status is 1 if --fail-on is met or a cluster or
+file cannot be read at all.
+"""
+
+import argparse
+import datetime as dt
+import gc
+import os
+import sys
+
+from certdash.cli import terminal
+from certdash.cli.options import add_cluster_options, targets
+from certdash.errors import CertdashError, Exit
+
+FORMATS = ("table", "json", "csv")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        metavar="N",
+        action="append",
+        default=[],
+        help="only this namespace; repeatable (default: all)",
+    )
+    parser.add_argument(
+        "-f",
+        "--file",
+        metavar="F",
+        action="append",
+        default=[],
+        help="read YAML or JSON manifests from a file, a folder or - (standard input); repeatable",
+    )
+    parser.add_argument("-o", "--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_argument(
+        "--fail-on",
+        choices=("warning", "critical"),
+        help="exit with status 1 if a finding is at least this severe",
+    )
+    add_cluster_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from certdash.cli.scanning import as_csv, as_json, as_table, sources
+    from certdash.cli.scanning.report import Report
+    from certdash.rules.strength import all_published_keys
+    from certdash.rules.wording import count
+
+    published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
+    # A scan makes many objects that all live to its end, so looking for garbage only costs time.
+    gc.disable()
+    names_clusters = args.kubeconfig or args.context or args.in_cluster
+    with terminal.progress() as show:
+        snapshots = [sources.read_files(args.file, args.namespace)] if args.file else []
+        errors: list[CertdashError] = []
+        if names_clusters or not args.file:
+            read, errors = sources.read_clusters(targets(args), args.namespace, show)
+            snapshots += read
+        show("Checking certificates")
+        report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys)
+    if len(errors) < len(snapshots):
+        writers = {
+            "table": as_table.write_table,
+            "json": as_json.write_json,
+            "csv": as_csv.write_csv,
+        }
+        writers[args.format](report)
+        sys.stdout.flush()
+    for error in errors:
+        terminal.say(f"certdash: {error}", stream=sys.stderr)
+    if failing := report.count_at_least(args.fail_on) if args.fail_on else 0:
+        met = f"--fail-on {args.fail_on} is met by {count(failing, 'finding')}."
+        terminal.say(f"certdash: {met}", stream=sys.stderr)
+    return Exit.ERROR if errors or failing else Exit.OK

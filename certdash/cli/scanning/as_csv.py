@@ -1,0 +1,102 @@
+"""`--format csv`: a row for each certificate in each location, and one for any other finding."""
+
+import datetime as dt
+import sys
+from collections.abc import Iterator
+
+from certdash.cli.scanning.report import Entry, Report
+from certdash.discovery.objects import Json
+from certdash.discovery.snapshot import Ref
+from certdash.pki.certificates import Certificate
+from certdash.rules.verdicts import Finding
+from certdash.spreadsheet import csv_lines
+
+# Scripts depend on this order: add columns at the end.
+COLUMNS = (
+    *("cluster", "kind", "namespace", "name", "key"),
+    *("sha256", "subject", "issuer", "names", "not_before", "not_after", "is_ca", "issued_by"),
+    *("effective_expiry", "owner", "owner_name", "renews", "consumers"),
+    *("severity", "findings", "messages"),
+)
+
+
+def write_csv(report: Report) -> None:
+    write = sys.stdout.buffer.write
+    write(next(csv_lines([COLUMNS])).encode())
+    for line in csv_lines([row.get(column) for column in COLUMNS] for row in rows(report)):
+        write(line.encode())
+
+
+def rows(report: Report) -> Iterator[Json]:
+    shown = set()
+    for entry in report.entries():
+        shown.update(entry.findings)
+        yield from location_rows(entry, report)
+    for cluster, finding in report.findings:
+        if finding not in shown:
+            yield place_cells(cluster, finding.ref, finding.key) | finding_cells([finding])
+
+
+def location_rows(entry: Entry, report: Report) -> Iterator[Json]:
+    location, owner = entry.location, entry.location.owner
+    consumers = dict.fromkeys(f"{each.ref} ({each.via})" for each in location.consumers)
+    common = place_cells(entry.cluster, location.ref, location.key) | {
+        "effective_expiry": timestamp(entry.standing.expires_at),
+        "owner": owner and owner.manager,
+        "owner_name": owner and owner.name,
+        "renews": boolean(bool(owner and owner.renews)),
+        "consumers": ", ".join(consumers),
+    }
+    if not location.certificates:
+        yield common | finding_cells(entry.findings)
+        return
+    # A finding goes on its certificate's row; one about the whole value goes on the lead's.
+    held = [certificate.sha256 for certificate in location.certificates]
+    lead = entry.standing.lead if entry.standing.lead in held else held[0]
+    by_certificate: dict[str, list[Finding]] = {}
+    for finding in entry.findings:
+        by_certificate.setdefault(finding.sha256 if finding.sha256 in held else lead, []).append(
+            finding
+        )
+    for certificate in location.certificates:
+        findings = by_certificate.get(certificate.sha256, [])
+        yield common | certificate_cells(certificate, report) | finding_cells(findings)
+
+
+def place_cells(cluster: str, ref: Ref, key: str) -> Json:
+    return {
+        "cluster": cluster,
+        "kind": ref.kind,
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "key": key,
+    }
+
+
+def certificate_cells(certificate: Certificate, report: Report) -> Json:
+    return {
+        "sha256": certificate.sha256,
+        "subject": certificate.subject,
+        "issuer": certificate.issuer,
+        "names": " ".join(certificate.names),
+        "not_before": timestamp(certificate.not_before),
+        "not_after": timestamp(certificate.not_after),
+        "is_ca": boolean(certificate.is_ca),
+        "issued_by": " ".join(report.issuers.get(certificate.sha256, ())),
+    }
+
+
+def finding_cells(worst_first: list[Finding]) -> Json:
+    return {
+        "severity": worst_first[0].severity if worst_first else "",
+        "findings": " ".join(dict.fromkeys(finding.code for finding in worst_first)),
+        "messages": " ".join(finding.message for finding in worst_first),
+    }
+
+
+def timestamp(moment: dt.datetime | None) -> str:
+    return moment.isoformat().replace("+00:00", "Z") if moment else ""
+
+
+def boolean(value: bool) -> str:
+    return "true" if value else "false"

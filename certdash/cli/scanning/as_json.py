@@ -1,0 +1,135 @@
+"""`--format json`. Scripts depend on these names: add to them, never change them."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from certdash.cli.scanning.report import Entry, Report
+from certdash.discovery.objects import Json
+from certdash.discovery.owners import explain
+from certdash.discovery.snapshot import Consumer, Location, Owner
+from certdash.rules.blast import BlastRadii
+from certdash.rules.stale import stale_pods
+
+# JSON escapes the controls below 0x20, but a terminal obeys these as well.
+HIGH_CONTROLS = re.compile(rb"\xc2([\x80-\x9f])")
+
+
+def write_json(report: Report) -> None:
+    """An item to a line, each written as it is made: a large result is never held whole."""
+    write = sys.stdout.buffer.write
+    write(b'{"scanned_at": ' + encode(report.now.replace(microsecond=0)))
+    sections: dict[str, Iterable[Json]] = {
+        "certificates": certificates(report),
+        "locations": (location_json(entry, report) for entry in report.entries()),
+        "findings": findings(report),
+    }
+    for name, items in sections.items():
+        write(f',\n"{name}": ['.encode())
+        for number, item in enumerate(items):
+            write((b",\n  " if number else b"\n  ") + encode(item))
+        write(b"\n]")
+    write(b"}\n")
+
+
+def encode(value: object) -> bytes:
+    encoded = msgspec.json.encode(value)
+    if encoded.isascii():
+        return encoded
+    return HIGH_CONTROLS.sub(lambda found: b"\\u00" + found[1].hex().encode(), encoded)
+
+
+def certificates(report: Report) -> Iterator[Json]:
+    radii = BlastRadii(report.snapshots, report.issuers)
+    for sha256, certificate in report.certificates.items():
+        yield {
+            "sha256": sha256,
+            "subject": certificate.subject,
+            "issuer": certificate.issuer,
+            "names": certificate.names,
+            "not_before": certificate.not_before,
+            "not_after": certificate.not_after,
+            "is_ca": certificate.is_ca,
+            "label": certificate.label,
+            "serial": certificate.serial,
+            "key_type": certificate.key_type,
+            "key_bits": certificate.key_bits,
+            "key_sha256": certificate.key_sha256,
+            "signature_hash": certificate.signature_hash,
+            "usages": certificate.usages,
+            "issued_by": report.issuers.get(sha256, ()),
+            "blast_radius": radii.of(sha256),
+        }
+
+
+def location_json(entry: Entry, report: Report) -> Json:
+    location, standing, ref = entry.location, entry.standing, entry.location.ref
+    return {
+        "cluster": entry.cluster,
+        "kind": ref.kind,
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "key": location.key,
+        "certificates": [certificate.sha256 for certificate in location.certificates],
+        "owner": owner_json(location.owner) if location.owner else None,
+        "consumers": [consumer_json(each, location, report) for each in location.consumers],
+        "format": location.format if location.certificates or location.locked else None,
+        "private_key": location.private_key or None,
+        "key_state": location.key_state,
+        "immutable": location.immutable,
+        "effective_expiry": standing.expires_at,
+        "limited_by": standing.limited_by or None,
+        "changed_after": location.changed_after,
+        "changed_before": location.changed_before,
+    }
+
+
+def owner_json(owner: Owner) -> Json:
+    return {
+        "manager": owner.manager,
+        "name": owner.name,
+        "renews": owner.renews,
+        "renewal_due": owner.renewal_due,
+        "direct_write": owner.direct_write,
+        "source": owner.source,
+        "explanation": explain(owner),
+    }
+
+
+def consumer_json(consumer: Consumer, location: Location, report: Report) -> Json:
+    return {
+        "kind": consumer.ref.kind,
+        "namespace": consumer.ref.namespace,
+        "name": consumer.ref.name,
+        "via": consumer.via,
+        "workload": consumer.workload,
+        "container": consumer.container or None,
+        "mount_path": consumer.mount_path or None,
+        "sub_path": consumer.sub_path or None,
+        "hosts": consumer.hosts,
+        "uptake": consumer.uptake,
+        "reloader": consumer.reloader,
+        "running_pods": len(consumer.pods),
+        "stale_pods": [
+            {"name": each.pod.name, "started_at": each.pod.started_at, "certainty": each.certainty}
+            for each in stale_pods(location, consumer, report.now)
+        ],
+    }
+
+
+def findings(report: Report) -> Iterator[Json]:
+    for cluster, finding in report.findings:
+        yield {
+            "code": finding.code,
+            "severity": finding.severity,
+            "message": finding.message,
+            "cluster": cluster,
+            "kind": finding.ref.kind,
+            "namespace": finding.ref.namespace,
+            "name": finding.ref.name,
+            "key": finding.key,
+            "sha256": finding.sha256 or None,
+            "deadline": finding.deadline,
+        }

@@ -1,0 +1,118 @@
+"""`--format table`: each location, soonest to expire first; then the findings; then a summary."""
+
+import datetime as dt
+import io
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from certdash.cli import terminal
+from certdash.cli.scanning.report import RANKS, Entry, Report
+from certdash.discovery.snapshot import Location, Ref
+from certdash.rules.wording import count
+
+HEADINGS = ("STATUS", "EXPIRES", "LEFT", "LOCATION", "KEY", "CERTIFICATE", "OWNER", "USED BY")
+CONSUMERS_NAMED = 3
+LONGEST_LABEL = 48
+
+
+def write_table(report: Report) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for section in (location_lines(report), finding_lines(report)):
+        if lines := list(section):
+            print("\n".join(lines), end="\n\n")
+    print(summary(report))
+
+
+def location_lines(report: Report) -> Iterator[str]:
+    unknown_first = dt.datetime.min.replace(tzinfo=dt.UTC)
+    entries = sorted(report.entries(), key=lambda entry: entry.standing.expires_at or unknown_first)
+    rows = [row(entry, report) for entry in entries]
+    if not rows:
+        return
+    needed = sum(max(map(len, column)) + 2 for column in zip(HEADINGS, *rows, strict=True))
+    if terminal.is_terminal(sys.stdout) and needed > shutil.get_terminal_size().columns:
+        yield from folded(rows)
+    else:
+        yield from terminal.table(HEADINGS, [(cells, cells[0]) for cells in rows])
+
+
+def folded(rows: list[list[str]]) -> Iterator[str]:
+    """Two lines for each row, where one would wrap."""
+    lines = terminal.table(
+        HEADINGS[:4], [([*cells[:3], f"{cells[3]} {cells[4]}"], cells[0]) for cells in rows]
+    )
+    yield next(lines)
+    for line, (*_, label, owner, used_by) in zip(lines, rows, strict=True):
+        yield line
+        details = [label, f"owner: {owner}", used_by] if owner != "-" else [label, used_by]
+        yield terminal.paint(f"    {'; '.join(details)}", "dim")
+
+
+def row(entry: Entry, report: Report) -> list[str]:
+    location, expiry, owner = entry.location, entry.standing.expires_at, entry.location.owner
+    return [
+        entry.findings[0].severity if entry.findings else "ok",
+        expiry.date().isoformat() if expiry else "unknown",
+        time_left(expiry - report.now) if expiry else "-",
+        place(entry.cluster, location.ref, report),
+        location.key,
+        contents(entry, report),
+        f"{owner.manager}{' (renews)' if owner.renews else ''}" if owner else "-",
+        users(location),
+    ]
+
+
+def place(cluster: str, ref: Ref, report: Report) -> str:
+    if not ref.name:  # a kind, a namespace or a whole cluster that could not be listed
+        return " in ".join(filter(None, (ref.kind, ref.namespace, cluster)))
+    return f"{cluster}: {ref}" if len(report.snapshots) > 1 else str(ref)
+
+
+def time_left(left: dt.timedelta) -> str:
+    if left < dt.timedelta(0):
+        return "expired"
+    return f"{left.days}d" if left.days >= 2 else f"{left // dt.timedelta(hours=1)}h"
+
+
+def contents(entry: Entry, report: Report) -> str:
+    location = entry.location
+    if not location.certificates:
+        return "(locked keystore)" if location.locked else "(unreadable)"
+    label = report.certificates.get(entry.standing.lead, location.certificates[0]).label
+    if len(label) > LONGEST_LABEL:
+        label = label[: LONGEST_LABEL - 3] + "..."
+    others = len(location.certificates) - 1
+    return f"{label} +{others}" if others else label
+
+
+def users(location: Location) -> str:
+    refs = list(dict.fromkeys(consumer.ref for consumer in location.consumers))
+    named = [user_name(ref, location.ref) for ref in refs[:CONSUMERS_NAMED]]
+    if len(refs) > CONSUMERS_NAMED:
+        named.append(f"and {len(refs) - CONSUMERS_NAMED:,} more")
+    return ", ".join(named) or "no consumer found"
+
+
+def user_name(user: Ref, holder: Ref) -> str:
+    if user == holder and not holder.namespace:
+        return "the API server"
+    return f"{user.kind} {user.name}" if user.namespace == holder.namespace else str(user)
+
+
+def finding_lines(report: Report) -> Iterator[str]:
+    for cluster, finding in report.findings:
+        heading = terminal.paint(f"{finding.severity} {finding.code}", finding.severity)
+        where = f"{place(cluster, finding.ref, report)} {finding.key}".rstrip()
+        yield f"{heading}  {terminal.safe(where)}"
+        yield f"  {terminal.safe(finding.message)}"
+
+
+def summary(report: Report) -> str:
+    locations = sum(len(snapshot.locations) for snapshot in report.snapshots)
+    severities = Counter(finding.severity for _, finding in report.findings)
+    tally = [f"{severities[name]:,} {name}" for name in reversed(RANKS) if severities[name]]
+    found = f"{count(len(report.certificates), 'certificate')} in {count(locations, 'location')}."
+    return f"{found} Findings: {', '.join(tally) or 'none'}."

@@ -1,0 +1,56 @@
+"""The judged result of a scan, whatever format it is printed in."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from certdash.discovery.snapshot import Location, Ref, Snapshot
+from certdash.rules.assess import assess
+from certdash.rules.verdicts import Finding, Standing
+
+RANKS = {"info": 0, "warning": 1, "critical": 2}
+
+
+class Entry(NamedTuple):
+    cluster: str
+    location: Location
+    standing: Standing
+    findings: list[Finding]  # worst first
+
+
+class Report:
+    def __init__(
+        self, snapshots: list[Snapshot], now: dt.datetime, published_keys: Iterable[str] = ()
+    ) -> None:
+        self.snapshots, self.now = snapshots, now
+        # Copies of a bundle share one tuple, so each is gone through once.
+        bundles = {id(h.certificates): h.certificates for s in snapshots for h in s.locations}
+        self.certificates = {c.sha256: c for bundle in bundles.values() for c in bundle}
+        shared_cas = [c for c in self.certificates.values() if c.may_sign] if snapshots[1:] else []
+        self.assessments = [
+            assess(snapshot, now, known_cas=shared_cas, published_keys=published_keys)
+            for snapshot in snapshots
+        ]
+        self.issuers = {
+            sha256: signers for each in self.assessments for sha256, signers in each.issuers.items()
+        }
+        self.findings = [
+            (snapshot.cluster, finding)
+            for snapshot, assessment in zip(snapshots, self.assessments, strict=True)
+            for finding in assessment.findings
+        ]
+        self.findings.sort(key=lambda found: -RANKS[found[1].severity])
+
+    def count_at_least(self, severity: str) -> int:
+        return sum(RANKS[finding.severity] >= RANKS[severity] for _, finding in self.findings)
+
+    def entries(self) -> Iterator[Entry]:
+        for snapshot, assessment in zip(self.snapshots, self.assessments, strict=True):
+            findings: dict[tuple[Ref, str], list[Finding]] = defaultdict(list)
+            for finding in assessment.findings:
+                findings[finding.ref, finding.key].append(finding)
+            for location in snapshot.locations:
+                identity = location.identity
+                standing = assessment.standings.get(identity) or Standing()
+                yield Entry(snapshot.cluster, location, standing, findings.get(identity, []))
