@@ -1,6 +1,9 @@
 """tests/e2e/test_faults.py runs these services' commands."""
 
+import re
+
 from tests.deploy.compose import resolved_services
+from tests.fixtures.commands import ROOT
 
 
 def test_it_is_valid_with_no_settings_and_mailpit_is_optional(tmp_path):
@@ -26,3 +29,13 @@ def test_settings_reach_every_process(tmp_path):
     for name in ("web", "worker", "scheduler", "watch"):
         assert settings.items() <= services[name]["environment"].items()
         assert services[name]["read_only"]
+
+
+def test_the_manuals_override_gives_the_kubeconfig_to_those_that_reach_a_cluster(tmp_path):
+    (override,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
+    (tmp_path / "docker-compose.override.yml").write_text(override)
+    services = resolved_services(tmp_path, {})
+
+    kubeconfig = services["web"]["command"][-1]
+    for name in ("web", "worker", "watch"):
+        assert {kubeconfig, "/data"} <= {volume["target"] for volume in services[name]["volumes"]}
