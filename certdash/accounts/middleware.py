@@ -5,8 +5,7 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from django.contrib.auth.views import redirect_to_login
-from django.core.exceptions import BadRequest
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase, JsonResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.functional import SimpleLazyObject
@@ -33,10 +32,12 @@ def sign_in_first(request: HttpRequest) -> HttpResponseBase:
 
 
 class SignInMiddleware(MiddlewareMixin):
-    def process_request(self, request: HttpRequest) -> None:
+    def process_request(self, request: HttpRequest) -> HttpResponseBase | None:
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
-            raise BadRequest("An address cannot hold a NUL character.")  # PostgreSQL refuses it
+            # PostgreSQL would refuse it. This answers for the API too, so it is in the API's form.
+            return JsonResponse({"detail": "An address cannot hold a NUL character."}, status=400)
         act_as(request, cast(Access, SimpleLazyObject(lambda: session_access(request))))
+        return None
 
     def process_view(
         self, request: HttpRequest, view_func: Callable[..., Any], *_: Any

@@ -123,7 +123,7 @@ def recover(actor: str, username: str) -> str:
     user = user or add(actor, username, Right(Role.ADMIN))
     if uses_provider(user):
         raise CertdashError(
-            f"{username} signs in through the identity provider; give a new name, for a local admin."
+            f"{username} signs in through the identity provider; give a new name instead."
         )
     enable(actor, user)
     if not access_of_user(user).is_admin:

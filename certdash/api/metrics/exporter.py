@@ -1,0 +1,94 @@
+"""The series of x509-certificate-exporter, under its names and labels, plus `cluster`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from certdash.api.metrics.exposition import gauge, labels
+from certdash.inventory.models import BundleEntry, Location
+from certdash.pki.roots import public_roots
+
+NAME_PARTS = ("C", "ST", "L", "O", "OU", "CN")
+ATTRIBUTE = re.compile(r"([^=,+]+)=((?:\\.|[^\\,+])*)")
+ESCAPED = re.compile(r"\\([^0-9A-Fa-f])")
+COLUMNS = ("subject", "issuer", "serial", "not_before", "not_after", "is_ca", "key_sha256")
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    labels: str
+    not_before: int
+    not_after: int
+
+
+def name_labels(prefix: str, name: str) -> dict[str, str]:
+    """From RFC 4514 text, which runs backwards. Like Go, take the last CN but the first O or OU."""
+    found: dict[str, str] = {}
+    for part, text in ATTRIBUTE.findall(name):
+        if part in NAME_PARTS and (part != "CN" or part not in found):
+            found[part] = ESCAPED.sub(r"\1", text)
+    return {f"{prefix}_{part}": text for part, text in found.items()}
+
+
+def place_labels(cluster: str, kind: str, namespace: str, name: str, key: str) -> str:
+    if kind == "Secret":
+        return labels(cluster=cluster, secret_namespace=namespace, secret_name=name, secret_key=key)
+    if kind == "ConfigMap":
+        return labels(
+            cluster=cluster, configmap_namespace=namespace, configmap_name=name, configmap_key=key
+        )
+    return labels(
+        cluster=cluster,
+        cabundle_resource_kind=kind,
+        cabundle_resource_name=name,
+        cabundle_entry=key.rpartition("/")[0],
+    )
+
+
+def series_by_bundle(locations: QuerySet[Location]) -> dict[str, list[Series]]:
+    # A copy of the public roots in each namespace would be 150 series each, and nobody's to renew.
+    public = {root.key_sha256 for root in public_roots()}
+    entries = BundleEntry.objects.filter(bundle__in=locations.values("bundle"))
+    rows = entries.order_by("bundle", "position").values_list(
+        "bundle", "certificate", *(f"certificate__{column}" for column in COLUMNS)
+    )
+    bundles: dict[str, dict[str, Series]] = defaultdict(dict)
+    for bundle, sha256, subject, issuer, serial, start, end, is_ca, key in rows.iterator():
+        if is_ca and key in public:
+            continue
+        names = name_labels("subject", subject) | name_labels("issuer", issuer)
+        written = labels(serial_number=str(int(serial, 16)), **names)
+        if written in bundles[bundle]:
+            # Prometheus would drop the second of two series with the same labels.
+            written += "," + labels(discriminator=sha256[:8])
+        bundles[bundle][written] = Series(written, int(start.timestamp()), int(end.timestamp()))
+    return {bundle: list(series.values()) for bundle, series in bundles.items()}
+
+
+def families(locations: QuerySet[Location]) -> Iterator[str]:
+    bundles, now = series_by_bundle(locations), timezone.now().timestamp()
+    rows = locations.values_list("bundle", "cluster__name", "kind", "namespace", "name", "key")
+    places = [(place_labels(*place), bundles.get(bundle, [])) for bundle, *place in rows.iterator()]
+
+    def each() -> Iterator[tuple[str, Series]]:
+        return ((f"{place},{one.labels}", one) for place, series in places for one in series)
+
+    yield from gauge(
+        "x509_cert_not_after",
+        "When the certificate expires, in Unix time.",
+        ((written, one.not_after) for written, one in each()),
+    )
+    yield from gauge(
+        "x509_cert_not_before",
+        "When the certificate becomes valid, in Unix time.",
+        ((written, one.not_before) for written, one in each()),
+    )
+    yield from gauge(
+        "x509_cert_expired",
+        "1 if the certificate has expired.",
+        ((written, int(one.not_after < now)) for written, one in each()),
+    )

@@ -1,0 +1,76 @@
+"""certdash's own series: effective expiry, findings, scans and the outbox."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from django.db.models import Count, QuerySet
+from django.utils import timezone
+
+from certdash.accounts.access import Access
+from certdash.alerts.models import Alert, Place
+from certdash.api.metrics.exposition import gauge, labels
+from certdash.inventory.models import Cluster, Finding, Location, Severity
+
+PLACE = ("kind", "namespace", "name", "key", "renewal")
+
+
+def expiry(locations: QuerySet[Location]) -> Iterator[str]:
+    rows = locations.exclude(expires_at=None).values_list("expires_at", "cluster__name", *PLACE)
+    return gauge(
+        "certdash_location_expiry_timestamp_seconds",
+        "The earliest expiry on the best path from what a location holds.",
+        (
+            (labels(cluster=cluster, **dict(zip(PLACE, place, strict=True))), int(end.timestamp()))
+            for end, cluster, *place in rows.iterator()
+        ),
+    )
+
+
+def findings(rows: QuerySet[Finding]) -> Iterator[str]:
+    groups = rows.filter(resolved_at=None).values_list(
+        "cluster__name", "namespace", "code", "severity"
+    )
+    return gauge(
+        "certdash_findings",
+        "Open findings, snoozed ones included.",
+        (
+            (labels(cluster=name, namespace=place, code=code, severity=Severity(level).label), n)
+            for name, place, code, level, n in groups.annotate(Count("pk"))
+        ),
+    )
+
+
+def scans(rows: QuerySet[Cluster]) -> Iterator[str]:
+    clusters, now = [(labels(cluster=row.name), row) for row in rows], timezone.now()
+    # A cluster that was never read still ages, so that a rule on age cannot stay silent about it.
+    yield from gauge(
+        "certdash_scan_age_seconds",
+        "Time since the last complete or partial scan, or else since the cluster was added.",
+        (
+            (written, int((now - (row.last_good_scan_at or row.added_at)).total_seconds()))
+            for written, row in clusters
+        ),
+    )
+    yield from gauge(
+        "certdash_scan_complete",
+        "1 if the last scan read everything.",
+        ((written, int(row.scan_outcome == Cluster.Outcome.COMPLETE)) for written, row in clusters),
+    )
+    yield from gauge(
+        "certdash_scan_duration_seconds",
+        "How long the last scan took.",
+        ((written, row.scan_seconds) for written, row in clusters if row.scan_seconds is not None),
+    )
+
+
+def outbox(access: Access) -> Iterator[str]:
+    unsent = Alert.objects.filter(state__in=Alert.UNSENT)
+    if not access.sees_everything:
+        places = Place.objects.filter(access.q(cluster="cluster"))
+        unsent = unsent.filter(pk__in=places.values("alert"))
+    depth = Counter(dict(unsent.values_list("state").annotate(Count("pk"))))
+    return gauge(
+        "certdash_outbox_alerts",
+        "Alerts that are waiting to be sent, or held back on purpose.",
+        ((labels(state=state.value), depth[state]) for state in Alert.UNSENT),
+    )

@@ -1,0 +1,50 @@
+"""Version 1 of the REST API: its routers, and the token that every route asks for."""
+
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest
+from django.urls import re_path
+from ninja import NinjaAPI
+from ninja.security import HttpBearer
+
+from certdash.accounts import tokens
+from certdash.accounts.access import Access, act_as
+from certdash.api.v1 import certificates, clusters, errors, findings, locations
+
+
+class BearerToken(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Access | None:
+        access = tokens.authenticate(token, tokens.Purpose.API)
+        if access:
+            act_as(request, access)
+        return access
+
+
+class Api(NinjaAPI):
+    def get_openapi_operation_id(self, operation: Any) -> str:
+        """Generated clients take their method names from this, so it leaves out the module."""
+        return operation.view_func.__name__
+
+
+api = Api(
+    title="certdash",
+    version="1",
+    description="Certificates, findings, scans and rotations, within the limits of your token.",
+    urls_namespace="api",
+    auth=BearerToken(),
+    openapi_url=None,  # reference.py serves it
+)
+errors.handle_in(api)
+for module in (locations, certificates, findings, clusters):
+    api.add_router("", module.router)
+
+
+def urls() -> Any:
+    routes, app_name, namespace = api.urls
+    routes = [route for route in routes if route.name != "api-root"]  # type: ignore[union-attr]
+    routes.append(re_path(r"^(?!docs$)", errors.no_such_route, name="unknown"))
+    for route in routes:
+        # A token stands in for the session here, and a session alone opens nothing.
+        login_not_required(route.callback)
+    return routes, app_name, namespace

@@ -1,0 +1,80 @@
+import datetime as dt
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema, Status
+
+from certdash.accounts.access import Access, Role, access_of
+from certdash.api.v1.errors import answers
+from certdash.api.v1.listing import Page, Paging, check_parameters, page_of
+from certdash.inventory import jobs, models, scope
+from certdash.inventory.clusters.status import statuses
+
+router = Router(tags=["clusters"])
+
+
+class Scan(Schema):
+    running: bool = Field(description="A scan is running, or due and about to")
+    outcome: str | None = Field(description="Of the last scan: complete, partial or failed")
+    errors: list[str] = Field(description="Empty for a token that is limited to namespaces")
+    finished_at: dt.datetime | None
+    seconds: float | None
+    last_good_at: dt.datetime | None = Field(description="The last complete or partial scan")
+    overdue: bool
+
+
+class Cluster(Schema):
+    id: int
+    name: str
+    needs_approval: bool
+    locations: int
+    scan: Scan
+
+
+def describe(access: Access, clusters: list[models.Cluster]) -> Iterator[Cluster]:
+    for status in statuses(access, clusters):
+        cluster = status.cluster
+        scan = Scan(
+            running=cluster.is_scanning,
+            outcome=cluster.scan_outcome or None,
+            errors=status.reasons,
+            finished_at=cluster.scanned_at,
+            seconds=cluster.scan_seconds,
+            last_good_at=cluster.last_good_scan_at,
+            overdue=cluster.is_overdue(),
+        )
+        yield Cluster(
+            id=cluster.pk,
+            name=cluster.name,
+            needs_approval=cluster.needs_approval,
+            locations=status.locations,
+            scan=scan,
+        )
+
+
+@router.get("/clusters", response=answers({200: Page[Cluster]}))
+def list_clusters(request: HttpRequest, paging: Query[Paging]) -> Any:
+    """Each cluster, and how its last scan went."""
+    check_parameters(request, ())
+    access = access_of(request)
+    return page_of(request, scope.clusters(access), paging, partial(describe, access))
+
+
+@router.get("/clusters/{id}", response=answers({200: Cluster}, 404))
+def get_cluster(request: HttpRequest, id: int) -> Cluster:
+    """One cluster."""
+    access = access_of(request)
+    return next(describe(access, [get_object_or_404(scope.clusters(access), pk=id)]))
+
+
+@router.post("/clusters/{id}/scan", response=answers({202: Cluster}, 403, 404))
+def scan_cluster(request: HttpRequest, id: int) -> Any:
+    """Ask for a scan now. Poll the cluster until `scan.running` is false."""
+    access = access_of(request)
+    cluster = get_object_or_404(scope.clusters(access), pk=id)
+    access.require_somewhere(Role.OPERATOR, cluster.name)
+    jobs.request_scan(cluster)
+    return Status(202, next(describe(access, [cluster])))

@@ -1,0 +1,68 @@
+"""Every error is {"detail": one sentence}. None repeats a request's body, which may hold a key."""
+
+from typing import Any
+
+from django.core.exceptions import PermissionDenied, RequestDataTooBig
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from ninja import NinjaAPI, Schema
+from ninja.errors import AuthenticationError, ValidationError
+
+from certdash.accounts import tokens
+from certdash.errors import CertdashError
+from certdash.kube.errors import KubeError
+from certdash.rotation.errors import Refused, WrongState
+
+
+class Error(Schema):
+    detail: str
+    codes: list[str] = []  # of the checks that refused a rotation
+
+
+def answers(success: dict[int, Any], *failures: int) -> dict[int, Any]:
+    """An operation's responses: these, and the errors that any request can meet."""
+    return success | dict.fromkeys(sorted({400, 401, 422, *failures}), Error)
+
+
+def error(status: int, detail: str, **more: Any) -> HttpResponse:
+    return JsonResponse({"detail": detail, **more}, status=status)
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> HttpResponse:
+    if tokens.request_access(request, tokens.Purpose.API) is None:
+        return unauthenticated()
+    return error(404, "There is no such route; /api/v1/openapi.json lists them.")
+
+
+def unauthenticated(*_: Any) -> HttpResponse:
+    response = error(401, tokens.REFUSAL)
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def invalid(failure: ValidationError) -> HttpResponse:
+    faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in failure.errors[:10])
+    return error(422, " ".join(faults))
+
+
+def refused(failure: Refused) -> HttpResponse:
+    return error(409, str(failure), codes=sorted({problem.code for problem in failure.problems}))
+
+
+ANSWERS: dict[type[Exception], Any] = {
+    AuthenticationError: unauthenticated,
+    PermissionDenied: lambda failure: error(403, str(failure)),
+    Http404: lambda _: error(404, "It does not exist, or is outside this token's limits."),
+    WrongState: lambda failure: error(409, str(failure)),
+    Refused: refused,
+    RequestDataTooBig: lambda _: error(413, "The request's body is too large."),
+    ValidationError: invalid,
+    CertdashError: lambda failure: error(422, str(failure)),
+    KubeError: lambda failure: error(502, str(failure)),
+}
+
+
+def handle_in(api: NinjaAPI) -> None:
+    for kind, answer in ANSWERS.items():
+        api.add_exception_handler(kind, lambda _, failure, answer=answer: answer(failure))  # type: ignore[misc]
