@@ -3,8 +3,22 @@
 import msgspec
 
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.restarts import Leave, Repoint, Restart
+from certdash.rotation.actions.waits import AwaitRenewal, Pause, Settle, Verify
+from certdash.rotation.actions.writes import Create, Delete, Write
 
-ACTIONS: list[type[Action]] = []
+ACTIONS: list[type[Action]] = [
+    Write,
+    Create,
+    Delete,
+    Restart,
+    Repoint,
+    Leave,
+    Settle,
+    Pause,
+    AwaitRenewal,
+    Verify,
+]
 
 
 def decode_action(kind: str, facts: str) -> Action:

@@ -1,0 +1,137 @@
+"""Small checks, each named for the fault that it finds."""
+
+from collections.abc import Callable, Iterator
+
+from certdash.discovery import owners
+from certdash.discovery.snapshot import Gap, Ref
+from certdash.pki import names
+from certdash.pki.certificates import Certificate
+from certdash.pki.issuing import Pair
+from certdash.rotation.plan import Problem
+from certdash.rotation.planner.draft import Draft
+from certdash.rotation.planner.survey import Survey
+from certdash.rotation.workloads import RESTARTABLE_KINDS
+
+# Without these, the plan cannot know what it must restart.
+ESSENTIAL_KINDS = ("Secret", "Pod", *RESTARTABLE_KINDS)
+# TLS uses these only with an RSA key.
+RSA_USAGES = ("keyEncipherment", "dataEncipherment")
+
+
+def wrong_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+    if not new.matches:
+        label = new.certificate.label
+        yield Problem("key-mismatch", f"The private key does not match the certificate {label}.")
+
+
+def out_of_date(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+    for each in new.chain:
+        yield from validity_problems(survey, each)
+
+
+def validity_problems(survey: Survey, each: Certificate) -> Iterator[Problem]:
+    if each.not_after <= survey.now:
+        yield Problem("expired", f"{each.label} expired at {each.not_after:%Y-%m-%d %H:%M} UTC.")
+    elif each.not_before > survey.now:
+        start = f"{each.not_before:%Y-%m-%d %H:%M} UTC"
+        yield Problem("not-yet-valid", f"{each.label} is not yet valid: it starts at {start}.")
+
+
+def dropped_names(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+    if not old:
+        return
+    kept = new.certificate.names
+    dropped = [name for name in old.names if name not in kept and not names.covered(kept, name)]
+    # With no other name, as is usual for a client, the subject is who it is.
+    is_same = old.label == new.certificate.label or names.covered(kept, old.label)
+    if not old.names and not old.is_ca and old.subject and not is_same:
+        dropped = [old.subject]
+    if dropped:
+        listed = ", ".join(dropped)
+        yield Problem("name-dropped", f"The new certificate is not valid for {listed}.")
+
+
+def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+    if not old:
+        return
+    leaf, dropped = new.certificate, []
+    # A certificate that lists no usage has them all.
+    if leaf.usages and "anyExtendedKeyUsage" not in leaf.usages:
+        dropped += [usage for usage in old.usages if usage not in leaf.usages]
+    if leaf.key_usages:
+        moot = () if leaf.key_type == "RSA" else RSA_USAGES
+        dropped += [usage for usage in old.key_usages if usage not in (*leaf.key_usages, *moot)]
+    if survey.has_issued(old) and not leaf.may_sign:
+        dropped.append("signing certificates")
+    if dropped:
+        listed = ", ".join(dropped)
+        yield Problem("usage-dropped", f"The new certificate may not be used for {listed}.")
+
+
+def published_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+    if new.certificate.key_sha256 in survey.published_keys:
+        yield Problem("published-key", "The new private key is public: anyone can pose as its owner.")
+
+
+PAIR_CHECKS: list[Callable[[Survey, Certificate | None, Pair], Iterator[Problem]]] = [
+    wrong_key,
+    out_of_date,
+    dropped_names,
+    dropped_usages,
+    published_key,
+]
+
+
+def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
+    for check in PAIR_CHECKS:
+        for problem in check(draft.survey, old, new):
+            draft.problem(problem.code, problem.message)
+    usages = new.certificate.usages
+    if old and not old.usages and usages and not {"serverAuth", "clientAuth"} <= set(usages):
+        draft.note(f"The old certificate had every usage; the new has {', '.join(usages)}.")
+
+
+def check_owners(draft: Draft) -> None:
+    written = {place.ref for each in draft.passes for place in each.changes}
+    for each in draft.passes:
+        for held in each.reached:
+            owner = held.location.owner
+            if held.place not in each.changes or not owner or owner.source in written:
+                continue
+            message = f"{held.place}: {owners.explain(owner)}"
+            if owner.direct_write == "undone":
+                draft.problem("owner-will-undo", message, held.place)
+            elif owner.direct_write == "overwritten-later":
+                draft.note(message, held.place)
+
+
+def check_gaps(draft: Draft) -> None:
+    """What was not read is always said, and must be accepted where it could hide an outage."""
+    reached = {draft.target, *(held.place for each in draft.passes for held in each.reached)}
+    for cluster, snapshot in draft.survey.snapshots.items():
+        gaps = [gap for gap in snapshot.gaps if gap.kind != "Namespace"]
+        if not gaps:
+            continue
+        namespaces = {place.ref.namespace for place in reached if place.cluster == cluster} - {""}
+        if blind := [gap for gap in gaps if hides_workloads(gap, namespaces)]:
+            message = f"The plan may miss workloads that need a restart: {unread(cluster, blind)}"
+            draft.problem("partial-read", message)
+        elif draft.needs_whole_read:
+            message = f"The plan may miss bundles, leaves and copies: {unread(cluster, gaps)}"
+            draft.problem("partial-read", message)
+        else:
+            draft.note(f"Copies and clients elsewhere are unknown: {unread(cluster, gaps)}")
+
+
+def hides_workloads(gap: Gap, namespaces: set[str]) -> bool:
+    refs = (Ref(kind, each, gap.name) for kind in ESSENTIAL_KINDS for each in namespaces)
+    return any(map(gap.covers, refs))
+
+
+def unread(cluster: str, gaps: list[Gap]) -> str:
+    """By kind alone: a gap's own words may name places that the reader may not see."""
+    kinds = sorted({gap.kind for gap in gaps})
+    if "" in kinds:
+        return f"only some namespaces of cluster {cluster} were read."
+    listed = ", ".join(kinds[:6]) + (f" and {len(kinds) - 6} more kinds" if kinds[6:] else "")
+    return f"cluster {cluster} did not let certdash list every {listed}."

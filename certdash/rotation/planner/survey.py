@@ -1,0 +1,160 @@
+"""What the planner knows: fresh snapshots, and whatever else it asks its Reader for."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from certdash.discovery.snapshot import Location, Snapshot
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate
+from certdash.rotation.errors import Refused
+from certdash.rotation.objects import Json
+from certdash.rotation.plan import Place
+
+
+@dataclass(frozen=True)
+class Pace:
+    wave_size: int = 5  # workloads restarted together, after the canary
+    reloader_seconds: int = 20
+    settle_seconds: int = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A location, and the cluster that it is in."""
+
+    cluster: str
+    location: Location
+
+    def __str__(self) -> str:
+        return f"{self.place} ({self.location.key})"
+
+    @cached_property
+    def place(self) -> Place:
+        return Place(self.cluster, self.location.ref)
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.location.private_key)
+
+    @cached_property
+    def leaf(self) -> Certificate | None:
+        certificates = self.location.certificates
+        return chains.find_leaf(certificates) if certificates else None
+
+
+class Remote(NamedTuple):
+    """A location in a cluster that was not read, as its last scan saw it."""
+
+    place: Place
+    leaf: Certificate | None  # None where no private key lies beside it
+
+
+class Reader(Protocol):
+    """The planner's only way out. It changes nothing."""
+
+    def snapshot(self, cluster: str) -> Snapshot: ...
+
+    def snapshot_with(self, place: Place, planned: Json) -> Snapshot:
+        """As it would be if the object were like this."""
+
+    def object(self, place: Place) -> Json | None: ...
+
+    def services(self, cluster: str, namespace: str) -> list[Json] | None:
+        """None where they cannot be listed."""
+
+    def cluster_cas(self, cluster: str) -> tuple[Certificate, ...]: ...
+
+    def remote(self, certificates: Iterable[Certificate]) -> list[Remote]:
+        """Where clusters that were not read hold any of these, or a pair that one has signed."""
+
+    def allows(self, place: Place) -> bool:
+        """Whether the person who asks may act on it."""
+
+
+class Survey:
+    def __init__(
+        self,
+        reader: Reader,
+        clusters: Iterable[str],
+        now: dt.datetime,
+        published_keys: Iterable[str] = (),
+    ) -> None:
+        self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
+        self.snapshots: dict[str, Snapshot] = {}
+        self.held: list[Held] = []
+        self._by_place: dict[Place, list[Held]] = defaultdict(list)
+        self._by_subject: dict[str, set[Certificate]] = defaultdict(set)
+        self._ancestors: dict[Certificate, tuple[Certificate, ...]] = {}
+        for cluster in clusters:
+            self.include(cluster)
+
+    @property
+    def home(self) -> str:
+        return next(iter(self.snapshots))
+
+    def include(self, cluster: str) -> None:
+        if cluster in self.snapshots:
+            return
+        self.snapshots[cluster] = self.reader.snapshot(cluster)
+        found = [Held(cluster, location) for location in self.snapshots[cluster].locations]
+        self.held += found
+        for held in found:
+            self._by_place[held.place].append(held)
+        for certificate in {each for held in found for each in held.location.certificates}:
+            self._by_subject[chains.name_key(certificate.subject)].add(certificate)
+        self._ancestors.clear()
+
+    def within(self, place: Place) -> list[Held]:
+        return self._by_place.get(place, [])
+
+    def object(self, place: Place) -> Json:
+        if (found := self.reader.object(place)) is None:
+            raise Refused.because("changed", "An object went away while the plan was being made.")
+        return found
+
+    def pairs(self) -> Iterator[tuple[Held, Certificate]]:
+        return ((held, held.leaf) for held in self.held if held.has_key and held.leaf)
+
+    def issuers(self, certificate: Certificate) -> list[Certificate]:
+        """The longest-lived first; a renewed CA is here once for each of its certificates."""
+        named = self._by_subject.get(chains.name_key(certificate.issuer), set()) - {certificate}
+        found = [each for each in named if chains.issued_by(certificate, each)]
+        return sorted(found, key=lambda each: (each.not_after, each.sha256), reverse=True)
+
+    def ancestors(self, certificate: Certificate) -> tuple[Certificate, ...]:
+        """Every known certificate above it, the nearest first."""
+        if certificate not in self._ancestors:
+            found = [certificate]
+            for each in found:
+                found += [issuer for issuer in self.issuers(each) if issuer not in found]
+            self._ancestors[certificate] = tuple(found[1:])
+        return self._ancestors[certificate]
+
+    def is_under(self, certificate: Certificate, ca: Certificate) -> bool:
+        return ca in self.ancestors(certificate)
+
+    def has_issued(self, ca: Certificate) -> bool:
+        return ca.may_sign and any(
+            ca in self.issuers(each)
+            for named in self._by_subject.values()
+            for each in named
+            if chains.name_key(each.issuer) == chains.name_key(ca.subject)
+        )
+
+    def is_cluster_ca(self, certificate: Certificate) -> bool:
+        return certificate.key_sha256 in self._cluster_keys
+
+    @cached_property
+    def _cluster_keys(self) -> set[str]:
+        published = (
+            each
+            for held in self.held
+            if held.location.ref.name == "kube-root-ca.crt"
+            for each in held.location.certificates
+        )
+        named = (each for cluster in self.snapshots for each in self.reader.cluster_cas(cluster))
+        return {each.key_sha256 for each in (*published, *named)}
