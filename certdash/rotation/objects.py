@@ -1,5 +1,6 @@
 """Where each kind of object lives in the API, and where it keeps its values."""
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -13,6 +14,7 @@ from certdash.rotation.plan import digest
 Json = dict[str, Any]
 Changes = Mapping[str, bytes | None]  # None removes the key
 
+NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 WEBHOOK_KINDS = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 # The kinds with one caBundle, and the fields that lead to it.
 CA_BUNDLE_FIELDS = {
@@ -51,6 +53,12 @@ class Permission(NamedTuple):
 
 def permissions(ref: Ref, *verbs: str) -> list[Permission]:
     return [Permission(verb, *RESOURCES[ref.kind], ref.namespace, ref.name) for verb in verbs]
+
+
+def is_valid(ref: Ref) -> bool:
+    is_namespaced = ref.kind in ("Secret", "ConfigMap")
+    in_place = NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
+    return bool(in_place and NAME.fullmatch(ref.name))
 
 
 def collection_path(kind: str, namespace: str) -> str:

@@ -4,14 +4,14 @@ A new field needs a default and a field keeps its name.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Ref
-from certdash.pki import certificates
-from certdash.pki.certificates import Certificate
+from certdash.pki.certificates import Certificate, parse_certificate
 
 # The judgement calls: a problem with one of these codes stops a plan until it is accepted.
 JUDGEMENT_CALLS = {
@@ -29,9 +29,12 @@ JUDGEMENT_CALLS = {
 # Accepting these skips a wait. They never stop a plan from starting.
 OUTSIDE_CLIENTS = "outside-clients"
 UNSAFE_ROLLBACK = "unsafe-rollback"
+ACCEPTABLE = frozenset({*JUDGEMENT_CALLS, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK})
 
 # The values that a plan writes and overwrites, by `digest`. Sealed wherever it is stored.
 Material = dict[str, bytes]
+# Also kept there, so that a plan can be made again.
+UPLOADED_PAIR, UPLOADED_CAS = "pair", "cas"
 
 
 def digest(value: bytes) -> str:
@@ -46,6 +49,10 @@ class Place(Struct, frozen=True, order=True):
 
     def __str__(self) -> str:
         return str(self.ref)
+
+    def token(self) -> str:
+        """Short, for lists of thousands."""
+        return digest(f"{self.cluster} {self.ref}".encode())[:12]
 
 
 class Problem(Struct, frozen=True, omit_defaults=True):
@@ -79,20 +86,25 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     notes: tuple[Note, ...] = ()
     copies: tuple[Place, ...] = ()  # other Secrets that hold the old pair
     replaces_copies: bool = False
+    keeps_old_ca: bool = False
+    chosen_ca: Ref | None = None  # the CA Secret that the goal named, if it did
     reads: tuple[Place, ...] = ()  # the Secrets whose CA key signs
     ca_secret: Place | None = None  # where a new CA's key is kept
     outside_clients: tuple[Note, ...] = ()  # signs of clients that certdash cannot restart
     client_bundle: str = ""  # PEM: what those clients must trust meanwhile
     servers: dict[str, str] = {}  # cluster -> the API server that the plan was read from
+    # For telling later whether the plan is out of date; see drift.py.
+    old_trust: tuple[str, ...] = ()
+    footprint: tuple[str, ...] = ()
 
     @cached_property
     def old(self) -> tuple[Certificate, ...]:
         """The chain that is replaced, leaf first, or the CAs that are removed."""
-        return tuple(map(certificates.parse_certificate, self.old_der))
+        return tuple(map(parse_certificate, self.old_der))
 
     @cached_property
     def new(self) -> tuple[Certificate, ...]:
-        return tuple(map(certificates.parse_certificate, self.new_der))
+        return tuple(map(parse_certificate, self.new_der))
 
     @property
     def refusals(self) -> list[Problem]:
@@ -101,6 +113,23 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def judgement_calls(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.acceptable]
+
+    def seen_through(self, may_see: Callable[[Place], bool]) -> "Plan":
+        """Less the names of objects that the reader may not see."""
+
+        def is_shown(item: Problem | Note) -> bool:
+            return item.place is None or may_see(item.place)
+
+        hidden = "This concerns an object outside the namespaces that you may see."
+        problems = (p if is_shown(p) else Problem(p.code, hidden) for p in self.problems)
+        signs = (sign if is_shown(sign) else Note(hidden) for sign in self.outside_clients)
+        return replace(
+            self,
+            problems=tuple(dict.fromkeys(problems)),
+            notes=tuple(filter(is_shown, self.notes)),
+            copies=tuple(filter(may_see, self.copies)),
+            outside_clients=tuple(dict.fromkeys(signs)),
+        )
 
     def blockers(self, accepted: Iterable[str] = ()) -> list[Problem]:
         codes = set(accepted)

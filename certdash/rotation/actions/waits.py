@@ -8,6 +8,8 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 from certdash.errors import UsageError
+from certdash.pki import names
+from certdash.pki.reading import read_value
 from certdash.rotation import objects
 from certdash.rotation.actions.base import Action, Memo, Run
 from certdash.rotation.errors import NeedsPerson
@@ -83,8 +85,6 @@ class AwaitRenewal(Action, frozen=True):
 
 
 def stored_leaf(run: Run, place: Place, key: str) -> str:
-    from certdash.pki.reading import read_value
-
     found = run.client.find(objects.path_of(place.ref)) or {}
     certificates = read_value(objects.values_of("Secret", found).get(key, b"")).certificates
     return certificates[0].sha256 if certificates else ""
@@ -127,6 +127,14 @@ def split_address(address: str) -> tuple[str, int]:
     except ValueError:
         pass
     raise UsageError(f"{address!r} is no address to verify; give HOST or HOST:PORT.")
+
+
+def server_name_for(address: str, certified: tuple[str, ...]) -> str:
+    """What to ask for, so that a server with several certificates picks this one."""
+    host, _ = split_address(address)
+    hosts = [name.replace("*", "certdash") for name in certified if names.is_host(name)]
+    usable = [name for name in hosts if objects.NAME.fullmatch(name.lower())]
+    return host if names.covered(certified, host) or not usable else usable[0]
 
 
 def served_leaf(address: str, server_name: str) -> str:

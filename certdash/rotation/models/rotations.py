@@ -1,5 +1,6 @@
 """A stored plan, its steps, and the objects that it touches."""
 
+import datetime as dt
 from functools import cached_property
 
 import msgspec
@@ -7,11 +8,13 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from certdash.accounts import audit
 from certdash.accounts.access import Access, Role
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
 from certdash.rotation.actions import decode_action
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.writes import Create, Edit, Write
 from certdash.rotation.plan import Material, Place, Plan
 from certdash.runtime.encryption import SealedField, unseal
 
@@ -35,6 +38,8 @@ class State(models.TextChoices):
 NOT_BEGUN = (State.DRAFT, State.AWAITING_APPROVAL, State.SCHEDULED)
 MOVING = (State.RUNNING, State.ROLLING_BACK)
 UNDER_WAY = (*MOVING, State.WAITING)
+# No other rotation may have its objects.
+PROMISED = (State.AWAITING_APPROVAL, State.SCHEDULED, *UNDER_WAY)
 
 
 class RotationQuerySet(models.QuerySet["Rotation"]):
@@ -44,6 +49,11 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         if not inside:
             return self
         return self.exclude(pk__in=Touched.objects.exclude(inside).values("rotation"))
+
+    def due(self, now: dt.datetime) -> "RotationQuerySet":
+        """Those that a runner should be at."""
+        is_time = models.Q(not_before=None) | models.Q(not_before__lte=now)
+        return self.filter(models.Q(state__in=MOVING) | models.Q(is_time, state=State.SCHEDULED))
 
     def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
         rows = Touched.objects.filter(
@@ -69,7 +79,7 @@ class Rotation(models.Model):
 
     state = models.CharField(max_length=20, choices=State, default=State.DRAFT, db_index=True)
     message = models.TextField(blank=True)  # why it waits, or how it ended
-    # outside-clients, will-not-roll, downtime, unsafe-rollback, rollback-failed or frozen
+    # Why it waits, as a code; docs/rotating.md lists them.
     waiting_for = models.CharField(max_length=20, blank=True)
     failure = models.TextField(blank=True)  # why it turned back, unless a person asked it to
     going_back = models.BooleanField(default=False)
@@ -78,10 +88,13 @@ class Rotation(models.Model):
     started_by = models.TextField(blank=True)
     approved_by = models.TextField(blank=True)
     stopped_by = models.TextField(blank=True)  # who asked to stop or undo it
+    abandoned_by = models.TextField(blank=True)
     accepted = models.JSONField(default=list, blank=True)
     timeout = models.PositiveIntegerField(default=DEFAULT_TIMEOUT)  # seconds, for each step
 
     created_at = models.DateTimeField(default=timezone.now)
+    checked_at = models.DateTimeField(default=timezone.now)  # against a fresh read
+    troubled_since = models.DateTimeField(null=True, blank=True)  # its cluster does not answer
     not_before = models.DateTimeField(null=True, blank=True)
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
@@ -110,7 +123,19 @@ class Rotation(models.Model):
     def plan(self) -> Plan:
         return msgspec.json.decode(self.facts, type=Plan)
 
+    def plan_for(self, access: Access) -> Plan:
+        """What to show: a plan names objects that it does not touch, such as copies."""
+        return self.plan.seen_through(
+            lambda place: access.allows(Role.VIEWER, place.cluster, place.ref.namespace)
+        )
+
+    def audit(self, actor: str, action: str, place: Place, **detail: object) -> None:
+        where = {"cluster": place.cluster, "namespace": place.ref.namespace, "target": str(place)}
+        audit.record(actor, action, **where, rotation=self.pk, **detail)
+
     def unsealed_material(self) -> Material:
+        if not self.material:
+            return {}
         return msgspec.msgpack.decode(unseal(self.material), type=Material)
 
     @property
@@ -168,6 +193,10 @@ class Step(models.Model):
     @cached_property
     def action(self) -> Action:
         return decode_action(self.kind, self.facts)
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return self.action.edits if isinstance(self.action, Write | Create) else ()
 
 
 class Touched(models.Model):

@@ -48,6 +48,7 @@ def plan_pair(draft: Draft, goal: Replace) -> None:
     target = find_target(survey, draft.target, goal.key)
     stored = target.location.certificates
     draft.facts |= {"key": target.location.key, "replaces_copies": goal.copies}
+    draft.facts["keeps_old_ca"] = goal.keep_old_ca
     draft.facts["old_der"] = tuple(each.der for each in chains.order_chain(stored))
     for place in successions.copies_of(survey, target)[1] if goal.copies else ():
         survey.include(place.cluster)
@@ -112,6 +113,10 @@ def plan_passes(draft: Draft, succession: Succession, goal: Replace) -> None:
 
     if changes_ca or first:
         draft.needs_whole_read = True
+        old_trust = {c.sha256 for b in bundles if b.lacks for c in b.anchors}
+        old_trust |= {each.sha256 for each in succession.successors}
+        draft.facts["old_trust"] = tuple(sorted(old_trust))
+        draft.facts["footprint"] = tuple(map(Place.token, trust.involved(survey, old_trust)))
         wait_for_outside_clients(draft, succession, bundles, (first, second, third))
     elif old and old != new.certificate and not same_issuer(survey, succession.swaps[0]):
         issuer = new.certificate.issuer or "an unnamed CA"
@@ -130,6 +135,12 @@ def same_issuer(survey: Survey, swap: Swap) -> bool:
 
 def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     target = draft.target.ref
+    if name:
+        chosen = draft.facts["chosen_ca"] = Ref("Secret", target.namespace, name)
+        if not objects.is_valid(chosen):
+            raise UsageError(f"{name!r} is not a valid name for a Secret.")
+        if draft.survey.reader.object(Place(draft.target.cluster, chosen)):
+            draft.problem("exists", f"{chosen} exists already; choose another name for the CA.")
     suffix = f"-ca-{ca.certificate.sha256[:8]}"
     name = name or target.name[: LONGEST_NAME - len(suffix)].rstrip(".-") + suffix
     place = Place(draft.target.cluster, Ref("Secret", target.namespace, name))

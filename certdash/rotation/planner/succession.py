@@ -10,7 +10,7 @@ from certdash.pki.issuing import Pair
 from certdash.pki.keys import load_key
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, PairSource, Reissue, Upload
-from certdash.rotation.plan import Place, Problem
+from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, Place, Problem
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.survey import Held, Survey
 
@@ -35,7 +35,7 @@ class Succession:
 
 
 def by_reissue(draft: Draft, target: Held, old: Certificate, source: Reissue) -> Succession:
-    survey = draft.survey
+    survey, draft.facts["chosen_ca"] = draft.survey, source.ca_secret
     if old.may_sign and chains.is_self_signed(old):
         draft.facts["source"] = "a new key, self-signed like the old one"
         if survey.has_issued(old):
@@ -94,6 +94,8 @@ def by_pair(draft: Draft, target: Held, source: PairSource) -> Succession:
     if (ordered := chains.order_chain(new.chain, new.certificate)) != new.chain:
         draft.note("The chain was in the wrong order, and has been put right.")
         new = Pair(new.key, ordered)
+    draft.material[UPLOADED_PAIR] = new.key_pem + new.chain_pem
+    draft.material[UPLOADED_CAS] = b"".join(each.pem for each in extra)
     return with_descendants(draft.survey, Swap(target, old, new), offered_root(old, new, extra))
 
 

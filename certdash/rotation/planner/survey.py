@@ -79,22 +79,17 @@ class Survey:
     def __init__(
         self,
         reader: Reader,
-        clusters: Iterable[str],
+        home: str,
         now: dt.datetime,
         published_keys: Iterable[str] = (),
     ) -> None:
         self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
+        self.home = home  # the cluster of the target
         self.snapshots: dict[str, Snapshot] = {}
         self.held: list[Held] = []
         self._by_place: dict[Place, list[Held]] = defaultdict(list)
         self._by_subject: dict[str, set[Certificate]] = defaultdict(set)
         self._ancestors: dict[Certificate, tuple[Certificate, ...]] = {}
-        for cluster in clusters:
-            self.include(cluster)
-
-    @property
-    def home(self) -> str:
-        return next(iter(self.snapshots))
 
     def include(self, cluster: str) -> None:
         if cluster in self.snapshots:

@@ -185,6 +185,19 @@ def retired_cas(draft: Draft, succession: Succession, bundles: list[Bundle]) -> 
     return retired
 
 
+def involved(survey: Survey, old_trust: set[str]) -> set[Place]:
+    """Every object that holds one of these certificates, or a pair under one."""
+    return {
+        held.place
+        for held in survey.held
+        for each in (
+            *held.location.certificates,
+            *(survey.ancestors(held.leaf) if held.has_key and held.leaf else ()),
+        )
+        if each.sha256 in old_trust
+    }
+
+
 def dependents(survey: Survey, ca: Certificate, moving: Iterable[Held] = ()) -> Iterator[Place]:
     """Where a pair is stored that works only as long as the CA is trusted."""
     leaving = set(moving)

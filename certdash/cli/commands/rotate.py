@@ -1,0 +1,244 @@
+"""Replace a certificate and restart what uses it, with a way back.
+
+examples:
+  certdash rotate shop/web-tls --reissue --dry-run
+  certdash rotate shop/web-tls --cert fullchain.pem --key privkey.pem --verify shop.example.com
+  certdash rotate shop/web-tls --reissue --yes --at 2030-01-31T02:00Z
+  certdash rotate agones-system/allocator-tls --new-ca
+  certdash rotate argocd/argocd-tls-certs-cm --data-key git.example.com --add-ca ca.pem
+  certdash rotate shop/web-tls --restart
+
+exit status: 0 done; 1 error; 2 usage; 3 refused, nothing written; 4 failed and rolled back;
+5 waiting for a person
+"""
+
+import argparse
+import datetime as dt
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from certdash.cli import options, rotating
+from certdash.cli.terminal import progress, say
+from certdash.discovery.snapshot import Ref
+from certdash.errors import CertdashError, Exit, UsageError
+from certdash.pki import uploads
+from certdash.rotation import goals
+from certdash.rotation.actions.waits import split_address
+from certdash.rotation.errors import Refused
+from certdash.rotation.plan import ACCEPTABLE
+from certdash.rotation.planner.survey import Pace
+
+if TYPE_CHECKING:
+    from certdash.accounts.access import Access
+    from certdash.rotation.connections import Connections
+    from certdash.rotation.models import Rotation
+
+PASSWORD_VARIABLE = "CERTDASH_KEY_PASSWORD"
+KINDS = {"secret": "Secret", "configmap": "ConfigMap", "cm": "ConfigMap"}
+DAY = 24 * 3600
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="NAMESPACE/SECRET",
+        help="with --add-ca or --remove-ca, a ConfigMap; or say which, as NAMESPACE/KIND/NAME",
+    )
+    add_sources(parser)
+    plan = parser.add_argument_group("the plan")
+    plan.add_argument("--data-key", metavar="K", default="", help="which key, if there are several")
+    plan.add_argument("--copies", action="store_true", help="also every copy, in each --context")
+    plan.add_argument("--keep-old-ca", action="store_true", help="leave the old CA trusted")
+    plan.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
+    plan.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
+    plan.add_argument(
+        "--accept",
+        metavar="CODE",
+        action="append",
+        default=[],
+        help="a judgement call to go along with: " + ", ".join(sorted(ACCEPTABLE)),
+    )
+    add_pace(parser.add_argument_group("the run"))
+    options.add_cluster_options(parser)
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what to do (one of these)")
+    one = group.add_mutually_exclusive_group()
+    one.add_argument("--cert", metavar="F", help="a certificate and its chain: PEM, DER or PKCS#12")
+    one.add_argument("--reissue", action="store_true", help="from a CA whose key is in the cluster")
+    one.add_argument("--new-ca", action="store_true", help="change to a new private CA")
+    one.add_argument("--add-ca", metavar="F", help="add these CAs to a bundle")
+    one.add_argument("--restart", action="store_true", help="only restart pods with old content")
+    more = parser.add_argument_group("details of the source")
+    more.add_argument(
+        "--key", metavar="F", help=f"the private key; a password goes in ${PASSWORD_VARIABLE}"
+    )
+    more.add_argument("--ca", metavar="F", help="the root above --cert, for bundles that lack it")
+    more.add_argument(
+        "--ca-secret", metavar="[NAMESPACE/]NAME", help="the CA to reissue from, or the new CA's name"
+    )
+    more.add_argument(
+        "--remove-ca",
+        metavar="SHA256",
+        action="append",
+        default=[],
+        help="take this CA out of a bundle; with --add-ca, replace it",
+    )
+
+
+def add_pace(group: argparse._ArgumentGroup) -> None:
+    usual = Pace()
+    for flag, name, least, default, meaning in (
+        ("--timeout", "SECONDS", 1, 600, "for each rollout"),
+        ("--wave-size", "N", 1, usual.wave_size, "workloads restarted together after the canary"),
+        ("--reloader-wait", "SECONDS", 1, usual.reloader_seconds, "for Reloader to restart one"),
+        ("--settle", "SECONDS", 0, usual.settle_seconds, "for controllers to take up a bundle"),
+    ):
+        explained = f"{meaning} (default: {default})"
+        group.add_argument(flag, metavar=name, type=at_least(least), default=default, help=explained)
+    group.add_argument("--at", metavar="TIME", type=moment, help="start then, such as 2030-01-31T02:00Z")
+    group.add_argument(
+        "--verify", metavar="HOST[:PORT]", default="", help="check that it serves the new certificate"
+    )
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not least <= int(text) <= DAY:
+            raise argparse.ArgumentTypeError(f"give a whole number from {least} to {DAY}")
+        return int(text)
+
+    whole_number.__name__ = "whole number"
+    return whole_number
+
+
+def moment(text: str) -> dt.datetime:
+    try:
+        # Without a zone it is local time.
+        when = dt.datetime.fromisoformat(text).astimezone(dt.UTC)
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"{text!r} is no time like 2030-01-31T02:00Z") from None
+    if when < dt.datetime.now(dt.UTC) - dt.timedelta(minutes=1):
+        raise argparse.ArgumentTypeError(f"{text} is in the past")
+    return when
+
+
+def target_of(text: str, usual_kind: str) -> Ref:
+    match text.split("/"):
+        case [namespace, name] if namespace and name:
+            return Ref(usual_kind, namespace, name)
+        case [namespace, kind, name] if kind.lower() in KINDS:
+            return Ref(KINDS[kind.lower()], namespace, name)
+    raise UsageError(f"Name the {usual_kind} as NAMESPACE/NAME, not {text!r}.")
+
+
+def goal_of(args: argparse.Namespace) -> goals.Goal:
+    if not args.cert and (args.key or args.ca):
+        raise UsageError("--key and --ca go with --cert.")
+    if args.ca_secret and not (args.reissue or args.new_ca):
+        raise UsageError("--ca-secret goes with --reissue or --new-ca.")
+    edits_trust = args.add_ca or args.remove_ca
+    ref = target_of(args.target, "ConfigMap" if edits_trust else "Secret")
+    source = source_of(args, ref)
+    if args.remove_ca and (source or args.restart):
+        raise UsageError("--remove-ca goes alone, or with --add-ca.")
+    if edits_trust:
+        added = uploads.read_certificates(read_file(args.add_ca)) if args.add_ca else ()
+        return goals.EditTrust(ref, args.data_key, added, tuple(args.remove_ca))
+    if args.restart:
+        return goals.RestartStale(ref, args.data_key)
+    if source is None:
+        raise UsageError("Say what to do: --cert F --key F, --reissue or --new-ca; see --help.")
+    return goals.Replace(ref, source, args.data_key, args.copies, args.keep_old_ca)
+
+
+def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
+    namespace, _, name = (args.ca_secret or "").rpartition("/")
+    if args.reissue:
+        return goals.Reissue(Ref("Secret", namespace or ref.namespace, name) if name else None)
+    if args.new_ca:
+        if namespace not in ("", ref.namespace):
+            raise UsageError("A new CA is kept in the namespace of the Secret; give only a name.")
+        return goals.NewCa(name)
+    return upload_of(args) if args.cert else None
+
+
+def upload_of(args: argparse.Namespace) -> goals.Upload:
+    files = [read_file(path) for path in dict.fromkeys([args.cert, args.key]) if path]
+    password = os.environ.get(PASSWORD_VARIABLE, "")
+    try:
+        upload = uploads.read_upload(*files, password=password)
+    except uploads.keys.PasswordNeeded as error:
+        raise CertdashError(f"{error} It is read from ${PASSWORD_VARIABLE}.") from None
+    except uploads.BadUpload as error:
+        if not args.key and "no private key" in str(error):
+            raise UsageError("--cert holds no private key, so give --key as well.") from None
+        raise
+    cas = uploads.read_certificates(read_file(args.ca)) if args.ca else ()
+    return goals.Upload(upload.pair, cas=cas, notes=upload.notes)
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with Path("/dev/stdin" if path == "-" else path).open("rb") as file:
+            return file.read(uploads.MAX_UPLOAD_BYTES + 1)
+    except OSError as error:
+        raise CertdashError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def run(args: argparse.Namespace) -> int:
+    goal, targets = goal_of(args), options.targets(args)
+    if targets[1:] and not args.copies:
+        raise UsageError("A further --context is for the copies there, so it needs --copies.")
+    if args.verify:
+        split_address(args.verify)
+    args.accept = [code.strip() for each in args.accept for code in each.split(",")]
+    access = rotating.open_rotations()
+    from certdash.inventory.clusters.registry import register
+    from certdash.rotation import planning, storing
+    from certdash.rotation.connections import Connections
+
+    clusters = [register(target) for target in targets]
+    connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
+    pace = Pace(args.wave_size, args.reloader_wait, args.settle)
+    with progress() as show:
+        planned = planning.plan(clusters[0], goal, access, connections, pace, show)
+    rotating.show_plan(planned.plan, planned.steps, args.accept)
+    say()
+    if problems := planned.plan.blockers(args.accept) or planning.rehearse(planned, connections):
+        return rotating.show_refusal(problems)
+    if args.dry_run:
+        say("Dry run: the API server would take every write. Nothing was written.", "ok")
+        return Exit.OK
+    if not (args.yes or rotating.confirmed("Go ahead?")):
+        say("Nothing was written.", stream=sys.stderr)
+        return Exit.REFUSED
+    return start(storing.store(clusters[0], goal, planned, access.actor), access, connections, args)
+
+
+def start(
+    rotation: "Rotation", access: "Access", connections: "Connections", args: argparse.Namespace
+) -> int:
+    from certdash.rotation import service
+    from certdash.rotation.claims import claim
+
+    # Claimed first, so that no server's worker runs it with other credentials.
+    with claim(rotation.pk) as token:
+        try:
+            service.start(
+                rotation,
+                access,
+                accept=args.accept,
+                not_before=args.at,
+                timeout=args.timeout,
+                verify_address=args.verify,
+            )
+        except Refused as refused:
+            return rotating.show_refusal(refused.problems)
+        say(str(rotation), "bold")
+        rotating.follow(rotation, connections, token)
+    return rotating.conclude(rotation)

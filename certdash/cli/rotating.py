@@ -1,0 +1,228 @@
+"""What rotate, resume and rollback share: showing a plan, and following it to its end."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from certdash.cli import options
+from certdash.cli.terminal import say
+from certdash.errors import CertdashError, Exit
+from certdash.kube.kubeconfig import resolve
+from certdash.kube.targets import Target
+from certdash.pki.certificates import Certificate
+from certdash.rotation.actions.base import PlannedStep
+from certdash.rotation.plan import OUTSIDE_CLIENTS, UNSAFE_ROLLBACK, Plan, Problem
+
+if TYPE_CHECKING:
+    from certdash.accounts.access import Access
+    from certdash.rotation.connections import Connections
+    from certdash.rotation.models import Rotation, Step
+
+POLL_SECONDS = 0.3
+EXIT_STATUSES = {
+    "done": Exit.OK,
+    "scheduled": Exit.OK,
+    "refused": Exit.REFUSED,
+    "cancelled": Exit.REFUSED,
+    "rolled-back": Exit.ROLLED_BACK,
+    "waiting": Exit.WAITING,
+    "awaiting-approval": Exit.WAITING,
+}
+STEP_STYLES = {"done": "ok", "failed": "critical", "skipped": "warning"}
+
+
+def open_rotations() -> "Access":
+    """Opens the database, and gives the person at the command line."""
+    from certdash.runtime.database import open_database
+
+    open_database()
+    from django.utils import timezone
+
+    from certdash.accounts.access import Access
+    from certdash.accounts.audit import shell_actor
+    from certdash.rotation.jobs import erase_keys
+
+    # With no server running, nothing else would.
+    erase_keys(timezone.now())
+    return Access.unrestricted(shell_actor())
+
+
+def rotation_id(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 18):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the number of a rotation")
+    return int(text)
+
+
+def find_rotation(number: int) -> "Rotation":
+    from certdash.rotation.models import Rotation
+
+    if rotation := Rotation.objects.filter(pk=number).first():
+        return rotation
+    raise CertdashError(f"There is no rotation {number}; `certdash rotations` lists them.")
+
+
+def connections_for(rotation: "Rotation", args: argparse.Namespace) -> "Connections":
+    """The given credentials that lead to the plan's own API servers. Stored ones are never used."""
+    from certdash.inventory.models import Cluster
+    from certdash.rotation.connections import Connections
+
+    chosen = {}
+    for name, server in rotation.plan.servers.items():
+        candidates = options.targets(args)
+        if not (args.context or args.in_cluster):
+            known = Cluster.objects.filter(name=name).values_list("context", flat=True).first()
+            candidates.append(Target(args.kubeconfig, known or name))
+        chosen[name] = target_at(server, candidates, f"{rotation} is in cluster {name}")
+    return Connections(chosen)
+
+
+def target_at(server: str, candidates: list[Target], why: str) -> Target:
+    trouble = ""
+    for target in candidates:
+        try:
+            if resolve(target).server == server:
+                return target
+        except CertdashError as error:
+            trouble = trouble or (f" {error}" if target is candidates[0] else "")
+    raise CertdashError(f"{why}, at {server}; name it with --kubeconfig and --context.{trouble}")
+
+
+def show_plan(plan: Plan, steps: Iterable[PlannedStep], accepted: Iterable[str]) -> None:
+    say(f"{plan.title} in cluster {plan.target.cluster}", "bold")
+    for label, chain in (("Old", plan.old), ("New", plan.new)):
+        if chain:
+            say(f"  {label}: {summary(chain[0])}")
+            say(f"       SHA-256 {chain[0].sha256}", "dim")
+    if plan.source:
+        say(f"  From {plan.source}")
+    show_steps(plan, steps)
+    if plan.copies:
+        fate = "replaced too" if plan.replaces_copies else "left as they are without --copies"
+        show_list(f"Copies, {fate}", (f"{each} in cluster {each.cluster}" for each in plan.copies))
+    title = f"Signs of clients that certdash cannot restart [{OUTSIDE_CLIENTS}]"
+    show_list(title, (each.message for each in plan.outside_clients))
+    show_list("Notes", (each.message for each in plan.notes))
+    blockers = plan.blockers(accepted)
+    show_list("Accepted", (f"[{p.code}] {p.message}" for p in plan.problems if p not in blockers))
+
+
+def summary(certificate: Certificate) -> str:
+    names = ", ".join(certificate.names) or "no names"
+    until = f"{certificate.not_after:%Y-%m-%d %H:%M} UTC"
+    return f"{certificate.label} ({names}), issued by {certificate.issuer or 'no name'}, until {until}"
+
+
+def show_steps(plan: Plan, steps: Iterable[PlannedStep]) -> None:
+    stage = 0
+    for number, step in enumerate(steps, 1):
+        if step.stage != stage:
+            stage = step.stage
+            say()
+            say(f"Pass {stage}: {plan.passes[stage - 1]}" if plan.passes[1:] else "Steps", "bold")
+        place = step.action.place
+        where = f" in cluster {place.cluster}" if place.cluster != plan.target.cluster else ""
+        wave = f" (wave {step.wave}{', the canary' * (step.wave == 1)})" if step.wave else ""
+        say(f"  {number:2}. {step.action.describe()}{where}{wave}")
+
+
+def show_list(title: str, lines: Iterable[str]) -> None:
+    if listed := list(lines):
+        say()
+        say(title, "bold")
+        for line in listed:
+            say(f"  - {line}")
+
+
+def show_refusal(problems: Iterable[Problem]) -> int:
+    say("Refused; nothing was written.", "critical", sys.stderr)
+    for problem in problems:
+        hint = f" To go ahead anyway: --accept {problem.code}" if problem.acceptable else ""
+        say(f"  [{problem.code}] {problem.message}{hint}", stream=sys.stderr)
+    return Exit.REFUSED
+
+
+class Narrator:
+    """Prints each step when its state or progress changes."""
+
+    def __init__(self, rotation: "Rotation") -> None:
+        self.said = {step.pk: step_line(step) for step in rotation.steps.exclude(state="running")}
+        self.going_back = False
+
+    def __call__(self, step: "Step") -> None:
+        line = step_line(step)
+        if step.state == "pending" or line == self.said.get(step.pk):
+            return
+        if step.going_back and not self.going_back:
+            self.going_back = True
+            say("Going back", "warning")
+        self.said[step.pk] = line
+        if step.state != "running" or step.message:
+            say(f"  {line}", STEP_STYLES.get(step.state, "dim"))
+
+
+def step_line(step: "Step") -> str:
+    detail = f": {step.message.removeprefix(f'{step} ')}" if step.message else ""
+    return f"{step.get_state_display().lower():8} {step}{detail}"
+
+
+def follow(rotation: "Rotation", connections: "Connections", token: str = "") -> None:
+    """Runs it here; or while another process does, watches and stands ready to take over."""
+    from django.utils import timezone
+
+    from certdash.rotation import runner
+
+    narrate, due = Narrator(rotation), type(rotation).objects.filter(pk=rotation.pk)
+    try:
+        if token:
+            runner.run_claimed(rotation.pk, token, connections, narrate)
+        while not token and due.due(timezone.now()).exists():
+            if not runner.run(rotation.pk, connections, narrate):
+                time.sleep(POLL_SECONDS)
+                for step in rotation.steps.all():
+                    narrate(step)
+    except KeyboardInterrupt:
+        advice = f"Finish with `certdash resume`, or go back with `certdash rollback {rotation.pk}`."
+        say(f"{rotation} is interrupted. {advice}", "warning", sys.stderr)
+        raise
+    rotation.refresh_from_db()
+
+
+def conclude(rotation: "Rotation") -> int:
+    """Says how it stands and what can be done next, and gives the exit status."""
+    status = EXIT_STATUSES.get(rotation.state, Exit.ERROR)
+    verdict = f"{rotation}: {rotation.get_state_display().lower()}. {rotation.message}".strip()
+    say(verdict, "ok" if status == Exit.OK else "critical" if rotation.failure else "warning")
+    for line in next_steps(rotation):
+        say(line)
+    return status
+
+
+def next_steps(rotation: "Rotation") -> list[str]:
+    resume, rollback = f"certdash resume {rotation.pk}", f"certdash rollback {rotation.pk}"
+    if rotation.can_undo:
+        return [f"Until {rotation.keys_kept_until:%Y-%m-%d %H:%M} UTC it can be undone: {rollback}"]
+    if rotation.state == "scheduled":
+        start = f"{rotation.not_before:%Y-%m-%d %H:%M} UTC"
+        return [f"From {start}, a running certdash server starts it, as does `certdash resume`."]
+    if rotation.state == "awaiting-approval":
+        return ["A second person must approve it in the dashboard or through the API."]
+    if not rotation.can_confirm:
+        return []
+    if rotation.waiting_for == UNSAFE_ROLLBACK:
+        rollback += f" --accept {UNSAFE_ROLLBACK}"
+    lines = [f"To go on: {resume}", f"To go back: {rollback}"]
+    if rotation.going_back:
+        lines = [f"To go on with the way back: {resume}"]
+    if rotation.waiting_for == OUTSIDE_CLIENTS:
+        return [f"The bundle that they need: certdash rotations {rotation.pk} --bundle", *lines]
+    return [*lines, f"To leave things as they are: certdash rollback {rotation.pk} --abandon"]
+
+
+def confirmed(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", flush=True)
+    if not (answer := sys.stdin.readline() if sys.stdin else ""):
+        print()
+        say("Nobody answered. In a script, give --yes.", stream=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,80 @@
+"""Tells people and the cluster how a rotation has fared."""
+
+import logging
+
+from django.utils import timezone
+
+from certdash.alerts.notices import notify
+from certdash.errors import CertdashError
+from certdash.inventory.models import Cluster
+from certdash.rotation import objects
+from certdash.rotation.models import Rotation
+from certdash.rotation.models.rotations import State
+from certdash.rotation.plan import OUTSIDE_CLIENTS
+from certdash.rotation.stepping import Hold
+
+logger = logging.getLogger(__name__)
+
+EVENT_REASONS = {
+    State.DONE: "CertificateRotated",
+    State.ROLLED_BACK: "RotationRolledBack",
+    State.WAITING: "RotationWaiting",
+    State.ABANDONED: "RotationAbandoned",
+}
+LONGEST_EVENT = 1000
+# Waits that the plan announced, or that an admin caused.
+EXPECTED_WAITS = (OUTSIDE_CLIENTS, "will-not-roll", "frozen")
+
+
+def alert(rotation: Rotation) -> None:
+    is_waiting = rotation.state == State.WAITING
+    if not (is_waiting or rotation.failure) or rotation.state == State.ABANDONED:
+        return
+    is_grave = is_waiting and rotation.waiting_for not in EXPECTED_WAITS
+    outcome = "waits for a person" if is_waiting else "failed"
+    notify(
+        f"rotation:{rotation.pk}:{rotation.state}:{timezone.now().isoformat()}",
+        cluster=rotation.cluster,
+        namespace=rotation.namespace,
+        severity="critical" if is_grave or not is_waiting else "warning",
+        title=f"{rotation} {outcome}: {rotation.title}",
+        body=rotation.message,
+        path=rotation.get_absolute_url(),
+    )
+
+
+def ask_for_scans(rotation: Rotation) -> None:
+    clusters = Cluster.objects.filter(pk__in=rotation.touched.values("cluster"))
+    clusters.update(scan_due_at=timezone.now())
+
+
+def leave_event(hold: Hold, state: State, message: str) -> None:
+    """On the target. Without the right to, the rotation does without."""
+    rotation, target = hold.rotation, hold.rotation.plan.target
+    if state not in EVENT_REASONS or not rotation.started_at:
+        return
+    try:
+        client = hold.client(target.cluster)
+        if found := client.find(objects.path_of(target.ref)):
+            text = f"{rotation} ({rotation.title}), by {hold.actor}: {message}"
+            namespace = target.ref.namespace or "default"
+            client.create(objects.collection_path("Event", namespace), event(found, state, text))
+            rotation.audit(hold.actor, "event.created", target, reason=EVENT_REASONS[state])
+    except CertdashError as error:
+        logger.info("%s leaves no Event. %s", rotation, error)
+
+
+def event(about: objects.Json, state: State, text: str) -> objects.Json:
+    metadata, now = about["metadata"], timezone.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    identity = {field: metadata.get(field, "") for field in ("namespace", "name", "uid")}
+    return {
+        "metadata": {"generateName": "certdash-"},
+        "involvedObject": {"apiVersion": about["apiVersion"], "kind": about["kind"], **identity},
+        "type": "Normal" if state == State.DONE else "Warning",
+        "reason": EVENT_REASONS[state],
+        "message": text[:LONGEST_EVENT],
+        "source": {"component": "certdash"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }

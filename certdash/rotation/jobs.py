@@ -1,0 +1,28 @@
+"""Rotations as background jobs."""
+
+import datetime as dt
+
+from certdash.rotation import runner
+from certdash.rotation.models import Rotation
+from certdash.rotation.models.rotations import PROMISED, State
+from certdash.runtime.leases import lapsed
+from certdash.runtime.queues import enqueue
+
+
+def enqueue_due(now: dt.datetime) -> None:
+    unattended = Rotation.objects.due(now).filter(lapsed("lease_until", now))
+    for rotation_id in unattended.values_list("pk", flat=True):
+        enqueue("rotations", run, rotation_id)
+    erase_keys(now)
+
+
+def run(rotation_id: int) -> None:
+    runner.run(rotation_id)
+
+
+def erase_keys(now: dt.datetime) -> None:
+    """Of those whose undo window has closed. A draft that nobody started goes altogether."""
+    closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=PROMISED)
+    if closed.exists():
+        closed.filter(state=State.DRAFT).delete()
+        closed.update(material="", keys_kept_until=None)

@@ -1,0 +1,166 @@
+"""Makes a plan from a fresh read, and adds what only the cluster and the database can say."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+
+from django.conf import settings
+from django.core.exceptions import PermissionDenied
+from django.utils import timezone
+from msgspec.structs import replace
+
+from certdash.accounts.access import Access, Role
+from certdash.errors import CertdashError, UsageError
+from certdash.inventory.models import Cluster
+from certdash.kube.errors import KubeError, Unauthorized, Unreachable
+from certdash.rotation import locks, objects
+from certdash.rotation.actions.base import Action
+from certdash.rotation.connections import Connections
+from certdash.rotation.errors import NothingWritten, Refused
+from certdash.rotation.goals import CreateSecrets, Goal, Reissue, Replace, RestartStale
+from certdash.rotation.models import Freeze, Touched
+from certdash.rotation.models.rotations import PROMISED
+from certdash.rotation.objects import Permission
+from certdash.rotation.plan import Place, Problem
+from certdash.rotation.planner import make_plan, refusal
+from certdash.rotation.planner.draft import Planned, shortened
+from certdash.rotation.planner.survey import Pace, Survey
+from certdash.rotation.reading import FreshReader
+from certdash.rules.strength import all_published_keys
+
+OUT_OF_SCOPE = (
+    "This would touch objects where you are not an operator. Ask someone who is an operator "
+    "wherever the certificate and its CA are used."
+)
+
+
+def published_keys() -> frozenset[str]:
+    return all_published_keys(settings.CERTDASH_PUBLISHED_KEYS)
+
+
+def plan(
+    cluster: Cluster,
+    goal: Goal,
+    access: Access,
+    connections: Connections,
+    pace: Pace,
+    progress: Callable[[str], None] | None = None,
+) -> Planned:
+    check_request(cluster, goal, access, connections)
+    reader = FreshReader(
+        connections, access, namespaces_of(goal), progress, isinstance(goal, RestartStale)
+    )
+    try:
+        survey = survey_for(cluster, goal, reader)
+        client = connections.client(cluster.name)
+        planned = make_plan(survey, goal, pace, lambda source, where: source.ask(client, where))
+        if not all(map(reader.allows, touched_by(planned))):
+            raise Refused.because("out-of-scope", OUT_OF_SCOPE)
+        actions = [step.action for step in planned.steps]
+        found = [*missing_rights(actions, connections), *obstacles(actions, reader.object)]
+    except Refused as refused:
+        return refusal(cluster.name, goal, refused)
+    servers = {name: client.server for name, client in connections.clients.items()}
+    problems = (*planned.plan.problems, *shortened(found))
+    return planned._replace(plan=replace(planned.plan, problems=problems, servers=servers))
+
+
+def check_request(cluster: Cluster, goal: Goal, access: Access, connections: Connections) -> None:
+    refs = [each.ref for each in goal.secrets] if isinstance(goal, CreateSecrets) else [goal.ref]
+    limits = connections.namespaces(cluster.name)
+    for ref in refs:
+        access.require(Role.OPERATOR, cluster.name, ref.namespace)
+        if ref.kind not in objects.WRITABLE_KINDS:
+            raise UsageError(f"certdash does not write to a {ref.kind}; change {ref} at its source.")
+        if not objects.is_valid(ref):
+            raise UsageError(f"{str(ref)!r} is not a valid name.")
+        if limits and ref.namespace and ref.namespace not in limits:
+            raise PermissionDenied(f"certdash is told to keep out of namespace {ref.namespace}.")
+
+
+def namespaces_of(goal: Goal) -> set[str]:
+    if isinstance(goal, Replace) and isinstance(goal.source, Reissue) and goal.source.ca_secret:
+        return {goal.ref.namespace, goal.source.ca_secret.namespace}
+    return {goal.ref.namespace}
+
+
+def survey_for(cluster: Cluster, goal: Goal, reader: FreshReader) -> Survey:
+    survey = Survey(reader, cluster.name, timezone.now(), published_keys())
+    if isinstance(goal, CreateSecrets):
+        return survey
+    target = Place(cluster.name, goal.ref)
+    if reader.object(target) is None:
+        raise CertdashError(f"Cluster {cluster} has no {goal.ref}.")
+    survey.include(cluster.name)
+    for gap in survey.snapshots[cluster.name].gaps:
+        if gap.covers(goal.ref):
+            raise Refused.because("unreadable", f"{goal.ref} could not be read. {gap.reason}")
+    if isinstance(goal, Replace) and goal.copies:
+        for other in reader.connections.targets or ():
+            survey.include(other)
+    return survey
+
+
+def touched_by(planned: Planned) -> set[Place]:
+    actions = [step.action for step in planned.steps]
+    places = {action.place for action in actions} | locked_by(actions)
+    return places | {planned.plan.target, *planned.plan.reads}
+
+
+def locked_by(actions: Iterable[Action]) -> set[Place]:
+    return {place for action in actions for place in action.locks()}
+
+
+def missing_rights(actions: Iterable[Action], connections: Connections) -> Iterator[Problem]:
+    @cache
+    def can(cluster: str, permission: Permission) -> bool:
+        return connections.client(cluster).can(*permission)
+
+    needs = {(action.place, each): None for action in actions for each in action.needs()}
+    for place, need in needs:
+        # One question settles it for an account with rights everywhere.
+        wider = (need._replace(namespace="", name=""), need._replace(name=""), need)
+        if not any(can(place.cluster, each) for each in wider):
+            resource = f"{need.resource}.{need.group}" if need.group else need.resource
+            where = f" in namespace {need.namespace}" if need.namespace else ""
+            message = (
+                f"RBAC in cluster {place.cluster} forbids certdash to {need.verb} {resource}"
+                f"{where}, which it must for {place}. Grant that permission."
+            )
+            yield Problem("missing-permission", message, place)
+
+
+def obstacles(
+    actions: Iterable[Action],
+    read: Callable[[Place], objects.Json | None] | None = None,
+    own: int | None = None,
+) -> Iterator[Problem]:
+    """A freeze, and other rotations: those of this installation and, with `read`, of any."""
+    if freeze := Freeze.current():
+        yield Problem("frozen", str(freeze))
+    places = locked_by(actions)
+    rivals = Touched.objects.filter(written=True, rotation__state__in=PROMISED)
+    for row in rivals.exclude(rotation=own).select_related("cluster", "rotation"):
+        if row.place in places:
+            places.remove(row.place)
+            state = row.rotation.get_state_display().lower()
+            message = (
+                f"Another rotation, number {row.rotation.pk}, has {row.ref} and is {state}. "
+                "Let it finish, resume it or roll it back."
+            )
+            yield Problem("locked", message, row.place)
+    for place in sorted(places) if read else ():
+        if read and (lock := locks.rival_lock(read(place) or {}, "", timezone.now())):
+            yield Problem("locked", lock.explain(place.ref), place)
+
+
+def rehearse(planned: Planned, connections: Connections) -> list[Problem]:
+    """Tries every write with the API server's dry run, which runs its admission checks too."""
+    problems = []
+    for action in (step.action for step in planned.steps):
+        try:
+            action.rehearse(connections.client(action.place.cluster), planned.material)
+        except (Unreachable, Unauthorized):
+            raise
+        except (KubeError, NothingWritten) as error:
+            problems.append(Problem("rejected", f"{action.describe()}: {error}", action.place))
+    return problems

@@ -1,0 +1,118 @@
+"""The planner's Reader: fresh reads of clusters, and the stored inventory for all the others."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from django.db.models import Q
+from django.utils import timezone
+from msgspec.structs import replace
+
+from certdash.accounts.access import Access, Role
+from certdash.discovery.decoding import digest_document
+from certdash.discovery.history import carry_over
+from certdash.discovery.resources import RESOURCES
+from certdash.discovery.snapshot import Gap, Snapshot
+from certdash.inventory import models
+from certdash.inventory.store import load_snapshot
+from certdash.kube.errors import Forbidden
+from certdash.kube.reading import Reading
+from certdash.pki import chains
+from certdash.pki.certificates import Certificate
+from certdash.rotation import objects
+from certdash.rotation.connections import Connections
+from certdash.rotation.errors import Refused
+from certdash.rotation.objects import Json
+from certdash.rotation.plan import Place, Problem
+from certdash.rotation.planner.checks import hides_workloads
+from certdash.rotation.planner.survey import Remote
+
+# Matches nothing that was read; it is there so that the plan says how little was.
+OTHER_NAMESPACES = Gap("", "*", "Only some namespaces were read.", minor=True)
+
+
+class FreshReader:
+    def __init__(
+        self,
+        connections: Connections,
+        access: Access,
+        namespaces: Iterable[str],
+        progress: Callable[[str], None] | None = None,
+        with_history: bool = False,
+    ) -> None:
+        """`namespaces` are read one by one where the whole cluster may not be."""
+        self.connections, self.access, self.progress = connections, access, progress
+        self.namespaces, self.with_history = set(namespaces) - {""}, with_history
+        self.readings: dict[str, Reading] = {}
+        self.objects: dict[Place, Json | None] = {}
+        self.listed_services: dict[tuple[str, str], list[Json] | None] = {}
+
+    def snapshot(self, cluster: str) -> Snapshot:
+        limits = self.connections.namespaces(cluster)
+        with suppress(Forbidden):
+            snapshot = self.read(cluster, limits)
+            refused = any(isinstance(e, Forbidden) for e in self.readings[cluster].failures.values())
+            if not (refused and any(hides_workloads(g, self.namespaces) for g in snapshot.gaps)):
+                return snapshot
+        try:
+            return self.read(cluster, self.namespaces)
+        except Forbidden as error:
+            raise Refused.because("missing-permission", str(error)) from None
+
+    def read(self, cluster: str, namespaces: Iterable[str]) -> Snapshot:
+        reading = Reading(self.connections.client(cluster), namespaces, self.progress)
+        reading.start()
+        self.readings[cluster], snapshot = reading, reading.snapshot()
+        if self.with_history:
+            row = models.Cluster.objects.get(name=cluster)
+            snapshot = carry_over(load_snapshot(row), snapshot, row.read_at, timezone.now())
+        if reading.namespaces:
+            snapshot = replace(snapshot, gaps=(*snapshot.gaps, OTHER_NAMESPACES))
+        return snapshot
+
+    def snapshot_with(self, place: Place, planned: Json) -> Snapshot:
+        reading = self.readings[place.cluster]
+        resource = next(each for each in RESOURCES if each.kind == place.ref.kind)
+        reading.collector.put(resource, *digest_document(resource, planned, reading.reader))
+        return reading.snapshot()
+
+    def object(self, place: Place) -> Json | None:
+        if place not in self.objects:
+            client = self.connections.client(place.cluster)
+            try:
+                self.objects[place] = client.find(objects.path_of(place.ref))
+            except Forbidden as error:
+                raise Refused([Problem("missing-permission", str(error), place)]) from None
+        return self.objects[place]
+
+    def services(self, cluster: str, namespace: str) -> list[Json] | None:
+        if (cluster, namespace) not in self.listed_services:
+            self.listed_services[cluster, namespace] = None
+            with suppress(Forbidden):
+                path = objects.collection_path("Service", namespace)
+                found = list(self.connections.client(cluster).items(path))
+                self.listed_services[cluster, namespace] = found
+        return self.listed_services[cluster, namespace]
+
+    def cluster_cas(self, cluster: str) -> tuple[Certificate, ...]:
+        return self.connections.client(cluster).cluster_cas
+
+    def remote(self, certificates: Iterable[Certificate]) -> list[Remote]:
+        wanted = {each.sha256: each for each in certificates}
+        bundles = models.BundleEntry.objects.filter(certificate__in=wanted).values("bundle")
+        issuers = {each.subject for each in wanted.values()}
+        rows = (
+            models.Location.objects.exclude(cluster__name__in=self.readings)
+            .filter(Q(bundle__in=bundles) | Q(has_key=True, certificate__issuer__in=issuers))
+            .select_related("cluster", "certificate")
+            .order_by("cluster__name", "namespace", "name")
+        )
+        found = []
+        for row in rows:
+            leaf = row.certificate.parsed() if row.has_key and row.certificate else None
+            signers = (each for each in wanted.values() if leaf and chains.signed_by(leaf, each))
+            if leaf is None or leaf.sha256 in wanted or any(signers):
+                found.append(Remote(Place(row.cluster.name, row.ref), leaf))
+        return found
+
+    def allows(self, place: Place) -> bool:
+        return self.access.allows(Role.OPERATOR, place.cluster, place.ref.namespace)

@@ -1,0 +1,275 @@
+"""Takes a stored rotation as far as it will go. All that it knows is in SQL, so it may be killed."""
+
+import datetime as dt
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.utils import timezone
+
+from certdash.errors import CertdashError, describe
+from certdash.kube.errors import Forbidden, KubeError
+from certdash.rotation import announcing, drift, locking, planning, storing, wayback
+from certdash.rotation.claims import claim
+from certdash.rotation.connections import Connections
+from certdash.rotation.errors import NeedsPerson, NothingWritten, StepFailed
+from certdash.rotation.models import Freeze, Rotation, Step
+from certdash.rotation.models.rotations import MOVING, State
+from certdash.rotation.plan import UNSAFE_ROLLBACK
+from certdash.rotation.stepping import OUT_OF_REACH, Hold, LeaseLost, StepRun
+
+logger = logging.getLogger(__name__)
+
+QUICKEST_POLL, SLOWEST_POLL = 0.05, 1.0
+# An older plan is compared with a fresh read before each pass.
+FRESH = dt.timedelta(seconds=60)
+LEAST_PATIENCE = 120  # seconds, with a cluster that does not answer
+OPEN = (Step.State.PENDING, Step.State.RUNNING)
+
+
+def run(
+    rotation_id: int,
+    connections: Connections | None = None,
+    on_step: Callable[[Step], None] | None = None,
+) -> bool:
+    """Until it ends or waits. False if another runner has it."""
+    with claim(rotation_id) as token:
+        if token:
+            run_claimed(rotation_id, token, connections, on_step)
+        return bool(token)
+
+
+def run_claimed(
+    rotation_id: int,
+    token: str,
+    connections: Connections | None = None,
+    on_step: Callable[[Step], None] | None = None,
+) -> None:
+    row = Rotation.objects.filter(pk=rotation_id)
+    row.due(timezone.now()).filter(state=State.SCHEDULED).update(state=State.RUNNING)
+    with closing(connections or Connections()) as opened, suppress(LeaseLost):
+        Runner(Hold(row.get(), token, opened), on_step or (lambda step: None)).run()
+
+
+class Runner:
+    def __init__(self, hold: Hold, on_step: Callable[[Step], None]) -> None:
+        self.hold, self.rotation, self.on_step = hold, hold.rotation, on_step
+        self.steps = list(self.rotation.steps.all())
+        self.locked = sorted(planning.locked_by(step.action for step in self.steps))
+
+    @property
+    def current(self) -> list[Step]:
+        return [step for step in self.steps if step.going_back == self.rotation.going_back]
+
+    def run(self) -> None:
+        # The time that nobody was watching does not count against a rollout.
+        self.reset_deadlines()
+        pause = QUICKEST_POLL
+        while self.rotation.state in MOVING:
+            if self.guarded_turn():
+                pause = QUICKEST_POLL
+            elif self.rotation.state in MOVING:
+                time.sleep(pause)
+                pause = min(pause * 1.2, SLOWEST_POLL)
+
+    def guarded_turn(self) -> bool:
+        try:
+            progressed = self.turn()
+        except NeedsPerson as need:
+            self.wait(need.reason, str(need))
+        except StepFailed as failure:
+            self.fail(str(failure))
+        except (*OUT_OF_REACH, KubeError) as error:
+            self.endure(error)
+            return False
+        except (LeaseLost, DatabaseError):
+            raise
+        except Exception as error:
+            if not isinstance(error, CertdashError):
+                logger.exception("%s hit an error.", self.rotation)
+            self.wait("error", describe(error))
+        else:
+            if self.rotation.troubled_since and self.rotation.state in MOVING:
+                self.hold.update(troubled_since=None, message="")
+            return progressed
+        return True
+
+    def turn(self) -> bool:
+        """One look at the steps that are due. True if there is more to do at once."""
+        rotation = self.rotation
+        rotation.refresh_from_db(fields=["stopped_by", "abandoned_by", "accepted"])
+        if freeze := Freeze.current():
+            self.freeze(str(freeze))
+        elif rotation.abandoned_by:
+            standing = wayback.whereabouts(rotation, self.steps)
+            self.finish(State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}")
+        elif (rotation.stopped_by or rotation.failure) and not rotation.going_back:
+            self.turn_back()
+        elif not rotation.started_at:
+            self.begin()
+        else:
+            locking.keep(self.hold, self.locked)
+            return self.advance()
+        return True
+
+    def begin(self) -> None:
+        for each in self.rotation.plan.new:
+            if each.not_after <= timezone.now():
+                raise NothingWritten(f"{each.label} has expired since the plan was made.")
+        try:
+            for action in (step.action for step in self.steps):
+                action.recheck(self.hold.client(action.place.cluster))
+            locking.keep(self.hold, self.locked)
+        except (NeedsPerson, Forbidden) as error:
+            raise NothingWritten(str(error)) from None
+        self.hold.update(started_at=timezone.now())
+
+    def advance(self) -> bool:
+        steps = self.current
+        if failed := next((step for step in steps if step.state == Step.State.FAILED), None):
+            raise StepFailed(failed.message)
+        if (first := next((step for step in steps if step.state in OPEN), None)) is None:
+            self.conclude()
+            return True
+        own_pass = [step for step in steps if step.stage == first.stage]
+        if all(step.state == Step.State.PENDING for step in own_pass):
+            self.open_pass(own_pass)
+        batch = [step for step in own_pass if step.batch == first.batch and step.state in OPEN]
+        for step in batch:
+            StepRun(self.hold, step).advance()
+            self.on_step(step)
+        return any(step.state not in OPEN for step in batch)
+
+    def open_pass(self, steps: list[Step]) -> None:
+        if not self.rotation.going_back:
+            self.check_writes_stand()
+            self.check_plan_is_current(steps)
+        for step in steps:
+            run = StepRun(self.hold, step)
+            run.remember(**step.action.observe(run))
+
+    def check_writes_stand(self) -> None:
+        for place, _ in wayback.overwritten(self.rotation, self.steps, self.hold.connections):
+            raise StepFailed(f"Something has overwritten what certdash wrote to {place}.")
+
+    def check_plan_is_current(self, steps: list[Step]) -> None:
+        if timezone.now() - self.rotation.checked_at < FRESH:
+            return
+        if names := drift.newcomers(self.rotation, steps, self.hold.connections):
+            message = f"The plan leaves out what has come to use the old certificate: {names}."
+            if not any(map(wayback.has_begun, self.steps)):
+                raise NothingWritten(message)
+            raise NeedsPerson("plan-outdated", f"{message} See to that and confirm, or roll back.")
+        self.hold.update(checked_at=timezone.now())
+
+    def fail(self, reason: str) -> None:
+        if not self.rotation.going_back:
+            return self.hold.update(failure=reason)
+        return self.wait("rollback-failed", f"{self.cause()} The way back failed: {reason}")
+
+    def cause(self) -> str:
+        return self.rotation.failure or f"{self.rotation.stopped_by} asked to go back."
+
+    def turn_back(self) -> None:
+        rotation = self.rotation
+        if not any(map(wayback.has_begun, self.steps)):
+            if rotation.failure:
+                return self.finish(State.REFUSED, f"{self.cause()} Nothing was written; plan again.")
+            return self.finish(State.ROLLED_BACK, f"{self.cause()} Nothing had been written.")
+        if rotation.method == "renewal":
+            if rotation.stopped_by:
+                return self.hold.update(abandoned_by=rotation.stopped_by)
+            message = f"{self.cause()} What the owner writes, certdash cannot put back."
+            return self.wait("no-way-back", message)
+        dangers = wayback.dangers(rotation, self.steps)
+        if dangers and UNSAFE_ROLLBACK not in rotation.accepted:
+            message = f"{self.cause()} Going back would restore {' and '.join(dangers[:5])}."
+            return self.wait(UNSAFE_ROLLBACK, message)
+        back = wayback.steps_back(self.steps, after_failure=not rotation.stopped_by)
+        with self.hold.fenced():
+            storing.add_steps(rotation, back, going_back=True)
+            forward = rotation.steps.filter(going_back=False)
+            forward.filter(state=Step.State.PENDING).update(state=Step.State.SKIPPED)
+            forward.filter(state=Step.State.RUNNING).update(state=Step.State.FAILED, message="Stopped.")
+            self.hold.update(going_back=True, state=State.ROLLING_BACK, message=self.cause())
+        self.steps = list(rotation.steps.all())
+        return None
+
+    def conclude(self) -> None:
+        left = dict.fromkeys(str(step.action.place) for step in self.current if step.kind == "leave")
+        rest = f" Not restarted, and still to be seen to: {', '.join(left)}." if left else ""
+        if self.rotation.going_back:
+            return self.finish(State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}")
+        self.check_writes_stand()
+        return self.finish(State.DONE, f"Finished.{rest}" if self.steps else "Nothing to do.")
+
+    def freeze(self, notice: str) -> None:
+        if self.rotation.started_at:
+            return self.wait("frozen", notice)
+        # Starting whenever the freeze is lifted would not be the time that was chosen.
+        self.hold.update(failure=notice)
+        return self.settle(State.REFUSED, f"{notice} Nothing was written; plan again.")
+
+    def endure(self, error: Exception) -> None:
+        """Waits out a cluster that does not answer."""
+        now, since = timezone.now(), self.rotation.troubled_since
+        self.hold.update(troubled_since=since or now, message=str(error))
+        self.reset_deadlines()
+        patience = dt.timedelta(seconds=max(self.rotation.timeout, LEAST_PATIENCE))
+        if isinstance(error, Forbidden) or not isinstance(error, KubeError):
+            self.wait("missing-permission", str(error))
+        elif since and now - since > patience:
+            self.wait("unreachable", str(error))
+
+    def reset_deadlines(self) -> None:
+        with self.hold.fenced():
+            self.rotation.steps.filter(state=Step.State.RUNNING).update(deadline=None)
+        for step in self.steps:
+            step.deadline = None
+
+    def wait(self, reason: str, message: str) -> None:
+        if reason not in announcing.EXPECTED_WAITS:
+            message = f"{message} {wayback.whereabouts(self.rotation, self.steps)}".strip()
+        if reason not in ("frozen", "unreachable"):
+            with suppress(CertdashError):
+                locking.take(self.hold, self.locked, locking.WAITING_TERM)
+            announcing.leave_event(self.hold, State.WAITING, message)
+        self.settle(State.WAITING, message, reason)
+
+    def finish(self, state: State, message: str) -> None:
+        locking.release(self.hold, self.locked)
+        announcing.leave_event(self.hold, state, message)
+        self.settle(state, message)
+
+    def settle(self, state: State, message: str, waiting_for: str = "") -> None:
+        rotation, seen = self.rotation, (self.rotation.stopped_by, self.rotation.accepted)
+        with self.hold.fenced():
+            rotation.refresh_from_db(fields=["stopped_by", "accepted"])
+            if (rotation.stopped_by, rotation.accepted) != seen:
+                return  # a person has just had a say; the next turn hears it
+            if waiting_for == "frozen" and not Freeze.current():
+                return
+            self.hold.update(state=state, message=message.replace("\0", ""), waiting_for=waiting_for)
+            if state != State.WAITING:
+                self.close_books(state)
+            detail = {"message": message, "waiting_for": waiting_for}
+            rotation.audit(self.hold.actor, f"rotation.{state}", rotation.plan.target, **detail)
+            announcing.alert(rotation)
+            announcing.ask_for_scans(rotation)
+
+    def close_books(self, state: State) -> None:
+        rotation, now = self.rotation, timezone.now()
+        rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
+        can_undo = state == State.DONE and any(step.edits or step.kind == "create" for step in self.steps)
+        if can_undo:
+            window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
+            self.hold.update(keys_kept_until=rotation.keys_kept_until or now + window)
+        elif state == State.DONE:
+            self.hold.update(material="", keys_kept_until=None)
+        else:
+            # Long enough to plan again with the same upload.
+            self.hold.update(keys_kept_until=now + storing.DRAFT_LIFETIME)
+        self.hold.update(finished_at=now, troubled_since=None)

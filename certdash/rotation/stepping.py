@@ -1,0 +1,149 @@
+"""Performs one step, and keeps its row true."""
+
+import datetime as dt
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.utils import timezone
+
+from certdash.errors import CertdashError, describe
+from certdash.kube.client import Client
+from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
+from certdash.rotation.connections import Connections
+from certdash.rotation.errors import NeedsPerson, NothingWritten, Refused
+from certdash.rotation.models import Rotation, Step
+from certdash.rotation.plan import Material
+
+logger = logging.getLogger(__name__)
+
+# Going back would be no more possible than going on, so these never fail a step.
+OUT_OF_REACH = (Unreachable, Unauthorized, KubeconfigError, Refused)
+
+
+class LeaseLost(Exception):
+    """Another runner has taken over."""
+
+
+class Hold:
+    """A rotation in the hands of one runner."""
+
+    def __init__(self, rotation: Rotation, token: str, connections: Connections) -> None:
+        self.rotation, self.token, self.connections = rotation, token, connections
+
+    @cached_property
+    def material(self) -> Material:
+        return self.rotation.unsealed_material()
+
+    def client(self, cluster: str) -> Client:
+        return self.connections.client(cluster, self.rotation.plan.servers[cluster])
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """A transaction that holds the row, and fails if this runner has been replaced."""
+        with transaction.atomic():
+            if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(
+                runner=self.token
+            ):
+                raise LeaseLost
+            yield
+
+    def update(self, **columns: Any) -> None:
+        if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(**columns):
+            raise LeaseLost
+        for name, value in columns.items():
+            setattr(self.rotation, name, value)
+
+    @property
+    def actor(self) -> str:
+        """On whose behalf it writes."""
+        rotation = self.rotation
+        return (rotation.going_back and rotation.stopped_by) or rotation.started_by
+
+
+class StepRun:
+    """The Run that a step is given."""
+
+    def __init__(self, hold: Hold, step: Step) -> None:
+        self.hold, self.step, self.memo = hold, step, step.memo
+        self.accepted, self.timeout = hold.rotation.accepted, hold.rotation.timeout
+        self.client = hold.client(step.action.place.cluster)
+        self.material = hold.material
+
+    def save(self, **columns: Any) -> None:
+        with self.hold.fenced():
+            Step.objects.filter(pk=self.step.pk).update(**columns)
+        for name, value in columns.items():
+            setattr(self.step, name, value)
+
+    def remember(self, **notes: Any) -> None:
+        if any(name not in self.memo or self.memo[name] != value for name, value in notes.items()):
+            self.memo.update(notes)
+            self.save(memo=self.memo)
+
+    def report(self, progress: str) -> None:
+        if progress != self.step.message:
+            self.save(message=progress.replace("\0", ""))
+
+    def audit(self, action: str, **detail: Any) -> None:
+        entry, done = f"{action} {detail}", self.memo.get("audited", [])
+        if entry not in done:
+            with self.hold.fenced():
+                self.hold.rotation.audit(self.hold.actor, action, self.step.action.place, **detail)
+                self.remember(audited=[*done, entry])
+
+    def seconds_since(self, moment: str) -> float:
+        self.remember(**{moment: self.memo.get(moment, time.time())})
+        return float(time.time() - self.memo[moment])
+
+    def extend_deadline(self) -> None:
+        self.save(deadline=timezone.now() + dt.timedelta(seconds=self.timeout))
+
+    def advance(self) -> None:
+        """Leaves the step running, done or failed."""
+        step = self.step
+        if step.state == Step.State.PENDING:
+            self.save(state=Step.State.RUNNING, started_at=timezone.now())
+        if step.deadline is None:
+            self.extend_deadline()
+        # Judged on a look that began after the deadline, so that a slow look fails nothing.
+        looked_at = timezone.now()
+        try:
+            is_finished = self.attempt()
+        except NeedsPerson as need:
+            self.remember(asks=need.reason)
+            raise
+        except (*OUT_OF_REACH, LeaseLost, DatabaseError):
+            raise
+        except Exception as error:
+            return self.fail(error)
+        if is_finished:
+            self.end(Step.State.SKIPPED if step.kind == "leave" else Step.State.DONE)
+        elif step.deadline and step.deadline < looked_at:
+            late = f"{step} did not finish within {self.timeout} s. {step.message}".strip()
+            self.end(Step.State.FAILED, message=late)
+        return None
+
+    def attempt(self) -> bool:
+        try:
+            return self.step.action.perform(self)
+        except KubeError as error:
+            if error.status in (409, 429) or error.status >= 500:
+                self.report(str(error))
+                return False
+            raise
+
+    def fail(self, error: Exception) -> None:
+        if not isinstance(error, CertdashError):
+            logger.exception("A step of %s failed.", self.hold.rotation)
+        if isinstance(error, NothingWritten):
+            self.remember(sent=False)
+        self.end(Step.State.FAILED, message=describe(error))
+
+    def end(self, state: Step.State, **columns: Any) -> None:
+        self.save(state=state, finished_at=timezone.now(), **columns)

@@ -1,0 +1,122 @@
+"""Plans to rows, and rows back to goals."""
+
+import datetime as dt
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+
+from certdash.inventory.models import Cluster
+from certdash.pki.uploads import read_certificates, read_pair
+from certdash.rotation import planning
+from certdash.rotation.actions.base import PlannedStep
+from certdash.rotation.actions.writes import Create, Write
+from certdash.rotation.errors import WrongState
+from certdash.rotation.goals import (
+    EditTrust,
+    Goal,
+    NewCa,
+    Reissue,
+    Replace,
+    RestartStale,
+    Source,
+    Upload,
+)
+from certdash.rotation.models import Rotation, Step, Touched
+from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, Place
+from certdash.rotation.planner import method_of
+from certdash.rotation.planner.draft import Planned
+from certdash.runtime.encryption import seal
+
+DRAFT_LIFETIME = dt.timedelta(days=1)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@transaction.atomic
+def store(cluster: Cluster, goal: Goal, planned: Planned, actor: str) -> Rotation:
+    plan, ref = planned.plan, planned.plan.target.ref
+    rotation = Rotation.objects.create(
+        cluster=cluster,
+        kind=ref.kind,
+        namespace=ref.namespace,
+        name=ref.name,
+        key=plan.key,
+        method=method_of(goal),
+        title=plan.title,
+        facts=as_json(plan),
+        material=seal(msgspec.msgpack.encode(planned.material)),
+        keys_kept_until=timezone.now() + DRAFT_LIFETIME,
+        created_by=actor,
+        lock_token=secrets.token_hex(16),
+    )
+    add_steps(rotation, planned.steps)
+    Touched.objects.bulk_create(touched_rows(rotation, planned))
+    return rotation
+
+
+def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], going_back: bool = False) -> None:
+    Step.objects.bulk_create(
+        Step(
+            rotation=rotation,
+            going_back=going_back,
+            stage=step.stage,
+            batch=step.batch,
+            wave=step.wave,
+            kind=step.action.kind,
+            facts=as_json(step.action),
+        )
+        for step in steps
+    )
+
+
+def touched_rows(rotation: Rotation, planned: Planned) -> list[Touched]:
+    actions = [step.action for step in planned.steps]
+    retired: dict[Place, dict[str, list[str]]] = defaultdict(dict)
+    for action in actions:
+        for edit in action.edits if isinstance(action, Write) else ():
+            retired[action.place].setdefault(edit.key, []).extend(edit.retired)
+    written = planning.locked_by(actions) | {a.place for a in actions if isinstance(a, Create)}
+    places = sorted(planning.touched_by(planned))
+    clusters = Cluster.objects.in_bulk({place.cluster for place in places}, field_name="name")
+    return [
+        Touched(
+            rotation=rotation,
+            cluster=clusters[place.cluster],
+            kind=place.ref.kind,
+            namespace=place.ref.namespace,
+            name=place.ref.name,
+            written=place in written,
+            retired=retired.get(place, {}),
+        )
+        for place in places
+    ]
+
+
+def goal_of(rotation: Rotation) -> Goal:
+    """What was asked for, so that it can be planned again."""
+    plan = rotation.plan
+    if rotation.method == "restart":
+        return RestartStale(rotation.ref, plan.key)
+    if rotation.method == "trust" and (plan.old or plan.new):
+        return EditTrust(rotation.ref, plan.key, plan.new, tuple(each.sha256 for each in plan.old))
+    source = source_of(rotation)
+    return Replace(rotation.ref, source, plan.key, plan.replaces_copies, plan.keeps_old_ca)
+
+
+def source_of(rotation: Rotation) -> Source:
+    plan = rotation.plan
+    material = rotation.unsealed_material()
+    if rotation.method == "reissue":
+        return Reissue(plan.chosen_ca)
+    if rotation.method == "new-ca":
+        return NewCa(plan.chosen_ca.name if plan.chosen_ca else "")
+    if UPLOADED_PAIR in material:
+        cas = read_certificates(material[UPLOADED_CAS]) if material[UPLOADED_CAS] else ()
+        return Upload(read_pair(material[UPLOADED_PAIR]), plan.source, cas)
+    raise WrongState(f"{rotation} cannot be planned again as it is; start a new one.")

@@ -1,0 +1,163 @@
+"""The way back: whether it is safe, what its steps are, and where things stand meanwhile."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from django.utils import timezone
+from msgspec.structs import replace
+
+from certdash.pki.reading import read_value
+from certdash.rotation import objects, planning
+from certdash.rotation.actions.base import Action, PlannedStep
+from certdash.rotation.actions.restarts import Leave, Restart
+from certdash.rotation.actions.waits import Pause, Settle
+from certdash.rotation.actions.writes import Delete, Write, digests_of
+from certdash.rotation.connections import Connections
+from certdash.rotation.errors import Refused
+from certdash.rotation.models import Rotation, Step
+from certdash.rotation.plan import Place, Problem
+
+BEGUN = (Step.State.RUNNING, Step.State.DONE, Step.State.FAILED)
+MOST_PLACES_LISTED = 30
+
+
+def has_begun(step: Step) -> bool:
+    """Whether it may have changed something."""
+    if step.kind in ("write", "create"):
+        return bool(step.memo.get("sent")) and step.state in BEGUN
+    return step.state in BEGUN and step.action.role != "wait"
+
+
+def dangers(rotation: Rotation, steps: list[Step]) -> list[str]:
+    """Why what going back would restore is worse than what is there."""
+    material, published, found = rotation.unsealed_material(), planning.published_keys(), []
+    for step in filter(has_begun, steps):
+        for edit in (edit for edit in step.edits if edit.is_pair):
+            held = read_value(material[edit.before]).certificates
+            old = next(each for each in held if each.sha256 == edit.retired[0])
+            if old.not_after <= timezone.now():
+                found.append(f"{old.label}, which expired on {old.not_after.date()}")
+            elif old.key_sha256 in published:
+                found.append(f"the key of {old.label}, which is public")
+    return list(dict.fromkeys(found))
+
+
+def steps_back(steps: list[Step], after_failure: bool) -> list[PlannedStep]:
+    """The passes in reverse, each written and rolled out before the next."""
+    stages = sorted({step.stage for step in steps if has_begun(step)}, reverse=True)
+    settle = next((step.action for step in steps if isinstance(step.action, Settle)), None)
+    planned, deletions, batches = [], [], itertools.count(1)
+
+    def add(stage: int, actions: Iterable[Action], wave: int = 0) -> None:
+        batch = next(batches)
+        planned.extend(PlannedStep(action, stage, batch, wave) for action in actions)
+
+    for stage in stages:
+        own = [step for step in steps if step.stage == stage]
+        waves: dict[int, list[Action]] = defaultdict(list)
+        for step, action in reversals(own, is_last=stage == min(changing_stages(steps))):
+            if isinstance(action, Delete):
+                deletions.append(action)
+            elif isinstance(action, Restart):
+                # What is broken is mended first.
+                waves[0 if step.state in (Step.State.RUNNING, Step.State.FAILED) else step.wave].append(action)
+            elif after_failure or not isinstance(action, Pause):
+                add(stage, [action])
+        for wave, (_, restarts) in enumerate(sorted(waves.items()), 1):
+            add(stage, restarts, wave)
+        if settle and stage != stages[-1]:
+            add(stage, [settle])
+    for deletion in deletions:
+        add(stages[-1], [deletion])
+    return planned
+
+
+def changing_stages(steps: list[Step]) -> list[int]:
+    """Those that change what some pod mounts; a new CA's own Secret does not count."""
+    return [step.stage for step in steps if step.edits] or [1]
+
+
+def reversals(steps: list[Step], is_last: bool) -> Iterator[tuple[Step, Action]]:
+    wrote = any(has_begun(step) and step.edits for step in steps)
+    for step in reversed(steps):
+        is_unfinished = step.state in (Step.State.RUNNING, Step.State.FAILED)
+        if isinstance(step.action, Restart | Leave):
+            is_affected = wrote or is_unfinished
+        else:
+            is_affected = has_begun(step) or isinstance(step.action, Pause)
+        if is_affected and (action := step.action.reverse(step.memo)):
+            if isinstance(action, Restart) and not is_last:
+                # A pod that rereads its files lags behind them, and the next pass cannot wait.
+                action = replace(action, spared=None, former_marker=None)
+            yield step, action
+
+
+def expected_content(steps: Iterable[Step]) -> dict[Place, dict[str, str]]:
+    """What the finished writes have left in each key, by digest."""
+    expected: dict[Place, dict[str, str]] = defaultdict(dict)
+    for step in steps:
+        if isinstance(step.action, Write) and step.state == Step.State.DONE:
+            expected[step.action.place] |= {edit.key: edit.after for edit in step.edits}
+    return expected
+
+
+def overwritten(
+    rotation: Rotation, steps: Iterable[Step], connections: Connections
+) -> Iterator[tuple[Place, dict[str, str]]]:
+    """The objects that no longer hold what the rotation wrote, with what they hold instead."""
+    for place, expected in expected_content(steps).items():
+        client = connections.client(place.cluster, rotation.plan.servers[place.cluster])
+        held = digests_of(place.ref.kind, client.find(objects.path_of(place.ref)) or {})
+        if changed := {k: held.get(k, "") for k, v in expected.items() if held.get(k, "") != v}:
+            yield place, changed
+
+
+def check_undo(rotation: Rotation, connections: Connections) -> None:
+    if not rotation.can_undo:
+        if rotation.method in ("renewal", "restart"):
+            raise Refused.because("no-way-back", f"{rotation} wrote nothing that can be put back.")
+        message = f"The undo window of {rotation} has closed, and its keys are erased."
+        raise Refused.because("undo-closed", message)
+    steps = list(rotation.steps.all())
+    known = {edit.before for step in steps for edit in step.edits}
+    problems = [
+        Problem("changed", f"{place} has changed since; undo the later change first.", place)
+        for place, held in overwritten(rotation, steps, connections)
+        if not all(value and value in known for value in held.values())
+    ]
+    back = [step.action for step in steps_back(steps, after_failure=False)]
+
+    def read(place: Place) -> objects.Json | None:
+        return connections.client(place.cluster).find(objects.path_of(place.ref))
+
+    problems += planning.missing_rights(back, connections)
+    problems += planning.obstacles(back, read, rotation.pk)
+    if problems:
+        raise Refused(problems)
+
+
+def whereabouts(rotation: Rotation, steps: list[Step]) -> str:
+    """What each object holds and each workload runs, going by the steps taken."""
+    many, standing = len(rotation.plan.passes) > 1, {}
+    for step in steps:
+        place, stage = step.action.place, step.stage - step.going_back
+        content = "the old content" if not stage else "the new content"
+        if stage and many:
+            content = f"the content of pass {stage} ({rotation.plan.passes[stage - 1].lower()})"
+        if step.kind in ("write", "create", "restart", "repoint", "leave"):
+            standing.setdefault(place, "does not exist" if step.kind == "create" else "is as it was")
+        if step.kind == "delete" and step.state == Step.State.DONE:
+            standing[place] = "has been deleted again"
+        elif step.kind in ("write", "create") and step.state == Step.State.DONE:
+            standing[place] = f"holds {content}"
+        elif step.kind in ("restart", "repoint") and step.state == Step.State.DONE:
+            standing[place] = f"runs with {content}"
+        elif step.kind == "restart" and step.state in BEGUN:
+            standing[place] = f"is part-way to {content}"
+        elif step.kind == "write" and step.state == Step.State.FAILED:
+            standing[place] = f"could not be given {content}"
+    lines = [f"{place} {state}" for place, state in standing.items()]
+    if more := lines[MOST_PLACES_LISTED:]:
+        lines[MOST_PLACES_LISTED:] = [f"the steps show {len(more)} more"]
+    return "As things stand: " + "; ".join(lines) + "." if lines else ""
