@@ -111,7 +111,9 @@ def show_plan(plan: Plan, steps: Iterable[PlannedStep], accepted: Iterable[str])
 def summary(certificate: Certificate) -> str:
     names = ", ".join(certificate.names) or "no names"
     until = f"{certificate.not_after:%Y-%m-%d %H:%M} UTC"
-    return f"{certificate.label} ({names}), issued by {certificate.issuer or 'no name'}, until {until}"
+    return (
+        f"{certificate.label} ({names}), issued by {certificate.issuer or 'no name'}, until {until}"
+    )
 
 
 def show_steps(plan: Plan, steps: Iterable[PlannedStep]) -> None:
@@ -183,7 +185,9 @@ def follow(rotation: "Rotation", connections: "Connections", token: str = "") ->
                 for step in rotation.steps.all():
                     narrate(step)
     except KeyboardInterrupt:
-        advice = f"Finish with `certdash resume`, or go back with `certdash rollback {rotation.pk}`."
+        advice = (
+            f"Finish with `certdash resume`, or go back with `certdash rollback {rotation.pk}`."
+        )
         say(f"{rotation} is interrupted. {advice}", "warning", sys.stderr)
         raise
     rotation.refresh_from_db()

@@ -1,4 +1,4 @@
-"""A plan may wait for days. Before each pass, this looks for what has appeared since it was made."""
+"""A plan may wait for days. Before each pass, this looks for what has appeared since."""
 
 from collections.abc import Iterator
 

@@ -4,6 +4,7 @@ It needs no right beyond the one to write the object, and serves for cluster-sco
 """
 
 import datetime as dt
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -50,27 +51,32 @@ def rival_lock(found: Json, token: str, now: dt.datetime) -> Lock | None:
 
 def take(client: "Client", ref: Ref, lock: Lock, now: dt.datetime) -> None:
     """Or renew it."""
-    for tries_left in reversed(range(TRIES)):
-        if (found := client.find(objects.path_of(ref))) is None:
-            return
+
+    def attempt(found: Json) -> None:
         if rival := rival_lock(found, lock.token, now):
             raise NeedsPerson("locked", rival.explain(ref))
-        try:
-            return annotate(client, ref, found, msgspec.json.encode(lock).decode())
-        except Conflict:
-            if not tries_left:
-                raise
+        annotate(client, ref, found, msgspec.json.encode(lock).decode())
+
+    on_fresh_read(client, ref, attempt)
 
 
 def release(client: "Client", ref: Ref, token: str) -> None:
-    for _ in range(TRIES):
-        found = client.find(objects.path_of(ref))
-        if not found or not (lock := lock_on(found)) or lock.token != token:
-            return
+    def attempt(found: Json) -> None:
+        if (lock := lock_on(found)) and lock.token == token:
+            annotate(client, ref, found, None)
+
+    on_fresh_read(client, ref, attempt)
+
+
+def on_fresh_read(client: "Client", ref: Ref, attempt: Callable[[Json], None]) -> None:
+    for tries_left in reversed(range(TRIES)):
         try:
-            return annotate(client, ref, found, None)
+            if found := client.find(objects.path_of(ref)):
+                attempt(found)
+            return
         except Conflict:
-            continue
+            if not tries_left:
+                raise
 
 
 def annotate(client: "Client", ref: Ref, found: Json, value: str | None) -> None:

@@ -70,7 +70,9 @@ def check_request(cluster: Cluster, goal: Goal, access: Access, connections: Con
     for ref in refs:
         access.require(Role.OPERATOR, cluster.name, ref.namespace)
         if ref.kind not in objects.WRITABLE_KINDS:
-            raise UsageError(f"certdash does not write to a {ref.kind}; change {ref} at its source.")
+            raise UsageError(
+                f"certdash does not write to a {ref.kind}; change {ref} at its source."
+            )
         if not objects.is_valid(ref):
             raise UsageError(f"{str(ref)!r} is not a valid name.")
         if limits and ref.namespace and ref.namespace not in limits:

@@ -41,7 +41,10 @@ def reverted(cluster: Cluster, snapshot: Snapshot) -> Iterator[Finding]:
         if not (read_at and finished_at and finished_at < read_at):
             continue
         is_carried_over = any(gap.covers(location.ref) for gap in snapshot.gaps)
-        if is_carried_over and not cluster.findings.open().filter(code=CODE, name=row.name).exists():
+        if (
+            is_carried_over
+            and not cluster.findings.open().filter(code=CODE, name=row.name).exists()
+        ):
             continue
         for old in location.certificates:
             if old.sha256 in row.retired[location.key]:
@@ -49,5 +52,7 @@ def reverted(cluster: Cluster, snapshot: Snapshot) -> Iterator[Finding]:
                     f"Rotation {row.rotation.pk} took {old.label} out of this value, and it is "
                     f"back. {owners.explain(location.owner)}"
                 )
-                yield Finding(CODE, "critical", message, location.ref, location.key, sha256=old.sha256)
+                yield Finding(
+                    CODE, "critical", message, location.ref, location.key, sha256=old.sha256
+                )
                 break

@@ -1,4 +1,4 @@
-"""Takes a stored rotation as far as it will go. All that it knows is in SQL, so it may be killed."""
+"""Takes a stored rotation as far as it will go. All that it knows is in SQL: it may be killed."""
 
 import datetime as dt
 import logging
@@ -177,7 +177,9 @@ class Runner:
         rotation = self.rotation
         if not any(map(wayback.has_begun, self.steps)):
             if rotation.failure:
-                return self.finish(State.REFUSED, f"{self.cause()} Nothing was written; plan again.")
+                return self.finish(
+                    State.REFUSED, f"{self.cause()} Nothing was written; plan again."
+                )
             return self.finish(State.ROLLED_BACK, f"{self.cause()} Nothing had been written.")
         if rotation.method == "renewal":
             if rotation.stopped_by:
@@ -193,13 +195,17 @@ class Runner:
             storing.add_steps(rotation, back, going_back=True)
             forward = rotation.steps.filter(going_back=False)
             forward.filter(state=Step.State.PENDING).update(state=Step.State.SKIPPED)
-            forward.filter(state=Step.State.RUNNING).update(state=Step.State.FAILED, message="Stopped.")
+            forward.filter(state=Step.State.RUNNING).update(
+                state=Step.State.FAILED, message="Stopped."
+            )
             self.hold.update(going_back=True, state=State.ROLLING_BACK, message=self.cause())
         self.steps = list(rotation.steps.all())
         return None
 
     def conclude(self) -> None:
-        left = dict.fromkeys(str(step.action.place) for step in self.current if step.kind == "leave")
+        left = dict.fromkeys(
+            str(step.action.place) for step in self.current if step.kind == "leave"
+        )
         rest = f" Not restarted, and still to be seen to: {', '.join(left)}." if left else ""
         if self.rotation.going_back:
             return self.finish(State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}")
@@ -252,7 +258,9 @@ class Runner:
                 return  # a person has just had a say; the next turn hears it
             if waiting_for == "frozen" and not Freeze.current():
                 return
-            self.hold.update(state=state, message=message.replace("\0", ""), waiting_for=waiting_for)
+            self.hold.update(
+                state=state, message=message.replace("\0", ""), waiting_for=waiting_for
+            )
             if state != State.WAITING:
                 self.close_books(state)
             detail = {"message": message, "waiting_for": waiting_for}
@@ -263,7 +271,9 @@ class Runner:
     def close_books(self, state: State) -> None:
         rotation, now = self.rotation, timezone.now()
         rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
-        can_undo = state == State.DONE and any(step.edits or step.kind == "create" for step in self.steps)
+        can_undo = state == State.DONE and any(
+            step.edits or step.kind == "create" for step in self.steps
+        )
         if can_undo:
             window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
             self.hold.update(keys_kept_until=rotation.keys_kept_until or now + window)

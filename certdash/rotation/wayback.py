@@ -61,7 +61,9 @@ def steps_back(steps: list[Step], after_failure: bool) -> list[PlannedStep]:
                 deletions.append(action)
             elif isinstance(action, Restart):
                 # What is broken is mended first.
-                waves[0 if step.state in (Step.State.RUNNING, Step.State.FAILED) else step.wave].append(action)
+                waves[
+                    0 if step.state in (Step.State.RUNNING, Step.State.FAILED) else step.wave
+                ].append(action)
             elif after_failure or not isinstance(action, Pause):
                 add(stage, [action])
         for wave, (_, restarts) in enumerate(sorted(waves.items()), 1):
@@ -146,7 +148,9 @@ def whereabouts(rotation: Rotation, steps: list[Step]) -> str:
         if stage and many:
             content = f"the content of pass {stage} ({rotation.plan.passes[stage - 1].lower()})"
         if step.kind in ("write", "create", "restart", "repoint", "leave"):
-            standing.setdefault(place, "does not exist" if step.kind == "create" else "is as it was")
+            standing.setdefault(
+                place, "does not exist" if step.kind == "create" else "is as it was"
+            )
         if step.kind == "delete" and step.state == Step.State.DONE:
             standing[place] = "has been deleted again"
         elif step.kind in ("write", "create") and step.state == Step.State.DONE:

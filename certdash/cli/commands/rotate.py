@@ -79,7 +79,9 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     )
     more.add_argument("--ca", metavar="F", help="the root above --cert, for bundles that lack it")
     more.add_argument(
-        "--ca-secret", metavar="[NAMESPACE/]NAME", help="the CA to reissue from, or the new CA's name"
+        "--ca-secret",
+        metavar="[NAMESPACE/]NAME",
+        help="the CA to reissue from, or the new CA's name",
     )
     more.add_argument(
         "--remove-ca",
@@ -99,10 +101,17 @@ def add_pace(group: argparse._ArgumentGroup) -> None:
         ("--settle", "SECONDS", 0, usual.settle_seconds, "for controllers to take up a bundle"),
     ):
         explained = f"{meaning} (default: {default})"
-        group.add_argument(flag, metavar=name, type=at_least(least), default=default, help=explained)
-    group.add_argument("--at", metavar="TIME", type=moment, help="start then, such as 2030-01-31T02:00Z")
+        group.add_argument(
+            flag, metavar=name, type=at_least(least), default=default, help=explained
+        )
     group.add_argument(
-        "--verify", metavar="HOST[:PORT]", default="", help="check that it serves the new certificate"
+        "--at", metavar="TIME", type=moment, help="start then, such as 2030-01-31T02:00Z"
+    )
+    group.add_argument(
+        "--verify",
+        metavar="HOST[:PORT]",
+        default="",
+        help="check that it serves the new certificate",
     )
 
 

@@ -50,13 +50,22 @@ def list_rotations() -> int:
     latest = Rotation.objects.exclude(state="draft").select_related("cluster")[:MOST_LISTED]
     rows = [
         (
-            [str(r.pk), r.state, r.cluster.name, f"{r.created_at:%Y-%m-%d %H:%M}", r.started_by, r.title],
+            [
+                str(r.pk),
+                r.state,
+                r.cluster.name,
+                f"{r.created_at:%Y-%m-%d %H:%M}",
+                r.started_by,
+                r.title,
+            ],
             STYLES.get(r.state, ""),
         )
         for r in latest.defer("facts", "material")
     ]
     if not rows:
         say("There has been no rotation yet.")
-    for line in table(["ID", "STATE", "CLUSTER", "PLANNED (UTC)", "BY", "WHAT"], rows) if rows else ():
+    for line in (
+        table(["ID", "STATE", "CLUSTER", "PLANNED (UTC)", "BY", "WHAT"], rows) if rows else ()
+    ):
         print(line)
     return Exit.OK

@@ -48,7 +48,9 @@ class Restart(Action, frozen=True):
 
     def needs(self) -> Iterable[Permission]:
         pods = Ref("Pod", self.place.ref.namespace, "")
-        return objects.permissions(self.place.ref, "get", "patch") + objects.permissions(pods, "list")
+        return objects.permissions(self.place.ref, "get", "patch") + objects.permissions(
+            pods, "list"
+        )
 
     def rehearse(self, client: "Client", material: Material) -> None:
         self.mark(client, client.get(objects.path_of(self.place.ref)), new_marker(), dry_run=True)

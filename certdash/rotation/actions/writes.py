@@ -178,7 +178,9 @@ class Delete(Action, frozen=True):
                 raise StepFailed(f"Someone has changed {self.place} since it was created.")
             run.remember(sent=True)
             with suppress(NotFound):
-                run.client.delete(path, {"preconditions": objects.unless_changed(found)["metadata"]})
+                run.client.delete(
+                    path, {"preconditions": objects.unless_changed(found)["metadata"]}
+                )
         if run.memo.get("sent"):
             run.audit("object.deleted")
         return True

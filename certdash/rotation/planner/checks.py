@@ -70,7 +70,9 @@ def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterat
 
 def published_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
     if new.certificate.key_sha256 in survey.published_keys:
-        yield Problem("published-key", "The new private key is public: anyone can pose as its owner.")
+        yield Problem(
+            "published-key", "The new private key is public: anyone can pose as its owner."
+        )
 
 
 PAIR_CHECKS: list[Callable[[Survey, Certificate | None, Pair], Iterator[Problem]]] = [

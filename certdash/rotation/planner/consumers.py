@@ -114,11 +114,15 @@ def check_repointing(draft: Draft, place: Place) -> None:
     managers = frozenset(entry.get("manager", "") for entry in metadata.get("managedFields") or [])
     labels, annotations = dig(metadata, "labels"), dig(metadata, "annotations")
     owner = owners.identify(owners.Markers(place.ref, labels, annotations, managers=managers))
-    operators = [ref["kind"] for ref in metadata.get("ownerReferences") or [] if ref.get("controller")]
+    operators = [
+        ref["kind"] for ref in metadata.get("ownerReferences") or [] if ref.get("controller")
+    ]
     if not owner and not operators:
         return
     tool = owners.tool_name(owner) if owner else f"its {operators[0]}"
-    message = f"{place} is managed by {tool}, which will put the old name back; change it there too."
+    message = (
+        f"{place} is managed by {tool}, which will put the old name back; change it there too."
+    )
     if operators or (owner and owner.direct_write == "undone"):
         draft.problem("gitops-repoint", message, place)
     else:

@@ -64,7 +64,9 @@ def trust_location(draft: Draft, goal: EditTrust) -> Held:
     # No scan shows who uses a key that holds nothing yet.
     found = survey.object(place)
     added = objects.data_fields(place.ref.kind, {key: goal.add[0].pem}, set())["data"]
-    snapshot = survey.reader.snapshot_with(place, found | {"data": objects.dig(found, "data") | added})
+    snapshot = survey.reader.snapshot_with(
+        place, found | {"data": objects.dig(found, "data") | added}
+    )
     location = next(each for each in snapshot.locations if each.identity == (place.ref, key))
     return Held(place.cluster, replace(location, certificates=()))
 

@@ -13,7 +13,9 @@ GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTC
 
 
 def outside_signs(survey: Survey, succession: Succession, bundles: list[Bundle]) -> list[Note]:
-    pairs = [s.held for s in succession.swaps if s.new.certificate.names or not s.new.certificate.is_ca]
+    pairs = [
+        s.held for s in succession.swaps if s.new.certificate.names or not s.new.certificate.is_ca
+    ]
     homes = {swap.held.place for swap in succession.swaps} - {held.place for held in pairs}
     stores = pairs + [bundle.held for bundle in bundles if bundle.held.place not in homes]
     signs = [
@@ -73,10 +75,11 @@ def keyless_leaves(survey: Survey, succession: Succession, bundles: list[Bundle]
     accounted_for = {each for _, each in survey.pairs()}
     for held in survey.held if cas else ():
         for each in held.location.certificates:
-            if not each.is_ca and each not in accounted_for and not is_anchor(each):
-                if each.not_after > survey.now and cas.intersection(survey.ancestors(each)):
-                    message = f"{held} holds {each.label}, whose key is not in the cluster."
-                    yield Note(message, held.place)
+            if each in accounted_for or is_anchor(each) or each.not_after < survey.now:
+                continue
+            if cas.intersection(survey.ancestors(each)):
+                message = f"{held} holds {each.label}, whose key is not in the cluster."
+                yield Note(message, held.place)
 
 
 def other_clusters(survey: Survey, succession: Succession) -> Iterator[Note]:

@@ -151,7 +151,9 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     draft.facts["ca_secret"] = place
 
 
-def write_pair(draft: Draft, succession: Succession, swap: Swap, bundles: list[trust.Bundle]) -> None:
+def write_pair(
+    draft: Draft, succession: Succession, swap: Swap, bundles: list[trust.Bundle]
+) -> None:
     held, old, new = swap
     key, private_key = held.location.key, held.location.private_key or "tls.key"
     try:

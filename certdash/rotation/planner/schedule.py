@@ -94,7 +94,9 @@ class Schedule:
             is_pair,
         )
 
-    def successor(self, place: Place, found: Json, change: Change, edits: tuple[Edit, ...]) -> Create:
+    def successor(
+        self, place: Place, found: Json, change: Change, edits: tuple[Edit, ...]
+    ) -> Create:
         """Nodes go on serving an immutable object that was deleted and made again."""
         values = change.before | change.after
         stem = dig(found, "metadata", "annotations").get(SUCCEEDS) or place.ref.name
@@ -102,7 +104,9 @@ class Schedule:
             stem = place.ref.name
         name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{objects.content_digest(values)[:8]}"
         metadata = {
-            part: {k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)}
+            part: {
+                k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)
+            }
             for part in ("labels", "annotations")
         }
         metadata["annotations"][SUCCEEDS] = stem

@@ -94,6 +94,10 @@ def by_pair(draft: Draft, target: Held, source: PairSource) -> Succession:
     if (ordered := chains.order_chain(new.chain, new.certificate)) != new.chain:
         draft.note("The chain was in the wrong order, and has been put right.")
         new = Pair(new.key, ordered)
+    missing = chains.build_chain(new.chain[-1], extra)[1:-1]
+    if intermediates := tuple(each for each in missing if each not in new.chain):
+        draft.note("The intermediates that came with the CA have been added to the chain.")
+        new = Pair(new.key, new.chain + intermediates)
     draft.material[UPLOADED_PAIR] = new.key_pem + new.chain_pem
     draft.material[UPLOADED_CAS] = b"".join(each.pem for each in extra)
     return with_descendants(draft.survey, Swap(target, old, new), offered_root(old, new, extra))
@@ -116,7 +120,10 @@ def with_descendants(survey: Survey, first: Swap, root: Certificate | None) -> S
     succession = Succession([first], root)
     old, new = first.old, first.new
     if old and new.matches and new.certificate.may_sign and survey.has_issued(old):
-        renewed = (old.key_sha256, old.subject) == (new.certificate.key_sha256, new.certificate.subject)
+        renewed = (old.key_sha256, old.subject) == (
+            new.certificate.key_sha256,
+            new.certificate.subject,
+        )
         if not renewed:
             refuse_cluster_ca(survey, old)
             succession.swaps += reissued_under(survey, old, new)
