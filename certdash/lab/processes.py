@@ -17,7 +17,7 @@ from certdash.runtime.supervisor import start_tethered
 T = TypeVar("T")
 
 # Generous, since a test machine may be running many times its share.
-PATIENCE = 180
+PATIENCE = 120
 
 
 def free_port() -> int:
