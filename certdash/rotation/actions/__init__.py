@@ -2,6 +2,7 @@
 
 import msgspec
 
+from certdash.rotation.actions.asks import AskCertManager, AskExternalSecrets
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.restarts import Leave, Repoint, Restart
 from certdash.rotation.actions.waits import AwaitRenewal, Pause, Settle, Verify
@@ -18,6 +19,8 @@ ACTIONS: list[type[Action]] = [
     Pause,
     AwaitRenewal,
     Verify,
+    AskCertManager,
+    AskExternalSecrets,
 ]
 
 

@@ -1,4 +1,5 @@
+from certdash.rotation.models.drafts import Remediation, SigningRequest
 from certdash.rotation.models.freezes import Freeze
 from certdash.rotation.models.rotations import Rotation, Step, Touched
 
-__all__ = ["Freeze", "Rotation", "Step", "Touched"]
+__all__ = ["Freeze", "Remediation", "Rotation", "SigningRequest", "Step", "Touched"]

@@ -1,0 +1,130 @@
+"""The steps that ask a Secret's owner to renew it."""
+
+import datetime as dt
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar
+
+from certdash.rotation.actions.base import Action, Run
+from certdash.rotation.errors import NothingWritten, Refused
+from certdash.rotation.objects import Json, Permission
+from certdash.rotation.plan import Material
+
+if TYPE_CHECKING:
+    from certdash.kube.client import Client
+
+ZERO_DURATION = re.compile(r"([0.]+[a-zµ]*)+")
+
+
+class Ask(Action, frozen=True):
+    """Changes the owner's own resource, which `place` names, in a way that makes it act."""
+
+    group: ClassVar[str]
+    plural: ClassVar[str]
+
+    version: str
+
+    @property
+    def path(self) -> str:
+        ref = self.place.ref
+        resources = f"/apis/{self.group}/{self.version}/namespaces/{ref.namespace}/{self.plural}"
+        return f"{resources}/{ref.name}"
+
+    def permission(self, verb: str, subresource: str = "") -> Permission:
+        ref = self.place.ref
+        return Permission(verb, self.group, self.plural + subresource, ref.namespace, ref.name)
+
+    def check(self, resource: Json) -> None:
+        """Raise Refused if asking would have no effect."""
+
+    def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:
+        raise NotImplementedError
+
+    def was_heard(self, before: Json, resource: Json) -> bool:
+        """Whether a request from before a kill got through, where asking twice would matter."""
+        return False
+
+    def rehearse(self, client: "Client", material: Material) -> None:
+        self.send(client, client.get(self.path), timestamp(), dry_run=True)
+
+    def perform(self, run: Run) -> bool:
+        resource = run.client.find(self.path)
+        if resource is None:
+            raise NothingWritten(f"{self.place} is gone, so nothing renews the Secret.")
+        if "stamp" not in run.memo:
+            run.remember(stamp=timestamp(), revision=revision_of(resource))
+        if not self.was_heard(run.memo, resource):
+            self.send(run.client, resource, run.memo["stamp"])
+        run.audit("renewal.requested")
+        return True
+
+
+class AskCertManager(Ask, frozen=True):
+    """Sets the condition that `cmctl renew` sets."""
+
+    kind = "ask-cert-manager"
+    group = "cert-manager.io"
+    plural = "certificates"
+
+    def describe(self) -> str:
+        return f"Ask cert-manager to renew {self.place}"
+
+    def needs(self) -> Iterable[Permission]:
+        return self.permission("get"), self.permission("update", "/status")
+
+    def was_heard(self, before: Json, resource: Json) -> bool:
+        return bool(revision_of(resource) != before["revision"])
+
+    def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:
+        status = resource.get("status") or {}
+        conditions = {each["type"]: each for each in status.get("conditions") or []}
+        if conditions.get("Issuing", {}).get("status") == "True":
+            return
+        conditions["Issuing"] = {
+            "type": "Issuing",
+            "status": "True",
+            "reason": "ManuallyTriggered",
+            "message": "Renewal requested through certdash",
+            "observedGeneration": resource["metadata"]["generation"],
+            "lastTransitionTime": stamp,
+        }
+        changed = resource | {"status": status | {"conditions": list(conditions.values())}}
+        client.replace(f"{self.path}/status", changed, dry_run=dry_run)
+
+
+class AskExternalSecrets(Ask, frozen=True):
+    kind = "ask-external-secrets"
+    group = "external-secrets.io"
+    plural = "externalsecrets"
+
+    def describe(self) -> str:
+        return f"Annotate {self.place} with force-sync, so that it reads the store again"
+
+    def needs(self) -> Iterable[Permission]:
+        return self.permission("get"), self.permission("patch")
+
+    def check(self, resource: Json) -> None:
+        spec = resource.get("spec") or {}
+        policy = spec.get("refreshPolicy") or "Periodic"
+        if policy == "CreatedOnce":
+            setting = "refreshPolicy CreatedOnce"
+        elif policy == "Periodic" and ZERO_DURATION.fullmatch(str(spec.get("refreshInterval"))):
+            setting = "refreshInterval 0"
+        else:
+            return
+        raise Refused.because(
+            "cannot-renew",
+            f"{self.place} has {setting}, so it ignores force-sync. Set refreshPolicy to OnChange.",
+        )
+
+    def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:
+        patch = {"metadata": {"annotations": {"force-sync": stamp}}}
+        client.patch(self.path, patch, dry_run=dry_run)
+
+
+def revision_of(resource: Json) -> int:
+    return int((resource.get("status") or {}).get("revision") or 0)
+
+
+def timestamp() -> str:
+    return dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

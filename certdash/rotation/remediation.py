@@ -1,0 +1,196 @@
+"""A policy's remediate effect: reissue inside its window, where the plan needs nothing accepted."""
+
+import datetime as dt
+from collections.abc import Iterator
+
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from certdash.accounts.access import Access
+from certdash.alerts.notices import notify
+from certdash.errors import CertdashError
+from certdash.inventory.models import Cluster, Finding, Location, Policy, Severity
+from certdash.inventory.policies import policies_in_force, policy_lookup
+from certdash.pki.certificates import Certificate
+from certdash.rotation import goals, service
+from certdash.rotation.errors import WrongState
+from certdash.rotation.models import Freeze, Remediation, Rotation
+from certdash.rotation.models.rotations import MOVING, NOT_BEGUN, UNDER_WAY, State
+from certdash.rotation.plan import Plan
+from certdash.rules import verdicts
+from certdash.rules.policies import breaches
+from certdash.runtime.queues import enqueue
+
+FIRST_RETRY = dt.timedelta(hours=1)
+LONGEST_RETRY = dt.timedelta(days=7)
+BACKOFF = 4
+CODES = ("expired", "expiring", "policy-violation")
+
+
+def enqueue_due(now: dt.datetime) -> None:
+    remediating = Policy.objects.filter(effect=Policy.Effect.REMEDIATE)
+    in_window = {policy.cluster_id for policy in remediating if policy.in_window(now)}
+    clusters = (
+        Cluster.objects.all() if None in in_window else Cluster.objects.filter(pk__in=in_window)
+    )
+    for pk in clusters.values_list("pk", flat=True):
+        enqueue("rotations", remediate, pk)
+    cancel_overdue(now)
+
+
+def cancel_overdue(now: dt.datetime) -> None:
+    """One that nobody approved in time must not start outside the window."""
+    overdue = Remediation.objects.filter(rotation__state__in=NOT_BEGUN, window_ends_at__lte=now)
+    for rotation in Rotation.objects.filter(pk__in=overdue.values("rotation")):
+        try:
+            service.cancel(rotation, Access.unrestricted(rotation.created_by))
+        except WrongState:
+            continue
+
+
+def remediate(cluster_id: int) -> Rotation | None:
+    """Start one reissue. They go one at a time, so that a bad one is seen before the next."""
+    cluster = Cluster.objects.get(pk=cluster_id)
+    for policy, location in candidates(cluster, timezone.now()):
+        now = timezone.now()
+        if Freeze.current() or is_busy(cluster):
+            return None
+        claimed = claim(location, policy, now) if policy.in_window(now) else None
+        if claimed and (rotation := attempt(claimed, location, policy, now)):
+            return rotation
+    return None
+
+
+def is_busy(cluster: Cluster) -> bool:
+    attempts = Remediation.objects.filter(cluster=cluster)
+    return attempts.filter(rotation__state__in=(*MOVING, State.SCHEDULED)).exists()
+
+
+def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Location]]:
+    policies = [
+        policy
+        for policy in policies_in_force(cluster)
+        if policy.effect == Policy.Effect.REMEDIATE and policy.in_window(now)
+    ]
+    at_fault = Finding.objects.open().filter(
+        cluster=cluster, code__in=CODES, severity__gte=Severity.WARNING
+    )
+    awake = at_fault.filter(Q(snoozed_until=None) | Q(snoozed_until__lte=now))
+    pairs = Location.objects.filter(
+        pk__in=awake.values("location"),
+        kind="Secret",
+        has_key=True,
+        renews=False,
+        certificate__is_ca=False,
+    )
+    resting = Remediation.objects.filter(cluster=cluster, retry_at__gt=now)
+    backing_off = set(resting.values_list("namespace", "name", "key"))
+    for location in pairs.select_related("cluster", "certificate").order_by("expires_at", "pk"):
+        if (
+            location.certificate
+            and (location.namespace, location.name, location.key) not in backing_off
+        ):
+            old = location.certificate.parsed()
+            covering = (policy for policy in policies if policy.covers(cluster, location.namespace))
+            if policy := next((p for p in covering if is_due(old, p.limits(), now)), None):
+                yield policy, location
+
+
+def breaks_limits(certificate: Certificate, limits: verdicts.Policy) -> bool:
+    """A reissue keeps the issuer, so it cannot mend a breach of that limit."""
+    return any(limit != "issuer" for limit, _ in breaches(certificate, limits))
+
+
+def is_due(certificate: Certificate, limits: verdicts.Policy, now: dt.datetime) -> bool:
+    # Without the second bound, a short-lived certificate would be due as soon as it was issued.
+    margin = min(dt.timedelta(days=limits.warning_days), certificate.lifetime / 2)
+    return breaks_limits(certificate, limits) or certificate.not_after - now <= margin
+
+
+def claim(location: Location, policy: Policy, now: dt.datetime) -> Remediation | None:
+    sha256 = location.certificate_id or ""
+    known, _ = Remediation.objects.get_or_create(
+        cluster=location.cluster,
+        namespace=location.namespace,
+        name=location.name,
+        key=location.key,
+        defaults={"sha256": sha256, "retry_at": now},
+    )
+    is_same = known.sha256 == sha256
+    if known.rotation and is_in_other_hands(known.rotation, is_same):
+        return None
+    attempts = known.attempts + 1 if is_same else 1
+    wait = min(FIRST_RETRY * BACKOFF ** min(attempts - 1, 8), LONGEST_RETRY)
+    row = Remediation.objects.filter(pk=known.pk)
+    taken = row.filter(retry_at__lte=now).update(
+        sha256=sha256,
+        attempts=attempts,
+        retry_at=now + wait,
+        rotation=None,
+        outcome="",
+        window_ends_at=next(policy.windows(now))[1],
+    )
+    return row.get() if taken else None
+
+
+def is_in_other_hands(last: Rotation, same_certificate: bool) -> bool:
+    """The last attempt is still open, or a person chose to have the old certificate back."""
+    undone = last.state == State.ROLLED_BACK and bool(last.stopped_by) and same_certificate
+    return undone or last.state in (*UNDER_WAY, State.AWAITING_APPROVAL)
+
+
+def attempt(
+    claimed: Remediation, location: Location, policy: Policy, now: dt.datetime
+) -> Rotation | None:
+    access = Access.unrestricted(f"policy {policy.name}")
+    limits = policy_lookup(location.cluster)(location.namespace)
+    row = Remediation.objects.filter(pk=claimed.pk)
+    goal = goals.Replace(location.ref, reissue_within(location, limits), key=location.key)
+    try:
+        rotation = service.prepare(location.cluster, goal, access)
+        row.update(rotation=rotation)
+        obstacle = obstacle_to(rotation.plan, policy, now)
+        if not obstacle:
+            service.start(rotation, access)
+            return rotation
+        service.cancel(rotation, access)
+    except CertdashError as error:
+        obstacle = str(error)
+    row.update(outcome=obstacle)
+    notify(
+        f"remediation:{claimed.pk}:{claimed.sha256}",
+        cluster=location.cluster,
+        namespace=location.namespace,
+        severity=Severity.WARNING,
+        title=f"Policy {policy.name} could not reissue {location.ref}",
+        body=obstacle,
+        path=reverse("rotation:start", args=[location.pk]),
+    )
+    return None
+
+
+def reissue_within(location: Location, limits: verdicts.Policy) -> goals.Reissue:
+    assert location.certificate
+    old = location.certificate.parsed()
+    longest = dt.timedelta(days=limits.max_lifetime_days) if limits.max_lifetime_days else None
+    least = {"RSA": limits.min_rsa_bits, "EC": limits.min_ec_bits}.get(old.key_type)
+    return goals.Reissue(lifetime=min(old.lifetime, longest or old.lifetime), min_bits=least or 0)
+
+
+def obstacle_to(plan: Plan, policy: Policy, now: dt.datetime) -> str:
+    """Why this plan is not one to start unattended."""
+    if plan.problems:
+        # A problem's own words may name a namespace that not every reader of this may see.
+        codes = ", ".join(dict.fromkeys(problem.code for problem in plan.problems))
+        return f"The plan {'is refused' if plan.refusals else 'needs a person to accept'}: {codes}."
+    if plan.outside_clients and len(plan.passes) > 1:
+        return "The plan would wait for clients outside the cluster."
+    old, new, limits = plan.old[0], plan.new[0], policy.limits()
+    if not is_due(old, limits, now):
+        return "It was replaced after the last scan."
+    if new.not_after <= old.not_after and not breaks_limits(old, limits):
+        return "Its CA expires no later than it does, so a reissue would not help. Change the CA."
+    if not policy.in_window(timezone.now()):
+        return "The maintenance window closed while the plan was made."
+    return ""

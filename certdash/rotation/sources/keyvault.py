@@ -1,0 +1,107 @@
+"""Azure Key Vault, where an exportable certificate is read with its key as a secret."""
+
+import re
+from typing import Any, ClassVar, Literal
+
+from certdash.errors import CertdashError
+from certdash.kube.errors import printable
+from certdash.pki import uploads
+from certdash.pki.certificates import Certificate
+from certdash.pki.issuing import Pair
+from certdash.rotation.sources.issuer import (
+    TIMEOUT_SECONDS,
+    Issuer,
+    connection_fault,
+    import_extra,
+    matches,
+    read_credential,
+)
+
+API_VERSION = "7.5"
+NAME_AND_VERSION = re.compile(r"([0-9a-zA-Z-]{1,127})(?:/([0-9a-fA-F]{32}))?")
+
+
+class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
+    title: ClassVar[str] = "Azure Key Vault"
+    stores_certificates: ClassVar[bool] = True
+
+    # Always named: the SDK's default chain tries whatever it finds, a metadata address included.
+    auth: Literal["workload-identity", "client-secret", "managed-identity", "azure-cli"]
+    tenant_id: str = ""
+    client_id: str = ""
+    credential_file: str = ""  # a client secret, or a federated token
+    authority: str = ""
+    certificates: tuple[str, ...] = ("*",)
+
+    def obtain(self, old: Certificate | None, certificate_name: str) -> Pair:
+        wanted = NAME_AND_VERSION.fullmatch(certificate_name)
+        if not wanted:
+            raise CertdashError(
+                "Give a Key Vault certificate as NAME or NAME/VERSION; a name has only letters, "
+                "digits and hyphens."
+            )
+        name, version = wanted.groups()
+        # Key Vault ignores case in names.
+        if not matches(name.lower(), tuple(map(str.lower, self.certificates))):
+            allowed = ", ".join(self.certificates)
+            raise CertdashError(f"This issuer is limited to the certificates {allowed}.")
+        value = self.fetch(name, version)
+        try:
+            return uploads.read_pair(value.encode())
+        except CertdashError as error:
+            advice = "It must be a certificate whose policy makes its key exportable"
+            raise self.failure(f"holds no usable pair as {name}", f"{error} {advice}") from None
+
+    def fetch(self, name: str, version: str | None) -> str:
+        secrets = import_extra("azure.keyvault.secrets", "azure")
+        faults = import_extra("azure.core.exceptions", "azure")
+        try:
+            with (
+                self.credential() as credential,
+                secrets.SecretClient(
+                    self.address, credential, api_version=API_VERSION, **self.transport()
+                ) as client,
+            ):
+                return client.get_secret(name, version).value or ""
+        except faults.ClientAuthenticationError as error:
+            raise self.failure(f"cannot be signed in to with {self.auth}", said(error)) from None
+        except faults.DecodeError:
+            # This error quotes the reply, which may hold a key.
+            raise self.failure("sent no certificate", "check its address") from None
+        except faults.HttpResponseError as error:
+            raise self.failure(f"did not hand over {name}", said(error)) from None
+        except (faults.AzureError, OSError) as error:
+            cause = getattr(error, "inner_exception", None) or error
+            raise self.failure("cannot be reached", connection_fault(cause)) from None
+        except ValueError as error:
+            raise self.failure("is not set up correctly", said(error)) from None
+
+    def transport(self) -> dict[str, Any]:
+        return {
+            "connection_verify": self.ca_file or True,
+            "connection_timeout": TIMEOUT_SECONDS,
+            "read_timeout": TIMEOUT_SECONDS,
+            "retry_total": 1,
+        }
+
+    def credential(self) -> Any:
+        identity = import_extra("azure.identity", "azure")
+        if self.auth == "azure-cli":
+            return identity.AzureCliCredential(tenant_id=self.tenant_id)
+        if self.auth == "managed-identity":
+            return identity.ManagedIdentityCredential(
+                client_id=self.client_id or None, **self.transport()
+            )
+        options = {"tenant_id": self.tenant_id, "client_id": self.client_id, **self.transport()}
+        if self.authority:
+            # Otherwise the SDK asks Azure's public cloud whether it knows this authority.
+            options |= {"authority": self.authority, "disable_instance_discovery": True}
+        if self.auth == "client-secret":
+            secret = read_credential(self.credential_file)
+            return identity.ClientSecretCredential(client_secret=secret, **options)
+        return identity.WorkloadIdentityCredential(token_file_path=self.credential_file, **options)
+
+
+def said(error: Exception) -> str:
+    """The SDK's first line; the rest repeats it."""
+    return printable(str(error).partition("\n")[0])

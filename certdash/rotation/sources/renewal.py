@@ -1,0 +1,35 @@
+"""Has a Secret's owner renew it. A new owner is a subclass of Ask and a line in ASKS."""
+
+from certdash.discovery import owners
+from certdash.discovery.snapshot import Location, Owner
+from certdash.kube.client import Client
+from certdash.rotation.actions.asks import Ask, AskCertManager, AskExternalSecrets
+from certdash.rotation.actions.base import Action
+from certdash.rotation.errors import Refused
+from certdash.rotation.goals import OwnerSource
+from certdash.rotation.plan import Place
+
+ASKS: dict[str, type[Ask]] = {
+    "cert-manager": AskCertManager,
+    "external-secrets": AskExternalSecrets,
+}
+
+
+class Renewal(OwnerSource):
+    def ask(self, client: Client, location: Location) -> Action:
+        owner = location.owner
+        if not (owner and owner.source and can_be_asked(owner)):
+            raise Refused.because(
+                "cannot-renew",
+                f"Nothing can be asked to renew {location.ref}. {owners.explain(owner)}",
+            )
+        shape = ASKS[owner.manager]
+        # External Secrets served only v1beta1 at first, and later only v1.
+        version = client.get(f"/apis/{shape.group}")["preferredVersion"]["version"]
+        ask = shape(place=Place(client.name, owner.source), version=version)
+        ask.check(client.get(ask.path))
+        return ask
+
+
+def can_be_asked(owner: Owner | None) -> bool:
+    return bool(owner and owner.source and owner.manager in ASKS)

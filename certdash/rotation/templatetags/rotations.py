@@ -1,0 +1,51 @@
+"""Rotations on other apps' pages: `{% load rotations %}`."""
+
+from typing import Any
+
+from django import template
+from django.db.models import Exists, OuterRef, QuerySet
+
+from certdash.accounts.access import access_of
+from certdash.inventory.models import Certificate, Location
+from certdash.inventory.templatetags.ui import badge
+from certdash.rotation.models import Rotation, Touched
+from certdash.rotation.models.rotations import State
+from certdash.rotation.wizard.listing import NEVER_STARTED
+
+register = template.Library()
+
+MOST_SHOWN = 10
+TONES = {
+    State.DRAFT: "info",
+    State.AWAITING_APPROVAL: "warning",
+    State.SCHEDULED: "info",
+    State.RUNNING: "busy",
+    State.ROLLING_BACK: "busy",
+    State.WAITING: "warning",
+    State.DONE: "ok",
+    State.REFUSED: "critical",
+}
+
+
+@register.filter
+def state_badge(rotation: Rotation) -> str:
+    tone = "critical" if rotation.failure else TONES.get(State(rotation.state), "unknown")
+    return badge(tone, rotation.get_state_display())
+
+
+@register.inclusion_tag("rotation/history.html", takes_context=True)
+def rotations_of(context: template.Context, subject: Location | Certificate) -> dict[str, Any]:
+    """A card of the latest rotations that touched a location, or any place of a certificate."""
+    visible = Rotation.objects.visible_to(access_of(context["request"])).exclude(NEVER_STARTED)
+    if isinstance(subject, Location):
+        found = visible.touching(subject.cluster, subject.ref)
+    else:
+        found = visible.filter(pk__in=writes_where_stored(subject).values("rotation"))
+    return {"rotations": found.select_related("cluster").defer("facts", "material")[:MOST_SHOWN]}
+
+
+def writes_where_stored(certificate: Certificate) -> QuerySet[Touched]:
+    same_object = {column: OuterRef(column) for column in ("cluster", "kind", "namespace", "name")}
+    holds_it = Location.objects.filter(bundle__entries__certificate=certificate, **same_object)
+    held_it = Location.objects.filter(previous__entries__certificate=certificate, **same_object)
+    return Touched.objects.filter(Exists(holds_it) | Exists(held_it))

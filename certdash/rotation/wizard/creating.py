@@ -1,0 +1,90 @@
+"""Bring your own: a new set of certificates, from a preset."""
+
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_http_methods
+
+from certdash.accounts.access import Role, access_of
+from certdash.rotation import presets, service
+from certdash.rotation.names import check_namespace
+from certdash.rotation.presets import PARTS, PRESETS, Preset, Slot
+from certdash.rotation.wizard.fields import ClusterChoice, Names, WizardForm, validator
+
+COLUMNS = {
+    "namespace": "Namespace",
+    "name": "Secret",
+    "certificate_key": "Certificate key",
+    "private_key": "Private key's key",
+}
+
+
+class CreateForm(WizardForm):
+    namespace = forms.CharField(validators=[validator(check_namespace)])
+    names = Names(
+        label="Server names",
+        help_text="The host names or IP addresses that clients dial, one a line.",
+    )
+    days = forms.IntegerField(
+        label="Lifetime in days", initial=365, min_value=1, max_value=presets.MOST_DAYS
+    )
+    key_type = forms.ChoiceField(choices=[(each, each) for each in presets.KEY_TYPES])
+
+    def __init__(self, request: HttpRequest, preset: Preset) -> None:
+        super().__init__(request, initial={"namespace": preset.namespace})
+        self.preset = preset
+        self.fields["cluster"] = ClusterChoice(access_of(request))
+        self.fields["names"].required = not preset.service
+        for part in PARTS:
+            for column in columns_of(part):
+                self.fields[f"{part}-{column}"] = self.slot_field(part, column)
+
+    def slot_field(self, part: str, column: str) -> forms.CharField:
+        may_be_empty = column == "namespace" or PARTS[part].optional
+        hint = {"namespace": "as above", "name": "not kept" if may_be_empty else ""}.get(column, "")
+        return forms.CharField(
+            required=not may_be_empty,
+            max_length=253,
+            initial=getattr(self.preset.slots[part], column),
+            widget=forms.TextInput(
+                {"aria-label": f"{PARTS[part].label}: {COLUMNS[column]}", "placeholder": hint}
+            ),
+        )
+
+    def rows(self) -> list[tuple[str, list[forms.BoundField]]]:
+        return [
+            (PARTS[part].label, [self[f"{part}-{column}"] for column in columns_of(part)])
+            for part in PARTS
+        ]
+
+    def slot(self, part: str) -> Slot | None:
+        given = {column: self.cleaned_data[f"{part}-{column}"] for column in columns_of(part)}
+        return Slot(**given) if given["name"] else None
+
+    def order(self) -> presets.Order:
+        chosen = {key: self.cleaned_data[key] for key in ("namespace", "names", "days", "key_type")}
+        return presets.Order(self.preset, slots={part: self.slot(part) for part in PARTS}, **chosen)
+
+
+def columns_of(part: str) -> list[str]:
+    return [column for column in COLUMNS if column != "private_key" or PARTS[part].has_key]
+
+
+@require_http_methods(["GET", "POST"])
+def create(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    access.require_somewhere(Role.OPERATOR)
+    slug = request.GET.get("preset") or next(iter(PRESETS))
+    if slug not in PRESETS:
+        raise Http404
+    form = CreateForm(request, PRESETS[slug])
+    if form.is_valid():
+        cluster, order = form.cleaned_data["cluster"], form.order()
+        with form.showing_errors():
+            for _, ref, _ in order.placed():
+                access.require(Role.OPERATOR, cluster.name, ref.namespace)
+            goal = presets.new_set(order, timezone.now())
+            return redirect(service.prepare(cluster, goal, access))
+    context = {"form": form, "presets": PRESETS, "slug": slug, "columns": COLUMNS.values()}
+    return render(request, "rotation/create.html", context)

@@ -1,0 +1,158 @@
+"""Arranges a stored rotation for its page."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from certdash.accounts.access import Access
+from certdash.pki.certificates import Certificate
+from certdash.pki.names import covered
+from certdash.rotation.models import Freeze, Rotation, Step
+from certdash.rotation.models.rotations import NOT_BEGUN, UNDER_WAY, State
+from certdash.rotation.plan import JUDGEMENT_CALLS, Plan
+
+TRUSTS, RETIRES = "Trust the new CA", "Remove the old CA"
+REPLACING = ("reissue", "upload", "new-ca", "renewal")
+STEP_TONES = {"pending": "plain", "running": "busy", "done": "ok", "failed": "critical"}
+
+
+@dataclass(frozen=True)
+class Pass:
+    number: int
+    title: str
+    steps: list[Step]
+
+    @property
+    def done(self) -> int:
+        return sum(step.state == Step.State.DONE for step in self.steps)
+
+    @property
+    def status(self) -> tuple[str, str]:
+        """A tone, and its word."""
+        states = {step.state for step in self.steps}
+        if Step.State.FAILED in states:
+            return "critical", "Failed"
+        if states == {Step.State.DONE}:
+            return "ok", "Done"
+        if Step.State.SKIPPED in states:
+            return "unknown", "Stopped" if self.done else "Not done"
+        return ("plain", "Not started") if states == {Step.State.PENDING} else ("info", "Under way")
+
+    @property
+    def rows(self) -> list[tuple[Step, str]]:
+        return [(step, STEP_TONES.get(step.state, "unknown")) for step in self.steps]
+
+
+@dataclass(frozen=True)
+class Frame:
+    heading: str
+    trusted: tuple[str, ...]  # old, new or both
+    signer: str  # of the certificates in use
+    status: tuple[str, str] | None = None
+    is_current: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    """A judgement call: one code, and each place where it arises."""
+
+    code: str
+    summary: str
+    messages: list[str]
+
+
+def passes(plan: Plan, steps: Iterable[Step]) -> list[Pass]:
+    titles = dict(enumerate(plan.passes, 1))
+    return [
+        Pass(stage, titles.get(stage, ""), list(within))
+        for stage, within in groupby(steps, key=lambda step: step.stage)
+    ]
+
+
+def drawing(drawn: list[Pass], is_under_way: bool) -> list[Frame]:
+    """A change of CA, as how things stand before it and after each of its passes."""
+    if not any(each.title in (TRUSTS, RETIRES) for each in drawn):
+        return []
+    current = next((each for each in drawn if each.done < len(each.steps)), None)
+    # With no pass to add it, the new CA is trusted already.
+    trusted = ("old",) if drawn[0].title == TRUSTS else ("old", "new")
+    frames = [Frame("Before", trusted, "old")]
+    for each in drawn:
+        trusted = ("new",) if each.title == RETIRES else ("old", "new")
+        signer = "old" if each.title == TRUSTS else "new"
+        is_current = is_under_way and each is current
+        frames.append(Frame(f"Pass {each.number}", trusted, signer, each.status, is_current))
+    return frames
+
+
+def calls(plan: Plan) -> list[Call]:
+    by_code = defaultdict(list)
+    for problem in plan.judgement_calls:
+        by_code[problem.code].append(problem.message)
+    return [Call(code, JUDGEMENT_CALLS[code], messages) for code, messages in by_code.items()]
+
+
+def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, list[str]]:
+    if not (old and new):
+        return {}
+    return {
+        "dropped": [name for name in old.names if not covered(new.names, name)],
+        "added": [name for name in new.names if name not in old.names],
+        # With no usages listed, a certificate is good for all of them.
+        "lost": [usage for usage in old.usages if new.usages and usage not in new.usages],
+    }
+
+
+def trail(rotation: Rotation) -> Iterator[tuple[str, str]]:
+    """The four stops of the flow, each done, current or ahead."""
+    if rotation.state == State.DONE:
+        reached = 4
+    elif rotation.state in (State.DRAFT, State.CANCELLED):
+        reached = 1 if rotation.plan.refusals else 2
+    else:
+        reached = 2 if rotation.state == State.AWAITING_APPROVAL else 3
+    for number, title in enumerate(("Source", "Checks", "Plan", "Progress")):
+        yield title, "done" if number < reached else "current" if number == reached else "ahead"
+
+
+def version(rotation: Rotation) -> str:
+    """Changes whenever the page would, so that a poll with nothing new leaves the focus alone."""
+    steps = list(rotation.steps.values_list("pk", "state", "message"))
+    seen = (rotation.state, rotation.message, rotation.stopped_by, str(Freeze.current()), steps)
+    return hashlib.sha256(repr(seen).encode()).hexdigest()[:16]
+
+
+def describe(rotation: Rotation, access: Access) -> dict[str, Any]:
+    plan, steps = rotation.plan_for(access), list(rotation.steps.all())
+    forward = [step for step in steps if not step.going_back]
+    backward = [step for step in steps if step.going_back]
+    old, new = next(iter(plan.old), None), next(iter(plan.new), None)
+    ahead, counted = passes(plan, forward), backward or forward
+    return {
+        "rotation": rotation,
+        "plan": plan,
+        "trail": list(trail(rotation)),
+        "begun": rotation.state not in (*NOT_BEGUN, State.CANCELLED),
+        "refusals": plan.refusals,
+        "calls": calls(plan),
+        "old": old,
+        "new": new,
+        "sides": [old, new],
+        "changes": name_changes(old, new),
+        "passes": ahead,
+        "drawing": drawing(ahead, rotation.state in UNDER_WAY and not rotation.going_back),
+        "replaces_pair": rotation.method in REPLACING,
+        "passes_back": passes(plan, backward),
+        "writes": len({step.action.place for step in forward if step.action.role == "write"}),
+        "restarts": list(
+            dict.fromkeys(step.action.place for step in forward if step.action.role == "restart")
+        ),
+        "reversible": rotation.method not in ("renewal", "restart"),
+        "steps_done": sum(step.state == Step.State.DONE for step in counted),
+        "steps_in_all": len(counted),
+        "now_running": [step for step in counted if step.state == Step.State.RUNNING][:3],
+        "freeze": Freeze.current(),
+    }

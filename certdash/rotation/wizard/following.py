@@ -1,0 +1,182 @@
+"""One rotation's page, from its checks to its end, and the buttons on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_GET, require_POST
+
+from certdash.accounts.access import access_of
+from certdash.errors import CertdashError
+from certdash.rotation import goals, service
+from certdash.rotation.actions.waits import split_address
+from certdash.rotation.models import Rotation
+from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, State
+from certdash.rotation.sources.renewal import Renewal
+from certdash.rotation.wizard import display
+from certdash.rotation.wizard.answering import attachment
+from certdash.rotation.wizard.fields import WizardForm, validator
+from certdash.rotation.wizard.lookups import location_of, may_operate, visible_rotation
+
+POLL_SECONDS = {
+    State.RUNNING: 1,
+    State.ROLLING_BACK: 1,
+    State.SCHEDULED: 1,
+    State.WAITING: 3,
+    State.AWAITING_APPROVAL: 3,
+}
+
+
+class StartForm(WizardForm):
+    not_before = forms.DateTimeField(
+        label="Start at", required=False, widget=forms.DateTimeInput({"type": "datetime-local"})
+    )
+    timeout = forms.IntegerField(
+        label="Seconds allowed for each rollout",
+        required=False,
+        initial=DEFAULT_TIMEOUT,
+        min_value=1,
+        max_value=service.LONGEST_TIMEOUT,
+    )
+    verify_address = forms.CharField(
+        label="Address to verify",
+        required=False,
+        max_length=300,
+        validators=[validator(split_address)],
+        help_text="HOST:PORT. A TLS handshake must then show the new certificate.",
+    )
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        zone = timezone.get_current_timezone_name()
+        self.fields["not_before"].help_text = f"In {zone}. Leave it empty to start now."
+
+    def clean_not_before(self) -> Any:
+        moment = self.cleaned_data["not_before"]
+        if moment and moment < timezone.now().replace(second=0, microsecond=0):
+            raise forms.ValidationError("That time has passed. Leave it empty to start now.")
+        return moment
+
+
+@require_GET
+def detail(request: HttpRequest, pk: int) -> HttpResponse:
+    rotation = visible_rotation(request, pk)
+    if request.GET.get("seen") == display.version(rotation):
+        return HttpResponse(status=204)
+    return show(request, rotation, StartForm(request))
+
+
+def show(request: HttpRequest, rotation: Rotation, form: StartForm) -> HttpResponse:
+    # The version is taken first: if the steps move on meanwhile, the next poll notices.
+    context: dict[str, Any] = {"version": display.version(rotation)}
+    context |= display.describe(rotation, access_of(request)) | {
+        "form": form,
+        "ticked": request.POST.getlist("accept"),
+        "may_operate": may_operate(request, rotation),
+        "location": location_of(rotation),
+        "poll_seconds": POLL_SECONDS.get(State(rotation.state)),
+        "address": settings.CERTDASH_URL + rotation.get_absolute_url(),
+        "undo_days": settings.CERTDASH_UNDO_DAYS,
+    }
+    is_poll = request.headers.get("HX-Target") == "rotation"
+    return render(request, "rotation/live.html" if is_poll else "rotation/detail.html", context)
+
+
+def rotation_to_change(request: HttpRequest, pk: int) -> Rotation:
+    rotation = visible_rotation(request, pk)
+    if not may_operate(request, rotation):
+        raise PermissionDenied("That needs the operator role wherever the plan acts; ask an admin.")
+    return rotation
+
+
+@require_POST
+def begin(request: HttpRequest, pk: int) -> HttpResponse:
+    rotation, form = rotation_to_change(request, pk), StartForm(request)
+    if rotation.state != State.DRAFT:
+        return redirect(rotation)  # a second click, or a second tab
+    if form.is_valid():
+        options = {name: value for name, value in form.cleaned_data.items() if value}
+        try:
+            service.start(rotation, access_of(request), accept=accepted(request), **options)
+            return redirect(rotation)
+        except CertdashError as error:
+            messages.error(request, str(error))
+    return show(request, visible_rotation(request, pk), form)
+
+
+def accepted(request: HttpRequest) -> list[str]:
+    return request.POST.getlist("accept")
+
+
+def button(act: Callable[[HttpRequest, Rotation], object]) -> Callable[..., HttpResponse]:
+    """A view that acts on a rotation, and leads back to it or to the one that `act` returns."""
+
+    @require_POST
+    def view(request: HttpRequest, pk: int) -> HttpResponse:
+        rotation = rotation_to_change(request, pk)
+        try:
+            outcome = act(request, rotation)
+        except CertdashError as error:
+            messages.error(request, str(error))
+            return redirect(rotation)
+        return redirect(outcome if isinstance(outcome, Rotation) else rotation)
+
+    return view
+
+
+@button
+def replan(request: HttpRequest, rotation: Rotation) -> Rotation:
+    if rotation.method == "renewal":
+        goal = goals.Replace(rotation.ref, Renewal(), key=rotation.key)
+        return service.prepare(rotation.cluster, goal, access_of(request))
+    given = {"yes": True, "no": False}
+    choices = {name: given.get(request.POST.get(name, "")) for name in ("copies", "keep_old_ca")}
+    return service.replan(rotation, access_of(request), **choices)
+
+
+@button
+def approve(request: HttpRequest, rotation: Rotation) -> None:
+    service.approve(rotation, access_of(request))
+
+
+@button
+def confirm(request: HttpRequest, rotation: Rotation) -> None:
+    service.confirm(rotation, access_of(request))
+
+
+@button
+def rollback(request: HttpRequest, rotation: Rotation) -> None:
+    service.rollback(rotation, access_of(request), accept=accepted(request))
+
+
+@button
+def cancel(request: HttpRequest, rotation: Rotation) -> None:
+    service.cancel(rotation, access_of(request))
+
+
+@button
+def abandon(request: HttpRequest, rotation: Rotation) -> None:
+    service.abandon(rotation, access_of(request))
+
+
+@require_GET
+def bundle(request: HttpRequest, pk: int) -> HttpResponse:
+    rotation = visible_rotation(request, pk)
+    if not rotation.plan.client_bundle:
+        raise Http404
+    return attachment(rotation.plan.client_bundle, f"{rotation.name}-ca-bundle.pem")
+
+
+@require_GET
+def certificate(request: HttpRequest, pk: int) -> HttpResponse:
+    rotation = visible_rotation(request, pk)
+    if not rotation.plan.new:
+        raise Http404
+    chain = b"".join(each.pem for each in rotation.plan.new)
+    return attachment(chain.decode(), f"{rotation.name}.pem")

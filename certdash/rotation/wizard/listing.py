@@ -1,0 +1,71 @@
+"""The list of rotations, and the freeze."""
+
+from django import forms
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_GET, require_POST
+
+from certdash.accounts.access import Role, access_of, admin_required
+from certdash.rotation import service
+from certdash.rotation.models import Freeze, Remediation, Rotation
+from certdash.rotation.models.rotations import MOVING, State
+from certdash.rotation.sources import signing
+from certdash.rotation.wizard.fields import WizardForm
+
+PAGE_SIZE = 50
+NEVER_STARTED = Q(state=State.DRAFT) | Q(state=State.CANCELLED, started_by="")
+TABS = {
+    "": ("All", ~NEVER_STARTED),
+    "waiting": ("Need a person", Q(state__in=(State.WAITING, State.AWAITING_APPROVAL))),
+    "active": ("Scheduled or running", Q(state__in=(*MOVING, State.SCHEDULED))),
+    "drafts": ("Plans not started", Q(state=State.DRAFT)),
+}
+
+
+class FreezeForm(WizardForm):
+    reason = forms.CharField(required=False, max_length=200)
+
+
+@require_GET
+def rotations(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    visible = Rotation.objects.visible_to(access)
+    shown = request.GET.get("show", "")
+    shown = shown if shown in TABS else ""
+    counts = visible.aggregate(**{f"n{k}": Count("pk", filter=q) for k, (_, q) in TABS.items()})
+    rows = visible.filter(TABS[shown][1]).select_related("cluster").defer("facts", "material")
+    requests = signing.live_requests().filter(access.q(Role.OPERATOR))
+    held_back = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
+    context = {
+        "page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page")),
+        "tabs": [(key, title, counts[f"n{key}"]) for key, (title, _) in TABS.items()],
+        "shown": shown,
+        "is_moving": counts["nactive"] > 0,
+        "freeze": Freeze.current(),
+        "requests": signing.unanswered(requests[:PAGE_SIZE]),
+        "held_back": held_back.exclude(outcome="").select_related("cluster")[:PAGE_SIZE],
+    }
+    return render(request, "rotation/list.html", context)
+
+
+@admin_required
+@require_POST
+def freeze(request: HttpRequest) -> HttpResponse:
+    form = FreezeForm(request)
+    if form.is_valid():
+        service.freeze(access_of(request), form.cleaned_data["reason"])
+    else:
+        messages.error(request, f"Nothing was frozen. The reason: {form.errors['reason'][0]}")
+    return redirect("rotation:list")
+
+
+@admin_required
+@require_POST
+def unfreeze(request: HttpRequest) -> HttpResponse:
+    service.unfreeze(access_of(request))
+    messages.success(request, "The freeze is lifted.")
+    return redirect("rotation:list")

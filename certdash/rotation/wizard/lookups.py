@@ -1,0 +1,44 @@
+"""Fetches what a route names. What is out of scope is not found; what is read-only is forbidden."""
+
+from django.http import Http404, HttpRequest
+from django.shortcuts import get_object_or_404
+
+from certdash.accounts.access import Role, access_of
+from certdash.inventory.models import Location
+from certdash.rotation.models import Rotation, SigningRequest
+from certdash.rotation.sources import signing
+
+
+def location_to_change(request: HttpRequest, pk: int) -> Location:
+    access = access_of(request)
+    visible = Location.objects.filter(access.q()).select_related("cluster", "certificate")
+    location = get_object_or_404(visible, pk=pk)
+    access.require(Role.OPERATOR, location.cluster.name, location.namespace)
+    return location
+
+
+def request_to_change(request: HttpRequest, pk: int) -> SigningRequest:
+    access = access_of(request)
+    found = get_object_or_404(signing.live_requests().filter(access.q()), pk=pk)
+    access.require(Role.OPERATOR, found.cluster.name, found.namespace)
+    return found
+
+
+def visible_rotation(request: HttpRequest, pk: int) -> Rotation:
+    visible = Rotation.objects.visible_to(access_of(request)).select_related("cluster")
+    if rotation := visible.defer("facts").filter(pk=pk).first():
+        return rotation
+    raise Http404
+
+
+def may_operate(request: HttpRequest, rotation: Rotation) -> bool:
+    within = Rotation.objects.visible_to(access_of(request), Role.OPERATOR)
+    return within.filter(pk=rotation.pk).exists()
+
+
+def location_of(about: Rotation | SigningRequest) -> Location | None:
+    ref = about.ref
+    held = Location.objects.filter(
+        cluster=about.cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name
+    )
+    return (held.filter(key=about.key) if about.key else held).order_by("-has_key", "pk").first()

@@ -1,0 +1,206 @@
+"""The ways to come by a new pair. A new one is a form here and a line in METHODS."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django import forms
+from django.http import HttpRequest
+
+from certdash.accounts.access import Access, Role
+from certdash.discovery import owners
+from certdash.errors import CertdashError
+from certdash.inventory.models import Location
+from certdash.pki import chains, uploads
+from certdash.rotation import goals
+from certdash.rotation.names import check_name
+from certdash.rotation.sources import issuers, renewal
+from certdash.rotation.sources.issuer import Issuer
+from certdash.rotation.wizard.fields import Files, Names, Pasted, WizardForm, validator
+
+
+class Subject:
+    """The pair to replace, and what the stored inventory says can be done about it.
+
+    This only guides the choice: the plan is made from a fresh read.
+    """
+
+    def __init__(self, location: Location, access: Access) -> None:
+        self.location, self.access = location, access
+        self.owner = location.details.owner
+        self.certificate = location.certificate
+
+    @cached_property
+    def is_self_signed(self) -> bool:
+        return bool(self.certificate and chains.is_self_signed(self.certificate.parsed()))
+
+    @cached_property
+    def signer(self) -> Location | None:
+        """The Secret with its CA's key, if this person may use it."""
+        with_key = Location.objects.filter(cluster=self.location.cluster, has_key=True)
+        usable = with_key.filter(self.access.q(Role.OPERATOR), kind="Secret")
+        issued = usable.filter(certificate__issued__certificate=self.location.certificate_id)
+        return issued.order_by("pk").first() if self.certificate else None
+
+    @cached_property
+    def issuers(self) -> dict[str, Issuer]:
+        return issuers.issuers_for(self.location.cluster.name, self.location.namespace)
+
+    def obvious_source(self) -> goals.Source | None:
+        """The source that needs no answer from a person, if there is one."""
+        if self.owner and renewal.can_be_asked(self.owner):
+            # For External Secrets someone must first put a new certificate in the store.
+            return renewal.Renewal() if self.owner.manager == "cert-manager" else None
+        return goals.Reissue() if self.signer or self.is_self_signed else None
+
+
+class Method(WizardForm):
+    slug: ClassVar[str]
+    title: ClassVar[str]
+    summary: ClassVar[str]
+    button: ClassVar[str] = "Check and plan"
+
+    def __init__(self, request: HttpRequest, subject: Subject, **options: Any) -> None:
+        super().__init__(request, **options)
+        self.subject = subject
+
+    @classmethod
+    def is_offered(cls, subject: Subject) -> bool:
+        return True
+
+    @classmethod
+    def obstacle(cls, subject: Subject) -> str:
+        """Why it is unlikely to work here."""
+        return ""
+
+    def source(self) -> goals.Source:
+        raise NotImplementedError
+
+
+class Renew(Method):
+    slug = "renew"
+    title = "Ask its owner"
+    summary = "The tool that manages it renews it."
+
+    @classmethod
+    def is_offered(cls, subject: Subject) -> bool:
+        return renewal.can_be_asked(subject.owner)
+
+    @property
+    def tool(self) -> str:
+        return owners.tool_name(self.subject.owner) if self.subject.owner else ""
+
+    def source(self) -> goals.Source:
+        return renewal.Renewal()
+
+
+class Reissue(Method):
+    slug = "reissue"
+    title = "Reissue"
+    summary = "A new key, signed by the same CA."
+
+    @classmethod
+    def obstacle(cls, subject: Subject) -> str:
+        if subject.signer or subject.is_self_signed:
+            return ""
+        return "Its CA's key was not found in the Secrets that you may use."
+
+    def source(self) -> goals.Source:
+        return goals.Reissue()
+
+
+class Upload(Method):
+    slug = "upload"
+    title = "Upload or paste"
+    summary = "A certificate and key that you have."
+
+    certificate_file = Files("Certificate file", "With its chain, in one file or several.")
+    certificate = Pasted("Or paste the certificate", "-----BEGIN CERTIFICATE-----")
+    key_file = Files("Private key file", "Not needed if it is in the certificate's file.")
+    key = Pasted("Or paste the private key")
+    password = forms.CharField(
+        label="Password, if the key is encrypted",
+        required=False,
+        strip=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+    )
+
+    def source(self) -> goals.Source:
+        values = self.supplied("certificate_file", "certificate", "key_file", "key")
+        upload = uploads.read_upload(*values, password=self.cleaned_data["password"])
+        return goals.Upload(upload.pair, notes=upload.notes)
+
+
+class Request(Method):
+    slug = "request"
+    title = "Signing request"
+    summary = "Download a CSR, and come back with the answer."
+    button = "Create the request"
+
+    names = Names(label="Names", required=False, help_text="Host names or addresses, one a line.")
+
+    def __init__(self, request: HttpRequest, subject: Subject) -> None:
+        names = subject.certificate.names if subject.certificate else []
+        super().__init__(request, subject, initial={"names": "\n".join(names)})
+
+    @classmethod
+    def is_offered(cls, subject: Subject) -> bool:
+        return subject.certificate is not None
+
+
+class FromIssuer(Method):
+    slug = "issuer"
+    title = "Vault or Key Vault"
+    summary = "An issuer that an admin has set up."
+
+    issuer = forms.ChoiceField(widget=forms.RadioSelect)
+    certificate_name = forms.CharField(
+        label="Certificate",
+        required=False,
+        max_length=200,
+        help_text="For Azure Key Vault: NAME for the newest version, or NAME/VERSION.",
+    )
+
+    def __init__(self, request: HttpRequest, subject: Subject) -> None:
+        super().__init__(request, subject)
+        usable = {} if self.obstacle(subject) else subject.issuers
+        field = self.fields["issuer"]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = [(name, f"{name} ({each.title})") for name, each in usable.items()]
+        field.initial = next(iter(usable), None)
+        if not any(each.stores_certificates for each in usable.values()):
+            del self.fields["certificate_name"]
+
+    @classmethod
+    def obstacle(cls, subject: Subject) -> str:
+        try:
+            return "" if subject.issuers else "None is set up for this namespace."
+        except CertdashError as error:
+            return str(error)
+
+    def source(self) -> goals.Source:
+        location, chosen = self.subject.location, self.cleaned_data
+        return issuers.issuer_source(
+            chosen["issuer"],
+            location.cluster.name,
+            location.namespace,
+            chosen.get("certificate_name", ""),
+        )
+
+
+class NewCa(Method):
+    slug = "new-ca"
+    title = "New private CA"
+    summary = "Change the CA, in three passes."
+
+    ca_secret = forms.CharField(
+        label="Secret for the new CA's key",
+        required=False,
+        validators=[validator(check_name)],
+        help_text="In the same namespace. Leave it empty, and the plan names one.",
+    )
+
+    def source(self) -> goals.Source:
+        return goals.NewCa(self.cleaned_data["ca_secret"])
+
+
+METHODS: list[type[Method]] = [Renew, Reissue, Upload, Request, FromIssuer, NewCa]

@@ -1,0 +1,104 @@
+"""Adding, replacing or removing one CA in a ConfigMap or Secret."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods
+
+from certdash.accounts.access import Role, access_of
+from certdash.discovery import owners
+from certdash.discovery.snapshot import Ref
+from certdash.errors import UsageError
+from certdash.inventory.models import Certificate, Location
+from certdash.pki import uploads
+from certdash.rotation import goals, service
+from certdash.rotation.names import check_key, check_name, check_namespace
+from certdash.rotation.wizard.fields import ClusterChoice, Files, Pasted, WizardForm, validator
+from certdash.rotation.wizard.lookups import location_to_change
+
+EDITABLE_KINDS = ("ConfigMap", "Secret")
+MOST_PAIRS_SHOWN = 20
+
+
+class AddForm(WizardForm):
+    certificate_file = Files("CA file", "PEM, DER or PKCS#7.")
+    certificate = Pasted("Or paste the CA", "-----BEGIN CERTIFICATE-----")
+    key = forms.CharField(
+        validators=[validator(check_key)],
+        help_text="A key that does not exist yet is added. Argo CD names its keys after hosts.",
+    )
+
+    def goal(self, ref: Ref) -> goals.EditTrust:
+        values = self.supplied("certificate_file", "certificate")
+        remove = tuple(self.cleaned_data.get("remove", ()))
+        if not (values or remove):
+            raise UsageError("Give a CA to add, or tick one to remove, or both to replace it.")
+        add = uploads.read_certificates(*values) if values else ()
+        return goals.EditTrust(ref, self.cleaned_data["key"], add, remove)
+
+
+class EditForm(AddForm):
+    def __init__(self, request: HttpRequest, location: Location, held: list[Certificate]) -> None:
+        super().__init__(request, initial={"key": location.key})
+        choices = [(each.sha256, each.label) for each in held]
+        self.fields["remove"] = forms.MultipleChoiceField(choices=choices, required=False)
+
+
+class AnywhereForm(AddForm):
+    """For an object that holds no certificate yet, and so is not in the inventory."""
+
+    kind = forms.ChoiceField(choices=[(kind, kind) for kind in EDITABLE_KINDS])
+    namespace = forms.CharField(validators=[validator(check_namespace)])
+    name = forms.CharField(validators=[validator(check_name)])
+
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        self.fields["cluster"] = ClusterChoice(access_of(request))
+
+
+@sensitive_post_parameters()
+@require_http_methods(["GET", "POST"])
+def edit(request: HttpRequest, pk: int) -> HttpResponse:
+    location, access = location_to_change(request, pk), access_of(request)
+    entries = Certificate.objects.filter(entries__bundle=location.bundle_id).defer("der")
+    held = list(dict.fromkeys(entries.order_by("entries__position"))) if location.bundle_id else []
+    form = EditForm(request, location, held)
+    if form.is_valid():
+        with form.showing_errors():
+            return redirect(service.prepare(location.cluster, form.goal(location.ref), access))
+    owner = location.details.owner
+    signed = Q(certificate__issued_by__issuer__in=held) | Q(certificate__in=held)
+    pairs = Location.objects.filter(access.q(Role.OPERATOR), signed, has_key=True)
+    context = {
+        "location": location,
+        "form": form,
+        "held": held,
+        "ticked": form["remove"].value() or [],
+        "editable": location.kind in EDITABLE_KINDS,
+        "owner": owner,
+        "owner_words": owners.explain(owner) if owner else "",
+        "pairs": pairs.filter(cluster=location.cluster)
+        .select_related("certificate")
+        .order_by("expires_at", "pk")
+        .distinct()[:MOST_PAIRS_SHOWN],
+    }
+    return render(request, "rotation/trust.html", context)
+
+
+@sensitive_post_parameters()
+@require_http_methods(["GET", "POST"])
+def add_anywhere(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    access.require_somewhere(Role.OPERATOR)
+    form = AnywhereForm(request)
+    if form.is_valid():
+        chosen = form.cleaned_data
+        access.require(Role.OPERATOR, chosen["cluster"].name, chosen["namespace"])
+        ref = Ref(chosen["kind"], chosen["namespace"], chosen["name"])
+        with form.showing_errors():
+            return redirect(service.prepare(chosen["cluster"], form.goal(ref), access))
+    return render(request, "rotation/add_trust.html", {"form": form})
