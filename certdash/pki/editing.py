@@ -8,16 +8,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cryptography.hazmat.primitives import serialization
-
 from certdash.errors import CertdashError
-from certdash.pki import chains, embedded, keys, pem
+from certdash.pki import chains, der, embedded, keys, pem
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.reading import MAX_DEPTH, Contents, read_value
 
 # However the value ends its lines: plainly, indented in YAML, escaped in JSON, or not at all.
-_LINE_BREAK = re.compile(rb"[ \t]*((?:\r?\n)+[ \t]*|\r|(?:\\+r)?\\+n)|( )")
+_LINE_BREAK = re.compile(rb"[ \t]*((?:\r?\n)+[ \t]*|\r|(?:\\+r)?\\+n|\",\s*\")|( )")
 _CONTAINERS = ("pkcs7", "pkcs12", "jks", "jceks")
 _PLAIN = ("pem", "der", "")
 
@@ -33,6 +31,7 @@ class _Edit:
     ]  # each old one -> what takes its place
     key: keys.PrivateKey | None = None
     old_key: str = ""  # the fingerprint of the key to replace; "" for any
+    drop_damage: bool = False  # whether damaged certificates go too
 
 
 def add_certificate(value: bytes, new: Certificate, beside: Certificate | None = None) -> bytes:
@@ -43,9 +42,19 @@ def add_certificate(value: bytes, new: Certificate, beside: Certificate | None =
     if not contents.certificates:
         if contents.locked or contents.format not in ("pem", ""):
             raise _refusal(contents)
-        return value + (b"\n" if value and not value.endswith(b"\n") else b"") + new.pem
+        return _appended(value, new)
     anchor = beside if beside and beside in contents.certificates else contents.certificates[-1]
+    if contents.format == "pem" and contents.certificates.count(anchor) > 1:
+        return _appended(value, new)
     return _apply(value, contents, _Edit({anchor: (anchor, new)}))
+
+
+def _appended(value: bytes, new: Certificate) -> bytes:
+    line_break = b"\n" if value and not value.endswith(b"\n") else b""
+    edited = value + line_break + new.pem
+    if new not in read_value(edited).certificates:
+        raise _refusal(read_value(value))
+    return edited
 
 
 def remove_certificate(value: bytes, old: Certificate) -> bytes:
@@ -79,7 +88,8 @@ def replace_pair(value: bytes, pair: Pair, old: Certificate | None = None) -> by
     # Another certificate's key stays; a lone key that fits nothing is the fault being mended.
     fits_another = any(each.key_sha256 in contents.keys for each in contents.certificates)
     key = pair.key if contents.has_key and (old_key or not fits_another) else None
-    return _apply(value, contents, _Edit(_chain_swap(contents, old, pair), key, old_key))
+    swap = _chain_swap(contents, old, pair)
+    return _apply(value, contents, _Edit(swap, key, old_key, _innermost(contents) == "pem"))
 
 
 def replace_key(value: bytes, key: keys.PrivateKey) -> bytes:
@@ -126,7 +136,7 @@ def _innermost(contents: Contents) -> str:
 
 def _refusal(contents: Contents) -> NotEditable:
     return NotEditable(
-        f"certdash cannot make this change to a {contents.format} value. "
+        f"certdash cannot make this change to a value in {contents.format or 'this'} format. "
         "Rebuild it with the tool that made it."
     )
 
@@ -160,9 +170,11 @@ def _rewrite_block(block: pem.Block, original: bytes, edit: _Edit, line_break: b
     def styled(text: bytes) -> bytes:
         return text.rstrip().replace(b"\n", line_break)
 
+    contents = read_value(original)
+    if edit.drop_damage and block.label in pem.CERTIFICATE_LABELS and not contents.certificates:
+        return b""
     if block.missing:
         return original
-    contents = read_value(original)
     if edit.key and contents.has_key and edit.old_key in ("", *contents.keys):
         return styled(keys.dump_key(edit.key, like=original))
     if block.label not in pem.CERTIFICATE_LABELS or len(contents.certificates) != 1:
@@ -176,11 +188,9 @@ def _rewrite_der(value: bytes, contents: Contents, edit: _Edit) -> bytes:
     if contents.keys:
         if not edit.key or edit.old_key not in ("", *contents.keys):
             return value
-        return edit.key.private_bytes(
-            serialization.Encoding.DER,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
+        is_pkcs8 = der.children(value, 2)[1].startswith(b"\x30")
+        like = b"" if is_pkcs8 else pem.encode("RSA PRIVATE KEY", b"")
+        return next(pem.blocks(keys.dump_key(edit.key, like))).decode()
     wanted = [new for old in contents.certificates for new in edit.certificates.get(old, (old,))]
     if len(contents.certificates) == 1 and len(wanted) != 1:
         raise NotEditable("A DER value holds exactly one certificate. Store it as PEM first.")

@@ -13,16 +13,15 @@ _ALPHABET = (string.ascii_letters + string.digits + "+/").encode()
 _MASK = bytes(0x61 if byte in _ALPHABET else 0x20 for byte in range(256))
 _SHORTEST_LINE = b"a" * 60
 _WIDEST_WRAP = 128
-_SHORTEST_RUN = 150  # the smallest private key, as PEM
+SHORTEST_RUN = 150  # the smallest private key, as PEM
 _LINE = re.compile(rb"[A-Za-z0-9+/]+={0,2}")
 _NEXT_LINE = re.compile(rb"\s{1,200}([A-Za-z0-9+/]++={0,2}+|={1,2})(?![\w:.=-])")
 
 
 def decoded_runs(text: bytes) -> Iterator[bytes]:
-    if len(text) >= _SHORTEST_RUN:
-        text = pem.unescape(text)
-        for start, end in base64_spans(text):
-            yield pem.decode_base64(text[start:end]) or b""
+    text = pem.unescape(text)
+    for start, end in base64_spans(text):
+        yield pem.decode_base64(text[start:end]) or b""
 
 
 def base64_spans(text: bytes) -> Iterator[tuple[int, int]]:
@@ -31,7 +30,7 @@ def base64_spans(text: bytes) -> Iterator[tuple[int, int]]:
     end = 0
     while (start := mask.find(_SHORTEST_LINE, end)) >= 0:
         end = _end_of_run(text, start)
-        if end - start >= _SHORTEST_RUN:
+        if end - start >= SHORTEST_RUN:
             yield start, end
 
 

@@ -92,6 +92,8 @@ def successor_ca(old: Certificate, now: dt.datetime) -> Pair:
     """
     before = profiles.profile_of(old)
     stamp = f"@{int(now.timestamp())}"
+    if old.label.endswith(stamp):
+        stamp = f"@{int(now.timestamp()) + 1}"
     named = before.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     stem = re.sub(r"@\d+$", "", str(named[-1].value)) if named else "ca"
     stem = stem.encode()[: profiles.MAX_COMMON_NAME - len(stamp)].decode(errors="ignore")

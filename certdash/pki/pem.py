@@ -15,6 +15,7 @@ _ESCAPE = re.compile(rb"\\{1,8}(?:u00([0-7][0-9A-Fa-f])|([nrt/=: ])|\r?\n[ \t]*)
 _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 _INVISIBLE = re.compile(rb"\xc2\xa0|\xe2\x80[\x8b\xaf]|\xef\xbb\xbf")
 _HEADER = re.compile(rb"([A-Z][A-Za-z-]{1,30}): ?([^\s]{1,200})")
+_NEXT_STRING = re.compile(rb'"\s{0,200}[,+]\s{0,200}"')  # a list or sum of strings, one a line
 _WHITESPACE = b" \t\r\n\v\f"
 
 
@@ -43,6 +44,8 @@ class Block:
         if self.missing:
             raise ValueError(f"it has no {self.missing} line")
         text = unescape(self.body)
+        if b'"' in text:
+            text = _NEXT_STRING.sub(b"", text)
         decoded = decode_base64(_HEADER.sub(b"", text) if b":" in text else text)
         if decoded is None:
             raise ValueError("it is not valid base64")
@@ -78,7 +81,9 @@ def _start(text: bytes, marker: re.Match[bytes], floor: int = 0) -> int:
 
 
 def _unclosed(text: bytes, opening: re.Match[bytes], end: int) -> Block:
-    return Block(_label(opening), _start(text, opening), end, text[opening.end() : end], "END")
+    body = text[opening.end() : end]
+    end = opening.end() + len(body.rstrip())
+    return Block(_label(opening), _start(text, opening), end, body, "END")
 
 
 def _label(marker: re.Match[bytes]) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from certdash.pki import der, embedded, keys, keystores, pem
+from certdash.pki import der, embedded, keys, keystores, mentions, pem
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
 from certdash.pki.memo import Memo
 
@@ -17,9 +17,6 @@ MAX_PROBLEMS = 10
 
 _SEQUENCE = rb"\x30(?:[\x00-\x80]|\x81.|\x82..|\x83...|\x84....)"
 _PKCS7_OID = rb"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07"
-_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/]{48}")
-_SAMPLE = re.compile(rb"\.\.\.|\xe2\x80\xa6|\n[ \t]*(?:#|//)|[\"'] ?[,+]|\{\{|\$[{(]")
-_COMMENT = re.compile(rb"(?m)^[ \t]*+#.*|\xef\xbb\xbf")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +50,7 @@ class Reader:
         self._certificates: Memo[bytes, Certificate] = Memo(capacity)
 
     def read(self, value: bytes) -> Contents:
-        if len(value) < 40 and b"----" not in value:
+        if len(value) < 40 and value.isascii() and b"----" not in value:
             return NOTHING
         digest = hashlib.sha256(value).digest()
         contents = self._values.get(digest)
@@ -107,7 +104,7 @@ class _Search:
         if not found:
             return NOTHING
         if (more := len(self.problems) - MAX_PROBLEMS) > 0:
-            self.problems[MAX_PROBLEMS:] = [f"So are {more:,} more."]
+            self.problems[MAX_PROBLEMS:] = [f"{more:,} more are damaged."]
         return Contents(
             tuple(self.certificates),
             found,
@@ -148,25 +145,27 @@ class _Search:
                 return f"base64+{inner}"
             if b" " not in text:  # else it may be plain words around some base64
                 return ""
-        is_pem_file = bool(blocks) and _is_pem_file(text, blocks)
-        before = self.entries
-        in_base64 = False
-        position = 0
+        return self.document(text, blocks, depth)
+
+    def document(self, text: bytes, blocks: list[pem.Block], depth: int) -> str:
+        is_pem_file = mentions.is_pem_file(text, blocks)
+        before, position, in_base64 = self.entries, 0, False
         for number, block in enumerate(blocks, 1):
+            if block.missing and not mentions.is_damage(block, is_pem_file):
+                continue  # what lies around a marker that is merely mentioned is ordinary text
             in_base64 |= self.between(text[position : block.start], depth)
-            if block.missing and not _is_attempt(block):
-                # A marker that a script merely mentions: what lies around it is ordinary text.
-                in_base64 |= self.between(block.body, depth)
             self.block(block, f"PEM block {number}", is_pem_file)
             position = block.end
         in_base64 |= self.between(text[position:], depth)
         if self.entries == before:
             return ""
-        if in_base64 or not (is_pem_file or _starts_lines(text, blocks)):
+        if in_base64 or not is_pem_file:
             return embedded.document_format(text)
-        return "pkcs7" if all(b.label in ("PKCS7", "CMS") for b in blocks) else "pem"
+        return "pkcs7" if blocks[0].label in ("PKCS7", "CMS") else "pem"
 
     def between(self, text: bytes, depth: int) -> bool:
+        if len(text) < embedded.SHORTEST_RUN:
+            return False
         formats = [self.nested(decoded, depth) for decoded in embedded.decoded_runs(text)]
         return any(formats)
 
@@ -180,7 +179,7 @@ class _Search:
             try:
                 self.certificate_block(block)
             except (ValueError, UnreadableCertificate) as error:
-                if is_pem_file or _is_attempt(block):
+                if mentions.is_damage(block, is_pem_file):
                     self.damage(f"{where} ({block.label}) is damaged: {error}.")
 
     def certificate_block(self, block: pem.Block) -> None:
@@ -200,9 +199,7 @@ class _Search:
     def key_block(self, block: pem.Block, is_pem_file: bool) -> None:
         if block.label.startswith(("OPENSSH", "PGP", "SSH2")):
             return
-        if not (is_pem_file or _is_attempt(block)):
-            return
-        if block.is_encrypted:
+        if block.is_encrypted and mentions.is_damage(block, is_pem_file):
             self.count()
             self.encrypted_key = True
             return
@@ -210,7 +207,7 @@ class _Search:
             readable = self.der_key(block.decode())
         except ValueError:
             readable = False
-        if not readable:
+        if not readable and mentions.is_damage(block, is_pem_file):
             self.count()
             self.damaged_key = True
 
@@ -309,27 +306,3 @@ def _without_trailer(encoded: bytes) -> bytes:
         return der.first(encoded)
     except der.DAMAGE:
         return encoded
-
-
-def _is_attempt(block: pem.Block) -> bool:
-    """Whether the block was meant to hold something, unlike a sample or a script's pattern."""
-    body = pem.unescape(block.body)
-    if block.missing:
-        body = body[-200:] if block.missing == "BEGIN" else body[:200]
-    return bool(_BASE64_LINE.search(body)) and not _SAMPLE.search(body)
-
-
-def _is_pem_file(text: bytes, blocks: list[pem.Block]) -> bool:
-    """Whether it opens with a block, comments aside. Any damage in such a file is reported."""
-    first = blocks[0]
-    if first.missing == "BEGIN":
-        return False
-    preamble = text[: first.start]
-    if not preamble:
-        return True
-    return b"#" not in preamble.rpartition(b"\n")[2] and not _COMMENT.sub(b"", preamble).strip()
-
-
-def _starts_lines(text: bytes, blocks: list[pem.Block]) -> bool:
-    """As in what openssl prints, where each block follows a description."""
-    return all(block.start == 0 or text[block.start - 1] in b"\r\n" for block in blocks)

@@ -99,7 +99,9 @@ def _leaf(certificates: Sequence[Certificate], fingerprints: set[str]) -> Certif
             f"The private key does not match the certificate {expected.label} (key-mismatch). "
             "Give the key that it was issued for."
         )
-    leaves = [one for one in keyed if not any(chains.issued_by(c, one) for c in certificates)]
+    leaves = [
+        one for one in keyed[:MAX_KEYS] if not any(chains.issued_by(c, one) for c in certificates)
+    ]
     if not leaves:
         raise KeyMismatch(
             f"The private key belongs to the CA {keyed[0].label}, and does not match the "

@@ -9,7 +9,7 @@ from certdash.discovery.snapshot import Location, Snapshot
 from certdash.pki import chains, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.bundles import looks_public
-from certdash.rules.holdings import Holding, holding_of
+from certdash.rules.holdings import Holding, holdings_of
 
 # The routes by which the API server itself is the client.
 WEBHOOK_ROUTES = ("webhook", "api-service", "conversion")
@@ -41,8 +41,8 @@ class BlastRadii:
                 self._issued[signer].append(sha256)
         self._places: dict[Holding, list[tuple[str, Location]]] = defaultdict(list)
         for snapshot in snapshots:
-            for location in snapshot.locations:
-                holding = holding_of(location.certificates, location.key_state != "none")
+            locations = snapshot.locations
+            for location, holding in zip(locations, holdings_of(locations), strict=True):
                 self._places[holding].append((snapshot.cluster, location))
         self._certificates: dict[str, Certificate] = {}
         self._holdings: dict[str, list[Holding]] = defaultdict(list)

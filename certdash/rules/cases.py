@@ -1,13 +1,13 @@
 """Gathers what the rules need to know of a cluster, and of each location in it."""
 
 import datetime as dt
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from certdash.discovery.snapshot import Location, Owner, Snapshot
 from certdash.pki.certificates import Certificate
-from certdash.rules.holdings import Holding, holding_of
+from certdash.rules.holdings import Holding, holdings_of
 from certdash.rules.trust import Path, TrustGraph, expiry
 from certdash.rules.verdicts import Finding, Policy, Severity
 
@@ -75,23 +75,17 @@ class Scene:
         self.relied_on: dict[object, tuple[Certificate, ...]] = {}
 
     def _cases(
-        self, locations: Iterable[Location], policy_for: Callable[[str], Policy]
+        self, locations: Sequence[Location], policy_for: Callable[[str], Policy]
     ) -> list[Case]:
         terms: dict[str, tuple[Policy, dt.datetime]] = {}
-        # Copies of a bundle share one tuple, which is slow to hash.
-        holdings: dict[tuple[int, bool], Holding] = {}
-        cases = []
-        for location in locations:
-            namespace, has_key = location.ref.namespace, location.key_state != "none"
-            if namespace not in terms:
-                policy = policy_for(namespace)
-                days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
-                terms[namespace] = policy, self.now + dt.timedelta(days=days)
-            question = id(location.certificates), has_key
-            if question not in holdings:
-                holdings[question] = holding_of(location.certificates, has_key)
-            cases.append(Case(location, holdings[question], *terms[namespace], self))
-        return cases
+        for namespace in {location.ref.namespace for location in locations}:
+            policy = policy_for(namespace)
+            days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
+            terms[namespace] = policy, self.now + dt.timedelta(days=days)
+        return [
+            Case(location, holding, *terms[location.ref.namespace], self)
+            for location, holding in zip(locations, holdings_of(locations), strict=True)
+        ]
 
     @cached_property
     def needed_keys(self) -> set[str]:

@@ -35,8 +35,9 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
 def incomplete_scan(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
     for gap in snapshot.gaps:
         severity: Severity = "info" if gap.minor else "warning"
+        reason = " ".join(gap.reason.split()).rstrip(".")
         message = printable(
-            f"{_unread(gap)} could not be read: {gap.reason.rstrip('. ')}. What lies there is "
+            f"{_unread(gap)} could not be read: {reason}. What lies there is "
             "unknown, and nothing seen before was removed. Mend that, then scan again."
         )
         ref = Ref(gap.kind or "Cluster", gap.namespace, gap.name)

@@ -1,9 +1,12 @@
 """Sorts a value's certificates into the one that it presents, its chain, and those it trusts."""
 
+import functools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.pki.memo import Memo
@@ -13,7 +16,7 @@ STOCK_BUNDLE_ROOTS = 20  # with this many roots, a bundle was taken from somewhe
 
 # What changes in a CA's name from one generation to the next: a year, date or timestamp, G2, v2...
 _GENERATION = re.compile(
-    r"(?<![a-z0-9])(?:(?:19|20)\d\d(?:[-./]?\d\d){0,2}|\d{10,14}|(?:gen|[gvrxe])\d{1,2}"
+    r"(?<![a-z0-9])(?:(?:19|20)\d\d(?:[-./]?\d\d){0,2}(?:t[\d-]{6,8}z)?|\d{10,14}|(?:gen|[gvrxe])\d{1,2}"
     r"|old|new|next|previous|current|legacy)(?![a-z0-9])"
 )
 
@@ -25,7 +28,7 @@ class Holding:
     issuers: frozenset[Certificate]  # of the leaf, stored with it
     entries: tuple[Certificate, ...]  # the rest, which are there to be trusted; soonest first
     is_stock: bool = False
-    # Later certificates in the value that stand for the same thing as an entry.
+    # Later certificates beside it that stand for the same thing as an entry.
     successors: dict[Certificate, Certificate] = field(default_factory=dict)
 
 
@@ -34,12 +37,40 @@ _issuer_sets: Memo[frozenset[Certificate], frozenset[Certificate]] = Memo(1_000)
 NONE: frozenset[Certificate] = frozenset()
 
 
-def holding_of(certificates: tuple[Certificate, ...], has_key: bool) -> Holding:
-    question = certificates, has_key
-    return _holdings.get(question) or _holdings.put(question, _sort(certificates, has_key))
+def holdings_of(locations: Sequence[Location]) -> list[Holding]:
+    """One for each location. Copies of a value get the very same one."""
+    retired = {each.ref for each in locations if _is_retired(each.key)}
+    siblings: dict[tuple[Ref, str], list[Certificate]] = defaultdict(list)
+    for location in (each for each in locations if retired and each.ref in retired):
+        siblings[location.ref, _stem(location.key)] += location.certificates
+    seen: dict[tuple[int, bool], Holding] = {}  # copies share one tuple, which is slow to hash
+    holdings = []
+    for location in locations:
+        stored, has_key = location.certificates, location.key_state != "none"
+        if retired and _is_retired(location.key):
+            holding = _sort(stored, has_key, siblings[location.ref, _stem(location.key)])
+        elif (id(stored), has_key) in seen:
+            holding = seen[id(stored), has_key]
+        else:
+            holding = seen[id(stored), has_key] = _remembered(stored, has_key)
+        holdings.append(holding)
+    return holdings
 
 
-def _sort(stored: tuple[Certificate, ...], has_key: bool) -> Holding:
+@functools.lru_cache(maxsize=4096)
+def _is_retired(key: str) -> bool:
+    """Such as ca-old.crt, whose successor is in ca.crt. Unrelated keys may serve other hosts."""
+    return bool(set(_GENERATION.findall(key.casefold())) - {"new", "next", "current"})
+
+
+def _remembered(stored: tuple[Certificate, ...], has_key: bool) -> Holding:
+    question = stored, has_key
+    return _holdings.get(question) or _holdings.put(question, _sort(stored, has_key))
+
+
+def _sort(
+    stored: tuple[Certificate, ...], has_key: bool, beside: Sequence[Certificate] = ()
+) -> Holding:
     certificates = tuple(dict.fromkeys(stored))
     leaf = _presented(certificates, has_key)
     issuers = _stored_issuers(leaf, certificates) if leaf else NONE
@@ -47,7 +78,7 @@ def _sort(stored: tuple[Certificate, ...], has_key: bool) -> Holding:
     if not entries:
         return Holding(certificates, leaf, issuers, ())
     is_stock = sum(each.subject == each.issuer for each in entries) >= STOCK_BUNDLE_ROOTS
-    successors = _successors(certificates, by_name=not is_stock)
+    successors = _successors((*certificates, *beside), by_name=not is_stock)
     return Holding(certificates, leaf, issuers, tuple(entries), is_stock, successors)
 
 
@@ -56,9 +87,11 @@ def _presented(certificates: tuple[Certificate, ...], has_key: bool) -> Certific
         return None
     if has_key:
         return chains.find_leaf(certificates)
-    only_the_first = [each for each in certificates if not each.may_sign] == [certificates[0]]
-    is_pinned = len(certificates) > 1 and not chains.issued_by(certificates[0], certificates[1])
-    return certificates[0] if only_the_first and not is_pinned else None
+    first, *rest = certificates
+    if first.may_sign or not all(each.may_sign for each in rest):
+        return None
+    is_pinned_among_cas = rest and not chains.issued_by(first, rest[0])
+    return None if is_pinned_among_cas else first
 
 
 def _stored_issuers(leaf: Certificate, stored: tuple[Certificate, ...]) -> frozenset[Certificate]:
@@ -93,4 +126,8 @@ def _successors(
 def _family(certificate: Certificate) -> object:
     if not certificate.is_ca:
         return certificate.subject, certificate.names
-    return re.sub(r"[\W_]+", " ", _GENERATION.sub("", certificate.subject.casefold())).strip()
+    return _stem(certificate.subject)
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", _GENERATION.sub("", name.casefold())).strip()

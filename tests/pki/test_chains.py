@@ -1,0 +1,87 @@
+import datetime as dt
+import itertools
+
+import pytest
+from cryptography import x509
+
+from certdash.pki import chains, names
+from tests.certs import authority, issue
+
+NOW = dt.datetime.now(dt.UTC)
+
+
+def parsed(*issued):
+    return tuple(each.parsed for each in issued)
+
+
+def test_a_namesake_did_not_sign_it(family):
+    assert chains.signed_by(family.leaf.parsed, family.middle.parsed)
+    assert not chains.signed_by(family.leaf.parsed, authority("Middle CA").parsed)
+    assert not chains.signed_by(family.leaf.parsed, authority("B", key=family.middle.key).parsed)
+
+
+def test_any_order_is_put_right(family):
+    chain, stranger = parsed(family.leaf, family.middle, family.root), authority("Other").parsed
+    for order in itertools.permutations((*chain, stranger, chain[1])):
+        assert chains.order_chain(order) == (*chain, stranger)
+
+
+def test_the_leaf_of_a_chain_of_cas_is_the_lowest(family):
+    assert chains.find_leaf(parsed(family.root, family.middle)) == family.middle.parsed
+
+
+def test_trust(family):
+    chain = parsed(family.leaf, family.middle)
+    assert chains.is_trusted(chain, parsed(authority("Root CA"), family.root), NOW)
+    assert chains.is_trusted(chain[:1], parsed(family.middle), NOW)
+    assert chains.is_trusted(chain[:1], chain[:1], NOW)
+    assert not chains.is_trusted(chain[:1], parsed(family.root), NOW)
+    assert not chains.is_trusted((*chain, family.root.parsed), (), NOW)
+    assert not chains.is_trusted(chain, parsed(family.root), NOW + dt.timedelta(days=91))
+
+
+def test_an_expired_ca_trusts_nothing_but_its_renewal_does():
+    old = authority(days=-1)
+    leaf = parsed(issue(issuer=old))
+    assert not chains.is_trusted(leaf, parsed(old), NOW)
+    assert chains.is_trusted(leaf, parsed(old), None)
+    assert chains.is_trusted(leaf, parsed(old, authority(key=old.key)), NOW)
+
+
+def test_an_issuer_is_held_to_its_constraints():
+    not_a_ca = issue("plain")
+    assert not chains.is_trusted(parsed(issue(issuer=not_a_ca)), parsed(not_a_ca), NOW)
+
+    shallow = authority(extensions=[x509.BasicConstraints(True, 0)])
+    middle = authority("Middle", issuer=shallow)
+    assert chains.is_trusted(parsed(issue(issuer=shallow)), parsed(shallow), NOW)
+    assert not chains.is_trusted(parsed(issue(issuer=middle), middle), parsed(shallow), NOW)
+
+    limits = x509.NameConstraints([x509.DNSName("corp.test")], [x509.DNSName("hr.corp.test")])
+    narrow = authority(extensions=[x509.BasicConstraints(True, None), limits])
+    for host, allowed in {
+        "a.corp.test": True,
+        "acorp.test": False,
+        "a.hr.corp.test": False,
+    }.items():
+        assert chains.is_trusted(parsed(issue(host, 9, narrow)), parsed(narrow), NOW) == allowed
+
+
+@pytest.mark.parametrize(
+    ("pattern", "host", "expected"),
+    [
+        ("a.test", "A.Test.", True),
+        ("*.a.test", "b.a.test", True),
+        ("*.a.test", "*.a.test", True),
+        ("*.a.test", "a.test", False),
+        ("*.a.test", "c.b.a.test", False),
+        ("b*.a.test", "bb.a.test", False),
+        ("*", "localhost", False),
+        ("*.0.0.1", "10.0.0.1", False),
+        ("2001:db8::1", "[2001:DB8:0::1]", True),
+        ("xn--bcher-kva.test", "bücher.test", True),
+        ("", "", False),
+    ],
+)
+def test_covers(pattern, host, expected):
+    assert names.covers(pattern, host) == expected
