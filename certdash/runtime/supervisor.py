@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 # Standard input is a pipe that only the parent holds open. However the parent ends, the pipe
 # closes, and the watcher kills the child's process group.
-TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+TETHER = '{ (read _ <&9; kill -s KILL 0) >/dev/null 2>&1 & } 9<&0; exec "$@" </dev/null'
 RESTART_SECONDS = 5
 GRACE_SECONDS = 4
 
