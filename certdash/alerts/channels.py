@@ -131,6 +131,8 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
             break
         paragraphs.append(paragraph)
         room -= len(paragraph) + 2
+    if len(alerts) == 1:
+        return title, paragraphs[0].partition("\n")[2]  # its headline is the title
     if unlisted := len(alerts) - len(paragraphs):
         paragraphs.append(f"{unlisted:,} more: {outbox}")
     return title, "\n\n".join(paragraphs)

@@ -120,7 +120,9 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
 
 def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting]:
     # As in the rules, a copy that follows a source which renews itself needs nobody.
-    source_renews = Exists(Location.objects.filter(certificate=OuterRef("certificate"), renews=True))
+    source_renews = Exists(
+        Location.objects.filter(certificate=OuterRef("certificate"), renews=True)
+    )
     rows = (
         Location.objects.filter(
             expires_at__lte=horizon, quiet=False, renews=False, public_roots=False

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import socket
-import ssl
 import subprocess
 import sys
 import threading
@@ -21,8 +20,8 @@ from certdash.alerts.models import Alert, Message
 from certdash.alerts.smtp import parse_mail_url
 from certdash.errors import CertdashError
 from certdash.lab.processes import PATIENCE, free_port
-from tests.alerts.world import OPERATOR, subjects, text
-from tests.certs import authority, issue
+from tests.alerts.world import OPERATOR, server_tls, subjects, text
+from tests.certs import issue
 
 PASSWORD = "p@ss/w:rd"
 
@@ -81,12 +80,7 @@ def test_a_server_that_says_nothing_times_out(world, settings):
 @pytest.fixture
 def secure_server(world, tmp_path):
     """Starts a server that demands TLS and a login, and returns its port and CA file."""
-    ca = authority("Mail CA", 9000, lifetime=20000)
-    pair = issue("127.0.0.1", 9000, ca, lifetime=20000)
-    (tmp_path / "ca.pem").write_bytes(ca.pem)
-    (tmp_path / "pair.pem").write_bytes(pair.pem + pair.key_pem)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "pair.pem")
+    context, ca_file = server_tls(tmp_path)
     servers = []
 
     def check_login(server, session, envelope, mechanism, login):
@@ -102,7 +96,7 @@ def secure_server(world, tmp_path):
             Controller(world.mailbox, "127.0.0.1", port, server_hostname="mail", **tls, **options)
         )
         servers[-1].start()
-        return port, tmp_path / "ca.pem"
+        return port, ca_file
 
     yield start
     for server in servers:

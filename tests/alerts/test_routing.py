@@ -128,7 +128,9 @@ def test_addresses_as_people_list_them(typed):
     assert parse_addresses(typed) == ["a@example.com", "b@example.com"]
 
 
-@pytest.mark.parametrize("typed", ["ops", "a@", "@b", "a@b@c", "a@b..c", "Ops <>x", "é@example.com"])
+@pytest.mark.parametrize(
+    "typed", ["ops", "a@", "@b", "a@b@c", "a@b..c", "Ops <>x", "é@example.com"]
+)
 def test_what_is_no_address_is_named(typed):
     with pytest.raises(CertdashError, match="is not a mail address"):
         parse_addresses(typed)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +12,7 @@ from certdash.alerts import jobs
 from certdash.discovery.snapshot import Consumer, Gap, Location, Ref, Snapshot
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import Recorder
+from tests.certs import authority, issue
 
 # A Tuesday, so that no weekly digest falls in a short test.
 START = dt.datetime(2030, 1, 1, 12, tzinfo=dt.UTC)
@@ -95,14 +97,29 @@ def subjects(mails):
     return [mail["Subject"].removeprefix("[certdash] ") for mail in mails]
 
 
+def server_tls(folder):
+    """A context for a server on 127.0.0.1, and its CA's file. Both hold on the real clock too."""
+    ca = authority("Server CA", 9000, lifetime=20000)
+    pair = issue("127.0.0.1", 9000, ca, lifetime=20000)
+    (folder / "ca.pem").write_bytes(ca.pem)
+    (folder / "pair.pem").write_bytes(pair.pem + pair.key_pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "pair.pem")
+    return context, folder / "ca.pem"
+
+
 class Receiver(ThreadingHTTPServer):
     """An HTTP server on loopback that keeps what it is sent."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"127.0.0.1:{self.server_port}"
-        self.requests, self.status = [], 200
+        self.requests, self.status, self.tls = [], 200, None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def get_request(self):
+        connection, peer = super().get_request()
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, peer
 
 
 class Handler(BaseHTTPRequestHandler):
