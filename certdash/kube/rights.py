@@ -19,8 +19,28 @@ def scan_rule(resource: Resource) -> Rule:
     return rule(resource.group, resource.plural, "list watch")
 
 
-ROTATION_RULES = [
-    rule("", "secrets", "get create patch"),
-    rule("", "configmaps", "get patch"),
+NAMESPACED_WRITES = [
+    # Create is for a new CA's key and the successor of an immutable object; delete undoes it.
+    rule("", "secrets configmaps", "get patch create delete"),
     rule("apps", "deployments statefulsets daemonsets", "get patch"),
+    # To point them at the successor of an immutable object.
+    rule("batch", "cronjobs", "get patch"),
+    rule("networking.k8s.io", "ingresses", "get patch"),
+    # For a stuck StatefulSet, and where an operator undoes a restart.
+    rule("", "pods", "delete"),
+    rule("", "events", "create"),
+    rule("cert-manager.io", "certificates", "get"),
+    rule("cert-manager.io", "certificates/status", "update"),
+    rule("external-secrets.io", "externalsecrets", "get patch"),
 ]
+# Only a change of CA writes a caBundle.
+CLUSTER_WRITES = [
+    rule(
+        "admissionregistration.k8s.io",
+        "validatingwebhookconfigurations mutatingwebhookconfigurations",
+        "get patch",
+    ),
+    rule("apiregistration.k8s.io", "apiservices", "get patch"),
+    rule("apiextensions.k8s.io", "customresourcedefinitions", "get patch"),
+]
+ROTATION_RULES = NAMESPACED_WRITES + CLUSTER_WRITES

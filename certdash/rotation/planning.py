@@ -57,6 +57,8 @@ def plan(
             raise Refused.because("out-of-scope", OUT_OF_SCOPE)
         actions = [step.action for step in planned.steps]
         found = [*missing_rights(actions, connections), *obstacles(actions, reader.object)]
+        if not (found or planned.plan.refusals):
+            found = rehearse(planned, connections)
     except Refused as refused:
         return refusal(cluster.name, goal, refused)
     servers = {name: client.server for name, client in connections.clients.items()}

@@ -5,11 +5,11 @@ import io
 import pytest
 
 from certdash.accounts.models import AuditEntry
+from certdash.kube.rights import rule
 from certdash.lab import manifests
 from certdash.pki import chains
 from certdash.pki.uploads import read_pair
 from certdash.rotation.models import Rotation, Step
-from certdash.rotation.rights import rule
 from tests import certs
 
 
@@ -161,7 +161,9 @@ def test_copies_are_listed_and_replaced_on_request(site, new_site, command):
     other.secret("tls", site.old)
     other.deploy("web")
 
-    assert f"Secret {other.target}" in command("rotate", site.target, "--reissue", "--dry-run").output
+    assert (
+        f"Secret {other.target}" in command("rotate", site.target, "--reissue", "--dry-run").output
+    )
     assert command("rotate", site.target, "--reissue", "--copies", "--yes").status == 0
 
     assert other.leaf() == site.leaf() != site.old.parsed

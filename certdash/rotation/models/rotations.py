@@ -2,6 +2,7 @@
 
 import datetime as dt
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.db import models
@@ -42,6 +43,14 @@ UNDER_WAY = (*MOVING, State.WAITING)
 PROMISED = (State.AWAITING_APPROVAL, State.SCHEDULED, *UNDER_WAY)
 
 
+def unless_unfinished(collector: Any, field: Any, rows: Any, using: str) -> None:
+    """Deleting a cluster takes its rotations along, but never the way back of one under way."""
+    state = "state__in" if field.model is Rotation else "rotation__state__in"
+    if unfinished := list(rows.model.objects.filter(pk__in=rows, **{state: UNDER_WAY})):
+        raise models.ProtectedError("A rotation is unfinished.", set(unfinished))
+    models.CASCADE(collector, field, rows, using)
+
+
 class RotationQuerySet(models.QuerySet["Rotation"]):
     def visible_to(self, access: Access, role: Role = Role.VIEWER) -> "RotationQuerySet":
         """Those where the role is held for every object that the plan touches."""
@@ -65,7 +74,7 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
 class Rotation(models.Model):
     State = State
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="rotations")
+    cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="rotations")
     kind = models.TextField()
     namespace = models.TextField(blank=True)
     name = models.TextField()
@@ -203,7 +212,7 @@ class Touched(models.Model):
     """An object that a plan writes, restarts or takes a CA's key from; or its target."""
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="touched")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="+")
     kind = models.TextField()
     namespace = models.TextField(blank=True)
     name = models.TextField()
