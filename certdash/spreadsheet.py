@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
@@ -25,6 +26,11 @@ def csv_lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
 def cell(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
-    text = CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
+    return inert(str(value))
+
+
+@lru_cache(maxsize=2048)  # most cells repeat from row to row
+def inert(text: str) -> str:
+    text = CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
     text = FORMULA_AFTER_SEMICOLON.sub("'", text)
     return f"'{text}" if FORMULA_START.match(text) else text

@@ -19,6 +19,8 @@ INERT_FIELDS = {".", "f:type", "f:kubectl.kubernetes.io/last-applied-configurati
 def with_change_times(
     locations: list[Location], created: dt.datetime | None, managers: list[FieldManager]
 ) -> list[Location]:
+    if created and managers and all(manager.time == created for manager in managers):
+        return [replace(each, changed_after=created, changed_before=created) for each in locations]
     # Whoever changes a value takes it from all others, so its longest owner bounds it best.
     writers = {key: manager for manager in newest_first(managers) for key in owned_keys(manager)}
     exact = {surely_written(manager, locations) for manager in managers}

@@ -4,9 +4,9 @@ Facts compare by value, which is how a watch tells a relevant change from noise.
 """
 
 import datetime as dt
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from msgspec import Struct
 
@@ -124,11 +124,9 @@ class Oddity(Fact):
 Facts = tuple[Fact, ...]
 
 
-@lru_cache(maxsize=4096, typed=True)
-def first_seen(value: Any) -> Any:
+def itself(value: H) -> H:
     return value
 
 
-def shared(value: H) -> H:
-    """One copy of a value that repeats, as the links and labels of sibling pods do."""
-    return cast(H, first_seen(value))
+# Gives one copy of a value that repeats, as the links and labels of sibling pods do.
+shared = cast(Callable[[H], H], lru_cache(maxsize=4096, typed=True)(itself))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from certdash.discovery.snapshot import KeyState
 from certdash.pki.chains import find_leaf
@@ -47,6 +48,7 @@ def find_key(name: str, values: Mapping[str, Contents]) -> Pairing:
     return UNPAIRED
 
 
+@lru_cache(maxsize=1024)
 def stem(name: str) -> str:
     return ROLE_WORDS.sub("", name.lower())
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from msgspec import field
@@ -229,6 +230,8 @@ def provider_class_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
 def known_flags(spec: PodSpec, namespace: str) -> Iterator[tuple[str, str, str]]:
     """The container, flag and value for each of FLAGS; other arguments may hold passwords."""
     for container in spec.containers:
+        if not container.command and not container.args:
+            continue
         words = [str(word) for word in container.command + container.args]
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word.startswith(FLAGS):
@@ -244,5 +247,6 @@ def default_certificate_link(container: str, value: str, namespace: str) -> Link
     return Link(target, "default-ssl-certificate", ("tls.crt",), container=container)
 
 
+@lru_cache(maxsize=1024)
 def looks_like_tls(*names: str) -> bool:
     return TLS_WORD.search(" ".join(names)) is not None

@@ -29,15 +29,16 @@ def write_csv(report: Report) -> None:
 
 def rows(report: Report) -> Iterator[Json]:
     shown = set()
+    described = {sha256: certificate_cells(c, report) for sha256, c in report.certificates.items()}
     for entry in report.entries():
         shown.update(entry.findings)
-        yield from location_rows(entry, report)
+        yield from location_rows(entry, described)
     for cluster, finding in report.findings:
         if finding not in shown:
             yield place_cells(cluster, finding.ref, finding.key) | finding_cells([finding])
 
 
-def location_rows(entry: Entry, report: Report) -> Iterator[Json]:
+def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
     location, owner = entry.location, entry.location.owner
     consumers = dict.fromkeys(f"{each.ref} ({each.via})" for each in location.consumers)
     common = place_cells(entry.cluster, location.ref, location.key) | {
@@ -58,9 +59,8 @@ def location_rows(entry: Entry, report: Report) -> Iterator[Json]:
         by_certificate.setdefault(finding.sha256 if finding.sha256 in held else lead, []).append(
             finding
         )
-    for certificate in location.certificates:
-        findings = by_certificate.get(certificate.sha256, [])
-        yield common | certificate_cells(certificate, report) | finding_cells(findings)
+    for sha256 in held:
+        yield common | described[sha256] | finding_cells(by_certificate.get(sha256, []))
 
 
 def place_cells(cluster: str, ref: Ref, key: str) -> Json:
@@ -87,8 +87,10 @@ def certificate_cells(certificate: Certificate, report: Report) -> Json:
 
 
 def finding_cells(worst_first: list[Finding]) -> Json:
+    if not worst_first:
+        return {}
     return {
-        "severity": worst_first[0].severity if worst_first else "",
+        "severity": worst_first[0].severity,
         "findings": " ".join(dict.fromkeys(finding.code for finding in worst_first)),
         "messages": " ".join(finding.message for finding in worst_first),
     }
