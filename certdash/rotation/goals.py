@@ -1,5 +1,6 @@
 """What can be asked of the planner. A goal may hold a private key, so none is stored as it is."""
 
+import datetime as dt
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,6 +19,9 @@ class Reissue:
     """The same names, usages and lifetime under a new key, from the CA in the cluster."""
 
     ca_secret: Ref | None = None  # default: whichever Secret holds the issuer's key
+    # A policy may ask for a shorter life or a larger key than the old certificate's.
+    lifetime: dt.timedelta | None = None
+    min_bits: int = 0
 
 
 @dataclass(frozen=True)

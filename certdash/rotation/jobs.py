@@ -2,9 +2,10 @@
 
 import datetime as dt
 
-from certdash.rotation import runner
+from certdash.rotation import remediation, runner
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import PROMISED, State
+from certdash.rotation.sources import signing
 from certdash.runtime.leases import lapsed
 from certdash.runtime.queues import enqueue
 
@@ -14,6 +15,7 @@ def enqueue_due(now: dt.datetime) -> None:
     for rotation_id in unattended.values_list("pk", flat=True):
         enqueue("rotations", run, rotation_id)
     erase_keys(now)
+    remediation.enqueue_due(now)
 
 
 def run(rotation_id: int) -> None:
@@ -22,6 +24,7 @@ def run(rotation_id: int) -> None:
 
 def erase_keys(now: dt.datetime) -> None:
     """Of those whose undo window has closed. A draft that nobody started goes altogether."""
+    signing.erase_spent(now)
     closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=PROMISED)
     if closed.exists():
         closed.filter(state=State.DRAFT).delete()

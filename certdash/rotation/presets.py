@@ -75,7 +75,7 @@ class Preset:
 
 AGONES = Preset(
     title="Agones allocator",
-    summary="The allocator's Secrets, kept outside Helm so that an upgrade no longer replaces them.",
+    summary="The allocator's Secrets, kept outside Helm so that no upgrade replaces them.",
     namespace="agones-system",
     service="agones-allocator",
     slots={

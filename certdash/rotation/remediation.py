@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator
 
+from django.core.cache import cache
 from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
@@ -25,10 +26,14 @@ from certdash.runtime.queues import enqueue
 FIRST_RETRY = dt.timedelta(hours=1)
 LONGEST_RETRY = dt.timedelta(days=7)
 BACKOFF = 4
+LOOK_SECONDS = 10
 CODES = ("expired", "expiring", "policy-violation")
 
 
 def enqueue_due(now: dt.datetime) -> None:
+    cancel_overdue(now)
+    if not cache.add("remediation", True, LOOK_SECONDS):
+        return
     remediating = Policy.objects.filter(effect=Policy.Effect.REMEDIATE)
     in_window = {policy.cluster_id for policy in remediating if policy.in_window(now)}
     clusters = (
@@ -36,7 +41,6 @@ def enqueue_due(now: dt.datetime) -> None:
     )
     for pk in clusters.values_list("pk", flat=True):
         enqueue("rotations", remediate, pk)
-    cancel_overdue(now)
 
 
 def cancel_overdue(now: dt.datetime) -> None:

@@ -7,6 +7,8 @@ examples:
   certdash rotate agones-system/allocator-tls --new-ca
   certdash rotate argocd/argocd-tls-certs-cm --data-key git.example.com --add-ca ca.pem
   certdash rotate shop/web-tls --restart
+  certdash rotate shop/web-tls --renew
+  certdash rotate shop/web-tls --issuer corp-vault
 
 exit status: 0 done; 1 error; 2 usage; 3 refused, nothing written; 4 failed and rolled back;
 5 waiting for a person
@@ -20,10 +22,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from certdash.cli import options, rotating
+from certdash.cli import options, rotating, sourcing
 from certdash.cli.terminal import progress, say
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, Exit, UsageError
+from certdash.kube.targets import Target
 from certdash.pki import uploads
 from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
@@ -74,6 +77,7 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--add-ca", metavar="F", help="add these CAs to a bundle")
     one.add_argument("--restart", action="store_true", help="only restart pods with old content")
     more = parser.add_argument_group("details of the source")
+    sourcing.add_flags(one, more)
     more.add_argument(
         "--key", metavar="F", help=f"the private key; a password goes in ${PASSWORD_VARIABLE}"
     )
@@ -148,6 +152,8 @@ def target_of(text: str, usual_kind: str) -> Ref:
 def goal_of(args: argparse.Namespace) -> goals.Goal:
     if not args.cert and (args.key or args.ca):
         raise UsageError("--key and --ca go with --cert.")
+    if args.issuer_certificate and not args.issuer:
+        raise UsageError("--issuer-certificate goes with --issuer.")
     if args.ca_secret and not (args.reissue or args.new_ca):
         raise UsageError("--ca-secret goes with --reissue or --new-ca.")
     edits_trust = args.add_ca or args.remove_ca
@@ -173,7 +179,7 @@ def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
         if namespace not in ("", ref.namespace):
             raise UsageError("A new CA is kept in the namespace of the Secret; give only a name.")
         return goals.NewCa(name)
-    return upload_of(args) if args.cert else None
+    return upload_of(args) if args.cert else sourcing.source_of(args, read_file)
 
 
 def upload_of(args: argparse.Namespace) -> goals.Upload:
@@ -206,6 +212,10 @@ def run(args: argparse.Namespace) -> int:
     if args.verify:
         split_address(args.verify)
     args.accept = [code.strip() for each in args.accept for code in each.split(",")]
+    return plan_and_run(goal, targets, args)
+
+
+def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
     from certdash.inventory.clusters.registry import register
     from certdash.rotation import planning, storing
@@ -213,6 +223,7 @@ def run(args: argparse.Namespace) -> int:
 
     clusters = [register(target) for target in targets]
     connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
+    goal = sourcing.within(clusters[0], goal)
     pace = Pace(args.wave_size, args.reloader_wait, args.settle)
     with progress() as show:
         planned = planning.plan(clusters[0], goal, access, connections, pace, show)

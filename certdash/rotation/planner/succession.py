@@ -1,6 +1,7 @@
 """Decides which pair takes over from which, for each source of a new certificate."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from certdash.discovery.snapshot import Ref
@@ -36,20 +37,21 @@ class Succession:
 
 def by_reissue(draft: Draft, target: Held, old: Certificate, source: Reissue) -> Succession:
     survey, draft.facts["chosen_ca"] = draft.survey, source.ca_secret
+    reissue = partial(issuing.reissue, old, lifetime=source.lifetime, min_bits=source.min_bits)
     if old.may_sign and chains.is_self_signed(old):
         draft.facts["source"] = "a new key, self-signed like the old one"
         if survey.has_issued(old):
             new = issuing.successor_ca(old, survey.now)
         else:
-            new = issuing.reissue(old, None, survey.now)
+            new = reissue(None, survey.now)
         return with_descendants(survey, Swap(target, old, new), new.certificate)
     holder = ca_holder(survey, target, old, source.ca_secret)
     assert holder.leaf
     draft.facts |= {"reads": (holder.place,), "source": f"the CA in {holder.place}"}
     key = load_key(draft.values(holder.place)[holder.location.private_key])
     ca = Pair(key, chains.build_chain(holder.leaf, survey.ancestors(holder.leaf)))
-    new = issuing.reissue(old, ca, survey.now)
-    if new.certificate.lifetime < old.lifetime:
+    new = reissue(ca, survey.now)
+    if new.certificate.lifetime < (source.lifetime or old.lifetime):
         day = new.certificate.not_after.date()
         draft.note(f"Its CA expires on {day}, so the new certificate lasts only until then.")
     return with_descendants(survey, Swap(target, old, new), None)

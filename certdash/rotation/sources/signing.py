@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Iterable, Sequence
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from certdash.accounts import audit
@@ -15,7 +15,7 @@ from certdash.inventory.models import Cluster
 from certdash.pki import issuing, keys, uploads
 from certdash.pki.certificates import Certificate
 from certdash.rotation.goals import Upload
-from certdash.rotation.models import SigningRequest
+from certdash.rotation.models import Rotation, SigningRequest
 from certdash.runtime.encryption import seal, unseal
 
 MOST_FOR_A_SECRET = 20
@@ -67,8 +67,8 @@ def make_request(old: Certificate, names: Sequence[str]) -> issuing.Request:
     )
 
 
-def answer(requests: Iterable[SigningRequest], *values: bytes) -> tuple[SigningRequest, Upload]:
-    """The request that the certificate in `values` was issued for, and the pair they make."""
+def answer(requests: Iterable[SigningRequest], *values: bytes) -> Upload:
+    """The certificate in `values`, with the key of whichever request it was issued for."""
     issued_for = {each.key_sha256 for each in uploads.read_certificates(*values)}
     request = next((each for each in requests if each.key_sha256 in issued_for), None)
     if request is None:
@@ -78,7 +78,7 @@ def answer(requests: Iterable[SigningRequest], *values: bytes) -> tuple[SigningR
         )
     key = keys.load_key(unseal(request.private_key))
     upload = uploads.read_upload(*values, key=key)
-    return request, Upload(upload.pair, label=str(request), notes=upload.notes)
+    return Upload(upload.pair, label=str(request), notes=upload.notes)
 
 
 @transaction.atomic
@@ -89,10 +89,18 @@ def discard(request: SigningRequest, access: Access) -> None:
 
 
 def erase_spent(now: dt.datetime) -> None:
-    """An installed key is kept through the undo window, so that an undone rotation can be redone."""
-    for request in SigningRequest.objects.select_related("cluster"):
+    """An installed key lasts through the undo window, so that an undone rotation can be redone."""
+    closing = Rotation.objects.filter(
+        state=Rotation.State.DONE,
+        keys_kept_until__lte=now,
+        touched__cluster=OuterRef("cluster"),
+        touched__namespace=OuterRef("namespace"),
+        touched__name=OuterRef("name"),
+    )
+    for request in SigningRequest.objects.filter(Q(expires_at__lte=now) | Exists(closing)):
         rotation = request.installed_by()
-        if request.expires_at <= now or (rotation and not rotation.can_undo):
+        until = rotation.keys_kept_until if rotation else None
+        if min(request.expires_at, until or request.expires_at) <= now:
             request.delete()
 
 

@@ -25,7 +25,7 @@ def show(request: HttpRequest, pk: int) -> HttpResponse:
     asked, form = request_to_change(request, pk), AnswerForm(request)
     if form.is_valid():
         with form.showing_errors():
-            _, upload = signing.answer([asked], *form.supplied("certificate_file", "certificate"))
+            upload = signing.answer([asked], *form.supplied("certificate_file", "certificate"))
             goal = goals.Replace(asked.ref, upload, key=asked.key)
             return redirect(service.prepare(asked.cluster, goal, access_of(request)))
     context = {"asked": asked, "form": form, "location": location_of(asked)}

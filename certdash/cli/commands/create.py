@@ -1,0 +1,64 @@
+"""Create a server pair, a client pair and their CAs, before installing what uses them.
+
+examples:
+  certdash create agones --name allocator.example.com
+  certdash create agones --name 203.0.113.7 --client games/allocator-client.default --dry-run
+  certdash create mtls --namespace shop --name db.shop.svc --server db-tls --client-ca db-tls:ca.crt
+
+A PLACE is [NAMESPACE/]SECRET[:CERT_KEY[,KEY_KEY]]. Parts may share a Secret.
+"""
+
+import argparse
+import datetime as dt
+
+from certdash.cli import options
+from certdash.cli.commands import rotate
+from certdash.errors import UsageError
+from certdash.rotation import presets
+from certdash.rotation.planner.survey import Pace
+from certdash.rotation.presets import PARTS, PRESETS, Slot
+
+TIMEOUT_SECONDS = 600
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("--namespace", "-n", metavar="N", help="default for agones: agones-system")
+    parser.add_argument(
+        "--name",
+        metavar="HOST",
+        action="append",
+        default=[],
+        help="a host name or address that clients dial",
+    )
+    parser.add_argument("--days", type=int, default=365, help="the pairs' lifetime (default: 365)")
+    parser.add_argument("--key-type", choices=presets.KEY_TYPES, default="EC", help="default: EC")
+    parser.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
+    parser.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
+    places = parser.add_argument_group("where each part is stored (default: as the preset says)")
+    for name, part in PARTS.items():
+        places.add_argument(f"--{name}", dest=name, metavar="PLACE", help=part.label)
+    places.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
+    options.add_cluster_options(parser)
+    # The rest of what a rotation takes: nothing restarts here, and nothing needs accepting.
+    parser.set_defaults(accept=[], at=None, verify="", timeout=TIMEOUT_SECONDS)
+    parser.set_defaults(wave_size=Pace().wave_size, reloader_wait=0, settle=0)
+
+
+def order_of(args: argparse.Namespace) -> presets.Order:
+    preset = PRESETS[args.preset]
+    if not (namespace := args.namespace or preset.namespace):
+        raise UsageError(f"The preset {args.preset} needs --namespace.")
+    slots: dict[str, Slot | None] = {}
+    for name, part in PARTS.items():
+        place, is_dropped = getattr(args, name), part.optional and args.no_signers
+        if place and is_dropped:
+            raise UsageError(f"--{name} and --no-signers contradict each other.")
+        if place or is_dropped:
+            slots[name] = preset.slots[name].changed(place) if place else None
+    return presets.Order(preset, namespace, args.name, slots, args.days, args.key_type)
+
+
+def run(args: argparse.Namespace) -> int:
+    goal = presets.new_set(order_of(args), dt.datetime.now(dt.UTC))
+    return rotate.plan_and_run(goal, [options.single_target(args)], args)
