@@ -10,6 +10,7 @@ run: .venv/installed
 	@exec $(BIN)/certdash serve $(ARGS)
 
 test: lint
+	sh tests/install_browser.sh $(BIN)/python
 	$(BIN)/python -m certdash.runtime.programs
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
