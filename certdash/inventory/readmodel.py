@@ -51,10 +51,7 @@ def _renewal(location: snapshot.Location, standing: Standing, codes: Iterable[st
         return Renewal.UNKNOWN
     if standing.quiet or standing.public_roots:
         return Renewal.HARMLESS
-    renews = location.owner and location.owner.renews
-    # Renewing a leaf does not help when its CA runs out first.
-    limited_by_issuer = standing.limited_by not in ("", standing.lead)
-    if renews and not limited_by_issuer and FAILED_RENEWAL.isdisjoint(codes):
+    if standing.renews:
         return Renewal.AUTOMATIC
     return Renewal.MANUAL
 

@@ -71,9 +71,9 @@ class Certificate:
 
     @property
     def may_sign(self) -> bool:
-        """Whether clients accept it as an issuer. Version 1 had no way to say so."""
+        """Whether clients accept it as an issuer. A version 1 root had no way to say so."""
         permitted = not self.key_usages or "keyCertSign" in self.key_usages
-        return permitted and (self.is_ca or self.version < 3)
+        return permitted and (self.is_ca or (self.version < 3 and self.subject == self.issuer))
 
     def valid_at(self, moment: dt.datetime) -> bool:
         return self.not_before <= moment <= self.not_after

@@ -198,9 +198,11 @@ def _rewrite_der(value: bytes, contents: Contents, edit: _Edit) -> bytes:
 
 
 def _rewrite_runs(text: bytes, edit: _Edit, depth: int) -> bytes:
-    for start, end in reversed(list(embedded.base64_spans(text))):
-        text = text[:start] + _rewrite_base64(text[start:end], edit, depth) + text[end:]
-    return text
+    pieces, position = [], 0
+    for start, end in embedded.base64_spans(text):
+        pieces += [text[position:start], _rewrite_base64(text[start:end], edit, depth)]
+        position = end
+    return b"".join([*pieces, text[position:]])
 
 
 def _rewrite_base64(text: bytes, edit: _Edit, depth: int) -> bytes:

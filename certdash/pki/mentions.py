@@ -6,7 +6,7 @@ from certdash.pki import pem
 
 _OPENS_WITH_DATA = re.compile(rb"\s*+(?:Proc-Type:|[A-Za-z0-9+/]{48})")
 _LINE_OF_DATA = re.compile(rb"[A-Za-z0-9+/]{48}")
-_ENDS_WITH_DATA = re.compile(rb"[A-Za-z0-9+/]{48}\s{0,80}[A-Za-z0-9+/]{0,76}={0,2}\s*\Z")
+_DATA = re.compile(rb"[A-Za-z0-9+/]++={0,2}")
 _PLACEHOLDER = re.compile(rb"\{\{|\$[{(A-Za-z]|%s|<%")
 _SAMPLE = re.compile(rb"\.\.\.|\xe2\x80\xa6|\n[ \t]*+(?:#|// )")
 _COMMENT = re.compile(rb"(?m)^[ \t]*+#.*|\xef\xbb\xbf")
@@ -21,7 +21,8 @@ def is_damage(block: pem.Block, in_pem_file: bool) -> bool:
 
 def holds_data(block: pem.Block) -> bool:
     if block.missing == "BEGIN":
-        return bool(_ENDS_WITH_DATA.search(pem.unescape(block.body[-400:])))
+        last_lines = pem.unescape(block.body[-400:]).split()[-2:]
+        return all(map(_DATA.fullmatch, last_lines)) and any(map(_LINE_OF_DATA.match, last_lines))
     if block.missing:
         start = pem.unescape(block.body[:400])
         return bool(_OPENS_WITH_DATA.match(start)) and not _SAMPLE.search(start[:100])

@@ -11,6 +11,7 @@ from certdash.rules.verdicts import Assessment, Finding, Policy
 
 LOCATION_RULES: list[Callable[[Case], Iterator[Finding]]] = [
     validity.leaf_dates,
+    validity.issuer_dates,
     validity.entry_dates,
     validity.harmless_expiry,
     material.unreadable,

@@ -60,7 +60,9 @@ class BlastRadii:
         holdings.update(each for one in below for each in self._presenting(one))
         leaves = {each.leaf.sha256 for each in holdings if each.leaf and not each.leaf.is_ca}
         leaves.update(each.sha256 for each in below if not each.is_ca)
-        workloads, hosts, webhooks = set(), set(), set()
+        workloads: set[Affected] = set()
+        webhooks: set[Affected] = set()
+        hosts: set[str] = set()
         for cluster, location in (place for each in holdings for place in self._places[each]):
             for consumer in location.consumers:
                 ref = consumer.ref

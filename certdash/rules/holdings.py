@@ -116,7 +116,7 @@ def _successors(
     for each in certificates:
         families[_family(each) if by_name else each.subject, each.is_ca].append(each)
         twins[each.subject, each.key_sha256].append(each)
-    successors = {}
+    successors: dict[Certificate, Certificate] = {}
     for group in (*families.values(), *twins.values()):
         last = max(group, key=expiry)
         successors |= {each: last for each in group if each.not_after < last.not_after}

@@ -21,16 +21,26 @@ RENEWAL_GRACE = dt.timedelta(hours=1)
 def standing(case: Case) -> Standing:
     holding = case.holding
     if holding.leaf:
-        limit = case.limit(holding.leaf)
-        return Standing(holding.leaf.sha256, limit.not_after, limit.sha256)
+        return _standing_of(case, holding.leaf, case.limit(holding.leaf))
     if relied_on := bundles.relied_on(case):
         lead, limit = min(((e, _limit(case, e)) for e in relied_on), key=lambda p: p[1].not_after)
-        return Standing(lead.sha256, limit.not_after, limit.sha256)
+        return _standing_of(case, lead, limit)
     if not holding.entries:
         return Standing()
     next_up = bisect.bisect_right(holding.entries, case.scene.now, key=expiry)
     lead = holding.entries[min(next_up, len(holding.entries) - 1)]
     return Standing(lead.sha256, lead.not_after, lead.sha256, holding.is_stock, quiet=True)
+
+
+def _standing_of(case: Case, lead: Certificate, limit: Certificate) -> Standing:
+    owner = _renewer(case, lead)
+    renews = (
+        owner is not None
+        and case.scene.now < limit.not_after
+        and not is_overdue(lead, owner, case)
+        and (limit is lead or _renews_in_time(case, lead, limit))
+    )
+    return Standing(lead.sha256, limit.not_after, limit.sha256, renews=renews)
 
 
 def _limit(case: Case, entry: Certificate) -> Certificate:
@@ -43,6 +53,22 @@ def leaf_dates(case: Case) -> Iterator[Finding]:
         yield from _dates(case, leaf, case.limit(leaf))
 
 
+def issuer_dates(case: Case) -> Iterator[Finding]:
+    """A leaf that renews itself daily always expires before its CA, and would hide that date."""
+    leaf, scene = case.holding.leaf, case.scene
+    if not leaf or not case.holding.issuers or not _renewer(case, leaf):
+        return
+    for issuer in case.path(leaf):
+        is_told = _expires_first(issuer, leaf) or issuer in scene.renewers
+        is_near = scene.now < issuer.not_after <= case.horizon and not _is_young(case, issuer)
+        if is_near and not is_told and issuer in case.holding.issuers:
+            yield _expiring(case, issuer)
+
+
+def _expires_first(issuer: Certificate, certificate: Certificate) -> bool:
+    return certificate.not_after - issuer.not_after > SAME_TIME
+
+
 def entry_dates(case: Case) -> Iterator[Finding]:
     for entry in bundles.relied_on(case) if case.holding.entries else ():
         yield from _dates(case, entry, _limit(case, entry))
@@ -51,7 +77,7 @@ def entry_dates(case: Case) -> Iterator[Finding]:
 def _dates(case: Case, certificate: Certificate, limit: Certificate) -> Iterator[Finding]:
     if certificate.not_before > case.scene.now + CLOCK_SKEW:
         yield _not_yet_valid(case, certificate)
-    if certificate.not_after - limit.not_after > SAME_TIME:
+    if _expires_first(limit, certificate):
         yield _chain_expires_first(case, certificate, limit)
     if certificate.not_after <= case.scene.now:
         yield _expired(case, certificate)
@@ -183,6 +209,8 @@ def _named(certificate: Certificate) -> str:
 
 def _remedy(case: Case, certificate: Certificate) -> str:
     owner = case.location.owner
+    if owner and owner.renews and certificate.is_ca and certificate is not case.holding.leaf:
+        return f"Renew this CA at its source, and have {owner.manager} refresh what it signed."
     if owner and owner.renews:
         return f"Find out why {owner.manager} has not replaced it, and renew it at the source."
     where = f" through {owner.manager}" if owner and owner.direct_write != "kept" else ""

@@ -40,6 +40,7 @@ class Standing(Struct, frozen=True):
     limited_by: str = ""  # the certificate that sets `expires_at`
     public_roots: bool = False  # a stock bundle that nothing here chains to
     quiet: bool = False  # its expiry breaks nothing
+    renews: bool = False  # what sets `expires_at` will be replaced unasked, and is not overdue
 
 
 class Assessment(Struct, frozen=True):

@@ -128,6 +128,30 @@ def test_renewing_a_leaf_does_not_renew_its_ca():
     ]
 
 
+def test_a_daily_leaf_does_not_hide_the_intermediate_stored_with_it():
+    middle = authority("Middle", 20, CA)
+    location = pair(issue("a", 0.9, middle, lifetime=1), middle, owner=CERT_MANAGER)
+    [finding] = judge(location).findings
+    assert (finding.code, finding.severity, finding.sha256) == (
+        "expiring",
+        "warning",
+        middle.sha256,
+    )
+
+
+def test_the_standing_says_what_will_be_replaced_unasked():
+    leaf, short = issue("a", 60, CA, lifetime=80), authority("Short", 50)
+    locations = (
+        pair(leaf, owner=CERT_MANAGER),
+        pair(leaf, name="copied"),
+        bundle(CA, short, owner=CERT_MANAGER),
+        pair(issue("b", 60, short, lifetime=80), name="limited", owner=CERT_MANAGER),
+    )
+    for day, expected in [(0, ["tls"]), (40, [])]:
+        standings = judge(*locations, now=days(day)).standings
+        assert [ref.name for (ref, _), each in standings.items() if each.renews] == expected
+
+
 def test_a_short_lived_ca_that_renews_in_time_is_no_warning():
     middle = authority("Middle", 0.8, CA, lifetime=2)
     locations = (

@@ -65,6 +65,7 @@ def load_rows(cluster: models.Cluster, library: Library) -> dict[Identity, Row]:
     for bundle, previous, pk, facts, severity, *derived in records:
         standing = standing_from(*derived[: len(STANDING_COLUMNS)])
         listing = dict(zip(LISTING_COLUMNS, derived[len(STANDING_COLUMNS) :], strict=True))
+        standing = replace(standing, renews=listing["renewal"] == "automatic")
         location = replace(
             decode(facts),
             certificates=bundles.get(bundle, ()),
