@@ -62,9 +62,9 @@ def continues(case: Case, witness: Sighting, now: dt.datetime) -> bool:
     """False, and the case is closed, if its problem went and came back between two rounds."""
     if case.witness == witness.finding_id:
         return True
-    former = Finding.objects.filter(pk=case.witness)
-    if case.witness and witness.opened_at and former.filter(resolved_at__lt=witness.opened_at):
-        case.closed_at = now
+    if case.witness and witness.opened_at:
+        had_a_gap = Finding.objects.filter(pk=case.witness, resolved_at__lt=witness.opened_at)
+        case.closed_at = now if had_a_gap.exists() else None
     case.witness = witness.finding_id
     case.save(update_fields=["witness", "closed_at"])
     return case.closed_at is None

@@ -54,7 +54,8 @@ def compliance(
     counts |= fresh
     return {
         cluster.pk: Compliance(
-            *counts[keys[cluster]],
+            judged=counts[keys[cluster]][0],
+            breaching=counts[keys[cluster]][1],
             is_pending=is_pending(cluster, own),
             is_partial=cluster.scan_outcome != Cluster.Outcome.COMPLETE or cluster.is_overdue(),
         )

@@ -45,6 +45,9 @@ def build(message: Message) -> EmailMessage:
     template = f"alerts/mail/{message.kind}"
     mail.set_content(render_to_string(f"{template}.txt", context))
     mail.add_alternative(render_to_string(f"{template}.html", context), subtype="html")
+    if subject.isascii():
+        # Folded, a subject can come out with a space in front, which defeats mail filters.
+        mail.policy = POLICY.clone(max_line_length=998)
     return mail
 
 

@@ -84,7 +84,7 @@ def handed_over(server: MailServer, mail: EmailMessage, sender: str, to: str) ->
 
 
 def open_connection(server: MailServer) -> smtplib.SMTP:
-    connection = None
+    connection: smtplib.SMTP | None = None
     # Left to itself, smtplib looks this machine's name up in DNS, which can take a minute.
     greeting = (server.host, server.port, socket.gethostname())
     try:

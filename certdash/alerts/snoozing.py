@@ -56,7 +56,7 @@ def carry_over(now: dt.datetime) -> None:
         successors = expiries.filter(
             location=former.location_id,
             certificate=former.certificate_id,
-            opened_at=former.resolved_at,
+            opened_at__in=[former.resolved_at],
             snoozed_until=None,
         )
         kept = {"snoozed_until": former.snoozed_until, "snooze_reason": former.snooze_reason}

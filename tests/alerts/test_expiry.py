@@ -82,6 +82,12 @@ def test_a_first_scan_of_a_neglected_cluster_is_one_message(world):
     assert all(f"host-{number} expire" in text(mail) for number in range(40))
 
 
+def test_a_long_subject_arrives_as_it_was_written(world):
+    world.put("shop/web", issue("checkout.payments.eu-west.example.com", 5.5))
+    [mail] = world.after()
+    assert mail["Subject"].startswith("[certdash] Critical: checkout.payments")
+
+
 def test_renewal_and_deletion_are_announced_and_a_return_alerts_again(world):
     old = issue("web", 5.5)
     world.put("shop/web-tls", old)
