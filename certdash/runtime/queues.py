@@ -17,7 +17,7 @@ QueueName = Literal["scans", "alerts", "rotations"]
 # How long a job that no worker has taken keeps the tick from queueing it again.
 PENDING_SECONDS = 30
 PATIENCE_SECONDS = 0.5
-IDLE_CPU_SHARE = 0.02
+IDLE_CPU_SHARE = 0.1
 MOST_WAITING_JOBS = 32
 
 running: set[str] = set()
@@ -43,9 +43,10 @@ def pending_marker(path: str, ids: tuple[int | str, ...]) -> str:
 
 
 def run(queue: QueueName, path: str, *ids: int | str) -> None:
-    """Runs a job, and takes the next as soon as this one is only waiting on someone else.
+    """Runs a job, and takes the next without waiting for it to end.
 
-    So a hung cluster or mail server holds up no other job, yet heavy scans go one at a time.
+    So a long rotation or a hung server holds up no other job. Scans take much memory, so a worker
+    stays with one for as long as it uses the CPU.
     """
     marker = pending_marker(path, ids)
     django_rq.get_connection(queue).delete(marker)
@@ -58,7 +59,7 @@ def run(queue: QueueName, path: str, *ids: int | str) -> None:
         spent = time.process_time()
         job.join(PATIENCE_SECONDS)
         idle = time.process_time() - spent < PATIENCE_SECONDS * IDLE_CPU_SHARE
-        if idle and len(running) < MOST_WAITING_JOBS:
+        if (idle or queue != "scans") and len(running) < MOST_WAITING_JOBS:
             return
 
 

@@ -24,10 +24,11 @@ def listen(bind: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=512)
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
+        number = error.errno or 0
+        if number == errno.EADDRINUSE:
             cause = f"port {port} is already in use"
         else:
-            cause = os.strerror(error.errno).lower() if (error.errno or 0) > 0 else "no such host"
+            cause = os.strerror(number).lower() if number > 0 else "no such host"
         raise CertdashError(
             f"Cannot listen on {bind}: {cause}; choose another address with --bind."
         ) from None
