@@ -1,6 +1,14 @@
 import json
 
 import pytest
+from django.utils import timezone
+
+from certdash.inventory import jobs as inventory_jobs
+from certdash.inventory.clusters.registry import register
+from certdash.inventory.models import Location
+from certdash.kube.targets import Target
+from certdash.rotation import runner
+from certdash.rotation.models import Rotation
 
 
 @pytest.fixture
@@ -27,3 +35,27 @@ def file_of(tmp_path):
         return str(path)
 
     return write
+
+
+class Installation:
+    """The test database, with the shared lab as its one cluster."""
+
+    def __init__(self, lab):
+        self.cluster = register(Target(str(lab.kubeconfig)))
+
+    def scan(self):
+        inventory_jobs.request_scan(self.cluster)
+        inventory_jobs.scan(self.cluster.pk)
+
+    def location(self, site, name="tls", key="tls.crt"):
+        return Location.objects.get(namespace=site.namespace, name=name, key=key)
+
+    def work(self):
+        """What the scheduler and a worker would do next."""
+        for rotation in Rotation.objects.due(timezone.now()):
+            runner.run(rotation.pk)
+
+
+@pytest.fixture
+def installation(transactional_db, lab):
+    return Installation(lab)

@@ -1,0 +1,134 @@
+"""A policy that remediates, on the real control plane."""
+
+import datetime as dt
+
+import pytest
+import time_machine
+from django.core.cache import cache
+from django.utils import timezone
+
+from certdash.accounts.access import Access
+from certdash.alerts.models import Notice
+from certdash.inventory.models import Finding, Policy
+from certdash.rotation import jobs, remediation, service
+from certdash.rotation.models import Remediation, Rotation
+from tests import certs
+
+HOUR = dt.timedelta(hours=1)
+ADMIN = Access.unrestricted("admin@example.com")
+
+
+@pytest.fixture
+def enforce(installation):
+    """enforce(site, **limits): a remediating policy whose window opened an hour ago."""
+
+    def make(site, **options):
+        window = {"window_days": [*range(7)], "window_hours": 12}
+        window["window_start"] = (timezone.now() - HOUR).time()
+        settings = {"effect": "remediate", "namespaces": [site.namespace]} | window | options
+        policy = Policy.objects.create(name="web", **settings)
+        installation.scan()
+        return policy
+
+    return make
+
+
+@pytest.fixture
+def tick(installation):
+    def run(hours=0):
+        with time_machine.travel(timezone.now() + hours * HOUR):
+            started = remediation.remediate(installation.cluster.pk)
+            installation.work()
+        return started and Rotation.objects.get(pk=started.pk)
+
+    return run
+
+
+def test_the_scheduler_has_a_worker_reissue_to_the_policys_limits(site, enforce, valkey, wait_for):
+    enforce(site, max_lifetime_days=90, min_ec_bits=384)
+    cache.clear()
+
+    def finished():
+        jobs.enqueue_due(timezone.now())
+        valkey.run_jobs("rotations")
+        return Rotation.objects.filter(state="done").first()
+
+    assert wait_for(finished).started_by == "policy web"
+    new = site.leaf()
+    assert (new.lifetime.days, new.key_bits, new.names) == (90, 384, ("shop.test",))
+    assert site.restarts("web") == 1
+
+
+def test_it_acts_only_when_told_to_and_inside_the_window(site, enforce, tick, installation):
+    policy = enforce(site, effect="audit")
+    assert not tick()
+    Policy.objects.update(effect="remediate", namespaces=["other"])
+    assert not tick()
+    Policy.objects.update(namespaces=policy.namespaces)
+    assert not tick(hours=12)
+    service.freeze(ADMIN)
+    assert not tick()
+    service.unfreeze(ADMIN)
+    Finding.objects.update(snoozed_until=timezone.now() + HOUR)
+    assert not tick()
+    assert not Rotation.objects.exists()
+
+    assert tick(hours=2).state == "done"
+    installation.scan()
+    assert not tick(hours=4)
+
+
+def test_a_plan_that_needs_accepting_is_left_to_a_person(site, enforce, tick, as_viewer):
+    site.deploy("single", spec={"strategy": {"type": "Recreate"}})
+    enforce(site)
+    before = site.versions()
+    assert not tick() and not tick(hours=2)
+    assert site.versions() == before
+    assert Notice.objects.get().body == "The plan needs a person to accept: downtime."
+    assert "needs a person to accept" in as_viewer.get("/rotations/").text
+
+
+def test_it_backs_off_after_each_failure(site, enforce, tick, monkeypatch):
+    enforce(site)
+    # Someone edits the Secret between each plan and its write.
+    start = service.start
+
+    def start_late(*arguments):
+        start(*arguments)
+        site.lab.patch("Secret", site.namespace, "tls", {"stringData": {"at": str(timezone.now())}})
+
+    monkeypatch.setattr(service, "start", start_late)
+    outcomes = [getattr(tick(hours), "state", None) for hours in (0, 0.9, 1.1, 5, 5.2, 10)]
+    assert outcomes == ["refused", None, "refused", None, "refused", None]
+    assert Remediation.objects.get().attempts == 3
+
+
+def test_a_reissue_that_its_ca_would_cut_short_is_not_made(new_site, enforce, tick):
+    site = new_site()
+    ca = certs.authority("Ending", 9)
+    site.secret("ca", ca)
+    site.secret("tls", certs.issue("shop.test", 10, ca))
+    enforce(site)
+    assert not tick()
+    assert "Change the CA" in Remediation.objects.get().outcome
+
+
+def test_what_a_person_undid_is_not_redone(site, enforce, tick, installation):
+    enforce(site)
+    service.rollback(tick(), ADMIN)
+    installation.work()
+    installation.scan()
+    assert not tick(hours=5)
+    assert site.leaf() == site.old.parsed
+
+
+def test_one_that_is_not_approved_inside_the_window_is_cancelled(site, enforce, tick, installation):
+    enforce(site)
+    installation.cluster.needs_approval = True
+    installation.cluster.save(update_fields=["needs_approval"])
+    assert tick().state == "awaiting-approval"
+    assert not tick(hours=2)
+    remediation.cancel_overdue(timezone.now() + 10 * HOUR)
+    assert Rotation.objects.get().state == "awaiting-approval"
+    remediation.cancel_overdue(timezone.now() + 12 * HOUR)
+    assert Rotation.objects.get().state == "cancelled"
