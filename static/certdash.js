@@ -94,25 +94,23 @@ function hideProblem() {
   problem.hidden = true;
 }
 
-function isSignedOut({ xhr, requestConfig }) {
-  const login = document.body.dataset.login;
-  const sentToLogin = new URL(xhr.responseURL).pathname === login && !requestConfig.path.startsWith(login);
-  return xhr.status === 401 || sentToLogin;
+function isPolling(element) {
+  return /\bevery\b|\bload\b/.test(element.getAttribute("hx-trigger") ?? "");
 }
 
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
-  const polling = /\bevery\b|\bload\b/.test(detail.elt.getAttribute("hx-trigger") ?? "");
-  if (polling) return;
+  if (isPolling(detail.elt)) return;
   document.body.classList.add("loading");
   detail.xhr.addEventListener("loadend", () => document.body.classList.remove("loading"));
 });
 
+// Signed out, a request is sent on to sign-in. A poll must not pull the page away from its reader.
 document.addEventListener("htmx:beforeOnLoad", (event) => {
-  if (!isSignedOut(event.detail)) return hideProblem();
+  const { xhr, elt } = event.detail;
+  if (xhr.status !== 401 || !isPolling(elt)) return hideProblem();
   event.preventDefault();
-  const next = encodeURIComponent(location.pathname + location.search);
   showProblem("You are signed out, so this page no longer updates.", {
-    href: `${document.body.dataset.login}?next=${next}`,
+    href: xhr.getResponseHeader("HX-Redirect"),
     textContent: "Sign in again",
   });
 });

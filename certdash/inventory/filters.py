@@ -42,7 +42,6 @@ class ValuesField(forms.MultipleChoiceField):
         return [text for text in map(str.strip, super().to_python(value) or ()) if text]
 
     def valid_value(self, value: str) -> bool:
-        validators.ProhibitNullCharactersValidator()(value)
         return not self.choices or super().valid_value(value)
 
     def validate(self, value: list[str]) -> None:

@@ -121,7 +121,7 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
         "snoozable": [task for task in tasks if task.can_operate],
         "most_places": MOST_PLACES,
         "effective_expiry": min((p.expires_at for p in own if p.expires_at), default=None),
-        "owners": _owners((own or places)[:PLACES_ON_A_PAGE]),
+        "owners": _owners(sorted(own or places, key=lambda p: not p.has_key)[:PLACES_ON_A_PAGE]),
         "rotatable": min(
             operable, key=lambda place: (not place.has_key, not place.ref.namespace), default=None
         ),

@@ -30,8 +30,12 @@ def common_name(distinguished_name: str) -> str:
     return parts[0].removeprefix("CN=") if parts else distinguished_name
 
 
+def status_label(status: str) -> str:
+    return "No finding" if status == "ok" else status.capitalize()
+
+
 DIMENSIONS = [
-    Dimension("Status", "status", "severity", STATUS_NAMES.__getitem__, str.capitalize),
+    Dimension("Status", "status", "severity", STATUS_NAMES.__getitem__, status_label),
     Dimension("Renewal", "renewal", "renewal", label=lambda value: Renewal(value).label),
     Dimension("Cluster", "cluster", "cluster__name"),
     Dimension("Namespace", "namespace", "namespace"),
@@ -77,6 +81,8 @@ def facet(dimension: Dimension, counts: Counter[Any], exact: bool, query: QueryD
     chosen = {value.strip() for value in query.getlist(dimension.parameter)}
     counted = dict.fromkeys(chosen, 0) | {dimension.value(raw): n for raw, n in counts.items()}
     values = sorted(filter(None, counted), key=lambda v: (v not in chosen, -counted[v], v))
+    if dimension.column == "severity":
+        values.sort(key=lambda status: -STATUSES.get(status, 0))
     options = [
         Option(dimension.label(v), counted[v], v in chosen, toggled(query, dimension.parameter, v))
         for v in values[: MOST_OPTIONS * 4]

@@ -1,8 +1,9 @@
 """Lays out a certificate's graph: issuer, certificate, locations, consumers, hosts."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils import timezone
 
@@ -14,9 +15,9 @@ from certdash.inventory.pages.impact import Impact, Place
 from certdash.inventory.pages.links import inventory_url, workload_url
 
 NODE_WIDTH, NODE_HEIGHT = 204, 40
-COLUMN_GAP, ROW_GAP, HEADING = 34, 8, 26
+FULL_WIDTH, WIDEST_GAP, ROW_GAP, HEADING = 1160, 100, 8, 26
 # A column shows this many nodes; the rest become one more that says how many they are.
-MOST_NODES = 8
+MOST_NODES = 10
 TITLE_CHARACTERS, NOTE_CHARACTERS = 26, 33
 MARKS = {"critical": "✕ ", "warning": "▲ "}
 
@@ -33,6 +34,7 @@ class Node:
     note: str
     url: str = ""
     tone: str = "plain"
+    is_folded: bool = False
     x: int = 0
     y: int = 0
 
@@ -77,12 +79,14 @@ class Graph:
 
     def arrange(self) -> None:
         step = NODE_HEIGHT + ROW_GAP
+        spare = FULL_WIDTH - len(self.columns) * NODE_WIDTH
+        gap = min(WIDEST_GAP, spare // max(1, len(self.columns) - 1))
         rows = max(map(len, self.columns.values()))
         for position, nodes in enumerate(self.columns.values()):
             for row, node in enumerate(nodes):
-                node.x = 2 + position * (NODE_WIDTH + COLUMN_GAP)
+                node.x = 2 + position * (NODE_WIDTH + gap)
                 node.y = HEADING + (rows - len(nodes)) * step // 2 + row * step
-        self.width = len(self.columns) * (NODE_WIDTH + COLUMN_GAP) - COLUMN_GAP + 4
+        self.width = len(self.columns) * (NODE_WIDTH + gap) - gap + 4
         self.height = HEADING + rows * step
 
 
@@ -91,17 +95,13 @@ def _tone(places: Iterable[Place]) -> str:
     return STATUS_NAMES[worst] if worst >= Severity.WARNING else "plain"
 
 
-def _split(items: list[Hashable], room: int = MOST_NODES) -> int:
-    """How many to draw singly. One left over is drawn too, as it takes the same room."""
-    return len(items) if len(items) <= room + 1 else room
-
-
-def _more(count: int, whole: bool, noun: str) -> str:
-    return f"{count:,}{'' if whole else '+'} more {noun}"
+def _folded(count: int, whole: bool, noun: str, url: str) -> Node:
+    title = f"{count:,}{'' if whole else '+'} more {noun}{pluralize(count)}"
+    return Node(title, "see the list", url, is_folded=True)
 
 
 def _place_nodes(places: list[Place], whole: bool, room: int, url: str) -> dict[int, Node]:
-    drawn = _split([place.pk for place in places], room)
+    drawn = room + 1 if len(places) == room + 1 else room  # one left over takes the same room
     nodes = {
         place.pk: Node(
             f"{place.ref.name} · {place.key}",
@@ -112,9 +112,10 @@ def _place_nodes(places: list[Place], whole: bool, room: int, url: str) -> dict[
         for place in places[:drawn]
     }
     if rest := places[drawn:]:
-        troubled = sum(place.severity >= Severity.WARNING for place in rest)
-        note = f"{troubled:,} with problems" if troubled else "list them all"
-        folded = Node(_more(len(rest), whole, "locations"), note, url, _tone(rest))
+        folded = _folded(len(rest), whole, "location", url)
+        folded.tone = _tone(rest)
+        if troubled := sum(place.severity >= Severity.WARNING for place in rest):
+            folded.note = f"{troubled:,} with problems"
         nodes |= dict.fromkeys((place.pk for place in rest), folded)
     return nodes
 
@@ -124,26 +125,29 @@ def _whereabouts(cluster: Cluster, ref: Ref) -> str:
 
 
 def _add_consumers(graph: Graph, places: list[Place], at: dict[int, Node], whole: bool) -> None:
-    uses = [(place, consumer) for place in places for consumer in place.consumers]
-    users = {(place.cluster.pk, consumer.ref): place.cluster for place, consumer in uses}
-    drawn = _split(list(users))
+    """Only a location drawn singly has its consumers drawn singly, so few lines cross."""
+    uses = [(at[p.pk], p.cluster, consumer) for p in places for consumer in p.consumers]
+    users = {(cluster, consumer.ref) for _, cluster, consumer in uses}
+    near = dict.fromkeys((cluster, c.ref) for node, cluster, c in uses if not node.is_folded)
     user_nodes = {
-        (pk, ref): Node(ref.name, _whereabouts(cluster, ref), workload_url(pk, ref))
-        for (pk, ref), cluster in list(users.items())[:drawn]
+        (cluster, ref): Node(ref.name, _whereabouts(cluster, ref), workload_url(cluster.pk, ref))
+        for cluster, ref in list(near)[:MOST_NODES]
     }
-    hosts = list(dict.fromkeys(host for _, consumer in uses for host in consumer.hosts))
-    host_nodes = {h: Node(h, "host", inventory_url(q=h)) for h in hosts[: _split(list(hosts))]}
-    other_users = Node(_more(len(users) - drawn, whole, "consumers"), "listed below", "#impact")
-    other_hosts = Node(
-        _more(len(hosts) - len(host_nodes), whole, "hosts"), "listed below", "#impact"
-    )
-    for place, consumer in uses:
-        user = user_nodes.get((place.cluster.pk, consumer.ref), other_users)
-        graph.join(at[place.pk], user)
+    hosts = {host for _, _, consumer in uses for host in consumer.hosts}
+    named = (h for _, cluster, c in uses if (cluster, c.ref) in user_nodes for h in c.hosts)
+    host_nodes = {
+        h: Node(h, "host", inventory_url(q=h)) for h in list(dict.fromkeys(named))[:MOST_NODES]
+    }
+    other_users = _folded(len(users) - len(user_nodes), whole, "consumer", "#impact")
+    other_hosts = _folded(len(hosts) - len(host_nodes), whole, "host", "#impact")
+    for node, cluster, consumer in uses:
+        user = user_nodes.get((cluster, consumer.ref), other_users)
+        if not node.is_folded or user.is_folded:
+            graph.join(node, user)
         for host in consumer.hosts:
             graph.join(user, host_nodes.get(host, other_hosts))
-    graph.add("Used by", (user_nodes.get(user, other_users) for user in users))
-    graph.add("Hosts", (host_nodes.get(host, other_hosts) for host in hosts))
+    graph.add("Used by", [*user_nodes.values(), *[other_users] * (len(users) > len(user_nodes))])
+    graph.add("Hosts", [*host_nodes.values(), *[other_hosts] * (len(hosts) > len(host_nodes))])
 
 
 def _certificate_node(certificate: Certificate, url: str = "") -> Node:

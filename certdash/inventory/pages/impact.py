@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from certdash.accounts.access import Access
 from certdash.discovery.snapshot import Consumer, Ref
 from certdash.inventory import scope
-from certdash.inventory.models import Cluster, Location
+from certdash.inventory.models import Cluster, Location, Severity
 
 # A page reads this many locations of one kind at most, and says "at least" past it.
 MOST_PLACES = 1000
@@ -55,7 +55,10 @@ def places_of(
 ) -> tuple[list[Place], bool]:
     """The worst first, and whether these are all of them."""
     by_id = {cluster.pk: cluster for cluster in clusters}
-    rows = list(locations.values_list(*COLUMNS)[: MOST_PLACES + 1])
+    # Those in trouble are read first, so that cutting the list short hides none of them.
+    columns = locations.values_list(*COLUMNS)
+    rows = list(columns.filter(severity__gte=Severity.WARNING)[: MOST_PLACES + 1])
+    rows += columns.filter(severity__lt=Severity.WARNING)[: max(1, MOST_PLACES + 1 - len(rows))]
     places = {
         rest[0]: Place(by_id[cluster], Ref(kind, namespace, name), *rest)
         for cluster, kind, namespace, name, *rest in rows[:MOST_PLACES]

@@ -1,9 +1,8 @@
 """The side menu. Higher apps appear in it by URL name alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 
 from certdash.accounts.access import Access
 
@@ -22,6 +21,7 @@ class Link:
     current: bool
 
 
+INVENTORY_DETAILS = ("/certificates/", "/locations/", "/workload/")
 MENU = {
     "Certificates": [
         Entry("Overview", "inventory:overview"),
@@ -47,7 +47,9 @@ MENU = {
 
 def menu(path: str, access: Access) -> list[tuple[str, list[Link]]]:
     """The groups of links; the one with the longest address that `path` lies under is current."""
-    groups = {title: list(_routed(entries, access)) for title, entries in MENU.items()}
+    if path.startswith(INVENTORY_DETAILS):
+        path = reverse("inventory:list")
+    groups = {title: _offered(entries, access) for title, entries in MENU.items()}
     urls = [url for links in groups.values() for _, url in links]
     above = [url for url in urls if url == path or (url != "/" and path.startswith(url))]
     current = max(above, key=len, default="")
@@ -58,10 +60,6 @@ def menu(path: str, access: Access) -> list[tuple[str, list[Link]]]:
     ]
 
 
-def _routed(entries: list[Entry], access: Access) -> Iterator[tuple[str, str]]:
-    for entry in entries:
-        if not entry.needs or getattr(access, entry.needs):
-            try:
-                yield entry.label, reverse(entry.url_name)
-            except NoReverseMatch:
-                continue
+def _offered(entries: list[Entry], access: Access) -> list[tuple[str, str]]:
+    allowed = (entry for entry in entries if not entry.needs or getattr(access, entry.needs))
+    return [(entry.label, reverse(entry.url_name)) for entry in allowed]

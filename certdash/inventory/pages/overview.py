@@ -20,7 +20,7 @@ from certdash.inventory.pages.freshness import Freshness, freshness_of
 from certdash.inventory.pages.rows import rows_of
 from certdash.inventory.pages.tasks import count_tasks, tasks_of
 
-WORK_ROWS = 8
+WORK_ROWS = 7
 UPCOMING_ROWS = 6
 BAR_HEIGHT = 72
 THINNEST_BAR = 3
@@ -90,18 +90,18 @@ def _upcoming(request: HttpRequest, access: Access) -> dict[str, Any]:
     }
 
 
-def _stamp(freshness: Freshness) -> str:
+def _stamp(freshness: Freshness, address: str) -> str:
     """Changes when the page would: on a write, a scan, a new doubt, or the next minute."""
     clusters = [(c.pk, c.revision, c.scanned_at, c.scan_progress) for c in freshness.clusters]
     state = (clusters, len(freshness.doubts), len(freshness.scanning), f"{timezone.now():%H%M}")
-    return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((address, state)).encode()).hexdigest()[:16]
 
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
     freshness = freshness_of(access)
-    stamp = _stamp(freshness)
+    stamp = _stamp(freshness, request.get_full_path())
     if request.headers.get("X-Shown") == stamp:
         return HttpResponse(status=204)
 

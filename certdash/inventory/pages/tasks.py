@@ -1,13 +1,12 @@
 """Findings as work: one row for each fault, however many copies have it."""
 
 import datetime as dt
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, Q, QuerySet, Sum, Value, When
 from django.db.models.functions import Coalesce, Greatest
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role
@@ -72,8 +71,7 @@ class Task:
         if finding.code == "chain-expires-first" and issuer_at_fault:
             return Action("Open the CA", self.url)
         if self.can_operate and finding.code not in NOT_FIXED_BY_ROTATING:
-            with suppress(NoReverseMatch):
-                return Action("Rotate", reverse("rotation:start", args=[location.pk]))
+            return Action("Rotate", reverse("rotation:start", args=[location.pk]))
         return Action("Open", location.get_absolute_url())
 
 

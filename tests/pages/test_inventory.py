@@ -1,0 +1,208 @@
+import csv
+import datetime as dt
+import io
+
+import pytest
+from django.utils import timezone
+
+from certdash.inventory.models import Finding, Location, SavedView
+from certdash.inventory.pages import facets
+from tests.certs import authority, issue
+from tests.pages.making import bundle, listed, pair, store, text
+
+BY_EXPIRY = [
+    "ledger.payments.svc",
+    "*.shop.example",
+    "api.example.com",
+    "hook.policy.svc",
+    "images.shop.svc",
+    "Corp Root",
+]
+
+
+def counts(client, title, **query):
+    found = client.get("/inventory/", query).context["breakdown"].facets
+    return {o.label: o.count for facet in found if facet.title == title for o in facet.options}
+
+
+def exported(client, **query):
+    content = b"".join(client.get("/inventory.csv", query).streaming_content)
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
+
+
+def test_copies_are_folded_and_unknown_expiry_comes_last(estate, as_viewer):
+    labels = listed(as_viewer)
+    assert labels[:6] == BY_EXPIRY
+    assert sorted(labels[6:]) == ["damaged", "store"]
+    shown = text(as_viewer.get("/inventory/"))
+    assert "+2 copies across clusters" in shown
+    assert "no consumer found" in shown and "unused" not in shown
+    assert listed(as_viewer, copies="each").count("*.shop.example") == 3
+
+
+def test_a_folded_row_shows_its_worst_copy(db, as_viewer):
+    leaf = issue("web", 200)
+    store("prod", pair("a/good", leaf), pair("b/bad", leaf, key_state="mismatch"))
+    (row,) = as_viewer.get("/inventory/").context["page"].items
+    assert (row.location.name, row.finding.code, row.copies) == ("bad", "key-mismatch", 2)
+
+
+@pytest.mark.parametrize("copies", ["", "each"])
+def test_every_sort_runs_both_ways(estate, as_viewer, copies):
+    firsts = {
+        "expiry": "ledger.payments.svc",
+        "status": "ledger.payments.svc",
+        "place": "*.shop.example",
+    }
+    for sort in ("expiry", "name", "status", "place"):
+        labels = listed(as_viewer, sort=sort, copies=copies)
+        assert labels == listed(as_viewer, sort=f"-{sort}", copies=copies)[::-1]
+        assert labels[0] == firsts.get(sort, labels[0])
+    by_name = listed(as_viewer, sort="name", owner=["none", "cert-manager"], copies=copies)
+    assert by_name[-3:] == ["images.shop.svc", "ledger.payments.svc", "store"]
+
+
+def test_filters(estate, as_viewer):
+    next_week = timezone.localdate() + dt.timedelta(days=7)
+    for query, expected in [
+        ({"cluster": "staging"}, ["*.shop.example"]),
+        ({"namespace": ["edge", "policy"]}, ["api.example.com", "hook.policy.svc"]),
+        ({"owner": "cert-manager"}, ["api.example.com"]),
+        ({"renewal": "automatic"}, ["api.example.com"]),
+        ({"status": "critical"}, ["ledger.payments.svc"]),
+        ({"expires": "expired"}, BY_EXPIRY[:1]),
+        ({"expires": "30d"}, BY_EXPIRY[:2]),
+        ({"expires_to": next_week}, BY_EXPIRY[:1]),
+        ({"expires_from": next_week}, BY_EXPIRY[1:]),
+        ({"issuer": "CN=Corp Root"}, ["Corp Root"]),
+        ({"holds": estate.issuing.sha256}, BY_EXPIRY[:2]),
+        ({"under": estate.root.sha256}, BY_EXPIRY[:5]),
+        ({"consumers": "none", "kind": "Secret"}, ["*.shop.example", "Corp Root", "store"]),
+    ]:
+        assert listed(as_viewer, **query) == expected, query
+
+
+def test_a_month_is_the_viewers_own(db, as_viewer):
+    new_year = dt.datetime(2090, 1, 1, 2, tzinfo=dt.UTC)
+    store("prod", pair("a/b", issue("edge", 0, now=new_year, lifetime=40000)))
+    assert listed(as_viewer, expires="2090-01") == ["edge"]
+    as_viewer.cookies["certdash_zone"] = "America%2FNew_York"
+    assert listed(as_viewer, expires="2090-01") == []
+    assert "2089-12-31 21:00:00 EST" in as_viewer.get("/inventory/?expires=2089-12").text
+    as_viewer.cookies["certdash_zone"] = "Nowhere/Land"
+    assert listed(as_viewer, expires="2090-01") == ["edge"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"expires": "soon"},
+        {"expires": "2030-13"},
+        {"expires_to": "9999-12-31"},
+        {"status": "purple"},
+        {"namespace": list(map(str, range(101)))},
+        {"q": "x" * 301},
+        {"holds": "abc"},
+    ],
+)
+def test_a_bad_filter_is_named_and_lists_nothing(estate, as_viewer, query):
+    shown = text(as_viewer.get("/inventory/", query))
+    assert f"{next(iter(query))}: " in shown
+    assert "ledger" not in shown
+    assert as_viewer.get("/inventory.csv", query).status_code == 400
+
+
+def test_facets_count_what_the_filter_left(estate, as_viewer):
+    assert counts(as_viewer, "Cluster") == {"prod": 9, "staging": 1}
+    assert counts(as_viewer, "Cluster", q="shop.example") == {"prod": 2, "staging": 1}
+    assert counts(as_viewer, "Namespace", status="critical") == {"payments": 1}
+    assert counts(as_viewer, "Owner", owner="helm") == {"helm": 0}  # so that it can be removed
+    store("staging")
+    assert counts(as_viewer, "Cluster") == {"prod": 9}
+
+
+def test_a_count_that_was_cut_short_says_so(estate, as_viewer, monkeypatch):
+    monkeypatch.setattr(facets, "COUNTED", 2)
+    assert "10 locations" in text(as_viewer.get("/inventory/"))
+    assert "2+ locations" in text(as_viewer.get("/inventory/?expires=90d"))
+
+
+def test_public_roots_are_folded_away(db, as_viewer):
+    store("prod", bundle("a/roots", *(authority(f"Root {n}", 100 + n) for n in range(60))))
+    assert listed(as_viewer) == []
+    assert "show 1 more with bundled public roots" in text(as_viewer.get("/inventory/"))
+    assert listed(as_viewer, roots="show", q="root 59") == ["Root 0"]
+
+
+def test_pages_neither_skip_nor_repeat(db, as_viewer):
+    now = timezone.now()
+    store("prod", *(pair(f"a/s{n}", issue(f"c{n}", 100, now=now)) for n in range(60)))
+    for sort in ("expiry", "status"):
+        pages = [listed(as_viewer, page=n, sort=sort) for n in (1, 2, 3)]
+        assert [len(page) for page in pages] == [50, 10, 0]
+        assert len({*pages[0], *pages[1]}) == 60
+    assert listed(as_viewer, page="9" * 30) == listed(as_viewer, page="-1") == listed(as_viewer)
+
+
+def test_the_fragment_is_the_results_alone_with_a_tidy_address(estate, as_viewer):
+    response = as_viewer.get("/inventory/?q=ledger&expires=", headers={"HX-Target": "results"})
+    assert "ledger.payments.svc" in response.text and "<html" not in response.text
+    assert response["HX-Replace-Url"] == "/inventory/?q=ledger"
+
+
+def test_csv_has_every_copy_that_the_filter_matches(estate, as_viewer):
+    rows = {row["name"]: row for row in exported(as_viewer, q="*.shop.example")}
+    assert rows.keys() == {"web-tls", "copy-tls", "far-tls"}
+    assert rows["copy-tls"]["consumers"] == "no consumer found"
+    assert rows["far-tls"]["consumers"] == "Ingress far/far"
+    assert (rows["web-tls"]["findings"], rows["web-tls"]["status"]) == ("expiring", "warning")
+    assert rows["web-tls"]["sha256"] == estate.wildcard.sha256
+
+
+def test_csv_holds_no_formula(db, as_viewer):
+    store("prod", pair("a/b", issue("x", names=["=1+1"])))
+    assert exported(as_viewer)[0]["names"] == "'=1+1"
+
+
+def test_saved_views_are_personal(estate, as_viewer, as_operator):
+    for query in ("q=old", "namespace=shop&page=3&q="):
+        saved = as_viewer.post("/inventory/views/", {"name": "Mine", "query": query})
+    assert saved.url == "/inventory/?namespace=shop"
+    view = SavedView.objects.get()
+    assert "Mine" in text(as_viewer.get("/inventory/"))
+    assert "Mine" not in text(as_operator.get("/inventory/"))
+    assert as_operator.post(f"/inventory/views/{view.pk}/delete/").status_code == 404
+    as_viewer.post(f"/inventory/views/{view.pk}/delete/")
+    assert "not saved" in text(as_viewer.post("/inventory/views/", {"name": " "}, follow=True))
+    assert not SavedView.objects.exists()
+
+
+def test_single_rows_go_straight_to_the_snooze_form(estate, as_operator, as_viewer):
+    ticked = {"location": Location.objects.get(name="ledger-tls").pk}
+    response = as_operator.post("/inventory/snooze/", ticked)
+    assert (response.status_code, response.url) == (307, "/alerts/snooze/")
+    assert as_viewer.post("/inventory/snooze/", ticked).status_code == 403
+
+
+def test_a_folded_row_stands_for_the_copies_within_the_filter(estate, as_operator):
+    ticked = {"copies": Location.objects.get(name="web-tls").listing_key}
+    response = as_operator.post("/inventory/reissue/?cluster=prod", ticked)
+    assert {row.name for row in response.context["rows"]} == {"web-tls", "copy-tls"}
+    ticked = {"copies": Finding.objects.get(name="web-tls").pk}
+    response = as_operator.post("/findings/snooze/", ticked)
+    assert {row.name for row in response.context["rows"]} == {"web-tls", "copy-tls", "far-tls"}
+    assert "Tick a row" in text(as_operator.post("/inventory/snooze/", follow=True))
+
+
+def test_the_findings_list_folds_filters_and_remembers(estate, as_viewer):
+    def found(**query):
+        tasks = as_viewer.get("/findings/", query).context["page"].items
+        return sorted((task.finding.code, task.copies) for task in tasks)
+
+    assert ("locked-keystore", 1) in found()
+    assert found(code="expiring") == [("expiring", 3)]
+    assert found(certificate=estate.wildcard.sha256) == [("expiring", 1)] * 3
+    assert found(q="payments/ledger") == found(severity="critical") == [("expired", 1)]
+    store("staging")
+    assert found(code="expiring") == [("expiring", 2)]
+    assert found(state="resolved") == [("expiring", 1)]
