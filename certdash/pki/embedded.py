@@ -26,7 +26,7 @@ def decoded_runs(text: bytes) -> Iterator[bytes]:
 
 def base64_spans(text: bytes) -> Iterator[tuple[int, int]]:
     """Where `text` has enough base64, on one line or wrapped, to hold a certificate or key."""
-    mask = text.translate(_MASK)  # searching this is ten times as fast as a pattern
+    mask = text.translate(_MASK)  # searching this is much faster than a pattern
     end = 0
     while (start := mask.find(_SHORTEST_LINE, end)) >= 0:
         end = _end_of_run(text, start)

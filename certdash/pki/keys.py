@@ -75,7 +75,7 @@ def fingerprint_of_der(der: bytes) -> str | None:
     if len(der) > MAX_KEY_BYTES:
         return None
     try:
-        # Checking an RSA key's primes takes a thousand times as long, and only its public half
+        # Checking an RSA key's primes is very slow, and only its public half
         # is used here.
         key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
         return fingerprint(key)

@@ -6,7 +6,6 @@ from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case
 from certdash.rules.verdicts import Finding, Severity
-from certdash.rules.wording import some
 
 
 def unreadable(case: Case) -> Iterator[Finding]:
@@ -64,7 +63,7 @@ def chain_order(case: Case) -> Iterator[Finding]:
         fault = "Its issuers are out of order, which some clients refuse"
     else:
         return
-    order = some([each.label for each in chains.order_chain(stored, leaf)], most=chains.MAX_PATH)
+    order = ", then ".join(each.label for each in chains.build_chain(leaf, stored))
     message = f"{fault}. Store the chain in this order: {order}."
     yield case.finding("chain-order", severity, message, leaf)
 
