@@ -82,12 +82,15 @@ def surely_written(
         return None
     if len(owned) == 1:
         return manager.time, owned[0].key
-    # Of a pair and the CAs beside it, the pair was written last unless a CA is newer.
     pairs = [location for location in owned if location.private_key and location.certificates]
-    issued = [c.not_before for location in owned for c in location.certificates]
-    if len(pairs) == 1 and pairs[0].certificates[0].not_before == max(issued):
-        return manager.time, pairs[0].key
-    return None
+    if len(pairs) != 1:
+        return None
+    # Of a pair and the CAs beside it, the pair was written last, unless a newer CA was added.
+    chain = pairs[0].certificates
+    issuers = {certificate.issuer for certificate in chain}
+    others = (c for location in owned for c in location.certificates if c.subject not in issuers)
+    is_newest = all(other.not_before <= chain[0].not_before for other in others)
+    return (manager.time, pairs[0].key) if is_newest else None
 
 
 def is_inert(name: str, below: Json) -> bool:

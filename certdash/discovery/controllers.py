@@ -75,7 +75,7 @@ def digest_certificate(ref: Ref, certificate: Loose) -> Facts:
 
 def moment(value: str) -> dt.datetime | None:
     try:
-        return msgspec.convert(value, Time)  # type: ignore[no-any-return]
+        return msgspec.convert(value, Time)
     except msgspec.ValidationError:
         return None
 

@@ -21,6 +21,15 @@ PLAIN_VALUES = {
     **dict.fromkeys(("false", "False", "FALSE", "no", "No", "NO"), False),
 }
 NO_KEY = object()
+NO_BREAK_SPACE = "\xa0"
+# What pasting leaves behind, and the parser's own words do not name.
+SLIPS = {
+    r"(?m)^```": "remove the Markdown fence",
+    r"(?m)^ *\t": "indent with spaces, not tabs",
+    NO_BREAK_SPACE: "there is a no-break space at or just before it",
+    r"(?m)^\s*//": "a comment starts with #, not //",
+    r"\{\{": "render the template first, as with helm template",
+}
 
 
 class Unparsable(CertdashError):
@@ -59,7 +68,9 @@ def yaml_documents(text: str) -> Iterator[Any]:
                 yield from builder.finish()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Unparsable(f"line {line} is not valid YAML ({error.problem})") from None
+        nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+        cause = next((why for slip, why in SLIPS.items() if re.search(slip, nearby)), error.problem)
+        raise Unparsable(f"line {line} is not valid YAML ({cause})") from None
     except yaml.YAMLError:
         raise Unparsable("it is not text, or holds control characters") from None
 
@@ -127,6 +138,8 @@ class Builder:
         if self._wants_key():
             if not isinstance(value, str):
                 raise at(event, "looks like a template; render it first, as with helm template")
+            if value.startswith(NO_BREAK_SPACE):  # valid YAML, but at the wrong depth
+                raise at(event, "is indented with no-break spaces; use plain ones")
             if value == "kind" and value in parent.node:
                 raise at(event, "starts a second object; put a line of --- between the two")
             parent.key = value

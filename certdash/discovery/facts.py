@@ -42,7 +42,7 @@ class Link(Struct, frozen=True, gc=False):
         return self.keys is None or location.key in self.keys or location.private_key in self.keys
 
 
-class Holder(Fact):
+class Holder(Fact, frozen=True):
     """An object that stores certificates. Its locations have no consumers yet."""
 
     ref: Ref
@@ -51,7 +51,7 @@ class Holder(Fact):
     reloader_matches: bool = False
 
 
-class Referrer(Fact):
+class Referrer(Fact, frozen=True):
     ref: Ref
     links: tuple[Link, ...]
 
@@ -66,7 +66,7 @@ class ReloadRule(Struct, frozen=True, gc=False):
     auto: bool
 
 
-class Workload(Fact):
+class Workload(Fact, frozen=True):
     """A pod, or anything that makes pods from a template."""
 
     ref: Ref
@@ -80,19 +80,19 @@ class Workload(Fact):
     starts: tuple[tuple[str, dt.datetime], ...] = ()
 
 
-class Service(Fact):
+class Service(Fact, frozen=True):
     ref: Ref
     selector: Labels
 
 
-class Callee(Fact):
+class Callee(Fact, frozen=True):
     """An endpoint whose Service is not yet followed to its workloads."""
 
     endpoint: Endpoint
     via: str
 
 
-class Grant(Fact):
+class Grant(Fact, frozen=True):
     """A ReferenceGrant's leave for one kind in one namespace; a target without a name is all."""
 
     from_kind: str
@@ -100,7 +100,7 @@ class Grant(Fact):
     target: Ref
 
 
-class Supplier(Fact):
+class Supplier(Fact, frozen=True):
     """A resource that has a controller write Secrets: a Certificate, an ExternalSecret."""
 
     ref: Ref
@@ -110,12 +110,12 @@ class Supplier(Fact):
     note: str = ""
 
 
-class Contact(Fact):
+class Contact(Fact, frozen=True):
     namespace: str
     address: str
 
 
-class Oddity(Fact):
+class Oddity(Fact, frozen=True):
     """Stands for an object that could not be understood."""
 
     gap: Gap

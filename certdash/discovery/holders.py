@@ -12,7 +12,7 @@ from certdash.discovery.changes import with_change_times, with_object_times
 from certdash.discovery.facts import Facts, Holder, Link, Referrer, shared
 from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
 from certdash.discovery.owners import Markers, identify
-from certdash.discovery.pairing import find_key
+from certdash.discovery.pairing import Keyring
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki.reading import NOTHING, Reader
 
@@ -90,10 +90,10 @@ def find_locations(
 ) -> list[Location]:
     """A key in `expected` ought to hold a certificate, and is reported if it does not."""
     found = {key: reader.read(value) if value else NOTHING for key, value in values.items()}
-    locations = []
+    keyring, locations = Keyring(found), []
     for key, contents in sorted(found.items()):
         if contents:
-            state, private_key = find_key(key, found)
+            state, private_key = keyring.pairing(key)
             locations.append(
                 Location(
                     ref,

@@ -7,7 +7,7 @@ from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import digest_document
 from certdash.discovery.documents import Unparsable, documents
 from certdash.discovery.facts import Facts, Holder
-from certdash.discovery.objects import Json, nodes, text
+from certdash.discovery.objects import NAMESPACE_NAME, OBJECT_NAME, Json, nodes, text
 from certdash.discovery.resources import RESOURCES, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
@@ -46,8 +46,13 @@ class Manifests:
     def _add_object(self, item: Json) -> None:
         resource = resource_of(item)
         if not resource:
+            spelt = text(item, "kind").strip().lower()
+            if "/" not in text(item, "apiVersion") and spelt in ("secret", "configmap"):
+                raise Unparsable(f"kind {item['kind']!r} must be spelt Secret or ConfigMap")
             return
         ref, facts = digest_document(resource, self._as_stored(item), self.reader)
+        if not is_valid_name(ref):
+            self._note(ref, "has a name or namespace that Kubernetes would refuse")
         if "sops" in item:
             self._note(ref, "is encrypted with SOPS; decrypt it to have it checked", minor=True)
             facts = ()
@@ -59,7 +64,7 @@ class Manifests:
     def _as_stored(self, item: Json) -> Json:
         """Fills in what the API server would."""
         meta = {**next(iter(nodes(item, "metadata")), {})}
-        meta["name"] = meta.get("name") or meta.get("generateName") or "(unnamed)"
+        meta["name"] = meta.get("name") or text(meta, "generateName").rstrip("-.") or "(unnamed)"
         meta["namespace"] = meta.get("namespace") or self.default_namespace
         if isinstance(labels := meta.get("labels"), dict):
             meta["labels"] = {
@@ -97,6 +102,13 @@ def resource_of(item: Json) -> Resource | None:
     return (
         BUILT_IN.get(kind) if group in ("", "extensions") else BY_GROUP_AND_KIND.get((group, kind))
     )
+
+
+def is_valid_name(ref: Ref) -> bool:
+    """A misspelt name would quietly part a Secret from its consumers."""
+    if ref.namespace and not NAMESPACE_NAME.fullmatch(ref.namespace):
+        return False
+    return ref.kind not in ("Secret", "ConfigMap") or bool(OBJECT_NAME.fullmatch(ref.name))
 
 
 def stored(facts: Facts) -> list[object]:

@@ -17,35 +17,50 @@ Pairing = tuple[KeyState, str]
 UNPAIRED: Pairing = ("none", "")
 
 
-def find_key(name: str, values: Mapping[str, Contents]) -> Pairing:
-    """For the certificates under `name`: their private key's state, and the key that has it."""
-    own = values[name]
-    if not own.certificates:
-        return UNPAIRED
-    if name == "tls.crt" and "tls.key" in values and (values["tls.key"].has_key or not own.has_key):
-        # A TLS Secret that only carries a CA has to have a tls.key all the same.
-        if not values["tls.key"].has_key and all(c.is_ca for c in own.certificates):
+class Keyring:
+    """The values of one object, indexed so that hundreds of pairs take no longer each than one."""
+
+    def __init__(self, values: Mapping[str, Contents]) -> None:
+        self.values = values
+        keys = {name: v for name, v in values.items() if v.has_key and not v.certificates}
+        self.by_fingerprint = {each: name for name, key in keys.items() for each in key.keys}
+        self.by_stem = {stem(name): name for name in keys}
+        self.fitted: dict[str, str] = {}  # certificates -> the key that fits them
+        for name, value in values.items() if keys else ():
+            if value.certificates and (key := self._fitting_key(name)):
+                self.fitted[name] = key
+        self.used = set(self.fitted.values())
+        self.claimed = {key for name, key in self.fitted.items() if stem(name) == stem(key)}
+
+    def _fitting_key(self, name: str) -> str | None:
+        own, namesake = self.values[name], self.by_stem.get(stem(name))
+        if namesake and fits(own, self.values[namesake]):
+            return namesake
+        leaves = own.certificates[0], find_leaf(own.certificates)
+        return next(filter(None, (self.by_fingerprint.get(c.key_sha256) for c in leaves)), None)
+
+    def pairing(self, name: str) -> Pairing:
+        """For the certificates under `name`: their private key's state, and the key that has it."""
+        own = self.values[name]
+        if not own.certificates:
             return UNPAIRED
-        return key_state(own, values["tls.key"]), "tls.key"
-    if own.has_key:
-        return embedded_key_state(own), name
-    keys = {
-        other: value for other, value in values.items() if value.has_key and not value.certificates
-    }
-    for other, key in keys.items():
-        # A self-signed certificate's copy in ca.crt is there to be trusted, not served.
-        claimants = [
-            n for n, value in values.items() if stem(n) == stem(other) and fits(value, key)
-        ]
-        if fits(own, key) and (name in claimants or not claimants):
-            return "matches", other
-    for other, key in keys.items():
-        named_alike = stem(other) == stem(name) or (
-            not stem(other) and not own.certificates[0].is_ca
-        )
-        if named_alike and not any(fits(value, key) for value in values.values()):
-            return key_state(own, key), other
-    return UNPAIRED
+        standard = self.values.get("tls.key") if name == "tls.crt" else None
+        if standard is not None and (standard.has_key or not own.has_key):
+            # A TLS Secret that only carries a CA has to have a tls.key all the same.
+            if not standard.has_key and all(each.is_ca for each in own.certificates):
+                return UNPAIRED
+            return key_state(own, standard), "tls.key"
+        if own.has_key:
+            return embedded_key_state(own), name
+        if key := self.fitted.get(name):
+            # A self-signed certificate's copy in ca.crt is there to be trusted, not served.
+            is_copy = key in self.claimed and stem(name) != stem(key)
+            return UNPAIRED if is_copy else ("matches", key)
+        plain = None if own.certificates[0].is_ca else self.by_stem.get("")  # such as private.key
+        key = self.by_stem.get(stem(name), plain)
+        if key and key not in self.used:
+            return key_state(own, self.values[key]), key
+        return UNPAIRED
 
 
 @lru_cache(maxsize=1024)

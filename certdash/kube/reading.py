@@ -1,7 +1,6 @@
 """Lists everything that a scan needs. Threads fetch pages while the caller's digests them."""
 
 import queue
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,7 +11,7 @@ import msgspec
 
 from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, digest_page
-from certdash.discovery.objects import ApiObject, nodes, text, texts
+from certdash.discovery.objects import NAMESPACE_NAME, ApiObject, nodes, text, texts
 from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.kube.client import Client
@@ -24,7 +23,6 @@ PAGES_IN_WAITING = 2
 LIST_ATTEMPTS = 3
 # Without cluster-wide rights, this many namespaces are tried one by one.
 MOST_NAMESPACES_TRIED = 500
-NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 Progress = Callable[[str], None]
 
@@ -76,7 +74,11 @@ class Reading:
         if isinstance(self.failures.get(Stream(SECRETS)), Forbidden):
             self._try_each_namespace()
         if not self.versions:
-            raise next(e for stream, e in self.failures.items() if stream.resource is SECRETS)
+            error = next(e for stream, e in self.failures.items() if stream.resource is SECRETS)
+            if isinstance(error, Forbidden) and not self.namespaces:
+                hint = "with rights in only some namespaces, name them"
+                raise Forbidden(f"{str(error).rstrip('.')}; {hint}.", error.status)
+            raise error
 
     def list_new(self) -> None:
         """List each kind that is installed and has not been read, or could not be."""

@@ -68,6 +68,14 @@ def test_a_certificate_was_not_stored_before_it_was_issued():
     assert (span(snapshot), span(snapshot, "ca.crt")) == ((4, 5), (1, 5))
 
 
+def test_a_ca_added_beside_a_pair_does_not_date_the_pair():
+    held = written(wrote(5, *PAIR, "ca.crt"))
+    added = certs.authority("Next CA", 10, lifetime=10, now=day(4))
+    held["data"]["ca.crt"] = b64(ca().pem + added.pem)
+    snapshot = snapshot_of(held)
+    assert (span(snapshot), span(snapshot, "ca.crt")) == ((1, 5), (4, 5))
+
+
 def test_a_real_cluster_dates_a_new_certificate_but_not_a_new_label(lab, namespace, scan, wait_for):
     lab.create(tls_secret(namespace))
     created = location(scan(namespace)).changed_before

@@ -92,6 +92,15 @@ def test_a_secret_that_hides_another_of_its_name_is_reported():
     assert "given twice" in gap.reason
 
 
+@pytest.mark.parametrize(
+    ("namespace", "name"), [("SHOP", "web-tls"), ("shop", "web-tls."), ("shop", "")]
+)
+def test_a_name_that_kubernetes_would_refuse_is_reported_and_still_checked(namespace, name):
+    snapshot = read(json.dumps(tls_secret(namespace, name)))
+    assert [gap.reason.endswith("would refuse.") for gap in snapshot.gaps] == [True]
+    assert len(snapshot.locations) == 2
+
+
 def test_a_sops_file_is_unknown_and_not_damaged():
     fields = {"data": {"tls.crt": "ENC[AES256_GCM,data:AAAA]"}, "sops": {"version": "3"}}
     snapshot = read(json.dumps(manifest("Secret", "shop", "web-tls", fields)))
@@ -109,6 +118,10 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in
         ("kind: Secret\nname: {{ .Values.hunter2 }}\n", "line 2 looks like a template"),
         (CLEAN.replace("---\n", ""), "put a line of ---"),
         ("apiVersion: v1\nmetadata: {name: a}\n", "has no kind"),
+        ("```yaml\n" + CLEAN, "Markdown fence"),
+        (CLEAN.replace("  ", "\t"), "not tabs"),
+        (CLEAN.replace("  ", "\xa0\xa0"), "no-break space"),
+        (CLEAN.replace("kind: Secret", "kind: secret"), "must be spelt Secret"),
         ("a: &a [*a]", "no anchor"),
         ("a: *hunter2", "no anchor"),
         ("hunter2\0", "control characters"),

@@ -112,7 +112,7 @@ def finding_lines(report: Report) -> Iterator[str]:
 
 def summary(report: Report) -> str:
     locations = sum(len(snapshot.locations) for snapshot in report.snapshots)
-    severities = Counter(finding.severity for _, finding in report.findings)
+    severities: Counter[str] = Counter(finding.severity for _, finding in report.findings)
     tally = [f"{severities[name]:,} {name}" for name in reversed(RANKS) if severities[name]]
     found = f"{count(len(report.certificates), 'certificate')} in {count(locations, 'location')}."
     return f"{found} Findings: {', '.join(tally) or 'none'}."
