@@ -21,6 +21,7 @@ from certdash.errors import CertdashError
 Purpose = Token.Purpose
 
 PREFIX = "certdash_"  # so that secret scanners can recognise one
+OWNERLESS = "token:"  # starts the actor's name when a token has no owner
 DEFAULT_DAYS = 90
 MOST_DAYS = 730
 # Noting every use would turn each read into a write.
@@ -87,7 +88,7 @@ def authenticate(secret: str, *purposes: str) -> Access | None:
     if token.used_at is None or now - token.used_at > USE_PRECISION:
         Token.objects.filter(pk=token.pk).update(used_at=now)
     if token.owner is None:
-        return Access(f"token:{token.name}", (token.right,))
+        return Access(OWNERLESS + token.name, (token.right,))
     # The actor is the owner, so that nobody is their own second person by way of a token.
     access = access_of_user(token.owner).within(token.right)
     return access if access.rights else None

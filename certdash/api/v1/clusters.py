@@ -34,6 +34,10 @@ class Cluster(Schema):
     scan: Scan
 
 
+class ClusterPage(Page):
+    items: list[Cluster]
+
+
 def describe(access: Access, clusters: list[models.Cluster]) -> Iterator[Cluster]:
     for status in statuses(access, clusters):
         cluster = status.cluster
@@ -55,7 +59,7 @@ def describe(access: Access, clusters: list[models.Cluster]) -> Iterator[Cluster
         )
 
 
-@router.get("/clusters", response=answers({200: Page[Cluster]}))
+@router.get("/clusters", response=answers({200: ClusterPage}))
 def list_clusters(request: HttpRequest, paging: Query[Paging]) -> Any:
     """Each cluster, and how its last scan went."""
     check_parameters(request, ())

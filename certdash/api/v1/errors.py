@@ -1,5 +1,6 @@
 """Every error is {"detail": one sentence}. None repeats a request's body, which may hold a key."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
@@ -42,8 +43,12 @@ def unauthenticated(*_: Any) -> HttpResponse:
 
 
 def invalid(failure: ValidationError) -> HttpResponse:
-    faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in failure.errors[:10])
+    faults = (f"{field_of(fault['loc'])}: {fault['msg']}." for fault in failure.errors[:10])
     return error(422, " ".join(faults))
+
+
+def field_of(path: Sequence[str | int]) -> str:
+    return next(step for step in reversed(path) if isinstance(step, str))
 
 
 def refused(failure: Refused) -> HttpResponse:

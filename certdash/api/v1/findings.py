@@ -34,6 +34,10 @@ class Finding(Schema):
     snoozed_until: dt.datetime | None
 
 
+class FindingPage(Page):
+    items: list[Finding]
+
+
 def describe(findings: list[models.Finding]) -> Iterator[dict[str, Any]]:
     for finding in findings:
         yield vars(finding) | {
@@ -44,7 +48,7 @@ def describe(findings: list[models.Finding]) -> Iterator[dict[str, Any]]:
 
 
 @router.get(
-    "/findings", response=answers({200: Page[Finding]}), openapi_extra=documented(FindingFilter)
+    "/findings", response=answers({200: FindingPage}), openapi_extra=documented(FindingFilter)
 )
 def list_findings(request: HttpRequest, paging: Query[Paging]) -> Any:
     """What needs attention. Only open findings, unless `state` says otherwise."""

@@ -1,7 +1,7 @@
 """Paging and filtering. The filters are the pages' own, so both give the same rows."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from django import forms
 from django.conf import settings
@@ -15,7 +15,6 @@ from certdash.inventory.filters import ScopedFilterSet
 
 MOST_ITEMS = 500
 
-Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)
 
 
@@ -24,8 +23,7 @@ class Paging(Schema):
     after: int = Field(0, ge=0, le=2**63 - 1, description="Start after the item with this id")
 
 
-class Page(Schema, Generic[Item]):
-    items: list[Item]
+class Page(Schema):
     next: str | None = Field(description="The address of the next page; null on the last")
 
 
@@ -48,7 +46,7 @@ def page_of(
 
 def check_parameters(request: HttpRequest, known: Collection[str]) -> None:
     """A misspelt filter, or an unset shell variable, must not quietly match everything."""
-    allowed = [*known, *Paging.model_fields]
+    allowed = sorted({*known, *Paging.model_fields})
     for name, values in request.GET.lists():
         if name not in allowed:
             raise CertdashError(f"There is no parameter {name!r}; use {', '.join(allowed)}.")

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
-from certdash.accounts.access import Access, Role, access_of
+from certdash.accounts.access import Access, access_of
 from certdash.api.v1.certificates import Certificate
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, documented, filtered, page_of
@@ -50,18 +50,12 @@ class Location(Schema):
     consumers: list[Consumer]
 
 
+class LocationPage(Page):
+    items: list[Location]
+
+
 def with_relations(locations: QuerySet[models.Location]) -> QuerySet[models.Location]:
     return locations.select_related("cluster", "certificate")
-
-
-def owner_of(access: Access, location: models.Location) -> Owner | None:
-    owner = location.details.owner
-    if owner is None:
-        return None
-    # The name may be that of an object in another namespace, such as a replica's origin.
-    place = owner.source.namespace if owner.source else location.namespace
-    name = owner.name if access.allows(Role.VIEWER, location.cluster.name, place) else ""
-    return Owner(manager=owner.manager, name=name, renews=owner.renews)
 
 
 def describe(access: Access, locations: list[models.Location]) -> Iterator[dict[str, Any]]:
@@ -79,13 +73,13 @@ def describe(access: Access, locations: list[models.Location]) -> Iterator[dict[
             "status": STATUS_NAMES[location.severity],
             "certificate": location.certificate,
             "certificates": bundles[location.bundle_id],
-            "owner": owner_of(access, location),
+            "owner": location.details.owner,
             "consumers": consumers[location.pk],
         }
 
 
 @router.get(
-    "/locations", response=answers({200: Page[Location]}), openapi_extra=documented(LocationFilter)
+    "/locations", response=answers({200: LocationPage}), openapi_extra=documented(LocationFilter)
 )
 def list_locations(request: HttpRequest, paging: Query[Paging]) -> Any:
     """Each key of a Secret or ConfigMap that holds certificates, and each caBundle."""

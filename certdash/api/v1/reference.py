@@ -33,7 +33,7 @@ def page(request: HttpRequest) -> HttpResponse:
     shapes = {
         name: list(fields(shape))
         for name, shape in sorted(whole["components"]["schemas"].items())
-        if name != "Paging"
+        if "properties" in shape and "limit" not in shape["properties"]
     }
     return render(request, "api/reference.html", {"routes": routes(whole), "shapes": shapes})
 
@@ -62,7 +62,11 @@ def fields(shape: Json) -> Iterator[tuple[str, str, str]]:
 
 
 def shape_in(message: Json | None) -> str:
-    return type_of(message["content"]["application/json"]["schema"]) if message else ""
+    return (
+        type_of(message["content"]["application/json"]["schema"]).removesuffix(" or null")
+        if message
+        else ""
+    )
 
 
 def type_of(schema: Json) -> str:

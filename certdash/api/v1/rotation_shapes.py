@@ -1,0 +1,116 @@
+"""What the rotation routes take and give."""
+
+import datetime as dt
+from typing import Annotated, Any, Literal
+
+from ninja import Field, Schema
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from certdash.accounts.access import Access
+from certdash.api.v1.certificates import Certificate
+from certdash.api.v1.listing import Page
+from certdash.rotation import models
+from certdash.rotation.models.rotations import DEFAULT_TIMEOUT
+from certdash.rotation.service import LONGEST_TIMEOUT
+
+Name = Annotated[str, Field(max_length=253, pattern=r"^[^\x00]*$")]
+Material = Annotated[str, Field(max_length=2**20, repr=False)]
+
+
+class Request(BaseModel):
+    # An unknown field, such as "dry_run", must not be ignored on the way to a write.
+    model_config = ConfigDict(extra="forbid")
+
+
+class PlanRequest(Request):
+    cluster: Name = Field(description="Its name")
+    namespace: Name
+    name: Name = Field(description="The Secret's name")
+    method: Literal["reissue", "new-ca", "upload", "renewal", "restart"]
+    key: Name = Field("", description="The certificate's data key, if the Secret has several pairs")
+    copies: bool = Field(False, strict=True, description="Also replace the copies of the pair")
+    certificate: Material = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
+    private_key: Material = Field("", description="For upload, unless `certificate` holds it")
+    password: Material = Field("", description="For upload, if the key is encrypted")
+
+
+class Acceptance(Request):
+    accept: list[Name] = Field([], max_length=50, description="Codes of judgement calls")
+
+
+class StartRequest(Acceptance):
+    not_before: AwareDatetime | None = Field(None, description="When to start; now, if null")
+    timeout: int = Field(
+        DEFAULT_TIMEOUT, strict=True, ge=1, le=LONGEST_TIMEOUT, description="Seconds for a rollout"
+    )
+    verify_address: Name = Field("", description="HOST:PORT that must then serve the certificate")
+
+
+class Rotation(Schema):
+    id: int
+    title: str
+    method: str
+    cluster: str
+    kind: str
+    namespace: str
+    name: str
+    key: str
+    state: str = Field(description=", ".join(models.Rotation.State.values))
+    message: str = Field(description="Why it waits, or how it ended")
+    waiting_for: str
+    created_by: str
+    started_by: str
+    approved_by: str
+    accepted: list[str]
+    can_undo: bool
+    created_at: dt.datetime
+    not_before: dt.datetime | None
+    started_at: dt.datetime | None
+    finished_at: dt.datetime | None
+
+
+class RotationPage(Page):
+    items: list[Rotation]
+
+
+class Problem(Schema):
+    code: str
+    message: str
+    acceptable: bool = Field(description="Whether naming its code in `accept` lets the plan start")
+
+
+class Step(Schema):
+    kind: str
+    description: str
+    stage: int = Field(description="Its pass, from 1")
+    going_back: bool
+    state: str = Field(description=", ".join(models.Step.State.values))
+    message: str
+
+
+class RotationWithPlan(Rotation):
+    problems: list[Problem]
+    notes: list[str]
+    passes: list[str]
+    steps: list[Step]
+    old: list[Certificate]
+    new: list[Certificate]
+    client_bundle: str = Field(description="PEM that outside clients must trust in a change of CA")
+
+
+def summary(rotation: models.Rotation) -> dict[str, Any]:
+    fields = {name: getattr(rotation, name) for name in Rotation.model_fields}
+    return fields | {"cluster": rotation.cluster.name}
+
+
+def with_plan(rotation: models.Rotation, access: Access) -> dict[str, Any]:
+    plan = rotation.plan_for(access)
+    return summary(rotation) | {
+        "problems": plan.problems,
+        "notes": [note.message for note in (*plan.notes, *plan.outside_clients)],
+        "passes": plan.passes,
+        "steps": [vars(step) | {"description": str(step)} for step in rotation.steps.all()],
+        "old": plan.old,
+        "new": plan.new,
+        "client_bundle": plan.client_bundle,
+    }

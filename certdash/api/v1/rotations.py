@@ -1,0 +1,131 @@
+"""Each route is one call to rotation.service, which checks roles and writes the audit log."""
+
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Status
+
+from certdash.accounts import tokens
+from certdash.accounts.access import Role, access_of
+from certdash.api.v1.errors import answers
+from certdash.api.v1.listing import Paging, check_parameters, page_of
+from certdash.api.v1.rotation_shapes import (
+    Acceptance,
+    PlanRequest,
+    RotationPage,
+    RotationWithPlan,
+    StartRequest,
+    summary,
+    with_plan,
+)
+from certdash.discovery.snapshot import Ref
+from certdash.errors import UsageError
+from certdash.inventory import scope
+from certdash.pki.uploads import read_upload
+from certdash.rotation import goals, service
+from certdash.rotation.models import Rotation
+from certdash.rotation.models.rotations import State
+from certdash.rotation.sources.renewal import Renewal
+
+router = Router(tags=["rotations"])
+
+FAILURES = (403, 404, 409, 413, 502)
+CHANGED = answers({200: RotationWithPlan}, *FAILURES)
+SOURCES = {"reissue": goals.Reissue, "new-ca": goals.NewCa, "renewal": Renewal}
+
+
+class RotationQuery(Paging):
+    cluster: list[str] = Field([], max_length=100, description="Cluster")
+    namespace: list[str] = Field([], max_length=100, description="The target's namespace")
+    state: list[State] = Field([], max_length=100, description="State")
+
+
+def visible(request: HttpRequest, id: int) -> Rotation:
+    return get_object_or_404(Rotation.objects.visible_to(access_of(request)), pk=id)
+
+
+def goal_of(body: PlanRequest) -> goals.Goal:
+    ref = Ref("Secret", body.namespace, body.name)
+    if body.method == "upload":
+        upload = read_upload(
+            body.certificate.encode(), body.private_key.encode(), password=body.password
+        )
+        source = goals.Upload(upload.pair, notes=upload.notes)
+        return goals.Replace(ref, source, body.key, body.copies)
+    if body.certificate or body.private_key:
+        raise UsageError(f"The method {body.method} takes no certificate or key; use upload.")
+    if body.method == "restart":
+        return goals.RestartStale(ref, body.key)
+    return goals.Replace(ref, SOURCES[body.method](), body.key, body.copies)
+
+
+@router.get("/rotations", response=answers({200: RotationPage}))
+def list_rotations(request: HttpRequest, query: Query[RotationQuery]) -> Any:
+    """The rotations that touch nothing outside this token's limits."""
+    check_parameters(request, RotationQuery.model_fields)
+    wanted = {"cluster__name": query.cluster, "namespace": query.namespace, "state": query.state}
+    rows = Rotation.objects.visible_to(access_of(request)).select_related("cluster").defer("facts")
+    rows = rows.filter(**{f"{column}__in": values for column, values in wanted.items() if values})
+    return page_of(request, rows, query, lambda found: map(summary, found))
+
+
+@router.post("/rotations", response=answers({201: RotationWithPlan}, *FAILURES))
+def plan_rotation(request: HttpRequest, body: PlanRequest) -> Any:
+    """Make a plan from a fresh read. It writes nothing to the cluster; read `problems`."""
+    access = access_of(request)
+    cluster = get_object_or_404(scope.clusters(access), name=body.cluster)
+    access.require(Role.OPERATOR, cluster.name, body.namespace)
+    return Status(201, with_plan(service.prepare(cluster, goal_of(body), access), access))
+
+
+@router.get("/rotations/{id}", response=answers({200: RotationWithPlan}, 404))
+def get_rotation(request: HttpRequest, id: int) -> Any:
+    """One rotation, with its plan and the state of each step."""
+    return with_plan(visible(request, id), access_of(request))
+
+
+@router.post("/rotations/{id}/start", response=CHANGED)
+def start_rotation(request: HttpRequest, id: int, body: StartRequest | None = None) -> Any:
+    """Hand a plan to the workers, or to a second person where the cluster needs approval."""
+    service.start(visible(request, id), access_of(request), **dict(body or {}))
+    return get_rotation(request, id)
+
+
+@router.post("/rotations/{id}/approve", response=CHANGED)
+def approve_rotation(request: HttpRequest, id: int) -> Any:
+    """Approve somebody else's plan. It takes a token that belongs to a person."""
+    rotation, access = visible(request, id), access_of(request)
+    if access.actor.startswith(tokens.OWNERLESS):
+        raise PermissionDenied("A person must approve this, and this token belongs to nobody.")
+    service.approve(rotation, access)
+    return get_rotation(request, id)
+
+
+@router.post("/rotations/{id}/confirm", response=CHANGED)
+def confirm_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
+    """Let a waiting rotation go on."""
+    service.confirm(visible(request, id), access_of(request), **dict(body or {}))
+    return get_rotation(request, id)
+
+
+@router.post("/rotations/{id}/rollback", response=CHANGED)
+def roll_back_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
+    """Stop and reverse a rotation that is under way, or undo one that is done."""
+    service.rollback(visible(request, id), access_of(request), **dict(body or {}))
+    return get_rotation(request, id)
+
+
+@router.post("/rotations/{id}/cancel", response=CHANGED)
+def cancel_rotation(request: HttpRequest, id: int) -> Any:
+    """Drop a rotation that has not begun."""
+    service.cancel(visible(request, id), access_of(request))
+    return get_rotation(request, id)
+
+
+@router.post("/rotations/{id}/abandon", response=CHANGED)
+def abandon_rotation(request: HttpRequest, id: int) -> Any:
+    """End a waiting rotation, and leave everything as it is."""
+    service.abandon(visible(request, id), access_of(request))
+    return get_rotation(request, id)

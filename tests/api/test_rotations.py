@@ -1,0 +1,101 @@
+"""Rotations through the API, on the real control plane."""
+
+import base64
+from types import SimpleNamespace
+
+import pytest
+
+from certdash.accounts.access import Role
+from certdash.accounts.models import AuditEntry
+from certdash.inventory.clusters.registry import register
+from certdash.inventory.models import Cluster
+from certdash.kube.targets import Target
+from certdash.lab import manifests
+from certdash.rotation import jobs
+from tests import certs
+
+ROTATIONS = "/api/v1/rotations"
+
+
+@pytest.fixture
+def site(transactional_db, lab, namespace):
+    old = certs.issue("shop.test", 5)
+    lab.create(manifests.secret(namespace, "tls", {"tls.crt": old.pem, "tls.key": old.key_pem}))
+    cluster = register(Target(str(lab.kubeconfig)))
+    return SimpleNamespace(
+        old=old,
+        target={"cluster": cluster.name, "namespace": namespace, "name": "tls"},
+        stored=lambda: lab.secret_data(namespace, "tls")["tls.crt"],
+    )
+
+
+def post(client, path, **body):
+    return client.post(ROTATIONS + path, body or b"", content_type="application/json")
+
+
+def upload(client, site, issued, key=None):
+    pair = {"certificate": issued.pem.decode(), "private_key": (key or issued).key_pem.decode()}
+    return post(client, "", **site.target, method="upload", **pair)
+
+
+def finish(client, pk, wait_for):
+    def settled():
+        jobs.run(pk)
+        state = client.get(f"{ROTATIONS}/{pk}").json()["state"]
+        return state not in ("scheduled", "running", "rolling-back") and state
+
+    return wait_for(settled)
+
+
+def test_plan_accept_run_and_undo(site, api, wait_for):
+    client, new = api(Role.OPERATOR), certs.issue("other.test")
+    response = upload(client, site, new)
+    plan, pk = response.json(), response.json()["id"]
+    assert (response.status_code, plan["state"], site.stored()) == (201, "draft", site.old.pem)
+    assert [plan[side][0]["sha256"] for side in ("old", "new")] == [site.old.sha256, new.sha256]
+    assert "PRIVATE KEY" not in response.text
+
+    refusal = post(client, f"/{pk}/start")
+    assert (refusal.status_code, refusal.json()["codes"]) == (409, ["name-dropped"])
+    assert post(client, f"/{pk}/start", accept=["name-dropped"]).json()["state"] == "scheduled"
+    assert (finish(client, pk, wait_for), site.stored()) == ("done", new.pem)
+    assert post(client, f"/{pk}/start").status_code == 409
+    assert AuditEntry.objects.get(action="object.written").actor == "token:tests"
+    assert [one["id"] for one in client.get(f"{ROTATIONS}?state=done").json()["items"]] == [pk]
+    assert client.get(f"{ROTATIONS}?state=running").json()["items"] == []
+
+    assert post(client, f"/{pk}/rollback").status_code == 200
+    assert (finish(client, pk, wait_for), site.stored()) == ("rolled-back", site.old.pem)
+
+
+def test_approval_takes_a_second_person(site, api, operator, admin):
+    Cluster.objects.update(needs_approval=True)
+    own = api(Role.OPERATOR, owner=operator)
+    pk = upload(own, site, certs.issue("shop.test")).json()["id"]
+    assert post(own, f"/{pk}/start").json()["state"] == "awaiting-approval"
+    for refused in (api(Role.OPERATOR, owner=operator), api(Role.OPERATOR), api(owner=admin)):
+        assert post(refused, f"/{pk}/approve").status_code == 403
+    second = api(Role.OPERATOR, owner=admin)
+    assert post(second, f"/{pk}/approve").json()["approved_by"] == admin.username
+    assert post(own, f"/{pk}/cancel").json()["state"] == "cancelled"
+
+
+def test_uploads_good_and_bad(site, api):
+    client, new = api(Role.OPERATOR), certs.issue("shop.test")
+    packed = {"certificate": base64.b64encode(new.pkcs12("pass")).decode(), "password": "pass"}
+    plan = post(client, "", **site.target, method="upload", **packed).json()
+    assert plan["new"][0]["sha256"] == new.sha256
+
+    mismatch = upload(client, site, new, key=site.old)
+    assert (mismatch.status_code, "does not match" in mismatch.text) == (422, True)
+    misspelt = post(client, "", **site.target, method="upload", privatekey=new.key_pem.decode())
+    assert misspelt.json() == {"detail": "privatekey: Extra inputs are not permitted."}
+    absent = post(client, "", **site.target | {"name": "absent"}, method="reissue")
+    assert "has no Secret" in absent.json()["detail"]
+    assert upload(api(Role.OPERATOR, namespaces=["elsewhere"]), site, new).status_code == 403
+
+
+def test_an_unreachable_cluster_is_a_bad_gateway(estate, api):
+    target = {"cluster": "prod", "namespace": "shop", "name": "web-tls"}
+    response = post(api(Role.OPERATOR), "", **target, method="reissue")
+    assert response.status_code == 502, response.text
