@@ -88,12 +88,16 @@ def _owned_by(managers: list[str]) -> Q:
 
 
 def _holding(sha256: str) -> Q:
-    return Q(bundle__in=BundleEntry.objects.filter(certificate=sha256).values("bundle"))
+    entry = BundleEntry.objects.filter(certificate=sha256, bundle=OuterRef("bundle"))
+    holders = Location.objects.filter(bundle__entries__certificate=sha256)
+    return search.by_id_if_few(Q(Exists(entry)), holders)
 
 
 def _signed_under(sha256: str) -> Q:
     authorities = lineage.with_subordinates([sha256])
-    return Q(certificate__in=Issuance.objects.filter(issuer__in=authorities).values("certificate"))
+    link = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
+    signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
+    return search.by_id_if_few(Q(Exists(link)), signed)
 
 
 def _from_day(day: dt.date) -> Q:
@@ -193,15 +197,6 @@ class LocationFilter(ScopedFilterSet):
         return self.filter_queryset(Tally.objects.filter(self.access.q(namespace=None)))
 
 
-def _mentioning(text: str) -> Q:
-    columns = ("namespace", "name", "message")
-    either = [
-        Q(*[(f"{column}__icontains", word) for column in columns], _connector=Q.OR)
-        for word in text.replace("/", " ").split()
-    ]
-    return Q(*either)
-
-
 def awake() -> Q:
     """Open findings that nobody has snoozed."""
     return Q(resolved_at=None) & (Q(snoozed_until=None) | Q(snoozed_until__lte=timezone.now()))
@@ -211,7 +206,7 @@ class FindingFilter(ScopedFilterSet):
     q = Where(
         "Words of the object's name or the message",
         forms.CharField,
-        _mentioning,
+        "mentioning",
         max_length=search.LONGEST_QUERY,
     )
     cluster = any_of("Cluster", "cluster__name")
@@ -239,3 +234,13 @@ class FindingFilter(ScopedFilterSet):
         data["state"] = data.get("state") or "open"
         findings: QuerySet[Finding] = scope.findings(access)
         super().__init__(data, access, findings)
+
+    def mentioning(self, text: str) -> Q:
+        test = Q()
+        for word in text.replace("/", " ").split():
+            columns = [
+                (f"{column}__icontains", word) for column in ("namespace", "name", "message")
+            ]
+            test &= Q(*columns, _connector=Q.OR)
+        in_state = self.filters["state"].q(self.given["state"])
+        return search.by_id_if_few(test, self.queryset.filter(in_state, test))

@@ -3,6 +3,7 @@
 import base64
 import re
 from contextlib import suppress
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -10,7 +11,6 @@ from certdash.inventory.models import Bundle, BundleEntry, Certificate, Location
 from certdash.inventory.readmodel import LONG_BUNDLE
 
 LONGEST_QUERY = 300
-# Up to this many matches are looked up once and then named by id.
 FEW_MATCHES = 2000
 SHORTEST_PREFIX = 6
 
@@ -77,20 +77,24 @@ def _identified(text: str) -> Q:
     return condition
 
 
+def by_id_if_few(test: Q, *matches: QuerySet[Any]) -> Q:
+    """A page asks several questions of one filter. Rare matches are slow to find, so they are found
+    once and named by id. Common ones keep `test`, which fills a page after a few rows."""
+    found = [pk for rows in matches for pk in rows.values_list("pk", flat=True)[: FEW_MATCHES + 1]]
+    return Q(pk__in=found) if len(found) <= FEW_MATCHES else test
+
+
 def matching_locations(text: str) -> Q:
     identified = BundleEntry.objects.filter(
         certificate__in=Certificate.objects.filter(_identified(text))
     )
     long = Bundle.objects.filter(_has_words("search", text), size__gt=LONG_BUNDLE)
     by_content = Q(bundle__in=long.values("pk").union(identified.values("bundle"), all=True))
-
-    by_words = SearchText.objects.filter(_has_words("text", text)).values_list("pk", flat=True)
-    found = list(by_words[: FEW_MATCHES + 1])
-    found += Location.objects.filter(by_content).values_list("pk", flat=True)[: FEW_MATCHES + 1]
-    if len(found) <= FEW_MATCHES:
-        return Q(pk__in=found)
-    # Matches are common, so a list that tests row after row fills its page early.
-    return _has_words("search__text", text) | by_content
+    return by_id_if_few(
+        _has_words("search__text", text) | by_content,
+        SearchText.objects.filter(_has_words("text", text)),
+        Location.objects.filter(by_content),
+    )
 
 
 def named_certificates(certificates: QuerySet[Certificate], text: str) -> QuerySet[Certificate]:

@@ -29,13 +29,17 @@ class Location(models.Model):
     namespace = models.TextField(blank=True)
     name = models.TextField()
     key = models.TextField()
-    bundle = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="locations")
+    bundle = models.ForeignKey(
+        Bundle, models.PROTECT, null=True, related_name="locations", db_index=False
+    )
     previous = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="+")
     # The snapshot's Location as JSON, less its certificates and consumers.
     facts = models.TextField(default="")
 
     # The rest is derived when a snapshot is stored, so that lists filter and sort in SQL.
-    certificate = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="leads")
+    certificate = models.ForeignKey(
+        Certificate, models.PROTECT, null=True, related_name="leads", db_index=False
+    )
     expires_at = models.DateTimeField(null=True, db_index=True)
     limited_by = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="limits")
     public_roots = models.BooleanField(default=False)
@@ -58,6 +62,8 @@ class Location(models.Model):
                 fields=["-severity", "listing_key", *(f for f in LISTED if f != "severity")],
                 name="location_by_severity",
             ),
+            models.Index(fields=["bundle", "severity"], name="location_by_bundle"),
+            models.Index(fields=["certificate", "severity"], name="location_by_certificate"),
             models.Index(fields=["namespace", "name", "id"], name="location_by_place"),
             models.Index(
                 fields=["listing_key"], condition=models.Q(public_roots=True), name="public_roots"

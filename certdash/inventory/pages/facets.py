@@ -11,7 +11,7 @@ from certdash.inventory.filters import NO_OWNER, STATUSES, LocationFilter
 from certdash.inventory.models import Renewal, Tally
 
 # Past this many matches, a count that Tally cannot give is shown as a lower bound.
-COUNTED = 2000
+COUNTED = 1000
 MOST_OPTIONS = 8
 STATUS_NAMES = {number: name for name, number in STATUSES.items()}
 
