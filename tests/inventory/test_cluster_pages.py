@@ -1,8 +1,11 @@
+import datetime as dt
 import io
 import json
 
 import pytest
 from django.urls import reverse
+from django.utils import timezone
+from playwright.sync_api import expect
 
 from certdash.accounts.models import AuditEntry
 from certdash.errors import CertdashError
@@ -104,3 +107,17 @@ def test_permissions_say_what_is_lacking_and_where(as_admin, lab, namespace):
     assert not any(line.granted for line in review.rotating)
     page = as_admin.get(reverse("clusters:permissions", args=[adopt(target, [namespace]).pk]))
     assert f"in {namespace}" in page.text
+
+
+def test_scan_now_shows_its_progress_and_outcome(admin, visit, check_page, lab, namespace):
+    cluster = adopt(Target(str(lab.kubeconfig)), [namespace])
+    Cluster.objects.update(scan_due_at=timezone.now() + dt.timedelta(hours=1))
+    page = visit(admin, reverse("clusters:list"))
+    page.get_by_role("button", name="Scan now").click()
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    jobs.scan(cluster.pk)
+    expect(page.get_by_text("Complete")).to_be_visible()
+    check_page(page)
+    for name in ("detail", "permissions", "edit"):
+        check_page(visit(admin, reverse(f"clusters:{name}", args=[cluster.pk])))
+    check_page(visit(admin, reverse("clusters:add")))

@@ -2,6 +2,7 @@ import datetime as dt
 
 import pytest
 from django.db import connection
+from django.dispatch import Signal
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from msgspec.structs import replace
@@ -136,7 +137,8 @@ def test_an_issuer_in_another_cluster_limits_the_expiry(cluster):
     assert models.Issuance.objects.get().issuer_id == ca.sha256
 
 
-def test_a_foreign_finding_outlives_scans_until_its_app_resolves_it(cluster):
+def test_a_foreign_finding_outlives_scans_until_its_app_resolves_it(cluster, monkeypatch):
+    monkeypatch.setattr(store.recording, "snapshot_recorded", Signal())  # its app stays silent
     fresh = snapshot(held(LATER))
     store.record(cluster, fresh)
     reverted = Finding("rotation-reverted", "critical", "Undone.", held(LATER).ref, "tls.crt")
