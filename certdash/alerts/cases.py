@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 
 from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, Alert, Case, Place
-from certdash.alerts.needs import Need, is_news, obstacle
+from certdash.alerts.needs import Need, obstacle
 from certdash.alerts.places import copy_places, write_places
 from certdash.alerts.sightings import Sighting
 from certdash.inventory.models import Finding, Location
@@ -34,7 +34,7 @@ def advance(
             witness = need.witness().finding_id
             alert.case = Case(problem=problem, recipient=recipient, opened_at=now, witness=witness)
             raised.append((alert, listed))
-        elif is_news(alert, last):
+        elif need.is_news(alert, last):
             follow(alert, last)
             raised.append((alert, listed))
         elif last.is_loose and any(getattr(alert, f) != getattr(last, f) for f in RESTATED):

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from django.conf import settings
 
-from certdash.alerts.models import EXPIRY, NOBODY, Alert, is_channel
+from certdash.alerts.models import NOBODY, Alert, is_channel
 from certdash.alerts.routing import Directory
 from certdash.alerts.sightings import Sighting
 
 # Acknowledging an expiry stops its reminders down to this threshold.
 LAST_CALL_DAYS = 1
+# While a fault is copied from place to place, it is told again no more often than this.
+SPREADING_PAUSE = dt.timedelta(minutes=15)
 NO_RECIPIENT = "Nobody is set to receive it: set CERTDASH_ALERT_TO or add a route."
 NO_MAIL_SERVER = "No mail server is set: set CERTDASH_EMAIL_URL."
 AWAITING_SCAN = "Waiting up to a minute for a fresh scan, since none has run lately."
@@ -63,14 +65,25 @@ class Need:
         # One value can have the same problem twice: as a CA in it, and as its leaf's issuer.
         return alert, list({sighting.identity: sighting for sighting in listed}.values())
 
+    def is_news(self, alert: Alert, last: Alert) -> bool:
+        now = alert.created_at
+        if alert.news_at and (last.news_at is None or alert.news_at > last.news_at):
+            ended_snooze = any(each.snoozed_until == alert.news_at for each in self.sightings)
+            if ended_snooze or now - last.created_at >= SPREADING_PAUSE:
+                return True
+        if alert.threshold is None or last.threshold is None:
+            return alert.severity > last.severity
+        return alert.threshold < last.threshold
+
 
 def news_of(sightings: Iterable[Sighting], now: dt.datetime) -> Iterable[dt.datetime]:
     """The moments, thresholds aside, that are worth another alert."""
     for sighting in sightings:
         if sighting.snoozed_until and sighting.snoozed_until <= now:
             yield sighting.snoozed_until
-        # A new copy of an expiring certificate can wait for the next threshold; a fault has none.
-        if sighting.opened_at and sighting.code != EXPIRY:
+        # A new copy can wait for the next threshold, as long as there is one.
+        has_threshold_ahead = sighting.deadline and sighting.deadline > now
+        if sighting.opened_at and not (has_threshold_ahead or sighting.was_expiring):
             yield sighting.opened_at
 
 
@@ -78,14 +91,6 @@ def obstacle(recipient: str) -> str:
     if recipient == NOBODY:
         return NO_RECIPIENT
     return "" if settings.CERTDASH_EMAIL_URL or is_channel(recipient) else NO_MAIL_SERVER
-
-
-def is_news(alert: Alert, last: Alert) -> bool:
-    if alert.news_at and (last.news_at is None or alert.news_at > last.news_at):
-        return True
-    if alert.threshold is None or last.threshold is None:
-        return alert.severity > last.severity
-    return alert.threshold < last.threshold
 
 
 def needs_of(

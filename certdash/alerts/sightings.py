@@ -38,6 +38,7 @@ class Sighting:
     path: str = ""
     finding_id: int | None = None
     opened_at: dt.datetime | None = None
+    was_expiring: bool = False  # it is `expired` by the passing of time, not newly put there
     acknowledged_by: str = ""
     snoozed_until: dt.datetime | None = None
     snooze_reason: str = ""
@@ -75,6 +76,9 @@ def gather(
 
 
 def from_findings(with_labels: bool) -> Iterator[Sighting]:
+    expired_at = Finding.objects.open().filter(code="expired").values("opened_at")
+    forerunners = Finding.objects.filter(code__in=EXPIRY_CODES, resolved_at__in=expired_at)
+    handed_on = set(forerunners.values_list("location_id", "certificate_id", "resolved_at"))
     rows = (
         Finding.objects.open()
         .filter(severity__gte=Severity.WARNING)
@@ -112,6 +116,7 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
             has_key=bool(row.location__has_key),
             finding_id=row.pk,
             opened_at=row.opened_at,
+            was_expiring=(row.location_id, row.certificate_id, row.opened_at) in handed_on,
             acknowledged_by=row.acknowledged_by,
             snoozed_until=row.snoozed_until,
             snooze_reason=row.snooze_reason,

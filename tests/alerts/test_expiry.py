@@ -47,6 +47,18 @@ def test_a_threshold_passes_between_scans(world, settings):
     assert subjects(world.work()) == ["Warning: web expires in 13 days"]
 
 
+def test_expiry_is_told_once_and_again_only_if_the_certificate_is_put_somewhere_new(world):
+    old = issue("web", 0.002)
+    world.put("shop/web-tls", old)
+    world.after()
+    world.wait(minutes=4)
+    assert subjects(world.work()) == ["Critical: web expired 1 minute ago"]
+    assert world.after(hours=1) == world.after(hours=1) == []
+    world.put("bank/web-tls", old)
+    [mail] = world.after(seconds=5)
+    assert "bank/web-tls" in text(mail)
+
+
 def test_after_downtime_one_mail_goes_for_the_tightest_threshold(world):
     world.put("shop/web-tls", issue("web", 45.5))
     world.put("shop/renewed", issue("renewed", 45.5))

@@ -12,9 +12,10 @@ def test_a_critical_finding_alerts_once_again_for_a_new_place_and_on_resolution(
     pair = issue("web")
     world.put("shop/web", pair, key_state="mismatch")
     assert subjects(world.after()) == ["Critical: web: key-mismatch"]
-    assert world.after(days=3) == []
     world.put("bank/web", pair, key_state="mismatch")
-    [mail] = world.after(seconds=5)
+    assert world.after(seconds=5) == [], "copies that are still spreading share the next mail"
+    [mail] = world.after(minutes=15)
+    assert world.after(days=3) == []
     assert "bank/web" in text(mail)
     world.locations.clear()
     assert subjects(world.after(seconds=5)) == ["Resolved: web: key-mismatch"]
