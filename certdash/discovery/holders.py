@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from certdash.discovery import reloader
 from certdash.discovery.changes import with_change_times, with_object_times
 from certdash.discovery.facts import Facts, Holder, Link, Referrer, shared
+from certdash.discovery.markers import Markers, identify
 from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
-from certdash.discovery.owners import Markers, identify
 from certdash.discovery.pairing import Keyring
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki.reading import NOTHING, Reader
