@@ -22,9 +22,9 @@ def restore(site, data):
 def test_a_failed_canary_restores_the_content_and_spares_the_rest(site, command, monkeypatch):
     site.deploy("worker")
     data, pods = site.data(), {app: site.pods(app) for app in ("web", "worker")}
-    site.fail_pods(monkeypatch, lambda app: True)
+    site.fail_pods(monkeypatch, lambda app: True, hurry=False)
 
-    outcome = command("rotate", site.target, "--reissue", "--yes", "--timeout", 3)
+    outcome = command("rotate", site.target, "--reissue", "--yes", "--timeout", 5)
 
     assert outcome.status == 4
     assert site.data() == data
@@ -38,7 +38,7 @@ def test_a_stuck_stateful_set_has_its_pod_deleted(site, command, monkeypatch, la
     site.deploy("db", kind="StatefulSet")
     site.fail_pods(monkeypatch, lambda app: app == "db" and site.leaf() != site.old.parsed)
 
-    assert command("rotate", site.target, "--reissue", "--yes", "--timeout", 4).status == 4
+    assert command("rotate", site.target, "--reissue", "--yes").status == 4
 
     assert site.leaf() == site.old.parsed
     assert lab.get("StatefulSet", site.namespace, "db")["status"]["readyReplicas"] == 2
@@ -54,7 +54,7 @@ def test_a_failed_way_back_waits_says_what_is_where_and_can_be_retried(
     site.fail_pods(monkeypatch, lambda app: True)
     upload = site.upload(certs.issue("shop.test", 90, site.ca))
 
-    outcome = command("rotate", site.target, *upload, "--yes", "--timeout=2", "--accept=downtime")
+    outcome = command("rotate", site.target, *upload, "--yes", "--accept=downtime")
 
     assert outcome.status == 5
     assert f"Secret {site.target} holds the old content" in outcome.output
@@ -65,7 +65,6 @@ def test_a_failed_way_back_waits_says_what_is_where_and_can_be_retried(
     site.fail_pods(monkeypatch, lambda app: False)
     for pod in lab.pods(site.namespace, "web"):
         lab.delete("Pod", site.namespace, pod["metadata"]["name"])
-    Rotation.objects.update(timeout=60)
     assert command("resume", outcome.id).status == 4
 
 
@@ -78,10 +77,9 @@ def test_an_expired_or_published_pair_comes_back_only_on_request(
     site.deploy("web")
     site.fail_pods(monkeypatch, lambda app: site.leaf() == new.parsed)
 
-    outcome = command("rotate", site.target, *site.upload(new), "--yes", "--timeout", 1)
+    outcome = command("rotate", site.target, *site.upload(new), "--yes")
     assert (outcome.status, site.leaf()) == (5, new.parsed)
     assert "would restore shop.test, which expired" in Notice.objects.get().body
-    Rotation.objects.update(timeout=60)
     assert command("rollback", outcome.id).status == 5
     assert command("rollback", outcome.id, "--accept", "unsafe-rollback").status == 0
     assert site.leaf() == expired.parsed

@@ -2,7 +2,6 @@
 
 import socket
 import ssl
-import threading
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -11,26 +10,9 @@ from certdash.lab import manifests
 from certdash.rotation.models import Step
 from certdash.rotation.workloads import RESTARTED_AT
 from tests import certs
+from tests.fixtures.rotations import in_background
 
 RELOADED = {"reloader.stakater.com/auto": "true"}
-
-
-@contextmanager
-def in_background(act):
-    """Calls `act` over and over, as a controller would."""
-    stop = threading.Event()
-
-    def loop():
-        while not stop.wait(0.03):
-            act()
-
-    thread = threading.Thread(target=loop)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def annotate_template(site, name, annotations):

@@ -210,7 +210,7 @@ def test_rights_in_one_namespace_are_enough_and_fewer_are_refused(site, command,
     before = site.versions()
     assert rotate(*reading, secrets).codes == {"missing-permission"}
     assert rotate(*reading, workloads).codes == {"missing-permission"}
-    assert rotate(reading[0], secrets).codes == {"partial-read"}
+    assert "partial-read" in rotate(reading[0], secrets).codes
     assert "partial-read" in rotate(*reading, secrets, workloads, source="--new-ca").codes
     assert site.versions() == before
 

@@ -1,0 +1,139 @@
+"""Which bundles and leaves a change of CA reaches, and what it leaves alone."""
+
+import datetime as dt
+from base64 import b64decode
+
+from certdash.lab import manifests, stacks
+from certdash.lab.stacks import allocator, argo
+from certdash.pki import chains
+from certdash.pki.reading import read_value
+from certdash.pki.roots import public_roots
+from certdash.rotation import runner
+from tests import certs
+
+AT_ONCE = ["--yes", "--accept=outside-clients", "--settle=0"]
+
+
+def config(site, name="trust", key="ca.pem"):
+    return site.lab.get("ConfigMap", site.namespace, name)["data"][key].encode()
+
+
+def add_bundle(site, value, name="trust", **meta):
+    site.lab.create(manifests.config_map(site.namespace, name, {"ca.pem": value}, **meta))
+
+
+def test_a_new_ca_reaches_every_bundle_and_leaf_and_keeps_other_entries(site, new_site, command):
+    other, kept = new_site(), b"# ours\n" + public_roots()[0].pem + certs.authority("Other").pem
+    sibling = certs.issue("sibling.test", 90, site.ca)
+    other.secret("tls", sibling)
+    add_bundle(other, kept + site.ca.pem)
+
+    assert command("rotate", site.target, "--new-ca", *AT_ONCE).status == 0
+
+    ca = site.leaf("ca")
+    assert ca != site.ca.parsed
+    assert site.certificates(key="ca.crt") == (ca,)
+    assert config(other) == kept + ca.pem
+    assert chains.signed_by(site.leaf(), ca) and chains.signed_by(other.leaf(), ca)
+    assert other.leaf().names == ("sibling.test",)
+    assert site.restarts("web") == 3
+    assert command("rotate", other.target, "--reissue", "--dry-run").status == 0
+
+
+def test_an_upload_from_another_ca_keeps_the_old_one_while_it_is_needed(site, command):
+    ca = certs.authority("Corporate")
+    site.secret("sibling", certs.issue("sibling.test", 90, site.ca))
+    first, second = certs.issue("shop.test", 90, ca), certs.issue("sibling.test", 90, ca)
+
+    outcome = command(
+        "rotate", site.target, *site.upload(first), "--ca", site.file(ca.pem), *AT_ONCE
+    )
+
+    assert outcome.status == 0
+    assert f"Secret {site.namespace}/sibling still depends on it" in outcome.output
+    assert site.data()["tls.crt"] == first.pem
+    assert site.certificates(key="ca.crt") == (site.ca.parsed, ca.parsed)
+
+    remove = [f"{site.namespace}/secret/tls", "--remove-ca", site.ca.sha256[:12], "--yes"]
+    assert command("rotate", *remove).codes == {"ca-in-use"}
+    assert command("rotate", f"{site.namespace}/sibling", *site.upload(second), "--yes").status == 0
+    assert command("rotate", *remove).status == 0
+    assert site.data()["ca.crt"] == ca.pem
+
+
+def test_the_controllers_ca_bundles_all_follow(lab, install, command):
+    stack = install(stacks.agones)
+    words = ["rotate", f"{allocator.NAMESPACE}/agones-cert", "--new-ca", "--yes", "--settle=0"]
+
+    assert command(*words).codes == {"downtime"}
+    assert command(*words, "--accept", "downtime").status == 0
+
+    bundles = {lab.get("APIService", "", "v1.allocation.agones.dev")["spec"]["caBundle"]}
+    for kind, name, _, _ in allocator.WEBHOOKS:
+        (hook,) = lab.get(f"{kind}WebhookConfiguration", "", name)["webhooks"]
+        bundles.add(hook["clientConfig"]["caBundle"])
+    (bundle,) = bundles
+    (ca,) = read_value(b64decode(bundle)).certificates
+    (leaf,) = read_value(
+        lab.secret_data(allocator.NAMESPACE, "agones-cert")["server.crt"]
+    ).certificates
+    assert chains.signed_by(leaf, ca)
+    assert ca.sha256 != stack.pairs["controller-ca"].sha256
+
+
+def test_argo_cd_has_a_ca_added_replaced_and_removed(lab, install, command, new_site):
+    stack, files = install(stacks.argocd, empty_hosts=True), new_site()
+    git, gitlab = certs.authority("Git"), certs.authority("GitLab")
+    hosts, scm = (f"argocd/{name}" for name in (argo.HOSTS_CONFIG_MAP, argo.SCM_CONFIG_MAP))
+    options = ["--yes", "--accept=owner-will-undo", "--data-key=git.test"]
+
+    def stored(name):
+        return lab.get("ConfigMap", "argocd", name).get("data", {})
+
+    def restarts():
+        return [each["metadata"]["generation"] - 1 for each in lab.items("Deployment", "argocd")]
+
+    added = command("rotate", hosts, "--add-ca", files.file(git.pem), *options)
+    assert (added.status, restarts()) == (0, [1, 1, 1])
+    assert stored(argo.HOSTS_CONFIG_MAP) == {"git.test": git.pem.decode()}
+
+    old = ["--remove-ca", stack.pairs["scm-ca"].sha256]
+    assert command("rotate", scm, "--add-ca", files.file(gitlab.pem), *old, "--yes").status == 0
+    assert (stored(argo.SCM_CONFIG_MAP), restarts()) == ({"cert": gitlab.pem.decode()}, [2, 1, 1])
+
+    assert command("rollback", added.id).status == 0
+    assert stored(argo.HOSTS_CONFIG_MAP) == {}
+
+
+def test_a_pass_waits_for_what_has_appeared_since_the_plan(site, command, monkeypatch):
+    add_bundle(site, site.ca.pem)
+    outcome = command("rotate", site.target, "--new-ca", "--yes")
+    assert outcome.status == 5
+    assert site.leaf() == site.old.parsed
+    assert len(read_value(config(site)).certificates) == 2
+    monkeypatch.setattr(runner, "FRESH", dt.timedelta(0))
+    add_bundle(site, site.ca.pem, "latecomer")
+
+    waiting = command("resume", outcome.id)
+
+    assert (waiting.status, site.leaf()) == (5, site.old.parsed)
+    assert f"ConfigMap {site.namespace}/latecomer" in waiting.output
+    assert command("rollback", outcome.id).status == 0
+    assert config(site) == site.ca.pem
+
+
+def test_a_failure_after_outside_clients_have_moved_waits_for_them_again(
+    site, command, monkeypatch
+):
+    add_bundle(site, site.ca.pem)
+    number = command("rotate", site.target, "--new-ca", "--yes").id
+    assert command("resume", number).status == 5
+    new = site.leaf()
+    site.fail_pods(monkeypatch, lambda app: len(site.certificates(key="ca.crt")) == 1)
+
+    assert command("resume", number).status == 5
+    assert (site.leaf(), len(site.certificates(key="ca.crt"))) == (new, 2)
+
+    site.fail_pods(monkeypatch, lambda app: False)
+    assert command("resume", number).status == 4
+    assert (site.leaf(), config(site)) == (site.old.parsed, site.ca.pem)
