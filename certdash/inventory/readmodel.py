@@ -4,10 +4,10 @@ import datetime as dt
 import hashlib
 from collections.abc import Iterable, Mapping
 
-from django.db.models import Count
+from django.db.models import Count, OuterRef, Subquery
 
 from certdash.discovery import snapshot
-from certdash.inventory.models import Bundle, Cluster, Location, Renewal, SearchText, Tally
+from certdash.inventory.models import Bundle, Cluster, Finding, Location, Renewal, SearchText, Tally
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.verdicts import Standing
 
@@ -15,7 +15,6 @@ from certdash.rules.verdicts import Standing
 LONG_BUNDLE = 8
 # Sorts after every date.
 UNKNOWN_EXPIRY = "z"
-FAILED_RENEWAL = frozenset({"renewal-overdue", "expired"})
 
 
 def expiry_key(moment: dt.datetime) -> str:
@@ -42,11 +41,11 @@ def listing_columns(
     return {
         "listing_key": key,
         "sort_name": name.lower()[:40],
-        "renewal": _renewal(location, standing, codes).value,
+        "renewal": _renewal(standing).value,
     }
 
 
-def _renewal(location: snapshot.Location, standing: Standing, codes: Iterable[str]) -> Renewal:
+def _renewal(standing: Standing) -> Renewal:
     if not standing.expires_at:
         return Renewal.UNKNOWN
     if standing.quiet or standing.public_roots:
@@ -109,3 +108,11 @@ def _recount(cluster: Cluster) -> None:
     Tally.objects.bulk_create(
         Tally(cluster=cluster, **row) for row in counts.annotate(count=Count("*")).order_by()
     )
+
+
+def weigh_findings(cluster: Cluster) -> None:
+    """Call after findings or consumers changed. The work list then ranks by blast radius without
+    a join, which over ten thousand findings would double its time."""
+    outdated = Finding.objects.open_among().filter(cluster=cluster, location__isnull=False)
+    counts = Location.objects.filter(pk=OuterRef("location")).values("consumer_count")
+    outdated.exclude(consumer_count=Subquery(counts)).update(consumer_count=Subquery(counts))

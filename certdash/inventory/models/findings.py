@@ -41,6 +41,7 @@ class Finding(models.Model):
     certificate = models.ForeignKey(
         Certificate, models.PROTECT, null=True, blank=True, related_name="findings"
     )
+    consumer_count = models.IntegerField(default=0)  # its location's; see readmodel.py
     opened_at = models.DateTimeField()
     resolved_at = models.DateTimeField(null=True, blank=True)
 
@@ -57,7 +58,7 @@ class Finding(models.Model):
             models.Index(
                 fields=[
                     *("resolved_at", "severity", "code", "certificate"),
-                    *("deadline", "snoozed_until", "cluster", "location", "id"),
+                    *("deadline", "snoozed_until", "cluster", "consumer_count", "id"),
                 ],
                 name="finding_by_fault",
             ),
