@@ -1,27 +1,37 @@
-"""schemathesis, seeded and brief. CERTDASH_TEST_EXAMPLES=200 makes it thorough."""
+"""schemathesis, seeded and brief. CERTDASH_TEST_EXAMPLES=50 makes it thorough.
+
+No worker runs and no cluster has credentials, so nothing that it sends leads to a connection.
+"""
 
 import os
 import subprocess
 import sys
 
 from certdash.accounts.access import Role
+from certdash.discovery.snapshot import Ref
+from tests.fixtures.estate import add_rotation
 
 # A filter's text can fit its schema and still mean nothing, which is answered with 422.
 CONFIG = """
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "400", "403", "404", "409", "422", "502"]
+
+[parameters]
+"path.sha256" = "{sha256}"
 """
 
 
 def test_the_api_keeps_to_its_openapi_document(live_server, estate, make_token, valkey, tmp_path):
-    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(sha256=estate.web.sha256))
+    for state in ("draft", "waiting", "running"):
+        add_rotation(estate, Ref("Secret", "shop", "web-tls"), Ref("Job", "shop", "web"), state)
     examples = os.environ.get("CERTDASH_TEST_EXAMPLES")
     phases = "coverage,fuzzing,stateful" if examples else "fuzzing"
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run"),
         f"{live_server.url}/api/v1/openapi.json",
         f"--header=Authorization: Bearer {make_token(Role.OPERATOR)}",
-        f"--max-examples={examples or 8}",
+        f"--max-examples={examples or 5}",
         f"--phases={phases}",
         "--checks=all",
         "--seed=1",

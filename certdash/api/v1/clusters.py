@@ -10,8 +10,9 @@ from ninja import Field, Query, Router, Schema, Status
 from certdash.accounts.access import Access, Role, access_of
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, check_parameters, page_of
-from certdash.inventory import jobs, models, scope
+from certdash.inventory import models, scope
 from certdash.inventory.clusters.status import statuses
+from certdash.inventory.clusters.views import ask_for_scan
 
 router = Router(tags=["clusters"])
 
@@ -80,5 +81,5 @@ def scan_cluster(request: HttpRequest, id: int) -> Any:
     access = access_of(request)
     cluster = get_object_or_404(scope.clusters(access), pk=id)
     access.require_somewhere(Role.OPERATOR, cluster.name)
-    jobs.request_scan(cluster)
+    ask_for_scan(access, cluster)
     return Status(202, next(describe(access, [cluster])))

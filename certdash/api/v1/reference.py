@@ -1,6 +1,7 @@
 """The OpenAPI document, and a page drawn from it. Swagger UI would need a looser CSP."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
@@ -23,6 +24,7 @@ def openapi(request: HttpRequest) -> HttpResponse:
     return unauthenticated()
 
 
+@cache
 def document() -> Json:
     return api.get_openapi_schema(path_prefix="/api/v1/")
 
