@@ -31,10 +31,10 @@ class Part:
 
 PARTS = {
     "server": Part("Server pair"),
-    "server-ca": Part("Server CA, for clients to trust", has_key=False),
+    "server-ca": Part("Server CA, for clients", has_key=False),
     "server-signer": Part("Server CA with its key", optional=True),
     "client": Part("Client pair"),
-    "client-ca": Part("Client CA, for the server to trust", has_key=False),
+    "client-ca": Part("Client CA, for the server", has_key=False),
     "client-signer": Part("Client CA with its key", optional=True),
 }
 
@@ -89,9 +89,10 @@ AGONES = Preset(
     },
     fixed=("server", "client-ca"),
     notes=(
-        "Install the chart with --set agones.allocator.disableSecretCreation=true, so that it "
-        "leaves these Secrets alone, and --set agones.allocator.generateTLS=false, so that an "
-        "upgrade does not restart the allocator for nothing.",
+        "Install the chart with: --set agones.allocator.disableSecretCreation=true "
+        "--set agones.allocator.generateTLS=false",
+        "The first value leaves these Secrets to you; the second keeps every upgrade from "
+        "restarting the allocator.",
         "Clients outside the cluster check the address that they dial, so the server's names "
         "must include the load balancer's host name or IP address.",
     ),

@@ -70,3 +70,18 @@ def test_a_failure_names_its_cause_and_no_secret(key_vault, fetch, caplog, name,
     with pytest.raises(CertdashError, match=cause) as failure:
         fetch(name, **settings)
     assert "hunter2" not in str(failure.value) + caplog.text
+
+
+def test_a_rotation_from_the_page(key_vault, fetch, site, installation, as_operator):
+    new = certs.issue("shop.test", 90, site.ca)
+    key_vault.store("web", (new.key_pem + new.pem).decode(), PEM)
+    fetch("web")
+    installation.scan()
+    address = f"/rotations/for/{installation.location(site).pk}/source/issuer/"
+    chosen = {"issuer": "azure", "certificate_name": "absent"}
+    assert "SecretNotFound" in as_operator.post(address, chosen).text
+    plan = as_operator.post(address, chosen | {"certificate_name": "web"}, follow=True)
+    assert "from Azure Key Vault azure web" in plan.text
+    as_operator.post(plan.request["PATH_INFO"] + "start/")
+    installation.work()
+    assert (site.data()["tls.crt"], site.data()["tls.key"]) == (new.pem, new.key_pem)

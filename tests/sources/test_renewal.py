@@ -105,10 +105,12 @@ def test_an_owner_that_does_not_answer_leaves_the_workloads_alone(owned, command
 def test_for_other_owners_it_says_what_to_change(new_site, command, lab):
     site = new_site()
     owners = {
-        "release's values": {"annotations": {"meta.helm.sh/release-name": "shop"}},
-        "Kustomization": {"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}},
-        "Argo CD": {"manager": "argocd-controller"},
-        "Terraform configuration": {"manager": "Terraform"},
+        "helm get manifest": {"annotations": {"meta.helm.sh/release-name": "shop"}},
+        "flux reconcile kustomization apps": {
+            "labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}
+        },
+        "tls.crt and tls.key of Secret": {"manager": "argocd-controller"},
+        "ignore_changes": {"manager": "Terraform"},
     }
     pair = {"tls.crt": site.old.pem, "tls.key": site.old.key_pem}
     for number, (advice, marks) in enumerate(owners.items()):

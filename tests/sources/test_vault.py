@@ -104,3 +104,16 @@ def test_a_failure_names_its_cause_and_no_credential(configure, name, settings, 
 def test_a_server_that_is_down(configure):
     with pytest.raises(CertdashError, match="cannot be reached: connection refused"):
         configure(address=f"https://127.0.0.1:{free_port()}").pair(certs.issue().parsed)
+
+
+def test_a_rotation_from_the_command_line_moves_the_site_to_vaults_ca(
+    vault, configure, new_site, command
+):
+    site = new_site()
+    site.secret("tls", certs.issue("www.shop.test", 5, site.ca), {"ca.crt": site.ca.pem})
+    site.deploy("web")
+    configure()
+    assert command("rotate", site.target, "--issuer", "corp", "--yes").status == 0
+    assert site.certificates(key="ca.crt") == (vault.root.parsed,)
+    assert chains.is_trusted(site.certificates(), [vault.root.parsed], None)
+    assert "No issuer named" in command("rotate", site.target, "--issuer", "other").output

@@ -8,6 +8,7 @@ from certdash.rotation.actions.base import Action
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import OwnerSource
 from certdash.rotation.plan import Place
+from certdash.rotation.sources import origins
 
 ASKS: dict[str, type[Ask]] = {
     "cert-manager": AskCertManager,
@@ -19,9 +20,9 @@ class Renewal(OwnerSource):
     def ask(self, client: Client, location: Location) -> Action:
         owner = location.owner
         if not (owner and owner.source and can_be_asked(owner)):
+            advice = " ".join([owners.explain(owner), *map(str, origins.instructions(location))])
             raise Refused.because(
-                "cannot-renew",
-                f"Nothing can be asked to renew {location.ref}. {owners.explain(owner)}",
+                "cannot-renew", f"Nothing can be asked to renew {location.ref}. {advice}"
             )
         shape = ASKS[owner.manager]
         # External Secrets served only v1beta1 at first, and later only v1.

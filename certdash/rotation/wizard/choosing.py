@@ -17,7 +17,7 @@ from certdash.inventory.models import Location
 from certdash.rotation import goals, service
 from certdash.rotation.models import Rotation, SigningRequest
 from certdash.rotation.models.rotations import UNDER_WAY, State
-from certdash.rotation.sources import signing
+from certdash.rotation.sources import origins, signing
 from certdash.rotation.wizard import methods
 from certdash.rotation.wizard.lookups import location_to_change
 
@@ -98,6 +98,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
         "obstacle": offered[chosen],
         "choices": [(m.slug, m.title, m.summary, obstacle) for m, obstacle in offered.items()],
         "owner_words": owners.explain(subject.owner) if subject.owner else "",
+        "instructions": origins.instructions(location.details),
         "requests": signing.unanswered(signing.requests_for(location.cluster, location.ref)),
     }
     return render(request, f"rotation/sources/{chosen.slug}.html", context)

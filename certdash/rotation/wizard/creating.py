@@ -15,8 +15,8 @@ from certdash.rotation.wizard.fields import ClusterChoice, Names, WizardForm, va
 COLUMNS = {
     "namespace": "Namespace",
     "name": "Secret",
-    "certificate_key": "Certificate key",
-    "private_key": "Private key's key",
+    "certificate_key": "Certificate under",
+    "private_key": "Private key under",
 }
 
 

@@ -19,7 +19,7 @@ from certdash.rotation.wizard.fields import WizardForm
 PAGE_SIZE = 50
 NEVER_STARTED = Q(state=State.DRAFT) | Q(state=State.CANCELLED, started_by="")
 TABS = {
-    "": ("All", ~NEVER_STARTED),
+    "": ("Started", ~NEVER_STARTED),
     "waiting": ("Need a person", Q(state__in=(State.WAITING, State.AWAITING_APPROVAL))),
     "active": ("Scheduled or running", Q(state__in=(*MOVING, State.SCHEDULED))),
     "drafts": ("Plans not started", Q(state=State.DRAFT)),

@@ -13,7 +13,7 @@ from certdash.inventory.models import Location
 from certdash.pki import chains, uploads
 from certdash.rotation import goals
 from certdash.rotation.names import check_name
-from certdash.rotation.sources import issuers, renewal
+from certdash.rotation.sources import issuers, origins, renewal
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.wizard.fields import Files, Names, Pasted, WizardForm, validator
 
@@ -133,7 +133,7 @@ class Upload(Method):
 class Request(Method):
     slug = "request"
     title = "Signing request"
-    summary = "Download a CSR, and come back with the answer."
+    summary = "A CSR now, its certificate later."
     button = "Create the request"
 
     names = Names(label="Names", required=False, help_text="Host names or addresses, one a line.")
@@ -203,4 +203,17 @@ class NewCa(Method):
         return goals.NewCa(self.cleaned_data["ca_secret"])
 
 
-METHODS: list[type[Method]] = [Renew, Reissue, Upload, Request, FromIssuer, NewCa]
+class AtOrigin(Method):
+    slug = "origin"
+    title = "Change it at its source"
+    summary = "In Git, Helm values or Terraform."
+
+    @classmethod
+    def is_offered(cls, subject: Subject) -> bool:
+        return bool(origins.instructions(subject.location.details))
+
+    def source(self) -> goals.Source:
+        raise CertdashError("That change is made at the source; certdash has nothing to write.")
+
+
+METHODS: list[type[Method]] = [Renew, Reissue, Upload, Request, FromIssuer, NewCa, AtOrigin]

@@ -3,20 +3,21 @@
 from typing import Any
 
 from django import forms
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods
 
-from certdash.accounts.access import Role, access_of
+from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
-from certdash.inventory.models import Certificate, Location
+from certdash.inventory.models import BundleEntry, Certificate, Issuance, Location
 from certdash.pki import uploads
 from certdash.rotation import goals, service
 from certdash.rotation.names import check_key, check_name, check_namespace
+from certdash.rotation.sources import origins
 from certdash.rotation.wizard.fields import ClusterChoice, Files, Pasted, WizardForm, validator
 from certdash.rotation.wizard.lookups import location_to_change
 
@@ -28,6 +29,7 @@ class AddForm(WizardForm):
     certificate_file = Files("CA file", "PEM, DER or PKCS#7.")
     certificate = Pasted("Or paste the CA", "-----BEGIN CERTIFICATE-----")
     key = forms.CharField(
+        label="Data key",
         validators=[validator(check_key)],
         help_text="A key that does not exist yet is added. Argo CD names its keys after hosts.",
     )
@@ -71,8 +73,6 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         with form.showing_errors():
             return redirect(service.prepare(location.cluster, form.goal(location.ref), access))
     owner = location.details.owner
-    signed = Q(certificate__issued_by__issuer__in=held) | Q(certificate__in=held)
-    pairs = Location.objects.filter(access.q(Role.OPERATOR), signed, has_key=True)
     context = {
         "location": location,
         "form": form,
@@ -81,12 +81,22 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         "editable": location.kind in EDITABLE_KINDS,
         "owner": owner,
         "owner_words": owners.explain(owner) if owner else "",
-        "pairs": pairs.filter(cluster=location.cluster)
-        .select_related("certificate")
-        .order_by("expires_at", "pk")
-        .distinct()[:MOST_PAIRS_SHOWN],
+        "instructions": origins.instructions(location.details),
+        "pairs": pairs_under(location, access),
     }
     return render(request, "rotation/trust.html", context)
+
+
+def pairs_under(bundle: Location, access: Access) -> QuerySet[Location]:
+    held = BundleEntry.objects.filter(bundle=bundle.bundle_id).values("certificate")
+    issued = Issuance.objects.filter(issuer__in=held).values("certificate")
+    pairs = Location.objects.filter(
+        access.q(Role.OPERATOR),
+        Q(certificate__in=issued) | Q(certificate__in=held),
+        cluster=bundle.cluster,
+        has_key=True,
+    )
+    return pairs.select_related("certificate").order_by("expires_at", "pk")[:MOST_PAIRS_SHOWN]
 
 
 @sensitive_post_parameters()
