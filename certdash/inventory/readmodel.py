@@ -24,9 +24,9 @@ def expiry_key(moment: dt.datetime) -> str:
 
 
 def listing_columns(
-    cluster: Cluster, location: snapshot.Location, standing: Standing, codes: Iterable[str]
+    cluster: Cluster, location: snapshot.Location, standing: Standing
 ) -> dict[str, str]:
-    """Location's listing columns; `codes` are those of its open findings.
+    """Location's listing columns.
 
     The listing key is the effective expiry and then the lead certificate, so one index both orders
     the inventory and brings copies together.

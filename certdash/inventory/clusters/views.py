@@ -4,6 +4,7 @@ from contextlib import closing
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts import audit
@@ -12,6 +13,7 @@ from certdash.errors import CertdashError
 from certdash.inventory.clusters.status import statuses
 from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
+from certdash.inventory.pages.returning import way_back
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 
@@ -50,7 +52,7 @@ def permissions(request: HttpRequest, pk: int) -> HttpResponse:
             context["review"] = review_permissions(client, cluster.namespaces)
     except CertdashError as error:
         context["error"] = str(error)
-    return render(request, template_for(request, "clusters/permissions.html"), context)
+    return render(request, "clusters/permissions.html", context)
 
 
 def ask_for_scan(access: Access, cluster: Cluster) -> None:
@@ -73,4 +75,4 @@ def scan_all(request: HttpRequest) -> HttpResponse:
     access.require_somewhere(Role.OPERATOR)
     for cluster in Cluster.objects.filter(access.clusters_q(Role.OPERATOR)):
         ask_for_scan(access, cluster)
-    return redirect("clusters:list")
+    return redirect(way_back(request, reverse("clusters:list")))

@@ -79,17 +79,13 @@ def save_findings(
     models.Finding.objects.bulk_create([model(finding) for finding in changes.opened], BATCH)
 
 
-def severities_by_location(
+def worst_severities(
     cluster: models.Cluster, findings: Iterable[Finding]
-) -> dict[tuple[Ref, str], dict[str, int]]:
-    """For each location, the worst severity of each code that is open on it."""
+) -> dict[tuple[Ref, str], int]:
     foreign = cluster.findings.filter(code__in=FOREIGN_CODES, resolved_at=None)
-    rated = [(SEVERITIES[f.severity], f.ref, f.key, f.code) for f in findings]
-    rated += [(f.severity, Ref(f.kind, f.namespace, f.name), f.key, f.code) for f in foreign]
-    located: dict[tuple[Ref, str], dict[str, int]] = {}
-    for severity, ref, key, code in sorted(rated, key=itemgetter(0)):
-        located.setdefault((ref, key), {})[code] = severity
-    return located
+    rated = [((f.ref, f.key), SEVERITIES[f.severity]) for f in findings]
+    rated += [((Ref(f.kind, f.namespace, f.name), f.key), f.severity) for f in foreign]
+    return dict(sorted(rated, key=itemgetter(1)))
 
 
 def sync_findings(
@@ -116,3 +112,4 @@ def sync_findings(
         worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
         cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))
         readmodel.refresh(cluster, {})
+        readmodel.weigh_findings(cluster)

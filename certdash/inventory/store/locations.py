@@ -10,7 +10,7 @@ from certdash.discovery.snapshot import Consumer, Location, Snapshot
 from certdash.inventory import models, readmodel
 from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.content import bundle_digest
-from certdash.inventory.store.findings import severities_by_location
+from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.loading import Identity, Row
 from certdash.rules.verdicts import Assessment, Standing
 
@@ -32,17 +32,16 @@ def judged_rows(
     cluster: models.Cluster, before: dict[Identity, Row], snapshot: Snapshot, assessment: Assessment
 ) -> dict[Identity, Row]:
     """What each location's row should hold."""
-    faults = severities_by_location(cluster, assessment.findings)
+    severities = worst_severities(cluster, assessment.findings)
     rows = {}
     for location in snapshot.locations:
         identity = location.identity
-        old, codes = before.get(identity), faults.get(identity, {})
+        old, severity = before.get(identity), severities.get(identity, 0)
         standing = assessment.standings.get(identity, UNJUDGED)
-        if old and not codes and old[1:4] == (location, standing, 0):
+        if old and (old.location, old.standing, old.severity) == (location, standing, severity):
             rows[identity] = old
         else:
-            listing = readmodel.listing_columns(cluster, location, standing, codes)
-            severity = max(codes.values(), default=0)
+            listing = readmodel.listing_columns(cluster, location, standing)
             rows[identity] = Row(old.pk if old else UNSAVED, location, standing, severity, listing)
     return rows
 

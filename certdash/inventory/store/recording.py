@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from certdash.discovery.history import carry_over
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
-from certdash.inventory import models
+from certdash.inventory import models, readmodel
 from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations
@@ -128,6 +128,8 @@ class Recorder:
             for row in locations.save_difference(cluster, difference, now):
                 rows[row.location.identity] = row
             findings.save_findings(cluster, finding_changes, location_id, now)
+            if difference or finding_changes:
+                readmodel.weigh_findings(cluster)
             if rewired:
                 facts = msgspec.json.encode(wiring).decode()
                 models.Wiring.objects.update_or_create(cluster=cluster, defaults={"facts": facts})
