@@ -203,10 +203,8 @@ class Runner:
         return None
 
     def conclude(self) -> None:
-        left = dict.fromkeys(
-            str(step.action.place) for step in self.current if step.kind == "leave"
-        )
-        rest = f" Not restarted, and still to be seen to: {', '.join(left)}." if left else ""
+        left = dict.fromkeys(step.memo["left"] for step in self.current if "left" in step.memo)
+        rest = f" Still to be seen to: {'; '.join(left)}." if left else ""
         if self.rotation.going_back:
             return self.finish(State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}")
         self.check_writes_stand()

@@ -5,7 +5,7 @@ that is the runner's job, and the scheduler hands it whatever these leave due.
 """
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -93,7 +93,8 @@ def start(
         rotation.started_by, rotation.timeout = access.actor, timeout
         rotation.not_before = not_before
         rotation.keys_kept_until = None
-        record(rotation, access, "started", title=rotation.title, not_before=not_before)
+        signers = [str(place) for place in rotation.plan.reads]
+        record(rotation, access, "started", title=rotation.title, at=not_before, signed_by=signers)
         record_acceptance(rotation, access, accepted)
 
 
@@ -227,7 +228,7 @@ def set_moving(rotation: Rotation) -> None:
 
 @contextmanager
 def changing(
-    rotation: Rotation, access: Access, verb: str, states: Iterable[State]
+    rotation: Rotation, access: Access, verb: str, states: Collection[State]
 ) -> Iterator[None]:
     """Holds the row, brought up to date, and saves it afterwards."""
     require_operator(rotation, access)

@@ -123,7 +123,7 @@ class StepRun:
         except Exception as error:
             return self.fail(error)
         if is_finished:
-            self.end(Step.State.SKIPPED if step.kind == "leave" else Step.State.DONE)
+            self.end(Step.State.SKIPPED if self.memo.get("left") else Step.State.DONE)
         elif step.deadline and step.deadline < looked_at:
             late = f"{step} did not finish within {self.timeout} s. {step.message}".strip()
             self.end(Step.State.FAILED, message=late)

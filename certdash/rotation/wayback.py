@@ -15,7 +15,7 @@ from certdash.rotation.actions.waits import Pause, Settle
 from certdash.rotation.actions.writes import Delete, Write, digests_of
 from certdash.rotation.connections import Connections
 from certdash.rotation.errors import Refused
-from certdash.rotation.models import Rotation, Step
+from certdash.rotation.models import Rotation, Step, Touched
 from certdash.rotation.plan import Place, Problem
 
 BEGUN = (Step.State.RUNNING, Step.State.DONE, Step.State.FAILED)
@@ -47,7 +47,8 @@ def steps_back(steps: list[Step], after_failure: bool) -> list[PlannedStep]:
     """The passes in reverse, each written and rolled out before the next."""
     stages = sorted({step.stage for step in steps if has_begun(step)}, reverse=True)
     settle = next((step.action for step in steps if isinstance(step.action, Settle)), None)
-    planned, deletions, batches = [], [], itertools.count(1)
+    planned: list[PlannedStep] = []
+    deletions, batches = [], itertools.count(1)
 
     def add(stage: int, actions: Iterable[Action], wave: int = 0) -> None:
         batch = next(batches)
@@ -128,6 +129,7 @@ def check_undo(rotation: Rotation, connections: Connections) -> None:
         for place, held in overwritten(rotation, steps, connections)
         if not all(value and value in known for value in held.values())
     ]
+    problems += superseded(rotation)
     back = [step.action for step in steps_back(steps, after_failure=False)]
 
     def read(place: Place) -> objects.Json | None:
@@ -139,9 +141,25 @@ def check_undo(rotation: Rotation, connections: Connections) -> None:
         raise Refused(problems)
 
 
+def superseded(rotation: Rotation) -> Iterator[Problem]:
+    """An immutable object never changes, so only the records show that it has been succeeded."""
+    created = {step.action.place for step in rotation.steps.filter(kind="create")}
+    later = Touched.objects.filter(
+        written=True,
+        name__in={place.ref.name for place in created},
+        rotation__state=Rotation.State.DONE,
+        rotation__started_at__gt=rotation.started_at,
+    )
+    for row in later.select_related("cluster"):
+        if row.place in created:
+            message = f"Rotation {row.rotation_id} has replaced {row.ref} since; undo that first."
+            yield Problem("changed", message, row.place)
+
+
 def whereabouts(rotation: Rotation, steps: list[Step]) -> str:
     """What each object holds and each workload runs, going by the steps taken."""
-    many, standing = len(rotation.plan.passes) > 1, {}
+    many = len(rotation.plan.passes) > 1
+    standing: dict[Place, str] = {}
     for step in steps:
         place, stage = step.action.place, step.stage - step.going_back
         content = "the old content" if not stage else "the new content"

@@ -34,7 +34,7 @@ def restart(lab, namespace, name):
 
 
 class Allocation:
-    """Agones's allocator, a matchmaker in the cluster, and one outside that a person looks after."""
+    """Agones's allocator, a matchmaker in the cluster, and one outside that a person tends."""
 
     def __init__(self, lab, stack, monkeypatch, reload_within):
         trust = lab.secret_data(AGONES, "allocator-tls-ca")

@@ -277,3 +277,18 @@ def test_an_immutable_bundle_gets_a_new_name_in_each_pass():
 def test_downtime_follows_the_strategy(kind, count, rolling, goes_down):
     spec = {"replicas": count, "strategy": {"rollingUpdate": rolling}}
     assert bool(why_it_goes_down({"kind": kind, "spec": spec})) == goes_down
+
+
+def test_an_upload_mends_a_secret_with_no_certificate_or_the_wrong_key():
+    new = certs.issue("shop.test", 90, CA)
+    for data in ({"tls.crt": b"", "tls.key": b""}, {"tls.crt": OLD.pem, "tls.key": CA.key_pem}):
+        result = Result(upload(new), secret("shop", "tls", data), app("web", ["tls"]))
+
+        written = {edit.key: result.material[edit.after] for edit in result.steps[0].action.edits}
+        assert written == {"tls.crt": new.pem, "tls.key": new.key_pem}
+        assert (result.codes, result.kinds) == (set(), ["write", "restart"])
+
+
+def test_the_same_pair_again_changes_nothing():
+    result = Result(upload(OLD), tls("tls", OLD), app("web", ["tls"]))
+    assert (result.codes, result.kinds) == (set(), [])

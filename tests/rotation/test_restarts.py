@@ -101,7 +101,7 @@ def test_downtime_and_what_will_not_roll_are_named_and_never_done(site, command,
 
     outcome = command(*words, "--accept", "downtime,will-not-roll")
     assert outcome.status == 0
-    assert "Not restarted" in outcome.output
+    assert "manual was not restarted" in outcome.output
     undone = Step.objects.exclude(state="done")
     assert {step.action.place.ref.name for step in undone} == named["[will-not-roll]"]
     assert site.restarts("manual", "DaemonSet") == site.restarts("parted", "StatefulSet") == 0

@@ -194,6 +194,13 @@ def test_an_immutable_secret_gets_a_successor_and_undo_points_back(new_site, com
     assert site.data(name) == {"tls.crt": new.pem, "tls.key": new.key_pem, "note": b"kept"}
     assert (site.leaf(), site.restarts("web")) == (site.old.parsed, 1)
 
+    newer = site.upload(certs.issue("shop.test", 91, site.ca))
+    later = command(
+        "rotate", f"{site.namespace}/{name}", *newer, "--yes", "--accept=gitops-repoint"
+    )
+    assert len(names().pop()) == len(name)
+    assert command("rollback", outcome.id).codes == {"changed"}
+    assert command("rollback", later.id).status == 0
     assert command("rollback", outcome.id).status == 0
     assert names() == {"tls"}
     assert not lab.find("Secret", site.namespace, name)

@@ -28,6 +28,8 @@ from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, Exit, UsageError
 from certdash.kube.targets import Target
 from certdash.pki import uploads
+from certdash.pki.keys import PasswordNeeded
+from certdash.pki.reading import read_value
 from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
 from certdash.rotation.errors import Refused
@@ -184,15 +186,14 @@ def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
 
 def upload_of(args: argparse.Namespace) -> goals.Upload:
     files = [read_file(path) for path in dict.fromkeys([args.cert, args.key]) if path]
+    alone = read_value(files[0])
+    if not args.key and alone.format in ("pem", "der") and not alone.has_key:
+        raise UsageError(f"{args.cert} holds no private key, so give --key as well.")
     password = os.environ.get(PASSWORD_VARIABLE, "")
     try:
         upload = uploads.read_upload(*files, password=password)
-    except uploads.keys.PasswordNeeded as error:
+    except PasswordNeeded as error:
         raise CertdashError(f"{error} It is read from ${PASSWORD_VARIABLE}.") from None
-    except uploads.BadUpload as error:
-        if not args.key and "no private key" in str(error):
-            raise UsageError("--cert holds no private key, so give --key as well.") from None
-        raise
     cas = uploads.read_certificates(read_file(args.ca)) if args.ca else ()
     return goals.Upload(upload.pair, cas=cas, notes=upload.notes)
 
@@ -229,7 +230,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
         planned = planning.plan(clusters[0], goal, access, connections, pace, show)
     rotating.show_plan(planned.plan, planned.steps, args.accept)
     say()
-    if problems := planned.plan.blockers(args.accept) or planning.rehearse(planned, connections):
+    if problems := planned.plan.blockers(args.accept):
         return rotating.show_refusal(problems)
     if args.dry_run:
         say("Dry run: the API server would take every write. Nothing was written.", "ok")

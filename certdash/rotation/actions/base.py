@@ -72,7 +72,8 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """Do a little and return at once: True when finished, False to be called again.
 
         Raise StepFailed to go back, or NeedsPerson to wait. An unreachable cluster or a conflict
-        is tried again until the rotation's timeout.
+        is tried again until the rotation's timeout. A step that ends with its work undone says
+        what remains under "left" in its memo.
         """
         raise NotImplementedError
 

@@ -254,6 +254,7 @@ class Leave(Action, frozen=True):
         return f"Leave {self.place} as it is: {self.reason}"
 
     def perform(self, run: Run) -> bool:
+        run.remember(left=f"{self.place} was not restarted")
         return True
 
     def reverse(self, memo: Memo) -> Action:

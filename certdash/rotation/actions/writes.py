@@ -1,13 +1,13 @@
 """The steps that change what a Secret, ConfigMap or caBundle holds."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
 from certdash.discovery.snapshot import Ref
-from certdash.kube.errors import KubeError, NotFound
+from certdash.kube.errors import Forbidden, KubeError
 from certdash.rotation import objects
 from certdash.rotation.actions.base import Action, Memo, Run
 from certdash.rotation.errors import NothingWritten, StepFailed
@@ -177,10 +177,13 @@ class Delete(Action, frozen=True):
             if digests_of(self.place.ref.kind, found) != self.values:
                 raise StepFailed(f"Someone has changed {self.place} since it was created.")
             run.remember(sent=True)
-            with suppress(NotFound):
+            try:
                 run.client.delete(
                     path, {"preconditions": objects.unless_changed(found)["metadata"]}
                 )
+            except Forbidden:
+                # Nothing uses it any more, so it is no reason to hold up the way back.
+                run.remember(sent=False, left=f"{self.place} may not be deleted by certdash")
         if run.memo.get("sent"):
             run.audit("object.deleted")
         return True

@@ -138,9 +138,16 @@ class Rotation(models.Model):
             lambda place: access.allows(Role.VIEWER, place.cluster, place.ref.namespace)
         )
 
-    def audit(self, actor: str, action: str, place: Place, **detail: object) -> None:
-        where = {"cluster": place.cluster, "namespace": place.ref.namespace, "target": str(place)}
-        audit.record(actor, action, **where, rotation=self.pk, **detail)
+    def audit(self, actor: str, action: str, place: Place, **detail: Any) -> None:
+        audit.record(
+            actor,
+            action,
+            cluster=place.cluster,
+            namespace=place.ref.namespace,
+            target=str(place),
+            rotation=self.pk,
+            **detail,
+        )
 
     def unsealed_material(self) -> Material:
         if not self.material:

@@ -11,6 +11,7 @@ from certdash.rotation.plan import Problem
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.survey import Survey
 from certdash.rotation.workloads import RESTARTABLE_KINDS
+from certdash.rules.strength import weakness
 
 # Without these, the plan cannot know what it must restart.
 ESSENTIAL_KINDS = ("Secret", "Pod", *RESTARTABLE_KINDS)
@@ -88,6 +89,8 @@ def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
     for check in PAIR_CHECKS:
         for problem in check(draft.survey, old, new):
             draft.problem(problem.code, problem.message)
+    if flaw := weakness(new.certificate):
+        draft.note(f"The new certificate has {flaw}.")
     usages = new.certificate.usages
     if old and not old.usages and usages and not {"serverAuth", "clientAuth"} <= set(usages):
         draft.note(f"The old certificate had every usage; the new has {', '.join(usages)}.")

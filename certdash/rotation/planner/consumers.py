@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from certdash.discovery import owners
+from certdash.discovery.markers import Markers, identify
 from certdash.discovery.snapshot import Consumer, Ref
 from certdash.rotation import workloads
 from certdash.rotation.actions.base import Action
@@ -113,7 +114,7 @@ def check_repointing(draft: Draft, place: Place) -> None:
     metadata: Json = found["metadata"]
     managers = frozenset(entry.get("manager", "") for entry in metadata.get("managedFields") or [])
     labels, annotations = dig(metadata, "labels"), dig(metadata, "annotations")
-    owner = owners.identify(owners.Markers(place.ref, labels, annotations, managers=managers))
+    owner = identify(Markers(place.ref, labels, annotations, managers=managers))
     operators = [
         ref["kind"] for ref in metadata.get("ownerReferences") or [] if ref.get("controller")
     ]

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
-from certdash.pki.reading import read_value
+from certdash.pki import editing
+from certdash.pki.reading import Reader
 from certdash.rotation import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.waits import Pause
@@ -12,8 +14,8 @@ from certdash.rotation.errors import Refused
 from certdash.rotation.plan import Material, Note, Place, Plan, Problem, digest
 from certdash.rotation.planner.survey import Held, Survey
 
-# Of one code. Accepting the code accepts the rest as well, and the plan says how many there are.
-MOST_PROBLEMS_LISTED = 25
+# Accepting a code accepts its unlisted problems too, and the plan says how many there are.
+MOST_LISTED = 25
 
 
 class Planned(NamedTuple):
@@ -53,6 +55,10 @@ class Draft:
         self.needs_whole_read = False  # what it has not seen could break
         self.problems: dict[Problem, None] = {}
         self.notes: dict[Note, None] = {}
+        # One bundle of 150 CAs may be copied to every namespace.
+        self.read = Reader().read
+        self.add_certificate = cache(editing.add_certificate)
+        self.remove_certificate = cache(editing.remove_certificate)
         self._values: dict[Place, dict[str, bytes]] = {}
 
     def problem(self, code: str, message: str, place: Place | None = None) -> None:
@@ -97,7 +103,7 @@ class Draft:
             target=self.target,
             passes=tuple(each.title for each in self.passes if each),
             problems=tuple(shortened(list(self.problems))),
-            notes=tuple(self.notes),
+            notes=some_of(list(self.notes)),
             **self.facts,
         )
         return Planned(plan, steps, self.material)
@@ -105,9 +111,16 @@ class Draft:
     def _check_against_snapshot(self, place: Place) -> None:
         for held in self.survey.within(place):
             value = self._values[place].get(held.location.key, b"")
-            if read_value(value).certificates != held.location.certificates:
+            if self.read(value).certificates != held.location.certificates:
                 message = f"{place} changed while the plan was being made; plan again."
                 raise Refused([Problem("changed", message, place)])
+
+
+def some_of(notes: list[Note]) -> tuple[Note, ...]:
+    """The first and the last: those about the whole plan come at either end."""
+    if (more := len(notes) - 2 * MOST_LISTED) <= 1:
+        return tuple(notes)
+    return *notes[:MOST_LISTED], Note(f"There are {more} more."), *notes[-MOST_LISTED:]
 
 
 def shortened(problems: list[Problem]) -> list[Problem]:
@@ -115,7 +128,7 @@ def shortened(problems: list[Problem]) -> list[Problem]:
     listed = []
     for problem in problems:
         counts[problem.code] += 1
-        if counts[problem.code] <= MOST_PROBLEMS_LISTED:
+        if counts[problem.code] <= MOST_LISTED:
             listed.append(problem)
-    rest = {code: count - MOST_PROBLEMS_LISTED for code, count in counts.items()}
+    rest = {code: count - MOST_LISTED for code, count in counts.items()}
     return listed + [Problem(c, f"There are {n} more like that.") for c, n in rest.items() if n > 0]

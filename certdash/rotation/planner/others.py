@@ -52,8 +52,8 @@ def trust_location(draft: Draft, goal: EditTrust) -> Held:
     place, survey = draft.target, draft.survey
     bundles = {held.location.key: held for held in survey.within(place) if not held.has_key}
     if not goal.key and len(bundles) != 1:
-        found = f" Its bundles are {', '.join(bundles)}." if bundles else ""
-        raise UsageError(f"Name the key of {place} to change, with --data-key.{found}")
+        hint = f" Its bundles are {', '.join(bundles)}." if bundles else ""
+        raise UsageError(f"Name the key of {place} to change, with --data-key.{hint}")
     key = goal.key or next(iter(bundles))
     if key in bundles:
         return bundles[key]
@@ -63,10 +63,9 @@ def trust_location(draft: Draft, goal: EditTrust) -> Held:
         raise UsageError(f"{key!r} cannot be a key of {place}; use letters, digits, '-', '_', '.'.")
     # No scan shows who uses a key that holds nothing yet.
     found = survey.object(place)
-    added = objects.data_fields(place.ref.kind, {key: goal.add[0].pem}, set())["data"]
-    snapshot = survey.reader.snapshot_with(
-        place, found | {"data": objects.dig(found, "data") | added}
-    )
+    added = objects.data_fields(place.ref.kind, {key: goal.add[0].pem}, set())
+    planned = found | {"data": objects.dig(found, "data") | added["data"]}
+    snapshot = survey.reader.snapshot_with(place, planned)
     location = next(each for each in snapshot.locations if each.identity == (place.ref, key))
     return Held(place.cluster, replace(location, certificates=()))
 

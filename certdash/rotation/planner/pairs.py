@@ -14,7 +14,7 @@ from certdash.rotation.plan import OUTSIDE_CLIENTS, Place
 from certdash.rotation.planner import succession as successions
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
-from certdash.rotation.planner.draft import Draft, Pass
+from certdash.rotation.planner.draft import Draft, Pass, some_of
 from certdash.rotation.planner.outside import outside_signs
 from certdash.rotation.planner.schedule import LONGEST_NAME
 from certdash.rotation.planner.succession import Succession, Swap
@@ -80,7 +80,9 @@ def add_copies(draft: Draft, succession: Succession, wanted: bool) -> None:
     target, old, new = succession.swaps[0]
     near, far = successions.copies_of(draft.survey, target)
     draft.facts["copies"] = tuple(dict.fromkeys([held.place for held in near] + far))
-    beside = [h for h in draft.survey.within(target.place) if h.has_key and old and h.leaf == old]
+    beside = [
+        h for h in draft.survey.within(target.place) if h.may_have_key and old and h.leaf == old
+    ]
     planned = {swap.held for swap in succession.swaps}
     extra = [held for held in beside + (near if wanted else []) if held not in planned]
     succession.swaps += [Swap(held, old, new) for held in extra]
@@ -195,7 +197,7 @@ def wait_for_outside_clients(
     private = [each for each in before if not roots.is_public_root(each)]
     both = dict.fromkeys([*private, succession.root or new.certificate])
     draft.facts["client_bundle"] = b"".join(each.pem for each in both).decode()
-    draft.facts["outside_clients"] = tuple(signs)
+    draft.facts["outside_clients"] = some_of(signs)
     first.closing = Pause(
         OUTSIDE_CLIENTS,
         "clients outside the cluster trust the bundle that holds both the old and the new",

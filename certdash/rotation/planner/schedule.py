@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki import chains
-from certdash.pki.reading import read_value
 from certdash.rotation import locks, objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.restarts import Leave
@@ -83,7 +82,8 @@ class Schedule:
 
     def edit(self, change: Change, key: str) -> Edit:
         before, after = change.before.get(key), change.after[key]
-        old, new = read_value(before or b"").certificates, set(read_value(after).certificates)
+        old = self.draft.read(before or b"").certificates
+        new = set(self.draft.read(after).certificates)
         is_pair = key in change.pair_keys and bool(old) and chains.find_leaf(old) not in new
         leaving = [chains.find_leaf(old)] if is_pair else [each for each in old if each not in new]
         return Edit(

@@ -14,6 +14,8 @@ from certdash.rotation.errors import Refused
 from certdash.rotation.objects import Json
 from certdash.rotation.plan import Place
 
+KEYSTORES = ("pkcs12", "jks", "jceks")
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -39,6 +41,12 @@ class Held:
     @property
     def has_key(self) -> bool:
         return bool(self.location.private_key)
+
+    @property
+    def may_have_key(self) -> bool:
+        """A keystore does not always show its key, but one with a leaf in it likely has it."""
+        is_keystore = self.location.format.endswith(KEYSTORES)
+        return self.has_key or bool(is_keystore and self.leaf and not self.leaf.is_ca)
 
     @cached_property
     def leaf(self) -> Certificate | None:
@@ -112,7 +120,7 @@ class Survey:
         return found
 
     def pairs(self) -> Iterator[tuple[Held, Certificate]]:
-        return ((held, held.leaf) for held in self.held if held.has_key and held.leaf)
+        return ((held, held.leaf) for held in self.held if held.may_have_key and held.leaf)
 
     def issuers(self, certificate: Certificate) -> list[Certificate]:
         """The longest-lived first; a renewed CA is here once for each of its certificates."""

@@ -11,7 +11,7 @@ from certdash.rotation.objects import WRITABLE_KINDS
 from certdash.rotation.plan import Place
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.succession import Succession, refuse_cluster_ca
-from certdash.rotation.planner.survey import Held, Survey
+from certdash.rotation.planner.survey import KEYSTORES, Held, Survey
 
 
 @dataclass
@@ -28,10 +28,10 @@ def is_anchor(certificate: Certificate) -> bool:
 
 
 def is_bundle(held: Held) -> bool:
-    if not held.has_key:
+    if not held.may_have_key:
         return True
     location = held.location
-    if location.format.rpartition("+")[2] not in ("pem", "der", "pkcs12", "jks", "jceks"):
+    if not location.format.endswith(("pem", "der", *KEYSTORES)):
         return True  # a document such as a kubeconfig, with a CA beside its pair
     is_mounted = any(consumer.uptake != "live" for consumer in location.consumers)
     return is_mounted and bool(held.leaf and held.leaf.is_ca and not held.leaf.names)
@@ -93,7 +93,7 @@ def add_root(draft: Draft, bundle: Bundle, root: Certificate | None, beside_pair
         advice = f"Adding {root.label} would not help: it is out of date, or may not sign it."
     else:
         try:
-            value = editing.add_certificate(writable_value(draft, held), root, bundle.anchors[-1])
+            value = draft.add_certificate(writable_value(draft, held), root, bundle.anchors[-1])
             draft.put(held, {held.location.key: value}, "Add the new CA to")
             return
         except editing.NotEditable as error:
@@ -160,7 +160,7 @@ def remove_trust(draft: Draft, bundles: list[Bundle], retired: set[Certificate])
         try:
             value = writable_value(draft, held)
             for each in leaving:
-                value = editing.remove_certificate(value, each)
+                value = draft.remove_certificate(value, each)
         except editing.NotEditable as error:
             draft.note(f"{held} keeps trusting the old CA. {error}", held.place)
             continue
