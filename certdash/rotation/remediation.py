@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Iterator
 
 from django.core.cache import cache
+from django.db import transaction
 from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
@@ -36,10 +37,9 @@ def enqueue_due(now: dt.datetime) -> None:
         return
     remediating = Policy.objects.filter(effect=Policy.Effect.REMEDIATE)
     in_window = {policy.cluster_id for policy in remediating if policy.in_window(now)}
-    clusters = (
-        Cluster.objects.all() if None in in_window else Cluster.objects.filter(pk__in=in_window)
-    )
-    for pk in clusters.values_list("pk", flat=True):
+    # A policy with no cluster covers them all.
+    clusters = Cluster.objects.values_list("pk", flat=True) if None in in_window else in_window
+    for pk in filter(None, clusters):
         enqueue("rotations", remediate, pk)
 
 
@@ -61,7 +61,7 @@ def remediate(cluster_id: int) -> Rotation | None:
         if Freeze.current() or is_busy(cluster):
             return None
         claimed = claim(location, policy, now) if policy.in_window(now) else None
-        if claimed and (rotation := attempt(claimed, location, policy, now)):
+        if claimed and (rotation := attempt(claimed, location, policy)):
             return rotation
     return None
 
@@ -91,14 +91,13 @@ def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Loc
     resting = Remediation.objects.filter(cluster=cluster, retry_at__gt=now)
     backing_off = set(resting.values_list("namespace", "name", "key"))
     for location in pairs.select_related("cluster", "certificate").order_by("expires_at", "pk"):
-        if (
-            location.certificate
-            and (location.namespace, location.name, location.key) not in backing_off
-        ):
-            old = location.certificate.parsed()
-            covering = (policy for policy in policies if policy.covers(cluster, location.namespace))
-            if policy := next((p for p in covering if is_due(old, p.limits(), now)), None):
-                yield policy, location
+        # Anyone can copy a certificate into their namespace; only its key shows that it is theirs.
+        old = location.certificate if location.details.key_state == "matches" else None
+        if old is None or (location.namespace, location.name, location.key) in backing_off:
+            continue
+        covering = (policy for policy in policies if policy.covers(cluster, location.namespace))
+        if policy := next((p for p in covering if is_due(old.parsed(), p.limits(), now)), None):
+            yield policy, location
 
 
 def breaks_limits(certificate: Certificate, limits: verdicts.Policy) -> bool:
@@ -144,9 +143,7 @@ def is_in_other_hands(last: Rotation, same_certificate: bool) -> bool:
     return undone or last.state in (*UNDER_WAY, State.AWAITING_APPROVAL)
 
 
-def attempt(
-    claimed: Remediation, location: Location, policy: Policy, now: dt.datetime
-) -> Rotation | None:
+def attempt(claimed: Remediation, location: Location, policy: Policy) -> Rotation | None:
     access = Access.unrestricted(f"policy {policy.name}")
     limits = policy_lookup(location.cluster)(location.namespace)
     row = Remediation.objects.filter(pk=claimed.pk)
@@ -154,10 +151,9 @@ def attempt(
     try:
         rotation = service.prepare(location.cluster, goal, access)
         row.update(rotation=rotation)
-        obstacle = obstacle_to(rotation.plan, policy, now)
+        obstacle = obstacle_to(rotation.plan, claimed, policy)
         if not obstacle:
-            service.start(rotation, access)
-            return rotation
+            return start_alone(rotation, claimed, access)
         service.cancel(rotation, access)
     except CertdashError as error:
         obstacle = str(error)
@@ -174,6 +170,19 @@ def attempt(
     return None
 
 
+@transaction.atomic
+def start_alone(rotation: Rotation, claimed: Remediation, access: Access) -> Rotation | None:
+    """If another worker has started one meanwhile, this attempt does not count."""
+    cluster = Cluster.objects.select_for_update(no_key=True).get(pk=rotation.cluster_id)
+    if not is_busy(cluster):
+        service.start(rotation, access)
+        return rotation
+    service.cancel(rotation, access)
+    row = Remediation.objects.filter(pk=claimed.pk)
+    row.update(attempts=claimed.attempts - 1, retry_at=timezone.now())
+    return None
+
+
 def reissue_within(location: Location, limits: verdicts.Policy) -> goals.Reissue:
     assert location.certificate
     old = location.certificate.parsed()
@@ -182,7 +191,7 @@ def reissue_within(location: Location, limits: verdicts.Policy) -> goals.Reissue
     return goals.Reissue(lifetime=min(old.lifetime, longest or old.lifetime), min_bits=least or 0)
 
 
-def obstacle_to(plan: Plan, policy: Policy, now: dt.datetime) -> str:
+def obstacle_to(plan: Plan, claimed: Remediation, policy: Policy) -> str:
     """Why this plan is not one to start unattended."""
     if plan.problems:
         # A problem's own words may name a namespace that not every reader of this may see.
@@ -191,7 +200,7 @@ def obstacle_to(plan: Plan, policy: Policy, now: dt.datetime) -> str:
     if plan.outside_clients and len(plan.passes) > 1:
         return "The plan would wait for clients outside the cluster."
     old, new, limits = plan.old[0], plan.new[0], policy.limits()
-    if not is_due(old, limits, now):
+    if old.sha256 != claimed.sha256:
         return "It was replaced after the last scan."
     if new.not_after <= old.not_after and not breaks_limits(old, limits):
         return "Its CA expires no later than it does, so a reissue would not help. Change the CA."

@@ -113,6 +113,30 @@ def test_a_reissue_that_its_ca_would_cut_short_is_not_made(new_site, enforce, ti
     assert "Change the CA" in Remediation.objects.get().outcome
 
 
+def test_a_certificate_without_its_own_key_is_not_reissued(site, new_site, enforce, tick):
+    other = new_site()
+    other.secret("tls", site.old, {"tls.key": certs.issue().key_pem})
+    enforce(other)
+    assert not tick()
+    assert not Rotation.objects.exists()
+
+
+def test_two_workers_start_one_rotation_at_a_time(site, enforce, installation, monkeypatch):
+    site.secret("second", certs.issue("second.test", 11, site.ca))
+    enforce(site)
+    prepare = service.prepare
+
+    def prepare_while_another_worker_runs(*arguments):
+        monkeypatch.setattr(service, "prepare", prepare)
+        assert remediation.remediate(installation.cluster.pk).name == "second"
+        return prepare(*arguments)
+
+    monkeypatch.setattr(service, "prepare", prepare_while_another_worker_runs)
+    assert not remediation.remediate(installation.cluster.pk)
+    installation.work()
+    assert remediation.remediate(installation.cluster.pk).name == "tls"
+
+
 def test_what_a_person_undid_is_not_redone(site, enforce, tick, installation):
     enforce(site)
     service.rollback(tick(), ADMIN)

@@ -131,6 +131,25 @@ def test_a_chosen_time_and_a_second_person(site, location, post, finish, as_admi
     assert post("cancel", rotation).context["rotation"].state == "cancelled"
 
 
+def test_going_back_to_an_expired_certificate_needs_a_second_yes(
+    new_site, installation, post, finish, as_operator
+):
+    site = new_site()
+    expired = certs.issue("shop.test", -1, site.ca)
+    site.secret("ca", site.ca)
+    site.secret("tls", expired)
+    installation.scan()
+    rotation = finish(post("source", installation.location(site), "reissue"))
+    post("rollback", rotation)
+    installation.work()
+    assert "Roll back all the same" in words(as_operator.get(url("detail", rotation)))
+    assert site.leaf() != expired.parsed
+    post("rollback", rotation, accept="unsafe-rollback")
+    installation.work()
+    assert "the old content is back" in words(as_operator.get(url("detail", rotation)))
+    assert site.leaf() == expired.parsed
+
+
 def test_only_an_admin_freezes(location, post, finish, as_admin):
     plan = post("source", location, "reissue")
     assert post("freeze").status_code == 403
@@ -214,7 +233,10 @@ def test_a_new_set_from_the_form(new_site, installation, as_operator, finish):
     data = {field.name: field.value() or "" for field in form}
     data |= {"cluster": installation.cluster.pk, "namespace": site.namespace, "key_type": "EC"}
     data |= {"names": "db.test", "server-name": "db", "client-signer-name": ""}
-    plan = as_operator.post(url("create") + "?preset=mtls", data, follow=True)
+    address = url("create") + "?preset=mtls"
+    homeless = as_operator.post(address, data | {"namespace": "not-made-yet"}, follow=True)
+    assert 'namespaces "not-made-yet" not found' in words(homeless)
+    plan = as_operator.post(address, data, follow=True)
     assert "client CA's key is thrown away" in words(plan)
     assert finish(plan).state == "done"
     assert site.leaf("db").names == ("db.test",)

@@ -1,8 +1,11 @@
 """Has a Secret's owner renew it. A new owner is a subclass of Ask and a line in ASKS."""
 
+from contextlib import suppress
+
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Location, Owner
 from certdash.kube.client import Client
+from certdash.kube.errors import Forbidden
 from certdash.rotation.actions.asks import Ask, AskCertManager, AskExternalSecrets
 from certdash.rotation.actions.base import Action
 from certdash.rotation.errors import Refused
@@ -28,7 +31,8 @@ class Renewal(OwnerSource):
         # External Secrets served only v1beta1 at first, and later only v1.
         version = client.get(f"/apis/{shape.group}")["preferredVersion"]["version"]
         ask = shape(place=Place(client.name, owner.source), version=version)
-        ask.check(client.get(ask.path))
+        with suppress(Forbidden):  # the plan names each permission that is missing
+            ask.check(client.get(ask.path))
         return ask
 
 

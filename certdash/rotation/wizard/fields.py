@@ -21,7 +21,7 @@ PRIVATE = {"spellcheck": "false", "autocomplete": "off", "autocapitalize": "off"
 class WizardForm(forms.Form):
     def __init__(self, request: HttpRequest, **options: Any) -> None:
         posted = (request.POST.copy(), request.FILES) if request.method == "POST" else ()
-        super().__init__(*posted, label_suffix="", **options)
+        super().__init__(*posted, **options)
         self.size = int(request.META.get("CONTENT_LENGTH") or 0)
 
     def full_clean(self) -> None:
