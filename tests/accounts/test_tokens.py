@@ -38,6 +38,11 @@ def test_only_a_calendar_token_is_taken_from_an_address(make_token, rf):
         assert bool(tokens.request_access(request, "calendar", "api")) == taken
 
 
+def test_a_calendar_token_comes_as_an_address_that_works(as_viewer, client):
+    address = as_viewer.post("/tokens/", FORM | {"purpose": "calendar"}).context["secret"]
+    assert client.get(address).getvalue().startswith(b"BEGIN:VCALENDAR")
+
+
 def test_a_viewer_cannot_make_an_operators_token(as_viewer):
     assert "is not operator" in as_viewer.post("/tokens/", FORM | {"role": Role.OPERATOR}).text
     assert not Token.objects.exists()

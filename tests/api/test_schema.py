@@ -12,9 +12,13 @@ from certdash.discovery.snapshot import Ref
 from tests.fixtures.estate import add_rotation
 
 # A filter's text can fit its schema and still mean nothing, which is answered with 422.
+# A plan meets a cluster that cannot be reached, which is answered with 502.
 CONFIG = """
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "400", "403", "404", "409", "422", "502"]
+
+[checks.not_a_server_error]
+expected-statuses = ["2xx", "4xx", "502"]
 
 [parameters]
 "path.sha256" = "{sha256}"

@@ -37,7 +37,7 @@ class CertificateWithPem(Certificate):
 @router.get("/certificates/{sha256}", response=answers({200: CertificateWithPem}, 404))
 def get_certificate(
     request: HttpRequest,
-    sha256: Annotated[str, Path(pattern="^[0-9a-f]{64}$")],  # type: ignore[type-arg]
+    sha256: Annotated[str, Path(pattern="^[0-9a-f]{64}$")],
 ) -> models.Certificate:
     """One certificate, with its PEM. `/locations?holds=` lists where it is stored."""
     return get_object_or_404(scope.certificates(access_of(request)), pk=sha256)

@@ -72,7 +72,7 @@ def describe(access: Access, locations: list[models.Location]) -> Iterator[dict[
             "cluster": location.cluster.name,
             "status": STATUS_NAMES[location.severity],
             "certificate": location.certificate,
-            "certificates": bundles[location.bundle_id],
+            "certificates": bundles[location.bundle_id or ""],
             "owner": location.details.owner,
             "consumers": consumers[location.pk],
         }
