@@ -112,7 +112,7 @@ def load_der_key(der: bytes, password: str = "") -> PrivateKey:
     try:
         return usable(serialization.load_der_private_key(der, None))
     except TypeError:  # how cryptography says that it is encrypted
-        from certdash.pki.keystores import check_key_effort
+        from certdash.pki.pkcs12 import check_key_effort
 
         check_key_effort(der)
         return _decrypt(serialization.load_der_private_key, der, password)

@@ -13,6 +13,7 @@ _MARKER = re.compile(rb"----[ ]?(BEGIN|END)([A-Z0-9\s\\\xc2\xa0]{1,120})-----?")
 _WORD = re.compile(rb"[A-Z0-9]+")
 _ESCAPE = re.compile(rb"\\{1,8}(?:u00([0-7][0-9A-Fa-f])|([nrt/=: ])|\r?\n[ \t]*)")
 _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
+_XML_LINE_END = re.compile(rb"&#(?:1[03]|x0?[ADad]);")
 _INVISIBLE = re.compile(rb"\xc2\xa0|\xe2\x80[\x8b\xaf]|\xef\xbb\xbf")
 _HEADER = re.compile(rb"([A-Z][A-Za-z-]{1,30}): ?([^\s]{1,200})")
 _NEXT_STRING = re.compile(rb'"\s{0,200}[,+]\s{0,200}"')  # a list or sum of strings, one a line
@@ -91,7 +92,9 @@ def _label(marker: re.Match[bytes]) -> str:
 
 
 def unescape(text: bytes) -> bytes:
-    """Undoes what JSON, YAML and properties files do to the characters of PEM and base64."""
+    """Undoes what JSON, YAML, XML and properties files do to the characters of PEM and base64."""
+    if b"&#" in text:
+        text = _XML_LINE_END.sub(b"\n", text)
     return _ESCAPE.sub(_unescaped, text) if b"\\" in text else text
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from certdash.pki import der, embedded, keys, keystores, mentions, pem
+from certdash.pki import der, embedded, keys, keystores, mentions, pem, pkcs12
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
 from certdash.pki.memo import Memo
 
@@ -252,14 +252,14 @@ class _Search:
     def pkcs12(self, value: bytes) -> bool:
         self.count()
         try:
-            survey = keystores.survey_pkcs12(value)
+            survey = pkcs12.survey(value)
         except der.DAMAGE:
             self.damage("The PKCS#12 keystore is damaged or cut short.")
             return True
         found = survey.certificates
         if survey.sealed:
             self.rounds += survey.rounds
-            opened = keystores.open_pkcs12(value) if self.rounds <= keystores.MAX_ROUNDS else None
+            opened = pkcs12.unlock(survey) if self.rounds <= pkcs12.MAX_ROUNDS else None
             key, found = opened or (None, found)
             self.locked |= opened is None
             if key:

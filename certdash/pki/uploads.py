@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from certdash.errors import CertdashError, Exit
-from certdash.pki import chains, der, embedded, keys, keystores, pem, reading
+from certdash.pki import chains, der, embedded, keys, pem, pkcs12, reading
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
 from certdash.pki.issuing import Pair
 
@@ -166,8 +166,9 @@ def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
 
 def _open_pkcs12(parts: _Parts, value: bytes, password: str) -> None:
     try:
-        keystores.check_effort(keystores.survey_pkcs12(value).rounds)
-        opened = keystores.open_pkcs12(value, password) or keystores.open_pkcs12(value)
+        survey = pkcs12.survey(value)
+        pkcs12.check_effort(survey.rounds)
+        opened = pkcs12.unlock(survey, password) or pkcs12.unlock(survey)
         if opened is None:
             raise keys.PasswordNeeded(
                 "The password does not open the PKCS#12 file."

@@ -58,6 +58,7 @@ FORMATS = [
     ("base64+pem", base64.encodebytes(CLEAN)),
     ("base64+base64+pem", base64.b64encode(base64.b64encode(CLEAN) + b"\n")),
     ("base64+der", base64.b64encode(LEAF.der + CA.der)),
+    ("text", b"<x>" + base64.encodebytes(CLEAN).replace(b"\n", b"&#13;\n") + b"</x>"),
     ("pkcs12", LEAF.pkcs12()),
     ("base64+pkcs12", base64.b64encode(LEAF.pkcs12())),
     ("kubeconfig", yaml.safe_dump(KUBECONFIG, sort_keys=False).encode()),
