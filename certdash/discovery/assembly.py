@@ -11,7 +11,16 @@ from certdash.discovery.facts import Callee, Grant, Holder, Labels, Link
 from certdash.discovery.history import Hidden, route_of
 from certdash.discovery.owners import FOLLOWERS, SUPPLIER_KINDS, with_supplier
 from certdash.discovery.reloader import will_restart
-from certdash.discovery.snapshot import BrokenReference, Consumer, Endpoint, Location, Owner, Ref
+from certdash.discovery.snapshot import (
+    PAIR_ROUTES,
+    BrokenReference,
+    Consumer,
+    Endpoint,
+    Location,
+    Owner,
+    Ref,
+    service_host,
+)
 from certdash.pki.names import covers
 
 
@@ -45,7 +54,7 @@ class Crossings:
         self.uses: dict[str, list[Use]] = defaultdict(list)  # by their target's namespace
         self.refused: list[BrokenReference] = []
         self.endpoints: list[Endpoint] = []
-        self.flags = {flag: value for s in surveys.values() for flag, value in s.flags.items()}
+        self.flags = sorted({flag for survey in surveys.values() for flag in survey.flags})
         self._running: dict[Labels, list[str]] = {}
         for survey in surveys.values():
             for use in survey.outward_uses:
@@ -61,12 +70,23 @@ class Crossings:
         if link.needs_grant and not self._is_granted(use.ref, link.target):
             self.refused.append(BrokenReference(use.ref, link.target, link.via, "not-granted"))
             return
-        namespaces = [self.flags.get(link.namespace_flag, link.target.namespace)]
+        namespaces = [self._flagged_namespace(link)]
         if link.beside_pods:
             namespaces = self._namespaces_running(link.beside_pods)
         for namespace in namespaces:
             target = replace(link.target, namespace=namespace)
             self._add(replace(use, link=replace(link, target=target)))
+
+    def _flagged_namespace(self, link: Link) -> str:
+        """cert-manager's external issuers take the same flag, each with a namespace of its own."""
+        usual = link.target.namespace
+        given = [value for flag, value in self.flags if flag == link.namespace_flag]
+        given.sort(key=lambda namespace: namespace != usual)
+        for namespace in given:
+            survey = self.surveys.get(namespace)
+            if survey and replace(link.target, namespace=namespace) in survey.holders:
+                return namespace
+        return given[0] if given else usual
 
     def _namespaces_running(self, selector: Labels) -> list[str]:
         if selector not in self._running:
@@ -92,14 +112,18 @@ class Crossings:
         survey = self.surveys.get(service.namespace)
         if survey and service in survey.services:
             workloads = survey.selected(survey.services[service])
-            serving = sorted(set(pairs_taken(survey, workloads)), key=lambda held: held.identity)
+            taken = sorted(set(pairs_taken(survey, workloads)), key=lambda held: held.identity)
+            # Kyverno, Knative and others read their pair through the API.
+            serving = taken or (list(pairs_issued_for(survey, service)) if workloads else [])
             for workload in workloads:
                 link = Link(endpoint.ref, "service-backend", (endpoint.key,), required=False)
                 self._add(survey.use_by(workload, link))
             for pair in likeliest_served(serving, service):
                 self._add(Use(Link(pair.ref, callee.via, (pair.key,)), endpoint.ref))
             identities = tuple(pair.identity for pair in serving)
-            endpoint = replace(endpoint, workloads=tuple(workloads), serving=identities)
+            endpoint = replace(
+                endpoint, workloads=tuple(workloads), serving=identities, mounted=serving == taken
+            )
         self.endpoints.append(endpoint)
 
 
@@ -112,8 +136,16 @@ def pairs_taken(survey: Survey, workloads: list[Ref]) -> Iterator[Location]:
                     yield location
 
 
+def pairs_issued_for(survey: Survey, service: Ref) -> Iterator[Location]:
+    host = service_host(service)
+    for holder in survey.holders.values():
+        for location in holder.locations:
+            if location.key_state != "none" and host in location.certificates[0].names:
+                yield location
+
+
 def likeliest_served(pairs: list[Location], service: Ref) -> list[Location]:
-    host = f"{service.name}.{service.namespace}.svc"
+    host = service_host(service)
     named = [
         pair
         for pair in pairs
@@ -129,16 +161,25 @@ def map_namespace(survey: Survey, inward: list[Use], secrets: set[str], horizon:
         link, target = use.link, use.link.target
         if target in survey.holders:
             uses[target].append(use)
-        elif (
-            link.required and target.kind == "Secret" and target.name and target.name not in secrets
-        ):
+        if not (link.required and target.kind == "Secret" and target.name):
+            continue
+        if target.name not in secrets:
             note_absence(mapped, use, survey, horizon)
+        elif link.via in PAIR_ROUTES and lacks_certificate(link, survey, horizon):
+            mapped.broken.append(BrokenReference(use.ref, target, link.via, "no-certificate"))
     for ref, holder in sorted(survey.holders.items()):
         owner = complete_owner(holder, survey, horizon)
         for location in holder.locations:
             consumers = consumers_of(location, holder, uses[ref])
             mapped.locations.append(replace(location, owner=owner, consumers=consumers))
     return mapped
+
+
+def lacks_certificate(link: Link, survey: Survey, horizon: Horizon) -> bool:
+    if holder := survey.holders.get(link.target):
+        return not any(map(link.takes, holder.locations))
+    # In manifests, it may be a stub for a controller to fill.
+    return horizon.includes(link.target) and not horizon.from_files
 
 
 def note_absence(mapped: Mapped, use: Use, survey: Survey, horizon: Horizon) -> None:

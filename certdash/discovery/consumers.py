@@ -75,7 +75,7 @@ class Survey:
         self.grants: set[Grant] = set()
         self.gaps: list[Gap] = []
         self.contacts: dict[str, str] = {}
-        self.flags: dict[str, str] = {}
+        self.flags: set[tuple[str, str]] = set()
         self.pod_labels: set[tuple[Labels, Ref]] = set()
         self.local_uses: list[Use] = []
         self.outward_uses: list[Use] = []  # their targets are, or may be, in another namespace

@@ -140,7 +140,9 @@ def endpoints(previous: Snapshot, fresh: Snapshot, hidden: Hidden) -> tuple[Endp
         if new is None and old.ref in hidden:
             known[old.ref, old.key] = old
         elif new and new.service == old.service and any(ref in hidden for ref in behind):
-            known[old.ref, old.key] = replace(new, workloads=old.workloads, serving=old.serving)
+            known[old.ref, old.key] = replace(
+                new, workloads=old.workloads, serving=old.serving, mounted=old.mounted
+            )
     return tuple(known.values())
 
 

@@ -13,8 +13,8 @@ from certdash.discovery.facts import Facts, Holder, Link, Referrer, shared
 from certdash.discovery.markers import Markers, identify
 from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
 from certdash.discovery.pairing import Keyring
-from certdash.discovery.snapshot import Location, Ref
-from certdash.pki.reading import NOTHING, Reader
+from certdash.discovery.snapshot import ONLY_A_CA, Location, Ref
+from certdash.pki.reading import NOTHING, Contents, Reader
 
 HELM_RELEASE = "helm.sh/release.v1"
 ROUTE_FIELDS = ("certificate", "key", "caCertificate", "destinationCACertificate")
@@ -106,11 +106,19 @@ def find_locations(
                     private_key if state != "none" else "",
                 )
             )
+        elif key == "tls.crt" and key in expected and carries_only_a_ca(values, found):
+            locations.append(Location(ref, key, problems=(ONLY_A_CA,)))
         elif key in expected:
             locations.append(
                 Location(ref, key, problems=(why_none(values[key], contents.has_key),))
             )
     return locations
+
+
+def carries_only_a_ca(values: Values, found: Mapping[str, Contents]) -> bool:
+    """The type kubernetes.io/tls demands both keys of a pair, even if they are left empty."""
+    is_blank = all(values.get(key, b"") in (b"", b"\n") for key in ("tls.crt", "tls.key"))
+    return is_blank and any(each.is_ca for held in found.values() for each in held.certificates)
 
 
 def why_none(value: bytes | None, has_key: bool) -> str:

@@ -12,6 +12,8 @@ from certdash.pki.reading import Contents
 ROLE_WORDS = re.compile(
     r"certificate|cert|crt|cer|fullchain|chain|public|priv(ate)?|key|pem|der|\W|_"
 )
+# Someone else's certificate, which an unnamed key beside it need not fit: idp.crt and private-key.
+FOREIGN_WORDS = re.compile(r"(?<![a-z])(ca|root|trust|idp|saml|sso|peer|remote|upstream|pinned)")
 
 Pairing = tuple[KeyState, str]
 UNPAIRED: Pairing = ("none", "")
@@ -56,7 +58,8 @@ class Keyring:
             # A self-signed certificate's copy in ca.crt is there to be trusted, not served.
             is_copy = key in self.claimed and stem(name) != stem(key)
             return UNPAIRED if is_copy else ("matches", key)
-        plain = None if own.certificates[0].is_ca else self.by_stem.get("")  # such as private.key
+        is_foreign = own.certificates[0].is_ca or FOREIGN_WORDS.search(name.lower())
+        plain = None if is_foreign else self.by_stem.get("")  # such as private.key
         key = self.by_stem.get(stem(name), plain)
         if key and key not in self.used:
             return key_state(own, self.values[key]), key

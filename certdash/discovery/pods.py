@@ -136,10 +136,13 @@ def pod_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
 
 def mount_places(spec: PodSpec) -> dict[str, list[Place]]:
     run_once = {c.name for c in spec.init_containers if c.restart_policy != "Always"}
+    # An init container that alone mounts a volume must be copying it; otherwise it only looks.
+    lasting = (c for c in spec.all_containers() if c.name not in run_once)
+    followed = {mount.name for c in lasting for mount in c.volume_mounts}
     places: dict[str, list[Place]] = {}
     for container in spec.all_containers():
         for mount in container.volume_mounts:
-            fixed = mount.sub_path or mount.sub_path_expr or container.name in run_once
+            fixed = mount.sub_path or mount.sub_path_expr or mount.name not in followed
             place: Place = (container.name, mount, "start" if fixed else "file")
             places.setdefault(mount.name, []).append(place)
     return places

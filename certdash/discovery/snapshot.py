@@ -16,6 +16,21 @@ KeyState = Literal["none", "matches", "mismatch", "unreadable", "encrypted"]
 Uptake = Literal["start", "file", "live"]
 DirectWrite = Literal["kept", "overwritten-later", "undone"]
 
+# The routes by which a controller takes a Secret's pair, and so cannot do without its tls.crt.
+PAIR_ROUTES = frozenset(
+    (
+        "ingress-tls",
+        "default-ssl-certificate",
+        "gateway",
+        "istio-gateway",
+        "traefik",
+        "route",
+        "ca-issuer",
+    )
+)
+# The one problem of a Location that may well be meant.
+ONLY_A_CA = "The value is empty, and there is no private key: this Secret carries only a CA."
+
 
 class Ref(Struct, frozen=True, order=True):
     kind: str
@@ -91,6 +106,12 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     blocks_requests: bool = True  # failurePolicy Fail
     workloads: tuple[Ref, ...] = ()
     serving: tuple[tuple[Ref, str], ...] = ()  # the pairs that those workloads take
+    mounted: bool = True  # else `serving` is a guess from the names in the certificates
+
+
+def service_host(service: Ref) -> str:
+    """The name that the API server expects in a Service's certificate."""
+    return f"{service.name}.{service.namespace}.svc"
 
 
 class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
@@ -98,7 +119,7 @@ class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
     target: Ref
     via: str
     # "not-in-files": manifests were read, so the cluster may well have it.
-    reason: Literal["absent", "not-granted", "not-in-files"] = "absent"
+    reason: Literal["absent", "not-granted", "not-in-files", "no-certificate"] = "absent"
 
 
 class Gap(Struct, frozen=True, order=True):

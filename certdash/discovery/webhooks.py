@@ -12,8 +12,8 @@ from certdash.discovery.snapshot import Endpoint, Ref
 from certdash.pki.reading import Reader
 
 BUNDLE_KEY = "caBundle"
-# Charts ship a lone newline where a controller is to inject the bundle.
-PLACEHOLDERS = ("", "Cg==")
+# Charts ship a lone newline, or a backslash and an n, where a controller is to inject the bundle.
+PLACEHOLDERS = ("", "Cg==", "XG4=")
 
 
 class Configuration(ApiObject):

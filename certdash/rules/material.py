@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from certdash.discovery.snapshot import ONLY_A_CA, PAIR_ROUTES
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case
@@ -10,7 +11,11 @@ from certdash.rules.verdicts import Finding, Severity
 
 def unreadable(case: Case) -> Iterator[Finding]:
     location = case.location
-    if location.problems:
+    is_served = any(consumer.via in PAIR_ROUTES for consumer in location.consumers)
+    if location.problems == (ONLY_A_CA,) and not is_served:
+        message = f"{ONLY_A_CA} If it is meant to hold a pair too, store one."
+        yield case.finding("unreadable", "info", message)
+    elif location.problems:
         rest = "The other certificates are listed. " if location.certificates else ""
         message = f"{' '.join(location.problems)} {rest}Store the value again from its source."
         yield case.finding("unreadable", "warning", message)
@@ -61,11 +66,28 @@ def chain_order(case: Case) -> Iterator[Finding]:
         [c for c in stored if c in holding.issuers], leaf
     ):
         fault = "Its issuers are out of order, which some clients refuse"
+    elif _has_wrong_issuers(case, leaf):
+        message = (
+            f"None of the certificates stored after {leaf.label} signed it, so clients cannot "
+            f"build its chain. Store it with the CA that did, {leaf.issuer}."
+        )
+        yield case.finding("chain-order", severity, message, leaf)
+        return
     else:
         return
     order = ", then ".join(each.label for each in chains.build_chain(leaf, stored))
     message = f"{fault}. Store the chain in this order: {order}."
     yield case.finding("chain-order", severity, message, leaf)
+
+
+def _has_wrong_issuers(case: Case, leaf: Certificate) -> bool:
+    """As when a renewed certificate is pasted above the old one's intermediate."""
+    holding, graph = case.holding, case.scene.graph
+    if holding.issuers or holding.is_stock or graph.is_root(leaf):
+        return False
+    if known := graph.issuers(leaf):  # clients have a root already, so it need not be sent
+        return not any(map(graph.is_root, known))
+    return any(each.is_ca and each.subject != each.issuer for each in holding.entries)
 
 
 def _ascends(issuers: list[Certificate], leaf: Certificate) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot
+from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot, service_host
 from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case, Scene
@@ -68,13 +68,22 @@ def _can_serve(case: Case) -> bool:
 def _check(endpoint: Endpoint, bundle: Location | None, pairs: list[Case]) -> Iterator[Finding]:
     if not pairs:
         return
-    host = f"{endpoint.service.name}.{endpoint.service.namespace}.svc"
+    host = service_host(endpoint.service)
     anchors = bundle.certificates if bundle else roots.public_roots()
     named = [case for case in pairs if names.covered(_chain(case)[0].names, host)]
     trusted = [case for case in named or pairs if chains.is_trusted(_chain(case), anchors, None)]
+    if not (named or trusted) and (other := _fitting_pair(endpoint, anchors, pairs[0].scene)):
+        message = (
+            f"No certificate that the pods behind {endpoint.service} mount fits this caBundle, but "
+            f"the one in {other.location.ref} does. Mount it, unless they read it through the API."
+        )
+        yield Finding("untrusted-webhook", "info", message, endpoint.ref, endpoint.key)
+        return
     # Among several pairs, none with the name and none trusted, the one served is a guess.
     is_sure = bool(named or trusted) or len(pairs) == 1
-    severity: Severity = "critical" if endpoint.blocks_requests and is_sure else "warning"
+    severity: Severity = (
+        "critical" if endpoint.blocks_requests and endpoint.mounted and is_sure else "warning"
+    )
     served = (trusted or named or pairs)[0]
     if not named and is_sure:
         leaf = _chain(served)[0]
@@ -87,6 +96,25 @@ def _check(endpoint: Endpoint, bundle: Location | None, pairs: list[Case]) -> It
         yield _untrusted(endpoint, bundle, served, severity, "does not verify")
     elif bundle and not any(_verifies_now(case, anchors) for case in trusted):
         yield _untrusted(endpoint, bundle, served, severity, "no longer verifies")
+
+
+def _fitting_pair(
+    endpoint: Endpoint, anchors: tuple[Certificate, ...], scene: Scene
+) -> Case | None:
+    """What a pod mounts may be only for its metrics, while it serves this pair."""
+    host = service_host(endpoint.service)
+    for case in scene.cases:
+        location, leaf = case.location, case.holding.leaf
+        is_beside = location.ref.namespace == endpoint.service.namespace
+        is_pair = is_beside and location.key_state != "none"
+        if (
+            is_pair
+            and leaf
+            and host in leaf.names
+            and chains.is_trusted(_chain(case), anchors, None)
+        ):
+            return case
+    return None
 
 
 def _chain(case: Case) -> tuple[Certificate, ...]:

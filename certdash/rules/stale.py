@@ -22,7 +22,7 @@ Certainty = Literal["certain", "possible", "unknown"]
 
 RELOADER_GRACE = dt.timedelta(minutes=2)
 EXPLANATIONS: dict[Certainty, str] = {
-    "certain": "it is read only at start, through subPath or env, so the old one is still in use",
+    "certain": "it is taken only at start, as with subPath or env, so the old one is still in use",
     "possible": "file updated; the process may not have reloaded",
     "unknown": "the time of the change is unknown, so the old one may still be in use",
 }
@@ -79,8 +79,9 @@ def _finding(case: Case, workload: Ref, stale: list[StalePod]) -> Finding:
     old = _replaced(case)
     started = "may have started" if certainty == "unknown" else "started"
     ends = f" The old certificate is valid until {moment(old.not_after)}." if old else ""
+    pods = f"{count(len(names), 'pod')} of {workload} ({some(names)})"
     message = (
-        f"{count(len(names), 'pod')} of {workload} ({some(names)}) {started} before this value "
+        f"{workload if workload.kind == 'Pod' else pods} {started} before this value "
         f"last changed: {EXPLANATIONS[certainty]}.{ends} Restart {workload.kind} {workload.name}."
     )
     severity = _severity(case, certainty, old)

@@ -5,6 +5,7 @@ import datetime as dt
 import itertools
 from collections.abc import Iterator
 
+from certdash.discovery.owners import FOLLOWERS
 from certdash.discovery.snapshot import Owner
 from certdash.pki.certificates import Certificate
 from certdash.rules import bundles
@@ -16,6 +17,8 @@ from certdash.rules.wording import count, moment, some
 # A CA made in the same breath as its leaf, for as many days, expires a moment before it.
 SAME_TIME = dt.timedelta(minutes=5)
 RENEWAL_GRACE = dt.timedelta(hours=1)
+# A copy in Git or a vault is restored if it is edited, but does not follow its original.
+KEEP_COPIES_CURRENT = (*FOLLOWERS, "trust-manager", "operator", "kubernetes")
 
 
 def standing(case: Case) -> Standing:
@@ -144,7 +147,7 @@ def _renewer(case: Case, certificate: Certificate) -> Owner | None:
         return None
     if owner.renews and certificate is case.holding.leaf and case.location.key_state != "none":
         return owner
-    if owner.renews or owner.direct_write == "undone":  # a copy that follows its source
+    if owner.renews or owner.manager in KEEP_COPIES_CURRENT:
         return case.scene.renewers.get(certificate)
     return None
 

@@ -58,7 +58,7 @@ def test_certificates_are_paired_with_their_keys(data, expected):
 
 def test_an_empty_tls_crt_is_explained_and_an_empty_ca_crt_is_not_a_fault():
     snapshot = snapshot_of(
-        secret("shop", "pending", {"tls.crt": "", "tls.key": "", "ca.crt": CA}),
+        secret("shop", "pending", {"tls.crt": "", "tls.key": KEY, "ca.crt": CA}),
         secret("shop", "public", {"tls.crt": CERT, "tls.key": KEY, "ca.crt": ""}),
         secret("shop", "swapped", {"tls.crt": KEY, "tls.key": CERT}),
     )

@@ -119,7 +119,14 @@ def test_config_maps_are_taken_in_the_same_ways():
     }
 
 
-def test_an_init_container_reads_once_and_a_sidecar_keeps_its_mount():
+def test_an_init_container_that_alone_mounts_a_volume_reads_it_once():
+    pod_spec = spec(WHOLE)
+    pod_spec["initContainers"], pod_spec["containers"] = pod_spec["containers"], [{"name": "main"}]
+    (consumer,) = location(snapshot_of(tls_secret(), running_pod("p", pod_spec))).consumers
+    assert consumer.uptake == "start"
+
+
+def test_each_container_that_shares_a_mount_has_its_own_start():
     pod_spec = spec(WHOLE)
     app = pod_spec["containers"][0]
     pod_spec["initContainers"] = [
@@ -134,7 +141,7 @@ def test_an_init_container_reads_once_and_a_sidecar_keeps_its_mount():
     consumers = location(snapshot_of(tls_secret(), pod)).consumers
     assert {c.container: (c.uptake, [p.started_at.day for p in c.pods]) for c in consumers} == {
         "app": ("file", [3]),
-        "init": ("start", [1]),
+        "init": ("file", [1]),
         "side": ("file", []),
     }
 

@@ -116,7 +116,8 @@ def test_only_copies_that_follow_their_source_share_its_silence():
         pair(leaf, name="reflected", owner=Owner("reflector", direct_write="undone")),
         bundle(leaf, name="injected", owner=Owner("cainjector", direct_write="undone")),
         pair(leaf, name="by-hand"),
-    ) == ["expiring critical by-hand"]
+        bundle(leaf, name="in-git", owner=Owner("flux", direct_write="undone")),
+    ) == ["expiring critical by-hand", "expiring critical in-git"]
 
 
 def test_renewing_a_leaf_does_not_renew_its_ca():
