@@ -9,6 +9,7 @@ examples:
 """
 
 import argparse
+import os
 import sys
 
 from certdash.cli.rights import add_right_flags, right_from
@@ -71,4 +72,6 @@ def list_people() -> None:
 
 def show_link(link: str) -> None:
     print("Choose a password at this link. It works once, for three days.", file=sys.stderr)
+    if not os.environ.get("CERTDASH_URL"):
+        print("CERTDASH_URL is not set, so check its host and port.", file=sys.stderr)
     print(link)
