@@ -137,3 +137,19 @@ def test_a_failure_after_outside_clients_have_moved_waits_for_them_again(
     site.fail_pods(monkeypatch, lambda app: False)
     assert command("resume", number).status == 4
     assert (site.leaf(), config(site)) == (site.old.parsed, site.ca.pem)
+
+
+def test_a_flux_source_takes_a_ca_once_its_secret_is_exempt(lab, install, command, new_site):
+    install(stacks.flux)
+    ca, secret = certs.authority("Git"), ("flux-system", "platform-git")
+    words = ["rotate", "/secret/".join(secret), "--add-ca", new_site().file(ca.pem), "--yes"]
+    before = lab.secret_data(*secret)
+
+    assert command(*words).codes == {"owner-will-undo"}
+    exempt = {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}
+    lab.patch("Secret", *secret, {"metadata": exempt})
+    assert command(*words).status == 0
+
+    after = lab.secret_data(*secret)
+    (key,) = (key for key in after if after[key] != before[key])
+    assert after[key] == before[key] + ca.pem

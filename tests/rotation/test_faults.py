@@ -174,6 +174,25 @@ def test_a_failed_rollout_in_any_pass_ends_wholly_old(estate, command, monkeypat
     assert distrust == []
 
 
+def test_a_cluster_that_stays_away_is_waited_for_not_rolled_back(estate, monkeypatch):
+    rotation = started(estate)
+
+    def refuse(*arguments, **options):
+        raise Unreachable("Cluster lab cannot be reached.")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(runner, "LEAST_PATIENCE", 0)
+        Rotation.objects.update(timeout=1)
+        runner.run(rotation.pk, on_step=lambda step: outage.setattr(Client, "request", refuse))
+    rotation.refresh_from_db()
+    assert (rotation.waiting_for, rotation.going_back) == ("unreachable", False)
+
+    Rotation.objects.update(timeout=600)
+    service.confirm(rotation, ADMIN)
+    runner.run(rotation.pk)
+    assert_wholly_new(estate)
+
+
 def test_the_tick_finishes_it_after_an_emptied_queue_and_lost_answers(
     estate, valkey, monkeypatch, wait_for
 ):

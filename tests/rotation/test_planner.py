@@ -292,3 +292,21 @@ def test_an_upload_mends_a_secret_with_no_certificate_or_the_wrong_key():
 def test_the_same_pair_again_changes_nothing():
     result = Result(upload(OLD), tls("tls", OLD), app("web", ["tls"]))
     assert (result.codes, result.kinds) == (set(), [])
+
+
+def test_the_next_pass_waits_for_pods_that_will_not_roll():
+    paused = app("peer", (), ["b"], spec={"paused": True})
+
+    result = Result(NewCa(), tls("tls", OLD), bundle("b", CA), app("web", ["tls"]), paused)
+
+    assert result.codes == {"will-not-roll"}
+    assert result.kinds == [
+        "create",
+        "write",
+        "leave",
+        "pause",
+        "write",
+        "restart",
+        "write",
+        "leave",
+    ]

@@ -55,26 +55,28 @@ def test_certdash_steps_in_for_an_absent_reloader_and_speaks_as_flux(site, comma
 
 
 def test_a_restart_that_an_operator_undoes_is_not_taken_for_done(site, command, monkeypatch):
-    before = site.pods("web")
-
-    def is_restarted(app):
-        # Holding back the restart's pods lets the operator win, as a quick one does.
-        return RESTARTED_AT in template_annotations(site, app)
+    site.deploy("zone", replicas=1)
+    before = {app: site.pods(app) for app in ("web", "zone")}
 
     def operator():
-        if is_restarted("web"):
-            annotate_template(site, "web", {RESTARTED_AT: None})
+        for app in before:
+            if RESTARTED_AT in template_annotations(site, app):
+                annotate_template(site, app, {RESTARTED_AT: None})
 
-    monkeypatch.setattr(
-        site.lab,
-        "start_pod",
-        lambda pod: RESTARTED_AT not in pod["metadata"].get("annotations", {}),
-    )
+    def start_pod(pod):
+        # Holding back the restart's pods lets the operator win, as a quick one does.
+        return RESTARTED_AT not in pod["metadata"].get("annotations", {})
+
+    monkeypatch.setattr(site.lab, "start_pod", start_pod)
     with in_background(operator):
-        assert command("rotate", site.target, "--reissue", "--yes").status == 0
+        outcome = command("rotate", site.target, "--reissue", "--yes")
+        # Deleting the only pod would be downtime that nobody accepted.
+        assert (outcome.status, site.pods("zone")) == (5, before["zone"])
+        assert command("resume", outcome.id).status == 0
 
-    assert len(site.pods("web")) == 2
-    assert site.pods("web").isdisjoint(before)
+    for app, pods in before.items():
+        assert len(site.pods(app)) == len(pods)
+        assert site.pods(app).isdisjoint(pods)
 
 
 def test_downtime_and_what_will_not_roll_are_named_and_never_done(site, command, lab):

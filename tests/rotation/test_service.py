@@ -1,6 +1,7 @@
 """Who may rotate, and when."""
 
 import datetime as dt
+import json
 
 import pytest
 from django.core.exceptions import PermissionDenied
@@ -189,3 +190,12 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     assert finish(rotation) == "done"
     assert far.leaf() == site.leaf() != site.old.parsed
     assert command("rollback", rotation.pk).status == 1
+
+    near, other = (json.loads(each.lab.kubeconfig.read_text()) for each in (site, far))
+    merged = near | {part: near[part] + other[part] for part in ("clusters", "users", "contexts")}
+    both = site.file(json.dumps(merged).encode())
+    assert command("rollback", rotation.pk, kubeconfig=both).status == 0
+    assert far.leaf() == site.leaf() == site.old.parsed
+    words = ["--reissue", "--copies", "--yes", "--context=lab", "--context=far"]
+    assert command("rotate", site.target, *words, kubeconfig=both).status == 0
+    assert far.leaf() == site.leaf() != site.old.parsed

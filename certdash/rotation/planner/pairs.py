@@ -200,13 +200,19 @@ def wait_for_outside_clients(
     draft.facts["outside_clients"] = some_of(signs)
     first.closing = Pause(
         OUTSIDE_CLIENTS,
-        "clients outside the cluster trust the bundle that holds both the old and the new",
+        "clients outside the cluster trust both the old and the new",
         place=draft.target,
     )
+    handed_out = [
+        str(swap.held.place)
+        for swap in succession.swaps
+        if not (swap.held.location.consumers or swap.new.certificate.is_ca)
+    ]
+    where = f" (the new pair is in {handed_out[0]})" if len(handed_out) == 1 else ""
     if third:
         second.closing = Pause(
             OUTSIDE_CLIENTS,
-            "no client outside the cluster still uses an old certificate",
+            f"no client outside the cluster still uses an old certificate{where}",
             "clients outside the cluster trust the old CA again, and use their old certificates",
             place=draft.target,
         )
