@@ -29,6 +29,9 @@ def health_middleware(get_response: Handler) -> Handler:
             return HttpResponse("ok\n", "text/plain")
         if request.path == "/readyz":
             return readiness()
+        if request.path == "/metrics":
+            # Scrapes come to a pod's address too. The view needs a token and builds no link.
+            request.META["HTTP_HOST"] = "localhost"
         return get_response(request)
 
     return answer
