@@ -20,6 +20,12 @@ from typing import Any
 
 SMALL, LARGE = (1, 1000), (50, 2000)  # clusters, and locations in each
 MOST_RATIO = 3
+# Pages are fetched by an admin, and those whose names start so by a viewer with these limits.
+VIEWERS = {
+    "cluster": {"clusters": ["cluster-0"]},
+    "namespaces": {"namespaces": ["team-7", "team-8"]},
+    "prefix": {"namespaces": ["team-7*"]},
+}
 
 
 def addresses() -> dict[str, str]:
@@ -32,7 +38,7 @@ def addresses() -> dict[str, str]:
     leaf, issuing = certificate("worker.team-7.svc"), certificate("Fleet Issuing CA")
     use = Consumer.objects.filter(namespace="team-7", name="web").first()
     next_year = dt.datetime.now(dt.UTC).date() + dt.timedelta(days=365)
-    return {
+    pages = {
         "overview": "/",
         "overview, one month": "/?expires=next-month",
         "inventory": "/inventory/",
@@ -42,12 +48,15 @@ def addresses() -> dict[str, str]:
         "inventory, latest first": "/inventory/?sort=-expiry",
         "inventory, each copy": "/inventory/?copies=each",
         "inventory, facets": "/inventory/?owner=helm&status=warning",
+        "inventory, rare owner": "/inventory/?owner=terraform",
+        "inventory, rare issuer": "/inventory/?issuer=CN=Bundled Root 0&roots=show",
         "inventory, one cluster": "/inventory/?cluster=cluster-0",
         "inventory, one namespace": "/inventory/?namespace=team-7",
         "inventory, one month": "/inventory/?expires=next-month",
         "inventory, under a CA": f"/inventory/?under={issuing.pk}",
         "search, rare word": "/inventory/?q=worker.team-7.svc",
         "search, common word": "/inventory/?q=fleet",
+        "search, many copies": "/inventory/?q=kube-root-ca",
         "search, fingerprint": f"/inventory/?q={leaf.pk}",
         "findings": "/findings/",
         "findings, search": "/findings/?q=team-7/worker",
@@ -60,18 +69,31 @@ def addresses() -> dict[str, str]:
         "time travel, 30 days": "/time-travel/",
         "time travel, a year": f"/time-travel/?date={next_year}",
     }
+    for viewer in VIEWERS:
+        for page in ("overview", "inventory", "certificate, root", "time travel, a year"):
+            pages[f"{viewer}: {page}"] = pages[page]
+    return pages
+
+
+def signed_in(user: Any) -> Any:
+    from django.test import Client
+
+    client = Client(headers={"host": "localhost"})
+    client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    return client
 
 
 class Site:
-    """A database, and a signed-in admin's browser."""
+    """A database, and browsers signed in to it."""
 
     def __init__(self, database: dict[str, Any], clusters: int, locations: int) -> None:
         from django.contrib.auth.models import User
         from django.core.management import call_command
         from django.db import connections
-        from django.test import Client
 
         from benchmarks.inventories import Estate
+        from certdash.accounts.access import Role
+        from certdash.accounts.models import Grant
 
         default = connections["default"]
         self.connection = connections["default"] = type(default)(default.settings_dict | database)
@@ -84,8 +106,12 @@ class Site:
                 estate.add_cluster(f"cluster-{n}", locations)
             if self.connection.vendor == "postgresql":
                 self.connection.cursor().execute("VACUUM ANALYZE")  # as autovacuum soon would
-        self.client = Client(headers={"host": "localhost"})
-        self.client.force_login(admin, "django.contrib.auth.backends.ModelBackend")
+        self.browsers = {"": signed_in(admin)}
+        for name, limits in VIEWERS.items():
+            user, new = User.objects.get_or_create(username=name)
+            if new:
+                Grant.objects.create(user=user, role=Role.VIEWER, **limits)
+            self.browsers[name] = signed_in(user)
         self.addresses = addresses()
 
     def visit(self, page: str) -> tuple[float, int]:
@@ -101,7 +127,7 @@ class Site:
 
         with self.connection.execute_wrapper(count):
             began = time.perf_counter()
-            response = self.client.get(self.addresses[page])
+            response = self.browsers[page.rpartition(":")[0]].get(self.addresses[page])
             elapsed = time.perf_counter() - began
         assert response.status_code == 200, (page, response.status_code)
         return elapsed * 1000, len(queries)
@@ -112,7 +138,7 @@ def p95(visits: list[tuple[float, int]]) -> float:
 
 
 def compare(small: Site, large: Site, rounds: int, only: str) -> bool:
-    print(f"{'page':<26}{'1,000':>9}{'100,000':>10}{'ratio':>7}  queries")
+    print(f"{'page':<34}{'1,000':>9}{'100,000':>10}{'ratio':>7}  queries")
     worst = 0.0
     for page in (page for page in small.addresses if only in page):
         _warm_up, *pairs = [(small.visit(page), large.visit(page)) for _ in range(rounds + 1)]
@@ -120,7 +146,7 @@ def compare(small: Site, large: Site, rounds: int, only: str) -> bool:
         ratio = p95(many) / p95(few)
         worst = max(worst, ratio)
         times = f"{p95(few):>6.0f} ms{p95(many):>7.0f} ms{ratio:>7.1f}"
-        print(f"{page:<26}{times}  {few[-1][1]}, {many[-1][1]}", flush=True)
+        print(f"{page:<34}{times}  {few[-1][1]}, {many[-1][1]}", flush=True)
     return worst <= MOST_RATIO
 
 

@@ -16,6 +16,7 @@ from certdash.accounts.access import Access
 from certdash.inventory import lineage, periods, scope, search
 from certdash.inventory.models import (
     BundleEntry,
+    Certificate,
     Finding,
     Issuance,
     Location,
@@ -23,6 +24,7 @@ from certdash.inventory.models import (
     Severity,
     Tally,
 )
+from certdash.inventory.narrowing import by_id_if_few, narrowed
 
 MOST_VALUES = 100
 NO_OWNER = "none"
@@ -87,17 +89,23 @@ def _owned_by(managers: list[str]) -> Q:
     return Q(manager__in=["" if manager == NO_OWNER else manager for manager in managers])
 
 
-def _holding(sha256: str) -> Q:
+def _issued_by(issuers: list[str]) -> Q:
+    test = Q(certificate__issuer__in=issuers)
+    issued = Certificate.objects.filter(issuer__in=issuers)
+    return narrowed(test, Location.objects.filter(certificate__in=issued))
+
+
+def holding(sha256: str) -> Q:
     entry = BundleEntry.objects.filter(certificate=sha256, bundle=OuterRef("bundle"))
     holders = Location.objects.filter(bundle__entries__certificate=sha256)
-    return search.by_id_if_few(Q(Exists(entry)), holders)
+    return narrowed(Q(Exists(entry)), holders)
 
 
-def _signed_under(sha256: str) -> Q:
+def signed_under(sha256: str) -> Q:
     authorities = lineage.with_subordinates([sha256])
     link = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
-    return search.by_id_if_few(Q(Exists(link)), signed)
+    return narrowed(Q(Exists(link)), signed)
 
 
 def _from_day(day: dt.date) -> Q:
@@ -141,7 +149,7 @@ class LocationFilter(ScopedFilterSet):
     namespace = any_of("Namespace", "namespace")
     kind = any_of("Kind of object", "kind")
     owner = Where(f"Manager, such as helm, or {NO_OWNER}", ValuesField, _owned_by, choices=())
-    issuer = any_of("Issuer's distinguished name", "certificate__issuer")
+    issuer = Where("Issuer's distinguished name", ValuesField, _issued_by, choices=())
     status = any_of("Severity of the worst open finding, or ok", "severity", STATUSES)
     renewal = any_of("Who renews it", "renewal", {name: name for name in Renewal.values})
     expires = Where(
@@ -157,11 +165,11 @@ class LocationFilter(ScopedFilterSet):
     )
     expires_from = Where("Expires on or after", forms.DateField, _from_day, validators=DAYS)
     expires_to = Where("Expires on or before", forms.DateField, _to_day, validators=DAYS)
-    holds = Where("Holds this SHA-256", forms.CharField, _holding, validators=[FINGERPRINT])
+    holds = Where("Holds this SHA-256", forms.CharField, holding, validators=[FINGERPRINT])
     under = Where(
         "Signed, at any depth, by the CA with this SHA-256",
         forms.CharField,
-        _signed_under,
+        signed_under,
         validators=[FINGERPRINT],
     )
     consumers = Where(
@@ -243,4 +251,4 @@ class FindingFilter(ScopedFilterSet):
             ]
             test &= Q(*columns, _connector=Q.OR)
         in_state = self.filters["state"].q(self.given["state"])
-        return search.by_id_if_few(test, self.queryset.filter(in_state, test))
+        return by_id_if_few(test, self.queryset.filter(in_state, test))

@@ -35,19 +35,20 @@ def consumers(access: Access) -> QuerySet[Consumer]:
 
 def certificates(access: Access) -> QuerySet[Certificate]:
     """Those that a location in scope holds now."""
-    holders = locations(access).filter(bundle__entries__certificate=OuterRef("pk"))
-    return Certificate.objects.filter(Exists(holders))
+    # A subquery with a limit, as PostgreSQL would turn EXISTS into a join over every location.
+    holders = locations(access).filter(bundle__entries__certificate=OuterRef("pk")).values("pk")
+    return Certificate.objects.alias(holder=Subquery(holders[:1])).filter(holder__isnull=False)
 
 
 def limits_namespaces(access: Access) -> bool:
     return not access.sees_everything and any(right.namespaces for right in access.rights)
 
 
-def consumer_count(access: Access, location: str = "") -> Combinable:
-    """A location's consumers in scope; `location` is the path to it, such as "location__"."""
+def consumer_count(access: Access, location: str = "pk") -> Combinable:
+    """For a location or a finding, the consumers in scope. `location` is the column of its id."""
     if not limits_namespaces(access):
-        return F(f"{location}consumer_count")
-    own = consumers(access).filter(location=OuterRef(f"{location}pk"))
+        return F("consumer_count")
+    own = consumers(access).filter(location=OuterRef(location))
     twin = Q(**{column: OuterRef(column) for column in ("location", "kind", "namespace", "name")})
     distinct = own.exclude(Exists(Consumer.objects.filter(twin, pk__lt=OuterRef("pk"))))
     return Coalesce(Subquery(distinct.values("location").annotate(n=Count("*")).values("n")), 0)

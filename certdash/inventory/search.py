@@ -3,15 +3,14 @@
 import base64
 import re
 from contextlib import suppress
-from typing import Any
 
 from django.db.models import Q, QuerySet
 
 from certdash.inventory.models import Bundle, BundleEntry, Certificate, Location, SearchText
+from certdash.inventory.narrowing import by_id_if_few
 from certdash.inventory.readmodel import LONG_BUNDLE
 
 LONGEST_QUERY = 300
-FEW_MATCHES = 2000
 SHORTEST_PREFIX = 6
 
 # What openssl, keytool, browsers and curl print in front of the digits.
@@ -75,13 +74,6 @@ def _identified(text: str) -> Q:
                 # A range uses the index on both databases, which LIKE does not.
                 condition |= Q(**{f"{column}__gte": prefix, f"{column}__lt": prefix + "g"})
     return condition
-
-
-def by_id_if_few(test: Q, *matches: QuerySet[Any]) -> Q:
-    """A page asks several questions of one filter. Rare matches are slow to find, so they are found
-    once and named by id. Common ones keep `test`, which fills a page after a few rows."""
-    found = [pk for rows in matches for pk in rows.values_list("pk", flat=True)[: FEW_MATCHES + 1]]
-    return Q(pk__in=found) if len(found) <= FEW_MATCHES else test
 
 
 def matching_locations(text: str) -> Q:

@@ -15,6 +15,7 @@ from certdash.inventory.pages import (
 CERTIFICATE = r"^certificates/(?P<sha256>[0-9a-f]{64})"
 SNOOZE = {"target": "alerts:snooze"}
 ACKNOWLEDGE = {"target": "alerts:acknowledge"}
+RESUME = {"target": "alerts:resume"}
 REISSUE = {"target": "rotation:bulk"}
 
 app_name = "inventory"
@@ -33,5 +34,6 @@ urlpatterns = [
     path("findings/", findings.findings, name="findings"),
     path("findings/snooze/", bulk.for_findings, SNOOZE, name="snooze_findings"),
     path("findings/acknowledge/", bulk.for_findings, ACKNOWLEDGE, name="acknowledge_findings"),
+    path("findings/resume/", bulk.for_findings, RESUME, name="resume_findings"),
     path("time-travel/", time_travel.time_travel, name="time_travel"),
 ]

@@ -5,6 +5,7 @@ import io
 import pytest
 from django.utils import timezone
 
+from certdash.inventory import narrowing
 from certdash.inventory.models import Finding, Location, SavedView
 from certdash.inventory.pages import facets
 from tests.certs import authority, issue
@@ -62,7 +63,9 @@ def test_every_sort_runs_both_ways(estate, as_viewer, copies):
     assert by_name[-3:] == ["images.shop.svc", "ledger.payments.svc", "store"]
 
 
-def test_filters(estate, as_viewer):
+@pytest.mark.parametrize("few", [100, 0], ids=["by key", "row by row"])
+def test_filters(estate, as_viewer, monkeypatch, few):
+    monkeypatch.setattr(narrowing, "FEW_CERTIFICATES", few)
     next_week = timezone.localdate() + dt.timedelta(days=7)
     for query, expected in [
         ({"cluster": "staging"}, ["*.shop.example"]),
@@ -139,8 +142,9 @@ def test_pages_neither_skip_nor_repeat(db, as_viewer):
     store("prod", *(pair(f"a/s{n}", issue(f"c{n}", 100, now=now)) for n in range(60)))
     for sort in ("expiry", "status"):
         pages = [listed(as_viewer, page=n, sort=sort) for n in (1, 2, 3)]
-        assert [len(page) for page in pages] == [50, 10, 0]
-        assert len({*pages[0], *pages[1]}) == 60
+        assert [len(page) for page in pages] == [25, 25, 10]
+        assert len({*pages[0], *pages[1], *pages[2]}) == 60
+    assert len(listed(as_viewer, rows="many")) == 60
     assert listed(as_viewer, page="9" * 30) == listed(as_viewer, page="-1") == listed(as_viewer)
 
 

@@ -11,6 +11,8 @@ def test_more_locations_and_clusters_take_no_more_queries(db, as_admin):
     def counted():
         counts = {}
         for page, path in addresses().items():
+            if ":" in page:
+                continue
             with CaptureQueriesContext(connection) as queries:
                 assert as_admin.get(path).status_code == 200, page
             counts[page] = len(queries)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from certdash.inventory import search
+from certdash.inventory import narrowing, search
 from tests.certs import issue
 from tests.pages.making import listed, pair, store
 
@@ -30,9 +30,9 @@ def test_a_fingerprint_or_serial_in_any_usual_spelling(estate, as_viewer):
         assert listed(as_viewer, q=spelling) == ["hook.policy.svc"], spelling
 
 
-@pytest.mark.parametrize("few", [2000, 0], ids=["by id", "row by row"])
+@pytest.mark.parametrize("few", [100, 0], ids=["by id", "row by row"])
 def test_names_hosts_and_issuers(estate, as_viewer, monkeypatch, few):
-    monkeypatch.setattr(search, "FEW_MATCHES", few)
+    monkeypatch.setattr(narrowing, "FEW_ROWS", few)
     for typed, expected in [
         ("LEDG", ["ledger.payments.svc"]),
         ("payments/ledger-tls", ["ledger.payments.svc"]),

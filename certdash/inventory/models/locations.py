@@ -20,7 +20,10 @@ class Renewal(models.TextChoices):
 
 # What a list filters by and adds up. Indexes carry them, so that counting 50,000 copies of one
 # certificate never reads the table.
-LISTED = ["public_roots", "renewal", "severity", "cluster", "consumer_count", "id"]
+LISTED = [
+    *("public_roots", "renewal", "severity", "cluster", "namespace", "kind", "manager"),
+    *("consumer_count", "id"),
+]
 
 
 class Location(models.Model):
@@ -66,7 +69,9 @@ class Location(models.Model):
             models.Index(fields=["certificate", "severity"], name="location_by_certificate"),
             models.Index(fields=["namespace", "name", "id"], name="location_by_place"),
             models.Index(
-                fields=["listing_key"], condition=models.Q(public_roots=True), name="public_roots"
+                fields=["listing_key", *LISTED],
+                condition=models.Q(public_roots=True),
+                name="public_roots",
             ),
         ]
         constraints = [

@@ -11,13 +11,13 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from certdash.accounts.access import Role, access_of
 from certdash.inventory import scope
 from certdash.inventory.filters import FindingFilter
 from certdash.inventory.pages.listing import page_filters
+from certdash.inventory.pages.returning import way_back
 
 MOST_ROWS = 500
 
@@ -36,9 +36,7 @@ def _hand_over(
 
     permitted = ticked.filter(access.q(Role.OPERATOR)).select_related("cluster", "certificate")
     rows = list(permitted.order_by("certificate", "pk")[: MOST_ROWS + 1])
-    back = request.headers.get("Referer", "")
-    if not url_has_allowed_host_and_scheme(back, request.get_host()):
-        back = reverse(source)
+    back = way_back(request, reverse(source))
     if 0 < len(rows) <= MOST_ROWS:
         context = {"rows": rows, "field": field, "target": target, "back": back}
         return render(request, "inventory/bulk.html", context)

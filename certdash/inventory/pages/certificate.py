@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery.owners import explain
-from certdash.inventory import lineage, scope
+from certdash.inventory import filters, lineage, scope
 from certdash.inventory.models import Certificate, Cluster, Location, Renewal
 from certdash.inventory.pages import graph
 from certdash.inventory.pages.chain import chain_of
@@ -47,11 +47,16 @@ def _fails_with(certificate: Certificate, place: Place) -> bool:
 
 def _reach(certificate: Certificate, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
     locations = scope.locations(access)
-    holding = locations.filter(bundle__entries__certificate=certificate)
-    holders = Impact(*places_of(holding, access, clusters))
     authorities = lineage.with_subordinates([certificate.pk])
-    under = locations.filter(certificate__issued_by__issuer__in=authorities)
-    signed = Impact(*places_of(under.exclude(certificate=certificate), access, clusters))
+    if scope.limits_namespaces(access):
+        # Their few namespaces are a quicker start than a CA's every copy and leaf.
+        holds, under = filters.holding(certificate.pk), filters.signed_under(certificate.pk)
+    else:
+        holds = Q(bundle__entries__certificate=certificate)
+        under = Q(certificate__issued_by__issuer__in=authorities)
+    holders = Impact(*places_of(locations.filter(holds), access, clusters))
+    below = locations.filter(under).exclude(certificate=certificate)
+    signed = Impact(*places_of(below, access, clusters))
 
     # A CA in a trust bundle is trusted as it is, whatever becomes of its own issuer.
     presented = [p for p in signed.places if p.has_key or p.lead not in authorities]
@@ -85,10 +90,9 @@ def _owners(places: list[Place]) -> list[tuple[str, Location]]:
 
 def _past(certificate: Certificate, places: list[Place], access: Access) -> dict[str, Any]:
     # An intermediate is in as many bundles as it has leaves, so only some of them are followed.
-    bundles = {place.bundle for place in places}
-    bundles.update(certificate.entries.values_list("bundle", flat=True)[:MOST_PLACES])
+    bundles = certificate.entries.values("bundle")[:MOST_PLACES]
     changes = scope.changes(access).filter(Q(before__in=bundles) | Q(after__in=bundles))
-    replaced = scope.locations(access).filter(previous__in=bundles, severity__gt=0)
+    replaced = scope.locations(access).filter(previous__in=bundles).exclude(severity=0)
     troubled = [place.pk for place in places if place.severity]
     troubled += replaced.values_list("pk", flat=True)[:MOST_PLACES]
     return {"history": history_of(changes), "stale": stale_locations(troubled, access)}
@@ -106,7 +110,9 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     chain = chain_of(certificate, access)
     problems_only = request.GET.get("graph") == "problems"
 
-    about_it = Q(certificate=sha256) | Q(location__in=[p.pk for p in own if p.severity])
+    about_it = Q(certificate=sha256) | Q(
+        location__in=[p.pk for p in own if p.severity][: MOST_FINDINGS * 10]
+    )
     findings = scope.findings(access).filter(about_it).open_among()
     tasks = tasks_of(findings, access, slice(MOST_FINDINGS))
     operable = [p for p in own if access.allows(Role.OPERATOR, p.cluster.name, p.ref.namespace)]

@@ -91,12 +91,15 @@ def facet(dimension: Dimension, counts: Counter[Any], exact: bool, query: QueryD
 
 
 def break_down(filters: LocationFilter, query: QueryDict) -> Breakdown:
-    sample = list(filters.qs.values_list(*COLUMNS)[: COUNTED + 1])
+    tallies = filters.tallies()
+    # Tally's columns are all in the list's index, and asking for its order makes planners use it.
+    locations = filters.qs if tallies is None else filters.qs.order_by("listing_key")
+    sample = list(locations.values_list(*COLUMNS)[: COUNTED + 1])
     total, sample_is_whole = min(len(sample), COUNTED), len(sample) <= COUNTED
     counts = {c: Counter(row[n] for row in sample[:COUNTED]) for n, c in enumerate(COLUMNS)}
     exact = set(COLUMNS if sample_is_whole else ())
 
-    if (tallies := filters.tallies()) is not None:
+    if tallies is not None:
         counts |= {column: Counter() for column in TALLIED}
         for count, *values in tallies.values_list("count", *TALLIED):
             for column, value in zip(TALLIED, values, strict=True):

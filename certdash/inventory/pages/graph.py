@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
@@ -44,8 +45,7 @@ class Node:
         return shortened(title, TITLE_CHARACTERS), shortened(self.note, NOTE_CHARACTERS)
 
 
-@dataclass(frozen=True)
-class Edge:
+class Edge(NamedTuple):
     start: Node
     end: Node
     signs: bool = False
@@ -126,26 +126,25 @@ def _whereabouts(cluster: Cluster, ref: Ref) -> str:
 
 def _add_consumers(graph: Graph, places: list[Place], at: dict[int, Node], whole: bool) -> None:
     """Only a location drawn singly has its consumers drawn singly, so few lines cross."""
-    uses = [(at[p.pk], p.cluster, consumer) for p in places for consumer in p.consumers]
-    users = {(cluster, consumer.ref) for _, cluster, consumer in uses}
-    near = dict.fromkeys((cluster, c.ref) for node, cluster, c in uses if not node.is_folded)
+    uses = [(at[p.pk], (p.cluster.pk, c.ref), c.hosts) for p in places for c in p.consumers]
+    clusters = {place.cluster.pk: place.cluster for place in places}
+    users = {user for _, user, _ in uses}
+    near = dict.fromkeys(user for node, user, _ in uses if not node.is_folded)
     user_nodes = {
-        (cluster, ref): Node(ref.name, _whereabouts(cluster, ref), workload_url(cluster.pk, ref))
-        for cluster, ref in list(near)[:MOST_NODES]
+        (pk, ref): Node(ref.name, _whereabouts(clusters[pk], ref), workload_url(pk, ref))
+        for pk, ref in list(near)[:MOST_NODES]
     }
-    hosts = {host for _, _, consumer in uses for host in consumer.hosts}
-    named = (h for _, cluster, c in uses if (cluster, c.ref) in user_nodes for h in c.hosts)
-    host_nodes = {
-        h: Node(h, "host", inventory_url(q=h)) for h in list(dict.fromkeys(named))[:MOST_NODES]
-    }
+    hosts = {host for _, _, served in uses for host in served}
+    named = dict.fromkeys(h for _, user, served in uses if user in user_nodes for h in served)
+    host_nodes = {h: Node(h, "host", inventory_url(q=h)) for h in list(named)[:MOST_NODES]}
     other_users = _folded(len(users) - len(user_nodes), whole, "consumer", "#impact")
     other_hosts = _folded(len(hosts) - len(host_nodes), whole, "host", "#impact")
-    for node, cluster, consumer in uses:
-        user = user_nodes.get((cluster, consumer.ref), other_users)
-        if not node.is_folded or user.is_folded:
-            graph.join(node, user)
-        for host in consumer.hosts:
-            graph.join(user, host_nodes.get(host, other_hosts))
+    for node, user, served in uses:
+        user_node = user_nodes.get(user, other_users)
+        if not node.is_folded or user_node.is_folded:
+            graph.join(node, user_node)
+        for host in served:
+            graph.join(user_node, host_nodes.get(host, other_hosts))
     graph.add("Used by", [*user_nodes.values(), *[other_users] * (len(users) > len(user_nodes))])
     graph.add("Hosts", [*host_nodes.values(), *[other_hosts] * (len(hosts) > len(host_nodes))])
 

@@ -12,6 +12,7 @@ from certdash.accounts.access import Access
 from certdash.discovery.snapshot import Consumer, Ref
 from certdash.inventory import scope
 from certdash.inventory.models import Cluster, Location, Severity
+from certdash.inventory.narrowing import Ids
 
 # A page reads this many locations of one kind at most, and says "at least" past it.
 MOST_PLACES = 1000
@@ -64,7 +65,7 @@ def places_of(
         for cluster, kind, namespace, name, *rest in rows[:MOST_PLACES]
         if cluster in by_id
     }
-    uses = scope.consumers(access).filter(location__in=list(places)).order_by("pk")
+    uses = scope.consumers(access).filter(location__in=Ids(places)).order_by("pk")
     for pk, facts in uses.values_list("location", "facts"):
         places[pk].consumers.append(decode_consumer(facts))
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 T = TypeVar("T")
 
-PAGE_SIZE = 50
+PAGE_SIZE, LONG_PAGE_SIZE = 25, 200
 
 
 @dataclass
@@ -18,7 +18,8 @@ class Page(Generic[T]):
     has_next: bool = False
 
     @classmethod
-    def asked_for(cls, request: HttpRequest, size: int = PAGE_SIZE) -> "Page[T]":
+    def asked_for(cls, request: HttpRequest) -> "Page[T]":
+        size = LONG_PAGE_SIZE if request.GET.get("rows") == "many" else PAGE_SIZE
         text = request.GET.get("page", "")
         return cls(max(int(text), 1) if text.isdecimal() and len(text) < 8 else 1, size, [])
 

@@ -15,9 +15,10 @@ from certdash.inventory.models import BundleEntry
 from certdash.inventory.pages.freshness import freshness_of
 from certdash.inventory.pages.history import history_of
 from certdash.inventory.pages.impact import MOST_PLACES
-from certdash.inventory.pages.paging import PAGE_SIZE
 from certdash.inventory.pages.stale import stale_locations
 from certdash.inventory.pages.tasks import tasks_of
+
+PAGE_SIZE = 50
 
 
 @require_safe

@@ -10,6 +10,7 @@ from certdash.accounts.access import Access, Role
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import scope
 from certdash.inventory.models import Finding, Location
+from certdash.inventory.narrowing import Ids
 from certdash.rules.stale import StalePod, stale_pods
 
 MOST_LOCATIONS = 20
@@ -46,7 +47,9 @@ def stale_locations(
     location_ids: Iterable[int], access: Access, only: Ref | None = None
 ) -> list[StaleLocation]:
     """Those of these locations that have stale pods: of any consumer, or `only` of one."""
-    findings = Finding.objects.open_among().filter(location__in=location_ids, code="stale-pods")
+    findings = Finding.objects.open_among().filter(
+        location__in=Ids(location_ids), code="stale-pods"
+    )
     flagged: dict[int, set[str]] = {}
     for pk, workload in findings.values_list("location", "about"):
         flagged.setdefault(pk, set()).add(workload)

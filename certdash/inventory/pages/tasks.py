@@ -2,6 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, Q, QuerySet, Sum, Value, When
@@ -15,6 +16,7 @@ from certdash.inventory.models import Certificate, Finding, Severity
 from certdash.inventory.pages.links import workload_url
 
 NO_DEADLINE = dt.datetime(9999, 12, 31, tzinfo=dt.UTC)
+OWN_COLUMNS = [field.name for field in Finding._meta.fields]
 NOT_FIXED_BY_ROTATING = frozenset({"locked-keystore", "rotation-reverted", "scan-incomplete"})
 
 
@@ -37,6 +39,12 @@ class Task:
         return self.copies - 1
 
     @property
+    def is_silenced(self) -> bool:
+        finding = self.finding
+        snoozed = finding.snoozed_until and finding.snoozed_until > timezone.now()
+        return not finding.resolved_at and bool(snoozed or finding.acknowledged_by)
+
+    @cached_property
     def _certificate(self) -> Certificate | None:
         """The one at fault, where the viewer is sure to be allowed its page."""
         finding, location = self.finding, self.finding.location
@@ -48,7 +56,7 @@ class Task:
         subject = self._certificate
         return subject.label if subject else self.finding.name or self.finding.cluster.name
 
-    @property
+    @cached_property
     def url(self) -> str:
         finding = self.finding
         if subject := self._certificate or finding.location:
@@ -83,16 +91,16 @@ def _due(deadline: Any) -> Greatest:
 
 
 def _ranked(findings: QuerySet[Finding], access: Access, fold: bool) -> QuerySet[Any, Any]:
-    uses = scope.consumer_count(access, "location__")
+    uses = scope.consumer_count(access, "location")
     columns = ("severity", "due", "uses", "first", "copies")
     singles = findings.annotate(
-        due=_due(F("deadline")), uses=Coalesce(uses, 0), first=F("pk"), copies=Value(1)
+        due=_due(F("deadline")), uses=uses, first=F("pk"), copies=Value(1)
     ).values_list(*columns)
     if fold:
         folded = (
             findings.exclude(certificate=None)
             .values("severity", "code", "certificate")
-            .annotate(due=_due(Min("deadline")), uses=Coalesce(Sum(uses), 0))
+            .annotate(due=_due(Min("deadline")), uses=Sum(uses))
             .annotate(first=Max("pk"), copies=Count("*"))
             .values_list(*columns)
         )
@@ -107,7 +115,7 @@ def tasks_of(
     ranked = list(_ranked(findings, access, fold)[wanted])
     shown = (
         Finding.objects.select_related("cluster", "certificate", "location")
-        .defer("certificate__der", "cluster__contacts", "cluster__credentials")
+        .only(*OWN_COLUMNS, "cluster__name", "certificate__label", "location__certificate")
         .in_bulk([first for _, _, _, first, _ in ranked])
     )
     tasks = []

@@ -21,7 +21,6 @@ from certdash.inventory.pages.rows import Row, rows_of
 
 PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a year": 365}
 DEFAULT_DAYS = 30
-ROWS = 25
 
 
 class DayForm(forms.Form):
@@ -79,7 +78,7 @@ def time_travel(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         day = form.cleaned_data["date"] or today + dt.timedelta(days=DEFAULT_DAYS)
         outlook = _outlook(access, periods.end_of(day), freshness.clusters)
-        page: Page[Row] = Page.asked_for(request, ROWS)
+        page: Page[Row] = Page.asked_for(request)
         page.fill(rows_of(outlook["expired"], access, page.wanted))
         context |= {"day": day, "page": page, **outlook}
     return render_list(request, "inventory/time_travel.html", context, query)
