@@ -8,6 +8,7 @@ from django.conf import settings
 
 from certdash.alerts import wording
 from certdash.alerts.models import NOTICE, Alert, Message, Place, is_channel
+from certdash.alerts.needs import listing_order
 from certdash.alerts.routing import Audience, Directory
 from certdash.alerts.settings import DIGEST_TIME
 from certdash.alerts.sightings import Sighting, gather
@@ -71,7 +72,7 @@ def blind_spots_by_reader(
 
 
 def row_for(sightings: list[Sighting], now: dt.datetime) -> dict[str, Any]:
-    first = min(sightings, key=lambda sighting: (not sighting.has_key, sighting.identity))
+    first = min(sightings, key=listing_order)
     alert = Alert(code=first.code, title=first.title, deadline=first.deadline)
     place = Place(
         cluster=first.cluster, kind=first.kind, namespace=first.namespace, name=first.name

@@ -42,8 +42,7 @@ class Need:
     def draft(self, now: dt.datetime, unscanned: Container[str]) -> tuple[Alert, list[Sighting]]:
         """The alert that says it as it stands, and the places to list."""
         audible = [sighting for sighting in self.sightings if not self.silenced(sighting, now)]
-        # The place with the private key leads: that is where a rotation starts.
-        listed = sorted(audible or self.sightings, key=lambda s: (not s.has_key, s.identity))
+        listed = sorted(audible or self.sightings, key=listing_order)
         if not audible:
             hold = self.silenced(listed[0], now)
         else:
@@ -74,6 +73,11 @@ class Need:
         if alert.threshold is None or last.threshold is None:
             return alert.severity > last.severity
         return alert.threshold < last.threshold
+
+
+def listing_order(sighting: Sighting) -> tuple[object, ...]:
+    """A place with the private key leads: that is where a rotation starts."""
+    return not sighting.has_key, sighting.identity, sighting.finding_id or 0
 
 
 def news_of(sightings: Iterable[Sighting], now: dt.datetime) -> Iterable[dt.datetime]:

@@ -39,7 +39,8 @@ def pack(recipients: Container[str], now: dt.datetime) -> None:
     if settings.CERTDASH_EMAIL_URL:
         loose.filter(reason=NO_MAIL_SERVER).update(reason="")
     ready = defaultdict(list)
-    for pk, recipient in ready_alerts().order_by("pk").values_list("pk", "case__recipient"):
+    most_urgent_first = ready_alerts().order_by("-severity", "deadline", "pk")
+    for pk, recipient in most_urgent_first.values_list("pk", "case__recipient"):
         ready[recipient].append(pk)
     pagers = paging_recipients() if ready else set()
     for recipient, alerts in ready.items():

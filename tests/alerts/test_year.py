@@ -115,7 +115,7 @@ class Year:
     def live_one_spell(self):
         is_downtime = self.chance.random() < 0.04
         self.events["downtime"] += is_downtime
-        self.world.wait(hours=self.chance.uniform(*((48, 240) if is_downtime else (12, 44))))
+        self.world.wait(hours=self.chance.uniform(*((96, 360) if is_downtime else (4, 76))))
         for where, when in list(self.renewals.items()):
             if when <= timezone.now():
                 self.renew(where, self.chance.uniform(200, 400))
