@@ -6,12 +6,11 @@ import re
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.db.models import Q
-from django.http import Http404, HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import get_object_or_404, redirect, render
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.shortcuts import get_object_or_404, render
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from certdash.accounts.access import Role, access_of
@@ -20,6 +19,7 @@ from certdash.alerts.forms.snoozes import SnoozeForm
 from certdash.alerts.views.outbox import alerts_in_scope, findings_behind
 from certdash.inventory import scope
 from certdash.inventory.models import Finding, Severity
+from certdash.inventory.pages.returning import way_back
 
 SELECTORS = ("finding", "location", "alert")
 MOST_SHOWN = 20
@@ -57,20 +57,12 @@ def chosen(request: HttpRequest) -> list[Finding]:
     return list(found)
 
 
-def way_back(request: HttpRequest) -> str:
-    for url in (parameters(request).get("next", ""), request.headers.get("Referer", "")):
-        is_ours = url_has_allowed_host_and_scheme(url, {request.get_host()})
-        if is_ours and url.startswith(("/", "http")) and request.path not in url:
-            return url
-    return reverse("alerts:outbox")
-
-
 def done(request: HttpRequest, findings: list[Finding], what: str) -> HttpResponse:
     if findings:
         messages.success(request, f"{len(findings):,} finding{pluralize(len(findings))} {what}.")
     else:
         messages.info(request, "Nothing that you chose has an open warning or critical finding.")
-    return redirect(way_back(request))
+    return HttpResponseRedirect(way_back(request, reverse("alerts:outbox")))
 
 
 def snooze(request: HttpRequest) -> HttpResponse:
@@ -88,7 +80,7 @@ def snooze(request: HttpRequest) -> HttpResponse:
         "count": len(findings),
         "findings": findings[:MOST_SHOWN],
         "selection": [(name, pk) for name in SELECTORS for pk in sorted(ids(request, name))],
-        "next": way_back(request),
+        "next": way_back(request, reverse("alerts:outbox")),
     }
     return render(request, "alerts/snooze.html", context)
 
