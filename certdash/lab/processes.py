@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from certdash.errors import CertdashError
 from certdash.runtime.supervisor import start_tethered
@@ -108,7 +108,7 @@ class Server:
         self.process.stdin.close()
         return self.process.wait()
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> Self:
         self.start()
         return self
 

@@ -32,7 +32,7 @@ BATCH = 500
 LEFT_OUT = {"django_session"}
 DAMAGE = (
     *(OSError, EOFError, zlib.error, msgspec.MsgspecError),
-    *(ValueError, TypeError, LookupError, ValidationError, FieldDoesNotExist),
+    *(ValueError, TypeError, LookupError, OverflowError, ValidationError, FieldDoesNotExist),
 )
 
 Model = type[models.Model]

@@ -4,10 +4,12 @@ import json
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 from django.conf import settings
+from django.db import connection
 from django.utils import timezone
 
 from certdash.accounts import audit
@@ -92,6 +94,25 @@ def test_every_row_survives_a_trip_through_both_databases(backup, certdash, post
     again = certdash("restore", backup)
     assert (again.returncode, "not empty" in again.stderr) == (1, True)
     assert "already exists" in certdash("backup", third).stderr
+
+
+def test_a_backup_is_of_one_moment_and_holds_no_writer_up(backup):
+    def add_cluster():
+        Cluster.objects.create(name="added meanwhile")
+        connection.close()
+
+    def write_after_first_count(execute, sql, *rest):
+        if "COUNT" in sql and not writer.ident:
+            writer.start()
+            writer.join()
+        return execute(sql, *rest)
+
+    writer = threading.Thread(target=add_cluster)
+    with connection.execute_wrapper(write_after_first_count):
+        during = take_backup(backup.with_name("during.gz"))
+
+    assert Cluster.objects.count() == 2
+    assert tables_of(during) == tables_of(backup)
 
 
 def test_a_backup_holds_no_key_credential_or_session(backup, as_admin):

@@ -92,7 +92,7 @@ def test_nothing_regenerates_a_key(lab):
         lab.patch("Secret", "kept", "certdash-keys", {"data": fresh["data"]})
 
 
-def test_the_api_server_accepts_every_switch(lab):
+def test_the_api_server_accepts_every_switch_and_the_way_back(lab):
     own = {"existingSecret": "own"}
     install(
         lab,
@@ -114,3 +114,6 @@ def test_the_api_server_accepts_every_switch(lab):
 
     lab.wait_for_rollout("switches", "certdash")
     assert len(lab.items("Pod", "switches")) == 2
+
+    install(lab, "switches")
+    assert lab.get("Deployment", "switches", "certdash")["spec"]["strategy"] == {"type": "Recreate"}

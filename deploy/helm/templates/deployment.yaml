@@ -22,6 +22,9 @@ spec:
   {{- if not $credentials.DATABASE_URL }}
   # SQLite's volume takes one pod at a time.
   strategy: {type: Recreate}
+  {{- else }}
+  # Spelt out, since Helm could not remove a default on the way back to Recreate.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- end }}
   selector:
     matchLabels: {{- include "certdash.selector" . | nindent 6 }}
