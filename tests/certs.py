@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from certdash.lab.certs import Pair
 from certdash.pki.certificates import parse_certificate
 
 USAGES = {
@@ -21,9 +22,7 @@ USAGES = {
 
 
 @dataclass(frozen=True)
-class Issued:
-    cert: x509.Certificate
-    key: object
+class Issued(Pair):
     issuer: "Issued | None" = None
 
     @property
@@ -31,26 +30,10 @@ class Issued:
         return self.cert.public_bytes(serialization.Encoding.DER)
 
     @property
-    def pem(self):
-        return self.cert.public_bytes(serialization.Encoding.PEM)
-
-    @property
     def chain_pem(self):
         """The certificate and its intermediates, without the root."""
         has_intermediate = self.issuer and self.issuer.issuer
         return self.pem + (self.issuer.chain_pem if has_intermediate else b"")
-
-    @property
-    def key_pem(self):
-        return self.key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
-
-    @property
-    def sha256(self):
-        return self.cert.fingerprint(hashes.SHA256()).hex()
 
     @functools.cached_property
     def parsed(self):

@@ -165,8 +165,8 @@ def map_namespace(survey: Survey, inward: list[Use], secrets: set[str], horizon:
             continue
         if target.name not in secrets:
             note_absence(mapped, use, survey, horizon)
-        elif link.via in PAIR_ROUTES and lacks_certificate(link, survey, horizon):
-            mapped.broken.append(BrokenReference(use.ref, target, link.via, "no-certificate"))
+        elif link.via in PAIR_ROUTES and lacks_pair(link, survey, horizon):
+            mapped.broken.append(BrokenReference(use.ref, target, link.via, "no-pair"))
     for ref, holder in sorted(survey.holders.items()):
         owner = complete_owner(holder, survey, horizon)
         for location in holder.locations:
@@ -175,9 +175,11 @@ def map_namespace(survey: Survey, inward: list[Use], secrets: set[str], horizon:
     return mapped
 
 
-def lacks_certificate(link: Link, survey: Survey, horizon: Horizon) -> bool:
+def lacks_pair(link: Link, survey: Survey, horizon: Horizon) -> bool:
     if holder := survey.holders.get(link.target):
-        return not any(map(link.takes, holder.locations))
+        # A damaged value has a finding of its own.
+        taken = filter(link.takes, holder.locations)
+        return all(held.key_state == "none" and not held.problems for held in taken)
     # In manifests, it may be a stub for a controller to fill.
     return horizon.includes(link.target) and not horizon.from_files
 

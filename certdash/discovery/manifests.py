@@ -1,5 +1,7 @@
 """A snapshot of objects that are not deployed yet, or were exported from a cluster."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -46,7 +48,7 @@ class Manifests:
     def _add_object(self, item: Json) -> None:
         resource = resource_of(item)
         if not resource:
-            spelt = text(item, "kind").strip().lower()
+            spelt = re.sub(r"\W", "", unicodedata.normalize("NFKC", text(item, "kind"))).lower()
             if "/" not in text(item, "apiVersion") and spelt in ("secret", "configmap"):
                 raise Unparsable(f"kind {item['kind']!r} must be spelt Secret or ConfigMap")
             return

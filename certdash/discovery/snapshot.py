@@ -119,7 +119,7 @@ class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
     target: Ref
     via: str
     # "not-in-files": manifests were read, so the cluster may well have it.
-    reason: Literal["absent", "not-granted", "not-in-files", "no-certificate"] = "absent"
+    reason: Literal["absent", "not-granted", "not-in-files", "no-pair"] = "absent"
 
 
 class Gap(Struct, frozen=True, order=True):

@@ -18,18 +18,13 @@ Excuse = Literal["superseded", "stock", ""]
 def excuse(case: Case, entry: Certificate) -> Excuse:
     """Why nothing depends on this entry, or "" where something may."""
     scene, successor = case.scene, case.holding.successors.get(entry)
-    if successor and not _lists_clusters(case) and successor.not_before <= scene.now + CLOCK_SKEW:
+    if successor and not case.is_kubeconfig and successor.not_before <= scene.now + CLOCK_SKEW:
         is_twin = successor.key_sha256 == entry.key_sha256
         if is_twin or entry.key_sha256 not in scene.needed_keys:
             return "superseded"
     if not case.holding.is_stock or entry.key_sha256 in scene.needed_keys:
         return ""
     return "" if _may_be_an_addition(case, entry) else "stock"
-
-
-def _lists_clusters(case: Case) -> bool:
-    """Every cluster's CA is called "kubernetes", and none of them succeeds another."""
-    return case.location.format.endswith("kubeconfig")
 
 
 def _may_be_an_addition(case: Case, entry: Certificate) -> bool:
@@ -51,7 +46,7 @@ def relied_on(case: Case) -> tuple[Certificate, ...]:
         return holding.entries
     stored_by = location.changed_before or case.scene.now
     lapsed = bisect.bisect_right(holding.entries, stored_by, key=expiry)
-    question = holding, bool(location.consumers), _lists_clusters(case), lapsed
+    question = holding, bool(location.consumers), case.is_kubeconfig, lapsed
     if question not in case.scene.relied_on:
         found = tuple(entry for entry in holding.entries if not excuse(case, entry))
         case.scene.relied_on[question] = found

@@ -26,12 +26,23 @@ class Case:
     horizon: dt.datetime  # what expires by then is worth a warning
     scene: "Scene"
 
+    @property
+    def is_kubeconfig(self) -> bool:
+        """Each certificate in one counts: namesakes are different clusters', not successors."""
+        return self.location.format.endswith("kubeconfig")
+
     def path(self, certificate: Certificate) -> Path:
         return self.scene.graph.best_path(certificate, self.holding.issuers)
 
     def limit(self, certificate: Certificate) -> Certificate:
         """The certificate, or the issuer on its best path that expires before it."""
         return min((certificate, *self.path(certificate)), key=expiry)
+
+    def is_authority(self, certificate: Certificate) -> bool:
+        """`openssl req -x509` marks every certificate as a CA, even one made only to be served."""
+        is_own = certificate is self.holding.leaf and certificate.subject == certificate.issuer
+        has_hosts = certificate.names or any(each.hosts for each in self.location.consumers)
+        return certificate.is_ca and not (is_own and has_hosts)
 
     def finding(
         self,

@@ -26,8 +26,8 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
     if broken.reason == "not-granted":
         where = broken.target.namespace
         return "warning", f"but no ReferenceGrant allows that. Create one in namespace {where}."
-    if broken.reason == "no-certificate":
-        return "warning", "which has no certificate under tls.crt. Store it as tls.crt and tls.key."
+    if broken.reason == "no-pair":
+        return "warning", "which holds no pair under tls.crt and tls.key. Store one there."
     remedy = "Create it, or correct the name."
     if broken.via in POD_ROUTES:
         return "critical", f"which does not exist, so new pods cannot start. {remedy}"

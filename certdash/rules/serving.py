@@ -52,15 +52,16 @@ def endpoint_findings(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
     for endpoint in snapshot.endpoints:
         held = cases.get((endpoint.ref, endpoint.key))
         pairs = [cases[pair] for pair in endpoint.serving if pair in cases]
-        yield from _check(
-            endpoint, held.location if held else None, list(filter(_can_serve, pairs))
-        )
+        pairs = [case for case in pairs if _can_serve(case, endpoint.service)]
+        yield from _check(endpoint, held.location if held else None, pairs)
 
 
-def _can_serve(case: Case) -> bool:
+def _can_serve(case: Case, service: Ref) -> bool:
     """Not a client's pair, nor a CA from which the server issues itself a certificate in memory."""
     leaf = case.holding.leaf
-    if leaf is None or (leaf.is_ca and not leaf.names):
+    if leaf is None:
+        return False
+    if case.is_authority(leaf) and f"CN={service.name}." not in leaf.subject:
         return False
     return not leaf.usages or bool({"serverAuth", "anyExtendedKeyUsage"} & set(leaf.usages))
 

@@ -23,9 +23,9 @@ KEEP_COPIES_CURRENT = (*FOLLOWERS, "trust-manager", "operator", "kubernetes")
 
 def standing(case: Case) -> Standing:
     holding = case.holding
-    if holding.leaf:
+    if holding.leaf and not case.is_kubeconfig:
         return _standing_of(case, holding.leaf, case.limit(holding.leaf))
-    if relied_on := bundles.relied_on(case):
+    if relied_on := [*filter(None, [holding.leaf]), *bundles.relied_on(case)]:
         lead, limit = min(((e, _limit(case, e)) for e in relied_on), key=lambda p: p[1].not_after)
         return _standing_of(case, lead, limit)
     if not holding.entries:
@@ -93,13 +93,13 @@ def _dates(case: Case, certificate: Certificate, limit: Certificate) -> Iterator
 
 def _expired(case: Case, certificate: Certificate) -> Finding:
     when = certificate.not_after
-    message = f"{_named(certificate)} expired on {moment(when)}. {_remedy(case, certificate)}"
+    message = f"{_named(case, certificate)} expired on {moment(when)}. {_remedy(case, certificate)}"
     return case.finding("expired", "critical", message, certificate, deadline=when)
 
 
 def _expiring(case: Case, certificate: Certificate) -> Finding:
     when = certificate.not_after
-    message = f"{_named(certificate)} expires on {moment(when)}. {_remedy(case, certificate)}"
+    message = f"{_named(case, certificate)} expires on {moment(when)}. {_remedy(case, certificate)}"
     return case.finding("expiring", case.scene.urgency(when), message, certificate, deadline=when)
 
 
@@ -110,8 +110,8 @@ def _not_yet_valid(case: Case, certificate: Certificate) -> Finding:
     elif case.location.consumers:
         severity = "critical"
     message = (
-        f"{_named(certificate)} is not valid until {moment(certificate.not_before)}, and clients "
-        "refuse it until then. Put back the one before it, or check the issuer's clock."
+        f"{_named(case, certificate)} is not valid until {moment(certificate.not_before)}, and "
+        "clients refuse it until then. Put back the one before it, or check the issuer's clock."
     )
     return case.finding("not-yet-valid", severity, message, certificate)
 
@@ -179,7 +179,7 @@ def _renewal_overdue(case: Case, certificate: Certificate, owner: Owner) -> Find
     source = owner.source
     is_local = source and source.namespace == case.location.ref.namespace
     message = (
-        f"{_named(certificate)} was due for renewal by {owner.manager} on {moment(due)}, and "
+        f"{_named(case, certificate)} was due for renewal by {owner.manager} on {moment(due)}, and "
         f"expires on {moment(when)}. Look at the status and events of "
         f"{source if is_local else owner.manager} to see why it is stuck."
     )
@@ -206,8 +206,8 @@ def harmless_expiry(case: Case) -> Iterator[Finding]:
         yield case.finding("expired", "info", message, lapsed[0], about="harmless")
 
 
-def _named(certificate: Certificate) -> str:
-    return f"The {'CA' if certificate.is_ca else 'certificate'} {certificate.label}"
+def _named(case: Case, certificate: Certificate) -> str:
+    return f"The {'CA' if case.is_authority(certificate) else 'certificate'} {certificate.label}"
 
 
 def _remedy(case: Case, certificate: Certificate) -> str:
@@ -217,7 +217,7 @@ def _remedy(case: Case, certificate: Certificate) -> str:
     if owner and owner.renews:
         return f"Find out why {owner.manager} has not replaced it, and renew it at the source."
     where = f" through {owner.manager}" if owner and owner.direct_write != "kept" else ""
-    if certificate.is_ca:
+    if case.is_authority(certificate):
         return f"Add its successor{where}, and reissue what it signed."
     if case.location.key_state == "none":
         return f"Replace it with the renewed certificate{where}."

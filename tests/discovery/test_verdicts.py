@@ -53,6 +53,8 @@ def kubeconfig(*days):
 
 PAIR = {"cert.pem": leaf().pem, "key.pem": leaf().key_pem}
 METRICS = tls_secret(name="metrics", pair=issue("metrics"))
+BY_OPENSSL = authority("hook.shop.svc")
+MESH_CA = authority("Mesh", 900, ca(), names=["istiod.istio-system.svc"])
 CASES = {
     "a Secret that carries only a CA": ([CA_ONLY], ["unreadable info web-tls"]),
     "an Ingress that serves it": ([CA_ONLY, INGRESS], ["unreadable warning web-tls"]),
@@ -63,6 +65,18 @@ CASES = {
     "an Ingress whose Secret holds no certificate": (
         [secret("shop", "web-tls", {"a": "b"}), INGRESS],
         ["missing-secret warning web"],
+    ),
+    "an Ingress whose Secret has no key": (
+        [secret("shop", "web-tls", {"tls.crt": leaf().pem}), INGRESS],
+        ["missing-secret warning web"],
+    ),
+    "a webhook's self-signed pair with only a common name": (
+        [tls_secret(pair=BY_OPENSSL), *webhook(BY_OPENSSL.pem, {"web-tls": "/tls"})],
+        ["name-mismatch critical web-tls"],
+    ),
+    "a webhook that issues its own from an intermediate, as istiod does": (
+        [tls_secret(pair=MESH_CA), *webhook(ca().pem, {"web-tls": "/cacerts"})],
+        [],
     ),
     "an unrelated key beside someone else's certificate": (
         [secret("shop", "sso", {"idp.crt": leaf().pem, "private-key": SERVING.key_pem})],
@@ -105,6 +119,18 @@ CASES = {
 @pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
 def test_verdict(objects, expected):
     assert verdicts(*objects) == expected
+
+
+def test_a_served_certificate_that_openssl_marked_as_a_ca_is_not_called_one():
+    served = tls_secret(pair=authority("web", 3, names=["web.example.com"]))
+    (finding,) = assess(snapshot_of(served, INGRESS), NOW).findings
+    assert finding.message.startswith("The certificate web expires")
+    assert finding.message.endswith("Rotate it.")
+
+
+def test_a_kubeconfig_expires_with_its_first_certificate():
+    (standing,) = assess(snapshot_of(kubeconfig(300, 3.5)), NOW).standings.values()
+    assert (standing.expires_at - NOW).days == 3
 
 
 @pytest.mark.parametrize("home", ["cert-manager", "issuing"])
