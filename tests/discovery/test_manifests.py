@@ -122,6 +122,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in
         (CLEAN.replace("  ", "\t"), "not tabs"),
         (CLEAN.replace("  ", "\xa0\xa0"), "no-break space"),
         (CLEAN.replace("kind: Secret", "kind: secret"), "must be spelt Secret"),
+        (CLEAN.replace("kind: Secret", "kind: Secret."), "must be spelt Secret"),
         ("a: &a [*a]", "no anchor"),
         ("a: *hunter2", "no anchor"),
         ("hunter2\0", "control characters"),
