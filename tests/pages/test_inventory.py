@@ -210,3 +210,13 @@ def test_the_findings_list_folds_filters_and_remembers(estate, as_viewer):
     store("staging")
     assert found(code="expiring") == [("expiring", 2)]
     assert found(state="resolved") == [("expiring", 1)]
+
+
+def test_ticked_rows_reach_reissue_acknowledge_and_resume(estate, as_operator):
+    ledger = Finding.objects.get(code="expired")
+    review = as_operator.post("/inventory/reissue/", {"location": ledger.location_id}, follow=True)
+    assert "payments/ledger-tls" in text(review)
+    as_operator.post("/findings/acknowledge/", {"finding": ledger.pk}, follow=True)
+    assert "Resume alerts" in text(as_operator.get("/findings/"))
+    as_operator.post("/findings/resume/", {"finding": ledger.pk}, follow=True)
+    assert "Resume alerts" not in text(as_operator.get("/findings/"))

@@ -84,6 +84,8 @@ def test_a_doubtful_scan_is_never_green(db, as_viewer, state, said):
         shown = text(as_viewer.get(path))
         assert said in shown
         assert f"Its inventory is from {age.seconds // 60} minutes ago." in shown
+    is_partial = state.get("scan_outcome") == "partial"
+    assert ("unverified" in text(as_viewer.get("/inventory/"))) != is_partial
     assert "No problems found" not in text(as_viewer.get("/"))
     assert "0 of 1" in text(as_viewer.get("/"))
 

@@ -62,7 +62,7 @@ def test_what_breaks_if_a_ca_expires(lab, new_namespace, scanned, viewer, visit)
         expect(breaks).to_contain_text(casualty)
 
 
-def test_the_pods_still_on_an_old_certificate(lab, namespace, scanned, wait_for, viewer, visit):
+def test_the_pods_still_on_an_old_certificate(lab, namespace, scanned, wait_for, operator, visit):
     lab.create(secret(namespace, "tls", issue("web.example", 20).tls()))
     deployment = workload(namespace, "web", {"tls": "/etc/tls.crt"})
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
@@ -76,9 +76,11 @@ def test_the_pods_still_on_an_old_certificate(lab, namespace, scanned, wait_for,
     lab.patch("Secret", namespace, "tls", {"data": renewed})
     scanned(namespace)
 
-    page = visit(viewer)
+    page = visit(operator)
     page.get_by_role("link", name="See the pods").click()
     stale = page.get_by_role("region", name="Pods that started before the last change")
     pods = sorted(pod["metadata"]["name"] for pod in lab.pods(namespace, "web"))
     expect(stale.locator("code")).to_have_text(pods)
     expect(stale.locator(".badge")).to_have_text("certain")
+    stale.get_by_role("button", name="Restart").click()
+    expect(page.locator("#rotation")).to_contain_text(f"Deployment {namespace}/web")

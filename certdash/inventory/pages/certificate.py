@@ -115,7 +115,9 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     )
     findings = scope.findings(access).filter(about_it).open_among()
     tasks = tasks_of(findings, access, slice(MOST_FINDINGS))
-    operable = [p for p in own if access.allows(Role.OPERATOR, p.cluster.name, p.ref.namespace)]
+    # A CA that stands for no location can still be replaced in a bundle that trusts it.
+    targets = own or [place for place in places if not place.has_key]
+    operable = [p for p in targets if access.allows(Role.OPERATOR, p.cluster.name, p.ref.namespace)]
     context = {
         "certificate": certificate,
         "freshness": freshness,

@@ -17,7 +17,7 @@ from certdash.inventory.pages.links import workload_url
 
 NO_DEADLINE = dt.datetime(9999, 12, 31, tzinfo=dt.UTC)
 OWN_COLUMNS = [field.name for field in Finding._meta.fields]
-NOT_FIXED_BY_ROTATING = frozenset({"locked-keystore", "rotation-reverted", "scan-incomplete"})
+NOT_FIXED_BY_ROTATING = frozenset({"unreadable", "locked-keystore", "rotation-reverted"})
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class Task:
         issuer_at_fault = self._certificate and finding.certificate_id != location.certificate_id
         if finding.code == "chain-expires-first" and issuer_at_fault:
             return Action("Open the CA", self.url)
-        if self.can_operate and finding.code not in NOT_FIXED_BY_ROTATING:
+        fixable = finding.severity > Severity.INFO and finding.code not in NOT_FIXED_BY_ROTATING
+        if self.can_operate and fixable:
             return Action("Rotate", reverse("rotation:start", args=[location.pk]))
         return Action("Open", location.get_absolute_url())
 
