@@ -310,3 +310,20 @@ def test_the_next_pass_waits_for_pods_that_will_not_roll():
         "write",
         "leave",
     ]
+
+
+def test_a_certificate_copied_without_its_key_earns_no_new_key():
+    own = certs.authority("Tenant")
+    claims = [
+        secret("shop", name, {"tls.crt": value, "tls.key": own.key_pem})
+        for name, value in (("leaf", OLD.pem), ("mixed", own.pem + OLD.pem), ("root", CA.pem))
+    ]
+    new = certs.issue("shop.test", 90, CA)
+
+    for goal in (Replace(TARGET, upload(new), copies=True), NewCa()):
+        result = Result(goal, tls("tls", OLD), *claims)
+
+        written = {step.action.place.ref.name for step in result.steps}
+        assert "tls" in written
+        assert written.isdisjoint(["leaf", "mixed", "root"])
+    assert result.plan.ca_secret.ref.name in written

@@ -85,6 +85,11 @@ class Draft:
     def value(self, held: Held) -> bytes:
         return self.values(held.place).get(held.location.key, b"")
 
+    def has_key_of_leaf(self, held: Held) -> bool:
+        """Anyone can copy a certificate; only its key shows a right to its successor's."""
+        stored = self.values(held.place).get(held.location.private_key, b"")
+        return held.leaf is not None and held.leaf.key_sha256 in self.read(stored).keys
+
     def put(self, held: Held, values: dict[str, bytes], purpose: str, pair: bool = False) -> None:
         """Change some keys of the location's object, in the pass that was begun last."""
         current, step = self.values(held.place), self.passes[-1]

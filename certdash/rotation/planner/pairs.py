@@ -160,6 +160,10 @@ def write_pair(
     key, private_key = held.location.key, held.location.private_key or "tls.key"
     try:
         value = trust.writable_value(draft, held)
+        if held.has_key and held.place != draft.target and not draft.has_key_of_leaf(held):
+            draft.note(f"{held} is left as it is: its key is not its certificate's.", held.place)
+            succession.unwritten.append(held)
+            return
         is_trusted_here = any(b.held is held and old in b.anchors for b in bundles)
         if old and is_trusted_here and held.location.format == "pem":
             # Pods take this CA's own Secret as their bundle, so the old CA stays until the end.

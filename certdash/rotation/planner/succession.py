@@ -144,6 +144,7 @@ def by_new_ca(draft: Draft, target: Held, old: Certificate, source: NewCa) -> Su
         ca = issuing.successor_ca(old_ca, survey.now)
         swaps = reissued_under(survey, old_ca, ca)
         homes = [h for h, each in survey.pairs() if each.key_sha256 == old_ca.key_sha256]
+        homes = [held for held in homes if held is target or draft.has_key_of_leaf(held)]
         if source.ca_secret and not is_the_ca:
             homes = []
     else:
