@@ -119,8 +119,10 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
                 "point CERTDASH_HOME at a new folder, or DATABASE_URL at a new database."
             )
         try:
-            with connection.constraint_checks_disabled(), transaction.atomic():
-                return header.made_at, load_tables(stream, header.migrations)
+            with damage_ruled_out(stream):
+                check_release(header)
+                with connection.constraint_checks_disabled(), transaction.atomic():
+                    return header.made_at, load_tables(stream, header.migrations)
         except DAMAGE:
             raise damaged() from None
         except DatabaseError as error:
@@ -130,23 +132,36 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
             ) from None
 
 
+@contextmanager
+def damage_ruled_out(stream: gzip.GzipFile) -> Iterator[None]:
+    """Damage can pass for any other fault, and gzip's checksum is at the end."""
+    try:
+        yield
+    except (CertdashError, DatabaseError):
+        while stream.read(LONGEST_HEADER):
+            pass
+        raise
+
+
 def damaged() -> CertdashError:
     return CertdashError("The backup is damaged or cut short; nothing was restored.")
 
 
 def read_header(stream: gzip.GzipFile) -> Header:
     try:
-        header = msgspec.json.decode(stream.readline(LONGEST_HEADER), type=Header)
+        return msgspec.json.decode(stream.readline(LONGEST_HEADER), type=Header)
     except (EOFError, zlib.error):
         raise damaged() from None
-    except (OSError, msgspec.MsgspecError):
+    except (OSError, ValueError, msgspec.MsgspecError):
         raise CertdashError(
             "That is not a backup as `certdash backup` writes it; give the file unchanged."
         ) from None
+
+
+def check_release(header: Header) -> None:
     known = MigrationLoader(None).graph
     if header.certdash_backup > FORMAT or not all(key in known for key in header.migrations):
         raise CertdashError("A later certdash made this backup; restore it with that release.")
-    return header
 
 
 def load_tables(stream: gzip.GzipFile, migrations: list[Migration]) -> int:

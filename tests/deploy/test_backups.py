@@ -131,6 +131,7 @@ def test_what_cannot_be_restored_is_explained_and_leaves_the_database_empty(back
     for given, env, cause in (
         (b"-----BEGIN CERTIFICATE-----\n", {}, "not a backup"),
         (pack([later, *rest]), {}, "later certdash"),
+        (pack([later, *rest])[:-8] + content[-8:], {}, "damaged or cut short"),
         (content[:-6], {}, "damaged or cut short"),
         (content, other_key, "CERTDASH_ENCRYPTION_KEYS"),
     ):
