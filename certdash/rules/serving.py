@@ -7,7 +7,7 @@ from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case, Scene
 from certdash.rules.verdicts import Finding, Severity
-from certdash.rules.wording import seen_from, some
+from certdash.rules.wording import count, seen_from, some
 
 
 def name_mismatch(case: Case) -> Iterator[Finding]:
@@ -22,8 +22,12 @@ def name_mismatch(case: Case) -> Iterator[Finding]:
     if uncovered:
         namespace = case.location.ref.namespace
         users = list(dict.fromkeys(seen_from(namespace, ref) for ref in uncovered.values()))
+        # Whoever reads this may be limited to the Secret's namespace.
+        hosts = sorted(host for host, ref in uncovered.items() if ref.namespace == namespace)
+        if foreign := len(uncovered) - len(hosts):
+            hosts.append(count(foreign, "other host" if hosts else "host"))
         message = (
-            f"{leaf.label} is served for {some(sorted(uncovered))} by {some(users)}, but "
+            f"{leaf.label} is served for {some(hosts)} by {some(users)}, but "
             f"{_its_names(leaf)}. Reissue it with the missing names, or correct the hosts."
         )
         yield case.finding("name-mismatch", "warning", message, leaf)

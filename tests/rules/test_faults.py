@@ -68,10 +68,17 @@ def test_a_published_key_is_critical_wherever_it_is(monkeypatch):
     [("A.shop.test", True), ("*.test", True), ("a.b.shop.test", False), ("*.other", False)],
 )
 def test_served_hosts_must_be_named(host, fits):
-    ingress = Consumer(Ref("Gateway", "private", "front"), "gateway", hosts=("shop.test", host))
+    ingress = Consumer(Ref("Gateway", WEB.namespace, "front"), "gateway", hosts=("shop.test", host))
     findings = judge(pair(LEAF, consumers=(ingress,))).findings
     assert [each.code for each in findings] == ([] if fits else ["name-mismatch"])
-    assert all(host in each.message and "private" not in each.message for each in findings)
+    assert all(host in each.message for each in findings)
+
+
+def test_the_hosts_of_another_namespace_are_counted_and_not_named():
+    gateway = Consumer(Ref("Gateway", "private", "front"), "gateway", hosts=("private.example",))
+    [finding] = judge(pair(LEAF, consumers=(gateway,))).findings
+    assert "served for 1 host by a Gateway outside this namespace" in finding.message
+    assert "private" not in finding.message
 
 
 def webhook(anchors, *served, blocks=True):
