@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from certdash.cli import options
@@ -153,8 +154,13 @@ class Narrator:
         self.going_back = False
 
     def __call__(self, step: "Step") -> None:
+        # A closed pipe or a lost terminal is no reason to leave a rotation half done.
+        with suppress(OSError):
+            self.narrate(step)
+
+    def narrate(self, step: "Step") -> None:
         line = step_line(step)
-        if step.state == "pending" or line == self.said.get(step.pk):
+        if (step.state == "pending" and not step.message) or line == self.said.get(step.pk):
             return
         if step.going_back and not self.going_back:
             self.going_back = True

@@ -1,4 +1,4 @@
-"""A plan may wait for days. Before each pass, this looks for what has appeared since."""
+"""A plan may wait for days, and be undone days later. This looks for what has appeared since."""
 
 from collections.abc import Iterator
 
@@ -16,17 +16,43 @@ from certdash.rotation.workloads import RESTARTABLE_KINDS
 
 def newcomers(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
     """In words, the objects that the pass with these steps would leave out; "" for none."""
-    plan, touched = rotation.plan, {row.place for row in rotation.touched.select_related("cluster")}
     if not any(step.edits for step in steps):
         return ""
+    plan, touched = rotation.plan, places_of(rotation)
+    survey, known = fresh_survey(rotation, touched, connections), set(plan.footprint)
+    found = {p for p in trust.involved(survey, set(plan.old_trust)) if p.token() not in known}
+    return in_words(found - touched | set(new_workloads(survey, steps)), touched)
+
+
+def stranded(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
+    """In words, the newcomers that going back on a change of CA would leave untrusted."""
+    plan, done = rotation.plan, [step for step in steps if step.state == Step.State.DONE]
+    if not (plan.old_trust and any(edit.is_pair for step in done for edit in step.edits)):
+        return ""
+    touched = places_of(rotation)
+    survey = fresh_survey(rotation, touched, connections)
+    found = set(new_workloads(survey, steps))
+    if rotation.method == "new-ca":
+        # Whatever else holds this CA, or a pair under it, came after the plan.
+        root = (plan.new[0], *survey.ancestors(plan.new[0]))[-1]
+        found |= trust.involved(survey, {root.sha256}) - touched
+    return in_words(found, touched)
+
+
+def places_of(rotation: Rotation) -> set[Place]:
+    return {row.place for row in rotation.touched.select_related("cluster")}
+
+
+def fresh_survey(rotation: Rotation, touched: set[Place], connections: Connections) -> Survey:
     namespaces = {place.ref.namespace for place in touched}
     reader = FreshReader(connections, Access.unrestricted("certdash"), namespaces)
-    survey = Survey(reader, plan.target.cluster, timezone.now())
+    survey = Survey(reader, rotation.plan.target.cluster, timezone.now())
     for cluster in sorted({place.cluster for place in touched}):
         survey.include(cluster)
-    known = set(plan.footprint)
-    found = {p for p in trust.involved(survey, set(plan.old_trust)) if p.token() not in known}
-    found = found - touched | set(new_workloads(survey, steps))
+    return survey
+
+
+def in_words(found: set[Place], touched: set[Place]) -> str:
     # Whoever may see the rotation may see only the namespaces that it touches.
     scopes = {(place.cluster, place.ref.namespace) for place in touched}
     names = [

@@ -35,6 +35,7 @@ class PairSource(ABC):
     """Yields a pair while the plan is made. Raise Refused for exit status 3."""
 
     label: str  # completes "Replace ... with a certificate from"
+    notes: tuple[str, ...] = ()  # for the plan
 
     @abstractmethod
     def pair(self, old: Certificate | None) -> "Pair":

@@ -17,6 +17,7 @@ from certdash.pki.certificates import Certificate, parse_certificate
 JUDGEMENT_CALLS = {
     "name-dropped": "The new certificate lacks a name that the old one has",
     "usage-dropped": "The new certificate lacks a key usage that the old one has",
+    "chain-dropped": "The new certificate comes without the intermediates that clients need",
     "published-key": "The new key is public knowledge",
     "owner-will-undo": "Something else manages the object, and will put its own content back",
     "downtime": "A workload has no ready pod for part of its restart",

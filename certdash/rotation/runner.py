@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
-from certdash.rotation import announcing, drift, locking, planning, storing, wayback
+from certdash.rotation import announcing, drift, locking, planning, storing, turns, wayback
 from certdash.rotation.claims import claim
 from certdash.rotation.connections import Connections
 from certdash.rotation.errors import NeedsPerson, NothingWritten, StepFailed
@@ -59,6 +59,7 @@ class Runner:
         self.hold, self.rotation, self.on_step = hold, hold.rotation, on_step
         self.steps = list(self.rotation.steps.all())
         self.locked = sorted(planning.locked_by(step.action for step in self.steps))
+        self.workloads = {step.action.place for step in self.steps if step.kind == "restart"}
 
     @property
     def current(self) -> list[Step]:
@@ -69,15 +70,15 @@ class Runner:
         self.reset_deadlines()
         pause = QUICKEST_POLL
         while self.rotation.state in MOVING:
-            if self.guarded_turn():
+            if self.guarded_look():
                 pause = QUICKEST_POLL
             elif self.rotation.state in MOVING:
                 time.sleep(pause)
                 pause = min(pause * 1.2, SLOWEST_POLL)
 
-    def guarded_turn(self) -> bool:
+    def guarded_look(self) -> bool:
         try:
-            progressed = self.turn()
+            progressed = self.look()
         except NeedsPerson as need:
             self.wait(need.reason, str(need))
         except StepFailed as failure:
@@ -97,7 +98,7 @@ class Runner:
             return progressed
         return True
 
-    def turn(self) -> bool:
+    def look(self) -> bool:
         """One look at the steps that are due. True if there is more to do at once."""
         rotation = self.rotation
         rotation.refresh_from_db(fields=["stopped_by", "abandoned_by", "accepted"])
@@ -108,12 +109,25 @@ class Runner:
             self.finish(State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}")
         elif (rotation.stopped_by or rotation.failure) and not rotation.going_back:
             self.turn_back()
-        elif not rotation.started_at:
+        elif rotation.started_at:
+            locking.keep(self.hold, self.locked)
+            return self.has_its_turn() and self.advance()
+        elif self.has_its_turn():
             self.begin()
         else:
-            locking.keep(self.hold, self.locked)
-            return self.advance()
+            return False
         return True
+
+    def has_its_turn(self) -> bool:
+        """If not, the next step says why."""
+        obstacle = turns.take(self.hold, self.workloads)
+        step = next((step for step in self.current if step.state in OPEN), None)
+        if step and (obstacle or step.memo.get("queued")):
+            run = StepRun(self.hold, step)
+            run.remember(queued=bool(obstacle))
+            run.report(obstacle)
+            self.on_step(step)
+        return not obstacle
 
     def begin(self) -> None:
         for each in self.rotation.plan.new:
@@ -186,9 +200,8 @@ class Runner:
                 return self.hold.update(abandoned_by=rotation.stopped_by)
             message = f"{self.cause()} What the owner writes, certdash cannot put back."
             return self.wait("no-way-back", message)
-        dangers = wayback.dangers(rotation, self.steps)
-        if dangers and UNSAFE_ROLLBACK not in rotation.accepted:
-            message = f"{self.cause()} Going back would restore {' and '.join(dangers[:5])}."
+        if dangers := self.dangers():
+            message = f"{self.cause()} Going back would {' and '.join(dangers[:5])}."
             return self.wait(UNSAFE_ROLLBACK, message)
         back = wayback.steps_back(self.steps, after_failure=not rotation.stopped_by)
         with self.hold.fenced():
@@ -201,6 +214,18 @@ class Runner:
             self.hold.update(going_back=True, state=State.ROLLING_BACK, message=self.cause())
         self.steps = list(rotation.steps.all())
         return None
+
+    def dangers(self) -> list[str]:
+        rotation = self.rotation
+        if UNSAFE_ROLLBACK in rotation.accepted:
+            return []
+        found = wayback.dangers(rotation, self.steps)
+        # A failure goes back at once; a person may ask days later.
+        if rotation.stopped_by and (
+            names := drift.stranded(rotation, self.steps, self.hold.connections)
+        ):
+            found.append(f"cut off what has come to use the new certificates: {names}")
+        return found
 
     def conclude(self) -> None:
         left = dict.fromkeys(step.memo["left"] for step in self.current if "left" in step.memo)
@@ -253,7 +278,7 @@ class Runner:
         with self.hold.fenced():
             rotation.refresh_from_db(fields=["stopped_by", "accepted"])
             if (rotation.stopped_by, rotation.accepted) != seen:
-                return  # a person has just had a say; the next turn hears it
+                return  # a person has just had a say; the next look hears it
             if waiting_for == "frozen" and not Freeze.current():
                 return
             self.hold.update(

@@ -37,9 +37,9 @@ def dangers(rotation: Rotation, steps: list[Step]) -> list[str]:
             held = read_value(material[edit.before]).certificates
             old = next(each for each in held if each.sha256 == edit.retired[0])
             if old.not_after <= timezone.now():
-                found.append(f"{old.label}, which expired on {old.not_after.date()}")
+                found.append(f"restore {old.label}, which expired on {old.not_after.date()}")
             elif old.key_sha256 in published:
-                found.append(f"the key of {old.label}, which is public")
+                found.append(f"restore the key of {old.label}, which is public")
     return list(dict.fromkeys(found))
 
 

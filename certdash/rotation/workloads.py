@@ -154,18 +154,27 @@ def is_observed(workload: Json) -> bool:
     return observed >= workload["metadata"]["generation"]
 
 
+def available(workload: Json) -> int:
+    status = dig(workload, "status")
+    return status.get("availableReplicas") or status.get("numberAvailable", 0)
+
+
+def is_ailing(workload: Json) -> bool:
+    return bool(workload.get("status")) and available(workload) < replicas(workload)
+
+
 def rollout_remainder(workload: Json, pods: list[Json], now: dt.datetime) -> str:
     """What its rollout still waits for; "" once it has finished."""
     if not is_observed(workload):
         return "its controller has not seen the change yet"
     status, wanted = dig(workload, "status"), replicas(workload)
     updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled", 0)
-    available = status.get("availableReplicas") or status.get("numberAvailable", 0)
+    up = available(workload)
     staying = [pod for pod in pods if not is_leaving(pod)]
     if unready := [pod for pod in staying if not is_ready(pod)]:
         return f"{updated} of {wanted} pods are new, and {why_unready(unready[0])}"
-    if min(updated, available, len(staying)) < wanted or status.get("replicas", 0) > updated:
-        return f"{updated} of {wanted} pods are new, and {available} available"
+    if min(updated, up, len(staying)) < wanted or status.get("replicas", 0) > updated:
+        return f"{updated} of {wanted} pods are new, and {up} available"
     # A pod that is shutting down still answers, with the old certificate.
     for pod in filter(is_leaving, pods):
         if now < dt.datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + LINGER:

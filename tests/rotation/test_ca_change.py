@@ -153,3 +153,19 @@ def test_a_flux_source_takes_a_ca_once_its_secret_is_exempt(lab, install, comman
     after = lab.secret_data(*secret)
     (key,) = (key for key in after if after[key] != before[key])
     assert after[key] == before[key] + ca.pem
+
+
+def test_undoing_a_new_ca_waits_where_it_would_cut_off_a_newcomer(new_site, command):
+    site = new_site()
+    site.secret("tls", site.old, {"ca.crt": site.ca.pem})
+    rotation = command("rotate", site.target, "--new-ca", *AT_ONCE).id
+    add_bundle(site, site.data()["ca.crt"], "late")
+    site.deploy("later")
+    before = site.data()
+
+    outcome = command("rollback", rotation)
+
+    assert (outcome.status, site.data()) == (5, before)
+    assert f"{site.namespace}/late, Deployment {site.namespace}/later" in outcome.output
+    assert command("rollback", rotation, "--accept", "unsafe-rollback").status == 0
+    assert site.leaf() == site.old.parsed

@@ -327,3 +327,51 @@ def test_a_certificate_copied_without_its_key_earns_no_new_key():
         assert "tls" in written
         assert written.isdisjoint(["leaf", "mixed", "root"])
     assert result.plan.ca_secret.ref.name in written
+
+
+@pytest.mark.parametrize("issuer", ["same", "next"])
+def test_a_leaf_without_its_intermediate_is_refused_though_no_bundle_would_notice(issuer):
+    same = certs.authority("Intermediate", 900, CA)
+    stored = tls("tls", certs.issue("shop.test", 10, same))
+    signer = same if issuer == "same" else certs.authority("Next", 900, CA)
+    new = certs.issue("shop.test", 90, signer)
+
+    assert Result(upload(new), stored).codes == {"chain-dropped"}
+    whole = Result(upload(new, signer), stored)
+    assert (whole.codes, whole.kinds) == (set(), ["write"])
+    assert not Result(upload(certs.issue("shop.test", 90, CA)), stored, bundle("b", CA)).codes
+
+
+@pytest.mark.parametrize(
+    ("usage", "codes"), [("clientAuth", {"usage-dropped"}), ("serverAuth", set())]
+)
+def test_a_server_certificate_that_listed_no_usage_must_still_serve(usage, codes):
+    old = certs.issue("shop.test", 10, CA, usages=())
+    new = certs.issue("shop.test", 90, CA, usages=[usage])
+    assert Result(upload(new), tls("tls", old)).codes == codes
+
+
+def test_outside_clients_are_waited_for_where_they_alone_hold_the_old_ca(monkeypatch):
+    other, alone = certs.authority("Other"), certs.issue("shop.test")
+    site = app("web", ["tls"]), service("shop", "web", "web", type="LoadBalancer")
+
+    def waits(old, new):
+        return "pause" in Result(upload(new), tls("tls", old), *site).kinds
+
+    assert waits(OLD, certs.issue("shop.test", 90, other))
+    assert waits(OLD, alone)
+    assert not waits(OLD, certs.issue("shop.test", 90, CA))
+    assert not waits(alone, certs.issue("shop.test"))
+    monkeypatch.setattr(roots, "public_roots", lambda: (other.parsed,))
+    assert not waits(OLD, certs.issue("shop.test", 90, other))
+
+
+def test_a_self_signed_leaf_is_reissued_and_overlaps_where_it_is_trusted():
+    old = certs.issue("shop.test", 10)
+
+    result = Result(Reissue(), tls("tls", old), bundle("b", old))
+
+    (new,) = result.held("tls", "tls.crt")
+    assert chains.is_self_signed(new) and not new.is_ca and not result.codes
+    assert set(result.held("b", "ca", stage=1)) == {old.parsed, new}
+    assert result.held("b", "ca") == (new,)

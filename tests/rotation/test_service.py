@@ -14,10 +14,12 @@ from certdash.inventory import jobs as scans
 from certdash.inventory.clusters.registry import register
 from certdash.kube.targets import Target
 from certdash.pki.uploads import read_pair
-from certdash.rotation import jobs, runner, service
+from certdash.rotation import jobs, runner, service, turns
+from certdash.rotation.claims import claim
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
+from certdash.rotation.stepping import Hold
 from tests import certs
 
 ADMIN, SECOND = Access.unrestricted("admin"), Access.unrestricted("second")
@@ -199,3 +201,29 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     words = ["--reissue", "--copies", "--yes", "--context=lab", "--context=far"]
     assert command("rotate", site.target, *words, kubeconfig=both).status == 0
     assert far.leaf() == site.leaf() != site.old.parsed
+
+
+def test_rotations_that_share_a_workload_take_turns(site, cluster):
+    for name in ("one", "two"):
+        site.secret(name, certs.issue(f"{name}.test", 10, site.ca))
+    site.deploy("both", ["one", "two"])
+    goals = [Replace(Ref("Secret", site.namespace, name), Reissue()) for name in ("one", "two")]
+    first, second = [service.prepare(cluster, goal, ADMIN) for goal in goals]
+    for rotation in (first, second):
+        service.start(rotation, ADMIN)
+    before, said = site.data("two"), []
+
+    def meanwhile(step):
+        said.append(step.message)
+        if len(said) == 3:
+            assert site.data("two") == before
+            runner.run_claimed(first.pk, token)
+
+    with claim(first.pk) as token:
+        Rotation.objects.filter(pk=first.pk).update(state="running")
+        assert not turns.take(Hold(first, token, None), {first.steps.last().action.place})
+        runner.run(second.pk, on_step=meanwhile)
+
+    assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")
+    assert set(Rotation.objects.values_list("state", flat=True)) == {"done"}
+    assert site.restarts("both") == 2

@@ -113,7 +113,8 @@ def test_a_rotation_from_the_command_line_moves_the_site_to_vaults_ca(
     site.secret("tls", certs.issue("www.shop.test", 5, site.ca), {"ca.crt": site.ca.pem})
     site.deploy("web")
     configure()
-    assert command("rotate", site.target, "--issuer", "corp", "--yes").status == 0
+    outcome = command("rotate", site.target, "--issuer", "corp", "--yes")
+    assert outcome.status == 0 and "Vault has issued" in outcome.output
     assert site.certificates(key="ca.crt") == (vault.root.parsed,)
     assert chains.is_trusted(site.certificates(), [vault.root.parsed], None)
     assert "No issuer named" in command("rotate", site.target, "--issuer", "other").output

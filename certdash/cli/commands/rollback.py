@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CODE",
         action="append",
         default=[],
-        help="unsafe-rollback: restore even an expired certificate or a published key",
+        help="unsafe-rollback: go back despite the danger that it named",
     )
     parser.add_argument(
         "--abandon", action="store_true", help="leave a waiting rotation's objects as they are"

@@ -57,6 +57,7 @@ class Migration(migrations.Migration):
                 ('started_at', models.DateTimeField(blank=True, null=True)),
                 ('finished_at', models.DateTimeField(blank=True, null=True)),
                 ('runner', models.CharField(blank=True, max_length=32)),
+                ('turn', models.CharField(blank=True, max_length=32)),
                 ('lease_until', models.DateTimeField(blank=True, null=True)),
                 ('lock_token', models.CharField(max_length=32)),
                 ('locked_until', models.DateTimeField(blank=True, null=True)),

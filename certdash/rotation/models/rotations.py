@@ -109,6 +109,7 @@ class Rotation(models.Model):
     finished_at = models.DateTimeField(null=True, blank=True)
 
     runner = models.CharField(max_length=32, blank=True)  # who holds the lease
+    turn = models.CharField(max_length=32, blank=True)  # the runner that had its turn; see turns.py
     lease_until = models.DateTimeField(null=True, blank=True)
     lock_token = models.CharField(max_length=32)  # marks its locks in the cluster
     locked_until = models.DateTimeField(null=True, blank=True)

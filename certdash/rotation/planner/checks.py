@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Gap, Ref
-from certdash.pki import names
+from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.rotation.plan import Problem
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.survey import Survey
+from certdash.rotation.planner.survey import Held, Survey
 from certdash.rotation.workloads import RESTARTABLE_KINDS
 from certdash.rules.strength import weakness
 
 # Without these, the plan cannot know what it must restart.
 ESSENTIAL_KINDS = ("Secret", "Pod", *RESTARTABLE_KINDS)
+RENEWING_OWNERS = ("cert-manager", "external-secrets")
 # TLS uses these only with an RSA key.
 RSA_USAGES = ("keyEncipherment", "dataEncipherment")
 
@@ -58,7 +59,7 @@ def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterat
     leaf, dropped = new.certificate, []
     # A certificate that lists no usage has them all.
     if leaf.usages and "anyExtendedKeyUsage" not in leaf.usages:
-        dropped += [usage for usage in old.usages if usage not in leaf.usages]
+        dropped += [usage for usage in needed_usages(old) if usage not in leaf.usages]
     if leaf.key_usages:
         moot = () if leaf.key_type == "RSA" else RSA_USAGES
         dropped += [usage for usage in old.key_usages if usage not in (*leaf.key_usages, *moot)]
@@ -67,6 +68,13 @@ def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterat
     if dropped:
         listed = ", ".join(dropped)
         yield Problem("usage-dropped", f"The new certificate may not be used for {listed}.")
+
+
+def needed_usages(old: Certificate) -> tuple[str, ...]:
+    """One that lists none has them all, and its names tell which it is surely used for."""
+    if old.usages:
+        return old.usages
+    return ("serverAuth",) if any(map(names.is_host, old.names)) else ()
 
 
 def published_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
@@ -91,9 +99,28 @@ def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
             draft.problem(problem.code, problem.message)
     if flaw := weakness(new.certificate):
         draft.note(f"The new certificate has {flaw}.")
+    if old and new.certificate.not_after.date() < old.not_after.date():
+        draft.note("The new certificate expires before the old one.")
     usages = new.certificate.usages
     if old and not old.usages and usages and not {"serverAuth", "clientAuth"} <= set(usages):
         draft.note(f"The old certificate had every usage; the new has {', '.join(usages)}.")
+
+
+def check_chain(draft: Draft, target: Held, new: Pair, cas: tuple[Certificate, ...]) -> None:
+    """cert.pem in place of fullchain.pem. No bundle here need show it; every browser would."""
+    if not target.leaf or chains.is_self_signed(top := new.chain[-1]):
+        return
+    before = chains.build_chain(target.leaf, target.location.certificates)[1:]
+    sent = [each for each in before if not chains.is_self_signed(each)]
+    known = (*draft.survey.issuers(top), *cas, *(roots.public_roots() if sent else ()))
+    if not sent or any(chains.signed_by(top, c) and chains.is_self_signed(c) for c in known):
+        return
+    if not new.chain[1:] or any(chains.issued_by(top, each) for each in sent):
+        message = (
+            f"The old certificate is stored with its intermediate, and the new chain lacks "
+            f"{top.issuer}. Give the full chain, or if that is a root, give it with --ca."
+        )
+        draft.problem("chain-dropped", message)
 
 
 def check_owners(draft: Draft) -> None:
@@ -104,9 +131,11 @@ def check_owners(draft: Draft) -> None:
             if held.place not in each.changes or not owner or owner.source in written:
                 continue
             message = f"{held.place}: {owners.explain(owner)}"
+            if owner.manager in RENEWING_OWNERS and owner.source and held.place == draft.target:
+                message += " --renew asks it, and rolls the result out."
             if owner.direct_write == "undone":
                 draft.problem("owner-will-undo", message, held.place)
-            elif owner.direct_write == "overwritten-later":
+            elif owner.direct_write == "overwritten-later" or owner.note:
                 draft.note(message, held.place)
 
 

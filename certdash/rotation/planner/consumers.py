@@ -94,6 +94,10 @@ def restart_of(draft: Draft, place: Place, need: Need, pace: Pace) -> Action | N
         return leave(draft, place, reason + also)
     if reason := workloads.why_it_goes_down(workload):
         draft.problem("downtime", f"{place} will be down for a while: {reason}.", place)
+    if workloads.is_ailing(workload):
+        count = f"{workloads.available(workload)} of {workloads.replicas(workload)}"
+        message = f"{place} has only {count} pods available. If that lasts, its rollout will fail."
+        draft.note(message, place)
     if renames:
         check_repointing(draft, place)
     elif any(use.workload for use in need.uses):

@@ -3,6 +3,7 @@
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
+from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.profiles import CannotIssue
 from certdash.rotation import objects
@@ -95,6 +96,8 @@ def plan_passes(draft: Draft, succession: Succession, goal: Replace) -> None:
     survey, (_, old, new) = draft.survey, succession.swaps[0]
     bundles = [] if old == new.certificate else trust.find_bundles(survey, succession)
     changes_ca = succession.is_new_ca or any(bundle.lacks for bundle in bundles)
+    # With no bundle in the cluster, whoever trusts the old CA is outside it.
+    changes_ca |= not bundles and moves_to_private_ca(survey, succession.swaps[0])
 
     first = draft.begin("Trust the new CA" if changes_ca else "Pin the new certificate")
     if succession.homeless_ca and isinstance(goal.source, NewCa):
@@ -120,19 +123,32 @@ def plan_passes(draft: Draft, succession: Succession, goal: Replace) -> None:
         draft.facts["old_trust"] = tuple(sorted(old_trust))
         draft.facts["footprint"] = tuple(map(Place.token, trust.involved(survey, old_trust)))
         wait_for_outside_clients(draft, succession, bundles, (first, second, third))
-    elif old and old != new.certificate and not same_issuer(survey, succession.swaps[0]):
+    elif old and old != new.certificate and chains.is_self_signed(new.certificate):
+        draft.note("It is self-signed: clients outside the cluster that check it must be given it.")
+    elif old and old != new.certificate and not same_issuer(survey, old, new.certificate):
         issuer = new.certificate.issuer or "an unnamed CA"
         draft.note(f"The issuer changes to {issuer}; clients outside the cluster must trust it.")
         draft.needs_whole_read |= not chains.is_self_signed(old)
 
 
-def same_issuer(survey: Survey, swap: Swap) -> bool:
-    assert swap.old
-    old, new = swap.old, swap.new.certificate
-    if issuers := survey.issuers(old):
+def moves_to_private_ca(survey: Survey, swap: Swap) -> bool:
+    """Whether clients that trust the old certificate's root will need another."""
+    held, old, new = swap
+    if not old or chains.is_self_signed(old):
+        return False
+    before = (old, *held.location.certificates, *survey.ancestors(old))
+    after = (*new.chain, *survey.ancestors(new.certificate))
+    paths = chains.build_chain(old, before), chains.build_chain(new.certificate, after)
+    if any(same_issuer(survey, a, b) for a in paths[0] for b in paths[1]):
+        return False
+    return not chains.is_trusted(after, roots.public_roots(), None)
+
+
+def same_issuer(survey: Survey, old: Certificate, new: Certificate) -> bool:
+    if issuers := [old] if chains.is_self_signed(old) else survey.issuers(old):
         return any(chains.signed_by(new, issuer) for issuer in issuers)
     # With no CA at hand to check by, the names are all there is to go on.
-    return old.issuer == new.issuer and not chains.is_self_signed(old)
+    return old.issuer == new.issuer
 
 
 def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
@@ -199,7 +215,7 @@ def wait_for_outside_clients(
     in_bundles = [each for bundle in bundles for each in (*bundle.anchors, *bundle.pins)]
     before = in_bundles or (draft.survey.ancestors(old)[-1:] if old else ())
     private = [each for each in before if not roots.is_public_root(each)]
-    both = dict.fromkeys([*private, succession.root or new.certificate])
+    both = dict.fromkeys([*private, succession.root or new.chain[-1]])
     draft.facts["client_bundle"] = b"".join(each.pem for each in both).decode()
     draft.facts["outside_clients"] = some_of(signs)
     first.closing = Pause(

@@ -12,6 +12,7 @@ from certdash.pki.keys import load_key
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, PairSource, Reissue, Upload
 from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, Place, Problem
+from certdash.rotation.planner.checks import check_chain
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.survey import Held, Survey
 
@@ -38,7 +39,7 @@ class Succession:
 def by_reissue(draft: Draft, target: Held, old: Certificate, source: Reissue) -> Succession:
     survey, draft.facts["chosen_ca"] = draft.survey, source.ca_secret
     reissue = partial(issuing.reissue, old, lifetime=source.lifetime, min_bits=source.min_bits)
-    if old.may_sign and chains.is_self_signed(old):
+    if chains.is_self_signed(old):
         draft.facts["source"] = "a new key, self-signed like the old one"
         if survey.has_issued(old):
             new = issuing.successor_ca(old, survey.now)
@@ -91,7 +92,7 @@ def by_pair(draft: Draft, target: Held, source: PairSource) -> Succession:
     old, new = target.leaf, source.pair(target.leaf)
     draft.facts["source"] = source.label
     extra = source.cas if isinstance(source, Upload) else ()
-    for note in source.notes if isinstance(source, Upload) else ():
+    for note in source.notes:
         draft.note(note)
     if (ordered := chains.order_chain(new.chain, new.certificate)) != new.chain:
         draft.note("The chain was in the wrong order, and has been put right.")
@@ -100,6 +101,7 @@ def by_pair(draft: Draft, target: Held, source: PairSource) -> Succession:
     if intermediates := tuple(each for each in missing if each not in new.chain):
         draft.note("The intermediates that came with the CA have been added to the chain.")
         new = Pair(new.key, new.chain + intermediates)
+    check_chain(draft, target, new, extra)
     draft.material[UPLOADED_PAIR] = new.key_pem + new.chain_pem
     draft.material[UPLOADED_CAS] = b"".join(each.pem for each in extra)
     return with_descendants(draft.survey, Swap(target, old, new), offered_root(old, new, extra))

@@ -150,8 +150,8 @@ def replace_pins(draft: Draft, succession: Succession, bundles: list[Bundle]) ->
 
 
 def remove_trust(draft: Draft, bundles: list[Bundle], retired: set[Certificate]) -> None:
-    """The third pass."""
-    for bundle in bundles:
+    """The third pass. An object's first change names its step, so CAs go before pins."""
+    for bundle in sorted(bundles, key=lambda each: not each.anchors):
         held = bundle.held
         cas = [each for each in bundle.anchors if each in retired]
         leaving = [*cas, *(bundle.pins if bundle.overlaps else ())]

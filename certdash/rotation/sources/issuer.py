@@ -22,6 +22,7 @@ class Issuer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_
     title: ClassVar[str]
     # True where the issuer holds finished certificates, and the operator names one of them.
     stores_certificates: ClassVar[bool] = False
+    notes: ClassVar[tuple[str, ...]] = ()  # for each plan that asks it
 
     address: str
     ca_file: str = ""

@@ -26,6 +26,9 @@ class FromIssuer(PairSource):
     label: str
     certificate_name: str = ""
 
+    def __post_init__(self) -> None:
+        self.notes = self.issuer.notes
+
     def pair(self, old: Certificate | None) -> Pair:
         return self.issuer.obtain(old, self.certificate_name)
 

@@ -19,6 +19,10 @@ from certdash.rotation.sources.issuer import (
 
 class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
     title: ClassVar[str] = "Vault PKI"
+    notes: ClassVar[tuple[str, ...]] = (
+        "Vault has issued the new certificate already, so that it could be checked. After a dry "
+        "run or a refusal it stays in Vault's records, unused; the next plan gets another.",
+    )
 
     role: str
     credential_file: str  # a token, an AppRole's secret ID, or a ServiceAccount's token
