@@ -108,8 +108,9 @@ def encoded(values: Changes) -> Json:
     return {key: None if v is None else b64encode(v).decode() for key, v in values.items()}
 
 
-def content_digest(values: Mapping[str, bytes]) -> str:
-    return digest(msgspec.msgpack.encode(sorted(values.items())))
+def content_digest(found: Json, values: Mapping[str, bytes]) -> str:
+    """It is stored in the clear; without the uid, a password beside a CA could be guessed."""
+    return digest(msgspec.msgpack.encode([found["metadata"].get("uid"), sorted(values.items())]))
 
 
 def data_fields(kind: str, changes: Changes, binary_keys: set[str]) -> Json:

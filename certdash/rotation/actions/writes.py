@@ -66,8 +66,9 @@ class Write(Action, frozen=True):
 
     def recheck(self, client: "Client") -> None:
         if self.expected:
-            values = objects.values_of(self.place.ref.kind, self.read(client))
-            if objects.content_digest(values) != self.expected:
+            found = self.read(client)
+            values = objects.values_of(self.place.ref.kind, found)
+            if objects.content_digest(found, values) != self.expected:
                 raise self.edited()
 
     def rehearse(self, client: "Client", material: Material) -> None:

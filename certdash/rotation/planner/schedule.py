@@ -76,7 +76,9 @@ class Schedule:
                 renames[place], self.names[place] = Rename(place.ref.kind, old, new), new
                 yield create
             else:
-                expected = "" if place in self.written else objects.content_digest(change.before)
+                expected = (
+                    "" if place in self.written else objects.content_digest(found, change.before)
+                )
                 self.written.add(place)
                 yield Write(edits, change.purpose, expected, place=place)
 
@@ -102,7 +104,8 @@ class Schedule:
         stem = dig(found, "metadata", "annotations").get(SUCCEEDS) or place.ref.name
         if not place.ref.name.startswith(stem):
             stem = place.ref.name
-        name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{objects.content_digest(values)[:8]}"
+        suffix = objects.content_digest(found, values)[:8]
+        name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{suffix}"
         metadata = {
             part: {
                 k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)
