@@ -1,17 +1,33 @@
 """Opens, advances and closes cases, so that the outbox says what each recipient should know."""
 
 import datetime as dt
-from collections import defaultdict
 from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
 
-from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, Alert, Case, Place
+from certdash.alerts.channels import paging_recipients
+from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, WITHDRAWN, Alert, Case, Place
 from certdash.alerts.needs import Need, obstacle
-from certdash.alerts.places import copy_places, write_places
+from certdash.alerts.places import copy_places, places_of, write_places
 from certdash.alerts.sightings import Sighting
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.store.batches import batches
 
 RESTATED = ("severity", "deadline", "places_digest", "state", "reason")
+
+
+Listing = tuple[Alert, list[Sighting]]
+
+
+@dataclass
+class Changes:
+    """What a round has to write. Working it out only reads, so it needs no lock."""
+
+    raised: list[Listing] = field(default_factory=list)
+    restated: list[Listing] = field(default_factory=list)
+    rewitnessed: list[Case] = field(default_factory=list)
+    # The latest alert of each case that ends; of those, the ones whose problem has really gone.
+    ended: list[Alert] = field(default_factory=list)
+    gone: set[int] = field(default_factory=set)
 
 
 def open_cases() -> dict[tuple[str, str], Alert]:
@@ -20,34 +36,52 @@ def open_cases() -> dict[tuple[str, str], Alert]:
     return {(alert.case.problem, alert.case.recipient): alert for alert in alerts}
 
 
-def advance(
+def compare(
     needs: dict[tuple[str, str], Need],
-    latest: dict[tuple[str, str], Alert],
+    sightings: list[Sighting],
+    clusters: Container[str],
     unscanned: Container[str],
     now: dt.datetime,
-) -> None:
-    raised, restated = [], []
+) -> Changes:
+    latest = open_cases()
+    ended = [alert for key, alert in latest.items() if key not in needs]
+    changes = Changes(ended=ended, gone=really_gone(ended, sightings, clusters))
     for (problem, recipient), need in needs.items():
         alert, listed = need.draft(now, unscanned)
-        last = latest.get((problem, recipient))
-        if last is None or not continues(last.case, need.witness(), now):
-            witness = need.witness().finding_id
-            alert.case = Case(problem=problem, recipient=recipient, opened_at=now, witness=witness)
-            raised.append((alert, listed))
+        last, witness = latest.get((problem, recipient)), need.witness()
+        if last and last.case.witness != witness.finding_id:
+            if came_back(last.case, witness):
+                changes.ended.append(last)
+                last = None
+            else:
+                last.case.witness = witness.finding_id
+                changes.rewitnessed.append(last.case)
+        if last is None:
+            alert.case = Case(
+                problem=problem, recipient=recipient, opened_at=now, witness=witness.finding_id
+            )
+            changes.raised.append((alert, listed))
         elif need.is_news(alert, last):
             follow(alert, last)
-            raised.append((alert, listed))
+            changes.raised.append((alert, listed))
         elif last.is_loose and any(getattr(alert, f) != getattr(last, f) for f in RESTATED):
             for name in RESTATED:
                 setattr(last, name, getattr(alert, name))
-            restated.append((last, listed))
-    Case.objects.bulk_create([alert.case for alert, _ in raised if alert.case.pk is None])
-    Alert.objects.bulk_create([alert for alert, _ in raised])
-    for alert, _ in restated:
+            changes.restated.append((last, listed))
+    return changes
+
+
+def write(changes: Changes, now: dt.datetime) -> None:
+    close(changes.ended, changes.gone, now)
+    for case in changes.rewitnessed:
+        case.save(update_fields=["witness"])
+    Case.objects.bulk_create([alert.case for alert, _ in changes.raised if alert.case.pk is None])
+    Alert.objects.bulk_create([alert for alert, _ in changes.raised])
+    for alert, _ in changes.restated:
         alert.save(update_fields=RESTATED)
-    for batch in batches([alert.pk for alert, _ in restated]):
+    for batch in batches([alert.pk for alert, _ in changes.restated]):
         Place.objects.filter(alert__in=batch).delete()
-    write_places(raised + restated)
+    write_places(changes.raised + changes.restated)
 
 
 def follow(alert: Alert, last: Alert) -> None:
@@ -58,47 +92,33 @@ def follow(alert: Alert, last: Alert) -> None:
         alert.threshold = min(alert.threshold, last.threshold)
 
 
-def continues(case: Case, witness: Sighting, now: dt.datetime) -> bool:
-    """False, and the case is closed, if its problem went and came back between two rounds."""
-    if case.witness == witness.finding_id:
-        return True
-    if case.witness and witness.opened_at:
-        had_a_gap = Finding.objects.filter(pk=case.witness, resolved_at__lt=witness.opened_at)
-        case.closed_at = now if had_a_gap.exists() else None
-    case.witness = witness.finding_id
-    case.save(update_fields=["witness", "closed_at"])
-    return case.closed_at is None
+def came_back(case: Case, witness: Sighting) -> bool:
+    """Whether the case's problem went and returned between two rounds."""
+    if not (case.witness and witness.opened_at):
+        return False
+    return Finding.objects.filter(pk=case.witness, resolved_at__lt=witness.opened_at).exists()
 
 
-def close(
-    ended: Iterable[Alert],
-    sightings: Iterable[Sighting],
-    clusters: Container[str],
-    now: dt.datetime,
-) -> None:
-    """Close the cases of these alerts, and say so where the problem has really gone."""
-    remaining = {(sighting.problem, *sighting.identity) for sighting in sightings}
+def really_gone(
+    ended: list[Alert], sightings: Iterable[Sighting], clusters: Container[str]
+) -> set[int]:
+    """A case also ends when its route or its cluster is removed, which mends nothing."""
+    gone: set[int] = set()
+    remaining = {(each.problem, *each.identity) for each in sightings} if ended else set()
     for batch in batches(ended):
-        places = defaultdict(list)
-        for place in Place.objects.filter(alert__in=batch).order_by("pk"):
-            places[place.alert_id].append(place)
+        places = places_of(batch)
         unchanged = still_stored([place for listed in places.values() for place in listed])
-        gone = [
-            last
+        gone.update(
+            last.pk
             for last in batch
-            if last.code != NOTICE
-            and any(place.cluster in clusters for place in places[last.pk])
+            if any(place.cluster in clusters for place in places[last.pk])
             and not any(
                 (last.case.problem, *place.identity) in remaining
                 or (last.code == EXPIRY and (place.location_id, last.sha256) in unchanged)
                 for place in places[last.pk]
             )
-        ]
-        announce_resolved(gone, places, now)
-        cases = Case.objects.filter(pk__in=[last.case_id for last in batch])
-        cases.update(closed_at=now)
-        # What waited for a recipient to be set now has its own alert.
-        cases.filter(recipient=NOBODY).exclude(pk__in=[last.case_id for last in gone]).delete()
+        )
+    return gone
 
 
 def still_stored(places: list[Place]) -> set[tuple[int | None, str]]:
@@ -111,24 +131,41 @@ def still_stored(places: list[Place]) -> set[tuple[int | None, str]]:
     return found
 
 
-def announce_resolved(gone: list[Alert], places: dict[int, list[Place]], now: dt.datetime) -> None:
+def close(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
+    # A pager's incident is resolved however its case ends, since nothing else would ever close it.
+    pagers = paging_recipients() if ended else set()
+    for batch in batches(ended):
+        resolved = [
+            last
+            for last in batch
+            if last.code != NOTICE and (last.pk in gone or last.case.recipient in pagers)
+        ]
+        announce_resolved(resolved, gone, now)
+        cases = Case.objects.filter(pk__in=[last.case_id for last in batch])
+        cases.update(closed_at=now)
+        # What waited for a recipient to be set now has its own alert.
+        cases.filter(recipient=NOBODY).exclude(pk__in=[last.case_id for last in resolved]).delete()
+
+
+def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
     """To those who were told, or would have been but for an outage."""
-    posted = Alert.objects.filter(case__in=[last.case_id for last in gone]).exclude(message=None)
+    posted = Alert.objects.filter(case__in=[last.case_id for last in ended]).exclude(message=None)
     told = set(posted.values_list("case_id", flat=True))
-    gone = [last for last in gone if last.case_id in told]
+    ended = [last for last in ended if last.case_id in told]
     resolutions = Alert.objects.bulk_create(
         Alert(
             case=last.case,
             step=last.step + 1,
             resolved=True,
             severity=last.severity,
-            code=last.code,
+            code=last.code if last.pk in gone else WITHDRAWN,
             title=last.title,
             sha256=last.sha256,
             deadline=last.deadline,
             created_at=now,
             reason=obstacle(last.case.recipient),
         )
-        for last in gone
+        for last in ended
     )
-    copy_places(zip(resolutions, (places[last.pk] for last in gone), strict=True))
+    places = places_of(ended)
+    copy_places(zip(resolutions, (places[last.pk] for last in ended), strict=True))

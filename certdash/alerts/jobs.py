@@ -10,8 +10,6 @@ from certdash.alerts.models import Message, Rounds
 from certdash.runtime.leases import lapsed
 from certdash.runtime.queues import enqueue
 
-# Changes that come this close together, as from one `kubectl apply`, share a message.
-GATHERING = dt.timedelta(seconds=2)
 MESSAGES_PER_TICK = 100
 
 
@@ -19,8 +17,8 @@ def enqueue_due(now: dt.datetime) -> None:
     state, inputs = Rounds.load(), rounds.inputs_digest(now)
     clock_was_set_back = state.due_at > now + 2 * rounds.INTERVAL
     if state.inputs != inputs or clock_was_set_back:
-        # A round that is running holds this row, so another is sure to follow it.
-        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + GATHERING))
+        # A round that is running sees the new inputs as it ends, and has another follow it.
+        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + rounds.GATHERING))
     if state.due_at <= now:
         # It goes first, since after downtime it replaces messages that are out of date.
         enqueue("alerts", run_round)

@@ -14,6 +14,8 @@ CHANNEL_PREFIX = "channel:"
 NOBODY = ""
 # An alert's code is a finding's, or one of these.
 EXPIRY, OVERDUE, NOTICE = "expiry", "scan-overdue", "notice"
+# The code of a resolution that only closes a pager's incident: its problem has not gone.
+WITHDRAWN = "withdrawn"
 # The threshold of an expiry that is a finding already, though further off than any threshold.
 FIRST_WARNING = 9_999_999
 
@@ -197,10 +199,11 @@ class Place(models.Model):
 
 
 class Rounds(models.Model):
-    """One row: when alerts are next worked out. Its lock lets one worker at a time do that."""
+    """One row: when alerts are next worked out. Its lock lets one worker at a time write them."""
 
     due_at = models.DateTimeField(default=timezone.now)
     ran_at = models.DateTimeField(null=True, blank=True)
+    finished = models.BigIntegerField(default=0)  # how many rounds have been written
     inputs = models.CharField(max_length=64, blank=True)
     mail_settings = models.CharField(max_length=64, blank=True)
     unscanned_since = models.JSONField(default=dict, blank=True)  # cluster name -> timestamp

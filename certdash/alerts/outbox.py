@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -31,8 +31,11 @@ def idle_messages(now: dt.datetime) -> QuerySet[Message]:
     return Message.objects.filter(lapsed("lease", now), due_at__isnull=False)
 
 
-def pack(recipients: Container[str], now: dt.datetime) -> None:
-    attempts = unpack_outdated(recipients, now)
+def pack(recipients: set[str], now: dt.datetime) -> None:
+    """`recipients` are those on a route. A pager on none is still sent its resolutions."""
+    pagers = paging_recipients()
+    recipients = recipients | pagers
+    attempts = unpack_outdated(recipients, pagers, now)
     loose = unsent_alerts().filter(message=None)
     loose.filter(LATER_STEP).update(state=Alert.State.DROPPED, reason=REPLACED)
     loose.filter(OBSOLETE).update(state=Alert.State.DROPPED, reason=ENDED)
@@ -42,7 +45,6 @@ def pack(recipients: Container[str], now: dt.datetime) -> None:
     most_urgent_first = ready_alerts().order_by("-severity", "deadline", "pk")
     for pk, recipient in most_urgent_first.values_list("pk", "case__recipient"):
         ready[recipient].append(pk)
-    pagers = paging_recipients() if ready else set()
     for recipient, alerts in ready.items():
         if recipient not in recipients:
             for batch in batches(alerts):
@@ -61,7 +63,7 @@ def ready_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(state=Alert.State.WAITING, reason="", message=None)
 
 
-def unpack_outdated(recipients: Container[str], now: dt.datetime) -> dict[str, int]:
+def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) -> dict[str, int]:
     """Undo unsent messages that have more or less to say by now. Returns their attempts so far."""
     attempts: dict[str, int] = defaultdict(int)
     # Locked, so that no worker claims one of them until this round is over.
@@ -71,7 +73,7 @@ def unpack_outdated(recipients: Container[str], now: dt.datetime) -> dict[str, i
     packed = unsent_alerts().exclude(message=None)
     with_obsolete = set(packed.filter(OBSOLETE).values_list("message_id", flat=True))
     with_current = set(packed.exclude(OBSOLETE).values_list("message_id", flat=True))
-    with_more = set(ready_alerts().values_list("case__recipient", flat=True)) - paging_recipients()
+    with_more = set(ready_alerts().values_list("case__recipient", flat=True)) - pagers
     for message in idle:
         if message.recipient in recipients:
             if message.kind != Message.Kind.ALERTS:

@@ -36,6 +36,13 @@ def write_places(listings: list[tuple[Alert, list[Sighting]]]) -> None:
     )
 
 
+def places_of(alerts: list[Alert]) -> dict[int, list[Place]]:
+    places = defaultdict(list)
+    for place in Place.objects.filter(alert__in=alerts).order_by("pk"):
+        places[place.alert_id].append(place)
+    return places
+
+
 def copy_places(listings: Iterable[tuple[Alert, list[Place]]]) -> None:
     copies = []
     for alert, places in listings:

@@ -1,4 +1,4 @@
-"""One round of alerting: look at everything, and bring the outbox up to date in one transaction."""
+"""One round of alerting: look at everything, then update the outbox in one transaction."""
 
 import datetime as dt
 import hashlib
@@ -17,26 +17,42 @@ from certdash.inventory.models import Cluster
 
 # Thresholds pass and snoozes end with no write to announce it.
 INTERVAL = dt.timedelta(seconds=60)
+# Changes that come this close together, as from one `kubectl apply`, share a message.
+GATHERING = dt.timedelta(seconds=2)
 SCAN_GRACE = dt.timedelta(seconds=60)
 
 
-@transaction.atomic
 def run_round(now: dt.datetime) -> None:
-    Rounds.load()
-    rounds = Rounds.objects.select_for_update().get()
+    """The looking is done outside the transaction, which on SQLite stops every other writer."""
     snoozing.carry_over(now)
-    clusters = list(Cluster.objects.all())
+    before, clusters = Rounds.load(), list(Cluster.objects.all())
     directory = Directory(clusters)
     sightings = gather(clusters, now, directory.days_ahead, with_labels=directory.uses_labels)
-    needs = needs_of(sightings, directory, now)
-    latest = cases.open_cases()
+    changes = cases.compare(
+        needs_of(sightings, directory, now),
+        sightings,
+        {cluster.name for cluster in clusters},
+        awaiting_scan(before, clusters, now),
+        now,
+    )
+    with transaction.atomic():
+        rounds = Rounds.objects.select_for_update().get()
+        if rounds.finished != before.finished:
+            return  # Another worker's round came between, so `changes` is out of date.
+        cases.write(changes, now)
+        outbox.settle_notices(sightings)
+        outbox.pack(directory.recipients, now)
+        do_chores(rounds, directory, clusters, now)
+        # What changed during the looking may have been missed, and gets a round of its own.
+        is_current = (rounds.inputs, rounds.due_at) == (before.inputs, before.due_at)
+        rounds.ran_at, rounds.due_at = now, now + (INTERVAL if is_current else GATHERING)
+        rounds.finished, rounds.unscanned_since = before.finished + 1, before.unscanned_since
+        rounds.save()
 
-    cases.advance(needs, latest, awaiting_scan(rounds, clusters, now), now)
-    ended = [alert for key, alert in latest.items() if key not in needs]
-    cases.close(ended, sightings, {cluster.name for cluster in clusters}, now)
-    outbox.settle_notices(sightings)
-    outbox.pack(directory.recipients, now)
 
+def do_chores(
+    rounds: Rounds, directory: Directory, clusters: list[Cluster], now: dt.datetime
+) -> None:
     if rounds.mail_settings != mail_settings_digest():
         rounds.mail_settings = mail_settings_digest()
         outbox.retry_now(now)
@@ -45,8 +61,6 @@ def run_round(now: dt.datetime) -> None:
         digest.queue(directory, clusters, now)
     if rounds.ran_at and rounds.ran_at.date() != now.date():
         outbox.prune(now)
-    rounds.ran_at, rounds.due_at = now, now + INTERVAL
-    rounds.save()
 
 
 def awaiting_scan(rounds: Rounds, clusters: list[Cluster], now: dt.datetime) -> set[str]:

@@ -10,6 +10,7 @@ from django.db.models import Exists, OuterRef, Q, Value
 
 from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, Notice
 from certdash.inventory.models import Cluster, Finding, Location, Severity
+from certdash.inventory.store.batches import batches
 from certdash.rules.validity import SAME_TIME
 
 # One story under four names: the certificate stops working at the finding's deadline.
@@ -76,10 +77,7 @@ def gather(
 
 
 def from_findings(with_labels: bool) -> Iterator[Sighting]:
-    expired_at = Finding.objects.open().filter(code="expired").values("opened_at")
-    forerunners = Finding.objects.filter(code__in=EXPIRY_CODES, resolved_at__in=expired_at)
-    handed_on = set(forerunners.values_list("location_id", "certificate_id", "resolved_at"))
-    rows = (
+    rows = list(
         Finding.objects.open()
         .filter(severity__gte=Severity.WARNING)
         .annotate(nothing=Value(""))
@@ -92,6 +90,8 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
             named=True,
         )
     )
+    # Asked of the rows as they were read, since a scan may be writing meanwhile.
+    handed_on = expiries_resolved_at({row.opened_at for row in rows if row.code == "expired"})
     for row in rows:
         expiry = row.code in EXPIRY_CODES and row.deadline is not None
         code = EXPIRY if expiry else row.code
@@ -121,6 +121,14 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
             snoozed_until=row.snoozed_until,
             snooze_reason=row.snooze_reason,
         )
+
+
+def expiries_resolved_at(moments: set[dt.datetime]) -> set[tuple[object, ...]]:
+    found: set[tuple[object, ...]] = set()
+    for batch in batches(list(moments)):
+        resolved = Finding.objects.filter(code__in=EXPIRY_CODES, resolved_at__in=batch)
+        found.update(resolved.values_list("location_id", "certificate_id", "resolved_at"))
+    return found
 
 
 def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting]:

@@ -60,6 +60,7 @@ def carry_over(now: dt.datetime) -> None:
             snoozed_until=None,
         )
         kept = {"snoozed_until": former.snoozed_until, "snooze_reason": former.snooze_reason}
-        write(list(successors), **kept)
-        # Ended here, so that it is handed on only once.
-        Finding.objects.filter(pk=former.pk).update(snoozed_until=former.resolved_at)
+        with transaction.atomic():
+            write(list(successors), **kept)
+            # Ended here, so that it is handed on only once.
+            Finding.objects.filter(pk=former.pk).update(snoozed_until=former.resolved_at)

@@ -1,6 +1,5 @@
 """What an alert says, in words that mail, channels and pages share."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,8 +7,8 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, Alert, Message, Place
-from certdash.alerts.places import MOST_WORKLOADS
+from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, WITHDRAWN, Alert, Message, Place
+from certdash.alerts.places import MOST_WORKLOADS, places_of
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
 
@@ -27,6 +26,8 @@ def one_line(text: str, longest: int = 2000) -> str:
 def headline(alert: Alert, *, dated: bool = False) -> str:
     """With the time left, or if `dated` the day, which stays true when it is read much later."""
     title = one_line(alert.title, LONGEST_TITLE)
+    if alert.code == WITHDRAWN:
+        return f"{title}: this incident is closed, though the problem may remain"
     if alert.code == EXPIRY and alert.deadline:
         if alert.resolved:
             return f"{title} was replaced or removed"
@@ -124,9 +125,7 @@ def list_workloads(workloads: list[list[str]]) -> str:
 def stories_in(message: Message, most_alerts: int, most_places: int) -> list[Story]:
     """The most urgent first. When `most_places` is spent, each further one lists a single place."""
     alerts = sorted(message.alerts.all(), key=urgency)[:most_alerts]
-    places = defaultdict(list)
-    for place in Place.objects.filter(alert__in=alerts).order_by("pk"):
-        places[place.alert_id].append(place)
+    places = places_of(alerts)
     stories = []
     for alert in alerts:
         listed = places[alert.pk][: max(most_places // 2, 1)]

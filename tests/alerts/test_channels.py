@@ -123,6 +123,42 @@ def test_pagerduty_gets_an_incident_for_each_problem_and_resolves_it(world, rece
     assert events[0]["payload"]["summary"].count("a expires in 3 days") == 1
 
 
+def come_back(world):
+    held = world.locations.pop("shop/a")
+    world.scan()
+    world.wait(seconds=1)
+    world.locations["shop/a"] = held
+    world.scan()
+
+
+@pytest.mark.parametrize(
+    ("change", "still_open"),
+    [
+        (lambda _: Route.objects.update(namespaces=["elsewhere"]), 0),
+        (lambda _: Route.objects.all().delete(), 0),
+        (lambda world: world.cluster.delete(), 0),
+        (come_back, 1),
+    ],
+    ids=["route narrowed", "route deleted", "cluster removed", "gone and back between rounds"],
+)
+def test_no_pagerduty_incident_outlives_its_case(world, receiver, route_to, change, still_open):
+    route_to("pagerduty://integration@api")
+    world.put("shop/a", issue("a", 3.5))
+    world.after()
+    change(world)
+    receiver.status = 500
+    world.wait(minutes=1)
+    world.work()
+    del receiver.requests[1:]
+    receiver.status = 200
+    world.wait(minutes=1)
+    world.work()
+    first, *later = ((r.json["dedup_key"], r.json["event_action"]) for r in receiver.requests)
+    assert (first[0], "resolve") in later
+    assert [action for key, action in later if key != first[0]] == ["trigger"] * still_open
+    assert "replaced or removed" not in str([request.json for request in receiver.requests])
+
+
 def test_an_address_is_sealed_and_never_shown_or_audited(world, receiver, as_admin):
     address = f"http://{receiver.address}/hook/Secret"
     pages = [as_admin.post(reverse("alerts:new_channel"), {"name": "", "url": address})]

@@ -15,7 +15,7 @@ from aiosmtpd.smtp import AuthResult
 from django.db import connection
 from django.utils import timezone
 
-from certdash.alerts import delivery, rounds
+from certdash.alerts import cases, delivery, jobs, rounds
 from certdash.alerts.models import Alert, Message
 from certdash.alerts.smtp import parse_mail_url
 from certdash.errors import CertdashError
@@ -167,6 +167,44 @@ def test_workers_that_race_send_each_message_once(world, settings):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(worker, range(4)))
     assert sorted(mail["To"] for mail in world.mailbox.messages) == settings.CERTDASH_ALERT_TO
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Runs something once, between a round's looking and its writing."""
+    compare, actions = cases.compare, []
+
+    def compare_then_act(*arguments):
+        changes = compare(*arguments)
+        if actions:
+            actions.pop()()
+        return changes
+
+    monkeypatch.setattr(cases, "compare", compare_then_act)
+    return actions.append
+
+
+def test_a_round_looks_without_the_lock_and_yields_to_one_that_overtook_it(world, meanwhile):
+    world.put("shop/web", issue("web", 20))
+    world.scan()
+    outside = len(connection.atomic_blocks)
+
+    def overtake():
+        assert len(connection.atomic_blocks) == outside
+        rounds.run_round(timezone.now())
+
+    meanwhile(overtake)
+    assert len(world.work()) == 1 == Message.objects.count()
+
+
+def test_what_changes_during_a_round_does_not_wait_a_minute(world, meanwhile):
+    def scan():
+        world.put("shop/web", issue("web", 20))
+        world.scan()
+        jobs.enqueue_due(timezone.now())
+
+    meanwhile(scan)
+    assert len(world.work()) == 1
 
 
 WORKER = """

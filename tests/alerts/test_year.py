@@ -26,7 +26,7 @@ AUDIENCES = {
     CONTACT: ((30, 14, 7, 1, 0), "team-2"),
 }
 KILL_POINTS = (
-    (cases, "close"),
+    (cases, "write"),
     (outbox, "pack"),
     (mail, "build"),
     (delivery, "record_failure"),
