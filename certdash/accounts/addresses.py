@@ -1,10 +1,34 @@
-"""Where a request really came from."""
+"""Where a request really came from, and which address it was sent to."""
 
 import ipaddress
+from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+
+Handler = Callable[[HttpRequest], HttpResponse]
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def proxy_middleware(get_response: Handler) -> Handler:
+    """Fills in from CERTDASH_URL what a proxy left out. It goes before SecurityMiddleware."""
+
+    def answer(request: HttpRequest) -> HttpResponse:
+        public, meta = urlsplit(settings.CERTDASH_URL), request.META
+        is_proxied = meta.get("HTTP_X_FORWARDED_HOST", "").lower() == public.netloc.lower()
+        if public.scheme == "https":
+            # A proxy that does not say, as nginx by default, would be redirected for ever.
+            meta.setdefault("HTTP_X_FORWARDED_PROTO", "https")
+            is_proxied |= split_domain_port(meta.get("HTTP_HOST", ""))[0] in LOOPBACK
+        if is_proxied:
+            # The identity provider's way back is built from it.
+            meta["HTTP_HOST"] = public.netloc
+        return get_response(request)
+
+    return answer
 
 
 def client_address(request: HttpRequest) -> str | None:
