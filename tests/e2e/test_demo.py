@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import urllib3
 from playwright.sync_api import expect
 
 from certdash.lab.processes import free_port
 from tests.e2e.family import stop_and_expect_no_survivor
+from tests.fixtures.commands import fetch
 
 FINDINGS = {
     *("expired", "expiring", "chain-expires-first", "chain-order", "key-mismatch", "name-mismatch"),
@@ -44,7 +44,7 @@ def test_it_signs_in_mails_and_rotates_apart_from_real_settings(scratch, certdas
     assert set(page.locator(".tasks .badge").all_inner_texts()) == FINDINGS
 
     search = f"{mailpit}/api/v1/search?query=checkout.example.com"
-    demo.wait_until(lambda: urllib3.request("GET", search).json()["messages"])
+    demo.wait_until(lambda: fetch(search).json()["messages"])
 
     page.goto(f"http://{address}/")
     row = page.locator(".tasks tr").filter(has_text="checkout.example.com")

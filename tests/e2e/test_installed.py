@@ -9,12 +9,11 @@ import sysconfig
 import venv
 
 import pytest
-import urllib3
 
 from certdash.lab.certs import issue
 from certdash.lab.manifests import secret
 from tests.e2e.family import stop_and_expect_no_survivor
-from tests.fixtures.commands import ROOT
+from tests.fixtures.commands import ROOT, fetch
 
 
 def run(*command, **options):
@@ -63,11 +62,11 @@ def test_it_serves_scans_and_stops_cleanly(
 
     server = certdash.serve("--kubeconfig", lab.kubeconfig, "--namespace", namespace)
 
-    stranger = urllib3.request("GET", server.url, redirect=False)
+    stranger = fetch(server.url)
     assert (stranger.status, "/login/" in stranger.headers["Location"]) == (302, True)
-    form = urllib3.request("GET", server.link()).data.decode()
+    form = fetch(server.link()).data.decode()
     assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', form)
-    assert {urllib3.request("GET", server.url + asset).status for asset in assets} == {200}
+    assert {fetch(server.url + asset).status for asset in assets} == {200}
     (mail, *_) = server.wait_until(lambda: mailbox.messages)
     assert "installed.example.com" in mail.get_body("html").get_content()
     assert {key.stat().st_mode & 0o777 for key in certdash.home.glob("*.key")} == {0o600}
