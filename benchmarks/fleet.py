@@ -56,21 +56,27 @@ class Fleet:
     def issue(self, name: str, days: int, issuer: Pair | None = None, ca: bool = False) -> Pair:
         return issue(name, days, issuer, ca=ca, key=self.rsa_keys and self.rsa_keys.take())
 
-    def fill_namespace(self, index: int) -> None:
-        namespace, rng, create = f"team-{index}", random.Random(index), self.lab.create
-        create(manifest("Namespace", "", namespace, {}))
-        create(config_map(namespace, "kube-root-ca.crt", {"ca.crt": self.root.pem}))
-        create(config_map(namespace, "settings", {"app.conf": "option = value\n" * 300}))
-        create(secret(namespace, "database", {"password": rng.randbytes(24)}))
+    def certificates(self, index: int, rng: random.Random) -> Iterator[Json]:
+        namespace = f"team-{index}"
+        yield config_map(namespace, "kube-root-ca.crt", {"ca.crt": self.root.pem})
         if index % 4 == 0:
-            create(config_map(namespace, "trust-bundle", {"ca-bundle.crt": self.bundle}))
-        for revision in range(5):
-            name, release = f"sh.helm.release.v1.shop.v{revision}", b64(rng.randbytes(45_000))
-            create(secret(namespace, name, {"release": release}) | {"type": "helm.sh/release.v1"})
+            yield config_map(namespace, "trust-bundle", {"ca-bundle.crt": self.bundle})
         for app in APPS:
             host, days = f"{app}.{namespace}.svc", rng.randint(-10, 360)
             leaf = self.wildcard if app == "web" else self.issue(host, days, self.intermediate)
-            create(secret(namespace, f"{app}-tls", leaf.tls(self.intermediate, ca=self.root)))
+            yield secret(namespace, f"{app}-tls", leaf.tls(self.intermediate, ca=self.root))
+
+    def fill_namespace(self, index: int) -> None:
+        namespace, rng, create = f"team-{index}", random.Random(index), self.lab.create
+        create(manifest("Namespace", "", namespace, {}))
+        create(config_map(namespace, "settings", {"app.conf": "option = value\n" * 300}))
+        create(secret(namespace, "database", {"password": rng.randbytes(24)}))
+        for revision in range(5):
+            name, release = f"sh.helm.release.v1.shop.v{revision}", b64(rng.randbytes(45_000))
+            create(secret(namespace, name, {"release": release}) | {"type": "helm.sh/release.v1"})
+        for holder in self.certificates(index, rng):
+            create(holder)
+        for app in APPS:
             self.run(namespace, app)
         create(ingress(namespace, "web", f"{namespace}.shop.example", "web-tls"))
 

@@ -7,16 +7,18 @@ python -m benchmarks.stored --kubeconfig FLEET     # one that benchmarks.fleet h
 import argparse
 import json
 import os
+import random
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.fleet import running_fleet
+from benchmarks.fleet import Fleet, RsaKeys, running_fleet
 from certdash.kube.client import connect
 from certdash.kube.targets import Target
 from certdash.lab import certs, manifests
@@ -26,7 +28,7 @@ from certdash.runtime.supervisor import Child, stop_all
 from tests.fixtures.postgresql import running_postgresql
 
 CHANGES = 10
-IDLE_SECONDS = 20
+IDLE_SECONDS = 10
 
 
 def timed(action, *arguments, **options):
@@ -108,6 +110,24 @@ def measure(kubeconfig):
     }
 
 
+def change_to_rsa(kubeconfig):
+    """Give every Secret and bundle of the fleet RSA 2048 keys in place of P-256."""
+    client = connect(Target(kubeconfig))
+    count = sum(
+        n["metadata"]["name"].startswith("team-") for n in client.items("/api/v1/namespaces")
+    )
+    fleet = Fleet(None, RsaKeys(3 * count + 153))
+
+    def change(index):
+        for held in fleet.certificates(index, random.Random(index)):
+            plural, meta = held["kind"].lower() + "s", held["metadata"]
+            path = f"/api/v1/namespaces/{meta['namespace']}/{plural}/{meta['name']}"
+            client.patch(path, {"data": held["data"]})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(change, range(count)))
+
+
 def report(database, url, kubeconfig):
     with tempfile.TemporaryDirectory() as home:
         env = os.environ | {"CERTDASH_HOME": home, "DATABASE_URL": url, "KUBECONFIG": kubeconfig}
@@ -121,12 +141,12 @@ def report(database, url, kubeconfig):
     print(f"  rescan      {got['again'] / least:.2f} x the floor, {got['writes']} inventory writes")
     print(f"  watch       median {got['median']:.2f} s, worst {got['worst']:.2f} s of {CHANGES}")
     print(f"  idle watch  {got['idle']:.1%} of a core", flush=True)
+    return got["first"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--namespaces", type=int, default=250)
-    parser.add_argument("--rsa", action="store_true", help="RSA 2048 keys in place of P-256")
     parser.add_argument("--kubeconfig", help="of a fleet that is already running; it is written to")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -135,11 +155,16 @@ def main():
         return
     with ExitStack() as stack:
         kubeconfig = args.kubeconfig or str(
-            stack.enter_context(running_fleet(args.namespaces, rsa=args.rsa)).kubeconfig
+            stack.enter_context(running_fleet(args.namespaces)).kubeconfig
         )
         floor(kubeconfig)  # the server's first read is slow
-        report("SQLite", "", kubeconfig)
-        report("PostgreSQL", stack.enter_context(running_postgresql()).url, kubeconfig)
+        elliptic = report("SQLite", "", kubeconfig)
+        postgresql = stack.enter_context(running_postgresql())
+        report("PostgreSQL", postgresql.url, kubeconfig)
+        change_to_rsa(kubeconfig)
+        floor(kubeconfig)
+        rsa = report("SQLite, RSA keys", "", kubeconfig)
+    print(f"With RSA keys the first scan takes {rsa / elliptic:.2f} times as long.")
 
 
 if __name__ == "__main__":
