@@ -1,7 +1,6 @@
 """The rows that a viewer may see. Pages, exports and the API start from these."""
 
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
-from django.db.models.expressions import Combinable
 from django.db.models.functions import Coalesce
 
 from certdash.accounts.access import Access
@@ -44,7 +43,7 @@ def limits_namespaces(access: Access) -> bool:
     return not access.sees_everything and any(right.namespaces for right in access.rights)
 
 
-def consumer_count(access: Access, location: str = "pk") -> Combinable:
+def consumer_count(access: Access, location: str = "pk") -> F | Coalesce:
     """For a location or a finding, the consumers in scope. `location` is the column of its id."""
     if not limits_namespaces(access):
         return F("consumer_count")

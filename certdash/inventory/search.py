@@ -12,6 +12,7 @@ from certdash.inventory.readmodel import LONG_BUNDLE
 
 LONGEST_QUERY = 300
 SHORTEST_PREFIX = 6
+MOST_NAMED = 2000  # certificates that share a serial or key, or CAs that share a word
 
 # What openssl, keytool, browsers and curl print in front of the digits.
 LABEL = re.compile(
@@ -76,10 +77,13 @@ def _identified(text: str) -> Q:
     return condition
 
 
+def _fingerprints(condition: Q) -> list[str]:
+    # A query of its own: nested, PostgreSQL reran it for each row while its statistics were stale.
+    return list(Certificate.objects.filter(condition).values_list("pk", flat=True)[:MOST_NAMED])
+
+
 def matching_locations(text: str) -> Q:
-    identified = BundleEntry.objects.filter(
-        certificate__in=Certificate.objects.filter(_identified(text))
-    )
+    identified = BundleEntry.objects.filter(certificate__in=_fingerprints(_identified(text)))
     long = Bundle.objects.filter(_has_words("search", text), size__gt=LONG_BUNDLE)
     by_content = Q(bundle__in=long.values("pk").union(identified.values("bundle"), all=True))
     return by_id_if_few(
@@ -93,6 +97,7 @@ def named_certificates(certificates: QuerySet[Certificate], text: str) -> QueryS
     """Those that `text` identifies, and the CAs that it names. An intermediate or a bundled root
     stands for no location, so no row of the inventory would lead to it."""
     named = Q(*[("subject__icontains", word) for word in words(text)]) or Q(pk__in=[])
-    authorities = Certificate.objects.authorities().filter(named).values("pk")
-    identified = Certificate.objects.filter(_identified(text)).values("pk")
-    return certificates.filter(pk__in=authorities.union(identified, all=True))
+    authorities = Certificate.objects.authorities().filter(named).values_list("pk", flat=True)
+    return certificates.filter(
+        pk__in=[*authorities[:MOST_NAMED], *_fingerprints(_identified(text))]
+    )

@@ -9,6 +9,10 @@ MOST_QUERIES = 32
 
 def test_more_locations_and_clusters_take_no_more_queries(db, as_admin):
     def counted():
+        if connection.vendor == "postgresql":
+            connection.cursor().execute(
+                "ANALYZE"
+            )  # autovacuum cannot see into a test's transaction
         counts = {}
         for page, path in addresses().items():
             if ":" in page:
