@@ -13,7 +13,7 @@ Span = tuple[dt.datetime | None, dt.datetime | None]
 # Wider than any certificate in use, and clear of the years where date arithmetic overflows.
 FIRST_DAY, LAST_DAY = dt.date(1900, 1, 1), dt.date(9000, 1, 1)
 PERIOD = re.compile(
-    r"(expired|this-month|next-month|[0-9]{1,5}d|(19|[2-8][0-9])[0-9]{2}-(0[1-9]|1[0-2]))\Z"
+    r"\A(expired|this-month|next-month|[0-9]{1,5}d|(19|[2-8][0-9])[0-9]{2}-(0[1-9]|1[0-2]))\Z"
 )
 UNKNOWN = Q(listing_key__gte=UNKNOWN_EXPIRY)
 

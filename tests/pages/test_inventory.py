@@ -101,6 +101,8 @@ def test_a_month_is_the_viewers_own(db, as_viewer):
     [
         {"expires": "soon"},
         {"expires": "2030-13"},
+        {"expires": "x30d"},
+        {"expires": "99999999999d"},
         {"expires_to": "9999-12-31"},
         {"status": "purple"},
         {"namespace": list(map(str, range(101)))},
