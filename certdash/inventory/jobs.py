@@ -15,6 +15,7 @@ from certdash.inventory.store import record
 from certdash.inventory.store.recording import failed_snapshot
 from certdash.kube.client import connect
 from certdash.kube.reading import read_cluster
+from certdash.runtime.database import release_connection
 from certdash.runtime.leases import Lease, lapsed
 from certdash.runtime.queues import enqueue
 
@@ -66,9 +67,10 @@ def scan(cluster_id: int) -> None:
 
 def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     """Returns the columns that describe the outcome."""
+    release_connection()
     began = timezone.now()
     try:
-        with closing(connect(cluster.target())) as client:
+        with closing(connect(cluster.target(discreet=False))) as client:
             snapshot = read_cluster(
                 client, cluster.namespaces, lambda text: lease.report(scan_progress=text)
             )
@@ -77,10 +79,18 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     except Exception as error:
         reason = describe(error)
         logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
-        # Nothing is removed, and what was known is judged again, so that expiry still alerts.
-        record(cluster, failed_snapshot(cluster, reason), read_at=began)
+        record_failure(cluster, reason, began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
     logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))
     reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps if not gap.minor))
     outcome = Cluster.Outcome.PARTIAL if reasons else Cluster.Outcome.COMPLETE
     return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}
+
+
+def record_failure(cluster: Cluster, reason: str, began: dt.datetime) -> None:
+    """Nothing is removed, and what was known is judged again, so that expiry still alerts."""
+    try:
+        record(cluster, failed_snapshot(cluster, reason), read_at=began)
+    except Exception:
+        # The outcome must still be written, or the page stays green and each tick scans again.
+        logger.exception("The failed scan of %s could not be stored.", cluster)

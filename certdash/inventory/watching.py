@@ -6,20 +6,23 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from django.db import close_old_connections, connection
 from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import Recorder
 from certdash.kube.client import connect
+from certdash.kube.errors import Forbidden
 from certdash.kube.watching import follow_cluster
+from certdash.runtime.database import release_connection
 from certdash.runtime.leases import Lease, lapsed
 
 logger = logging.getLogger(__name__)
 
-CONNECTION_COLUMNS = ("source", "kubeconfig", "context", "credentials", "namespaces")
+CONNECTION_COLUMNS = ("source", "kubeconfig", "context", "server", "credentials", "namespaces")
 RETRY_SECONDS = 10
+# Trying again means listing everything again, which is no use until someone changes the RBAC.
+REFUSED_RETRY_SECONDS = 300
 # On a busy cluster the watch always has later news than a scan, so it lists afresh itself.
 RELIST_SECONDS = 3600
 
@@ -36,26 +39,31 @@ class Watch:
         self.thread.start()
 
     def run(self) -> None:
+        pause = 0
         try:
             row = Cluster.objects.filter(pk=self.cluster_id)
             if lease := Lease.take(row, "watch_lease", on_loss=self.stop.set):
                 with lease:
                     self.follow(row.get())
+        except Forbidden as error:
+            logger.warning("%s Its changes show only at each scan.", error)
+            pause = REFUSED_RETRY_SECONDS
         except Exception as error:
             expected = isinstance(error, CertdashError | Cluster.DoesNotExist)
             level = logging.DEBUG if expected else logging.WARNING
             logger.log(level, "A watch ended: %s", describe(error), exc_info=not expected)
-            self.stop.wait(RETRY_SECONDS)
-        finally:
-            self.stop.set()
-            connection.close()
+            pause = RETRY_SECONDS
+        release_connection()
+        self.stop.wait(pause)
+        self.stop.set()
 
     def follow(self, cluster: Cluster) -> None:
         recorder = Recorder(cluster)
-        with closing(connect(cluster.target())) as client:
+        release_connection()
+        with closing(connect(cluster.target(discreet=False))) as client:
             for read_at, snapshot in follow_cluster(client, cluster.namespaces, self.stop):
-                close_old_connections()
                 recorder.record(snapshot, read_at=read_at)
+                release_connection()
 
 
 class Watches:
@@ -65,8 +73,11 @@ class Watches:
         self.running: dict[int, Watch] = {}
 
     def reconcile(self) -> None:
-        # Scans report a cluster's faults; a watch starts once one has got through.
-        scanned = Cluster.objects.exclude(last_good_scan_at=None)
+        # Scans report a cluster's faults; a watch runs only while they get through. Else each
+        # change would resolve the finding that the next failed scan opens, and alerts, again.
+        scanned = Cluster.objects.exclude(last_good_scan_at=None).exclude(
+            scan_outcome=Cluster.Outcome.FAILED
+        )
         wanted = {pk: tuple(rest) for pk, *rest in scanned.values_list("pk", *CONNECTION_COLUMNS)}
         for pk, watch in list(self.running.items()):
             if wanted.get(pk) != watch.settings or time.monotonic() > watch.relist_at:
@@ -74,7 +85,7 @@ class Watches:
             if not watch.thread.is_alive():
                 del self.running[pk]
         free = scanned.filter(lapsed("watch_lease", timezone.now()))
-        for pk in free.exclude(scan_outcome=Cluster.Outcome.FAILED).values_list("pk", flat=True):
+        for pk in free.values_list("pk", flat=True):
             if pk in wanted and pk not in self.running:
                 self.running[pk] = Watch(pk, wanted[pk])
 

@@ -46,12 +46,14 @@ class Page(msgspec.Struct):
 
 
 class Client:
-    def __init__(self, context: Context, timeout: float = READ_SECONDS) -> None:
+    def __init__(
+        self, context: Context, timeout: float = READ_SECONDS, discreet: bool = False
+    ) -> None:
         self.name = context.name
         self.server = context.server
         self.namespace = context.namespace
         self.timeout = timeout
-        self._context = context
+        self._context, self._discreet = context, discreet
         self._session: Session | None = None
         self._session_lock = threading.Lock()
         self._streams: set[urllib3.BaseHTTPResponse] = set()
@@ -59,7 +61,8 @@ class Client:
     @cached_property
     def cluster_cas(self) -> tuple[Certificate, ...]:
         """What the kubeconfig trusts for the API server itself."""
-        return read_value(cluster_authority(self._context)).certificates
+        with errors.discretion(self.name, self._discreet):
+            return read_value(cluster_authority(self._context)).certificates
 
     def get(self, path: str, **query: object) -> Json:
         return self._decode(self.request("GET", path, query), dict)
@@ -183,7 +186,7 @@ class Client:
             ) from None
 
     def _current_session(self, rejected: Session | None = None) -> Session:
-        with self._session_lock:
+        with self._session_lock, errors.discretion(self.name, self._discreet):
             if self._session is None or self._session.is_stale or self._session is rejected:
                 self._session = open_session(self._context)
             return self._session
@@ -254,4 +257,6 @@ def interrupt(reply: urllib3.BaseHTTPResponse) -> None:
 
 def connect(target: Target) -> Client:
     """A client for the target. Nothing is sent, and no plugin runs, until its first request."""
-    return Client(resolve(target), whole_number("CERTDASH_KUBE_TIMEOUT", READ_SECONDS))
+    with errors.discretion(target.context or "", target.discreet):
+        context = resolve(target)
+    return Client(context, whole_number("CERTDASH_KUBE_TIMEOUT", READ_SECONDS), target.discreet)

@@ -23,6 +23,7 @@ from certdash.kube.plugins import Credential, run_plugin
 TOKEN_FILE_SECONDS = 60
 EXPIRY_MARGIN = 10
 CONNECTIONS = 64
+LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,12 @@ def connection_pool(context: Context, tls: ssl.SSLContext) -> urllib3.PoolManage
         if proxy := context.cluster.get("proxy-url"):
             # A cluster's own proxy is never bypassed by the environment's NO_PROXY.
             configuration.proxy, configuration.no_proxy = str(proxy), ""
+        else:
+            # As in kubectl, so that kind, minikube and the demo work behind HTTPS_PROXY.
+            configuration.no_proxy = f"{configuration.no_proxy or ''},{LOOPBACK}"
+        if configuration.proxy:
+            # kubectl has the proxy resolve the name, which is often private. Python says socks5h.
+            configuration.proxy = configuration.proxy.replace("socks5://", "socks5h://", 1)
         if login := urllib3.util.parse_url(configuration.proxy or "").auth:
             configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login))
         pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager

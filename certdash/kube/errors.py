@@ -3,6 +3,8 @@
 import re
 import socket
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 from urllib3 import exceptions as transport
@@ -60,6 +62,20 @@ REFUSALS: dict[int, tuple[type[KubeError], str]] = {
     410: (Expired, "no longer has that version"),
     429: (KubeError, "is still throttling requests"),
 }
+
+
+@contextmanager
+def discretion(cluster: str, wanted: bool) -> Iterator[None]:
+    """Why credentials do not load is told in paths, other contexts and a plugin's own words."""
+    try:
+        yield
+    except KubeError as error:
+        if not wanted:
+            raise
+        raise type(error)(
+            f"The server's kubeconfig gives no usable credentials for cluster {cluster}; "
+            "after a scan, the cluster's page tells an admin why."
+        ) from None
 
 
 def printable(text: str) -> str:

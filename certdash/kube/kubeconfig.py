@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -23,7 +23,7 @@ FIELD_TYPES: dict[str, Any] = {
     "auth-provider": dict,
     "exec": dict,
     "extensions": list[dict],
-    "tls-server-name": str,
+    "tls-server-name": Annotated[str, msgspec.Meta(pattern=r"\A([\w:-]{1,63}(\.|\Z))+\Z")],
 }
 
 

@@ -13,3 +13,5 @@ class Target:
     in_cluster: bool = False
     # A kubeconfig that came through the browser, in place of a file.
     document: dict[str, Any] | None = field(default=None, repr=False)
+    # Errors name none of this machine's files, other contexts or plugins.
+    discreet: bool = False

@@ -44,7 +44,7 @@ def from_token(server: str, authority: str, token: str) -> Context:
 
 
 def from_kubeconfig(content: bytes, context_name: str = "") -> Context:
-    document = parse_kubeconfig(content, SOURCE)
+    document = parse_kubeconfig(content, "The upload")
     # Aliases let a small file expand without bound.
     if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(content)):
         raise KubeconfigError(f"{SOURCE} uses YAML aliases; flatten it with kubectl config view.")

@@ -14,10 +14,10 @@ from certdash.discovery.decoding import MALFORMED, digest_json
 from certdash.discovery.facts import Fact, Facts, Holder
 from certdash.discovery.history import dated
 from certdash.discovery.objects import ApiObject, Shape
-from certdash.discovery.resources import DEFINITIONS
+from certdash.discovery.resources import DEFINITIONS, SECRETS
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.client import Client
-from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, refusal
+from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
 from certdash.kube.reading import Reading, Stream
 
 # Changes come in bursts, as in a rollout; those within this span make one snapshot.
@@ -28,8 +28,8 @@ NEW_KIND_SECONDS = 1.0
 STOP_CHECK_SECONDS = 0.5
 RECONNECT_SECONDS = 1.0
 RECONNECTS = 3
-# Trying again means listing everything again, which is no use until someone changes the RBAC.
-REFUSED_PAUSE_SECONDS = 300.0
+# Changes gather for this many times as long as it took to list the kinds that cannot be watched.
+LISTING_REST = 4
 EVENTS_IN_WAITING = 1000
 MOST_WATCHES = 1000
 
@@ -50,7 +50,8 @@ def follow_cluster(
 ) -> Generator[tuple[dt.datetime, Snapshot], None, None]:
     """Yields a snapshot, and another after each relevant change, with the time it is good for.
 
-    Raises KubeError when a watch cannot be kept up, as its kind would silently go stale.
+    Raises KubeError when a watch cannot be kept up, as its kind would silently go stale; and
+    Forbidden when trying again is no use until someone changes the RBAC.
     """
     follower = Follower(Reading(client, namespaces), stop)
     try:
@@ -75,6 +76,8 @@ class Follower:
         self.ended = threading.Event()
         self.events: queue.Queue[tuple[Stream, Event | Exception]] = queue.Queue(EVENTS_IN_WAITING)
         self.watched: set[Stream] = set()
+        self.unwatchable: set[Stream] = set()  # may be listed, but not watched
+        self.gather_seconds = GATHER_SECONDS
         self.recheck_at = 0.0
 
     def start(self) -> dt.datetime:
@@ -92,7 +95,7 @@ class Follower:
             self._take(STOP_CHECK_SECONDS)
             if time.monotonic() >= self.recheck_at:
                 self._recheck()
-        deadline = time.monotonic() + GATHER_SECONDS
+        deadline = time.monotonic() + self.gather_seconds
         while (left := deadline - time.monotonic()) > 0:
             self._take(left)
         current_at = utc_now()
@@ -100,7 +103,14 @@ class Follower:
             self._take(0)
         if time.monotonic() >= self.recheck_at:  # a busy cluster never idles in the loop above
             self._recheck()
+        self._list_unwatchable()
         return current_at
+
+    def _list_unwatchable(self) -> None:
+        """Else a snapshot would undo what scans have seen of these kinds since."""
+        began = time.monotonic()
+        self.reading.list(self.unwatchable & self.reading.versions.keys())
+        self.gather_seconds = GATHER_SECONDS + (time.monotonic() - began) * LISTING_REST
 
     def _recheck(self) -> None:
         self.reading.list_new()
@@ -118,13 +128,10 @@ class Follower:
             self.watched.discard(stream)
             self.reading.list([stream])
             self._watch_listed()
-        else:
-            if isinstance(news, Forbidden):
-                self.ended.set()
-                self.reading.client.close()
-                self.stop.wait(REFUSED_PAUSE_SECONDS)
-            if not self.stop.is_set():
-                raise news
+        elif isinstance(news, Forbidden) and stream.resource.name != SECRETS.name:
+            self.unwatchable.add(stream)
+        elif not self.stop.is_set():
+            raise news
 
     def _apply(self, stream: Stream, event: Event) -> None:
         collector, resource = self.reading.collector, stream.resource
@@ -140,8 +147,7 @@ class Follower:
     def _watch_listed(self) -> None:
         versions = self.reading.versions
         if len(versions) > MOST_WATCHES:
-            self.stop.wait(REFUSED_PAUSE_SECONDS)
-            raise KubeError(
+            raise Forbidden(
                 f"Following cluster {self.reading.client.name} would take more than "
                 f"{MOST_WATCHES:,} watches; give certdash cluster-wide rights, or fewer namespaces."
             )

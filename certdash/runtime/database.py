@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import django
 from django.conf import settings
 from django.core.management import call_command
-from django.db import OperationalError, connection
+from django.db import DatabaseError, connection
 
 from certdash.errors import CertdashError
 
@@ -24,19 +24,32 @@ def setup_django() -> None:
 
 def connect_database() -> None:
     setup_django()
-    try:
+    with explained("opened"):
         connection.ensure_connection()
-    except OperationalError as error:
-        cause = " ".join(str(error).split())
-        raise CertdashError(
-            f"The database cannot be opened ({cause}); check DATABASE_URL."
-        ) from None
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        cause = str(error).partition("\n")[0]  # the later lines may quote a row
+        place = (
+            "DATABASE_URL" if os.environ.get("DATABASE_URL") else connection.settings_dict["NAME"]
+        )
+        raise CertdashError(f"The database cannot be {action} ({cause}); check {place}.") from None
+
+
+def release_connection() -> None:
+    """Call before a long wait: PostgreSQL allows 100 connections, and each thread has its own."""
+    if not connection.in_atomic_block:
+        connection.close()
 
 
 def open_database() -> None:
     """Set Django up and bring the schema up to date."""
     connect_database()
-    with migration_lock():
+    with explained("migrated"), migration_lock():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 
 

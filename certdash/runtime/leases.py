@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from django.db import Error as DatabaseError
-from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+
+from certdash.runtime.database import release_connection
 
 logger = logging.getLogger(__name__)
 
@@ -77,5 +78,5 @@ class Lease:
                 self.until, renewed = until, time.monotonic()
             except DatabaseError:
                 logger.warning("A lease could not be renewed: the database does not answer.")
-                connection.close()
-        connection.close()
+            finally:
+                release_connection()

@@ -155,8 +155,16 @@ def test_a_kind_that_is_installed_meanwhile_is_followed(lab, namespace, follow):
     assert following.until(lambda snapshot: not routes(location(snapshot))).gaps == ()
 
 
-def test_without_the_right_to_watch_it_ends_and_does_not_go_stale(lab, follow, monkeypatch):
-    monkeypatch.setattr(watching, "REFUSED_PAUSE_SECONDS", 0)
+def test_without_the_right_to_watch_it_ends_and_does_not_go_stale(lab, follow):
     following = follow(connect(Target(str(lab.limited_kubeconfig(rules())))))
     with pytest.raises(Forbidden, match="watch"):
         following.until(lambda snapshot: False)
+
+
+def test_a_kind_that_cannot_be_watched_is_listed_for_each_snapshot(lab, namespace, follow):
+    watchable = [rule | {"verbs": ["watch"]} for rule in rules("Deployment")]
+    following = follow(connect(Target(str(lab.limited_kubeconfig(rules() + watchable)))))
+    lab.create(workload(namespace, "web", {"web-tls": "/tls"}, replicas=0))
+    lab.create(tls_secret(namespace))
+    snapshot = following.until(lambda snapshot: held(snapshot) and routes(location(snapshot)))
+    assert snapshot.gaps == ()

@@ -1,13 +1,19 @@
 import datetime as dt
+import json
 import socket
+from contextlib import closing
 
 import pytest
+from django.db import connections
+from django.db.backends.signals import connection_created
 from django.utils import timezone
 
 from certdash.inventory import jobs
 from certdash.inventory.clusters.registry import adopt, register
 from certdash.inventory.models import Cluster, Finding
 from certdash.inventory.watching import Watches
+from certdash.kube.client import connect
+from certdash.kube.errors import KubeconfigError
 from certdash.kube.targets import Target
 from certdash.lab import manifests
 from tests import certs
@@ -93,3 +99,60 @@ def test_a_command_with_other_credentials_leaves_the_workers_theirs(cluster, lab
 def test_two_clusters_with_one_context_name_stay_apart(cluster, lab, tmp_path):
     (tmp_path / "k").write_text(lab.kubeconfig.read_text().replace(lab.url, "https://127.0.0.1:1"))
     assert register(Target(str(tmp_path / "k"))).name == "lab@127.0.0.1:1"
+
+
+def test_two_clusters_at_one_address_behind_different_proxies_stay_apart(tmp_path):
+    def target(name, port):
+        entry = {"server": "https://127.0.0.1:1", "proxy-url": f"http://127.0.0.1:{port}"}
+        document = {
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": entry}],
+            "contexts": [{"name": name, "context": {"cluster": name}}],
+        }
+        (tmp_path / name).write_text(json.dumps(document))
+        return Target(str(tmp_path / name))
+
+    adopt(target("east", 2))
+    assert register(target("west", 3)).name == "west"
+    assert register(target("east-admin", 2)).name == "east"
+
+
+def test_only_a_scan_names_the_servers_files():
+    cluster = Cluster.objects.create(name="prod", kubeconfig="/absent/prod.yaml", context="prod")
+    assert "/absent/prod.yaml" in scanned(cluster).scan_error
+    with pytest.raises(KubeconfigError, match="no usable credentials for cluster prod") as caught:
+        connect(cluster.target())
+    assert "absent" not in str(caught.value)
+
+
+def test_a_scan_that_cannot_be_stored_fails_and_is_not_retried_at_once(cluster, monkeypatch):
+    monkeypatch.setattr(jobs, "record", lambda *args, **options: 1 / 0)
+    assert (scanned(cluster).scan_outcome, cluster.is_scanning) == ("failed", False)
+
+
+@pytest.mark.parametrize("news", [{"server": "https://127.0.0.1:1"}, {"scan_outcome": "failed"}])
+def test_a_watch_ends_when_scans_no_longer_read_what_it_does(cluster, wait_for, news):
+    scanned(cluster)
+    with closing(Watches()) as watches:
+        watches.reconcile()
+        wait_for(lambda: Cluster.objects.get().is_watched)
+        watch = watches.running[cluster.pk]
+        Cluster.objects.update(**news)
+        watches.reconcile()
+        assert watch.stop.is_set()
+        wait_for(lambda: not watch.thread.is_alive())
+
+
+def test_an_idle_watch_holds_no_database_connection(cluster, wait_for, monkeypatch):
+    monkeypatch.setattr("certdash.runtime.leases.RENEW_SECONDS", 0)
+    read_at, others = scanned(cluster).read_at, set()
+
+    def note(connection, **_):
+        others.add(connection)
+
+    connection_created.connect(note)
+    with closing(Watches()) as watches:
+        watches.reconcile()
+        wait_for(lambda: Cluster.objects.get().read_at > read_at)
+        others.discard(connections["default"])
+        wait_for(lambda: len(others) == 2 and not any(each.connection for each in others))

@@ -147,3 +147,9 @@ def test_a_foreign_finding_outlives_scans_until_its_app_resolves_it(cluster, mon
     assert (open_codes(), cluster.locations.get().severity) == (["rotation-reverted"], 3)
     store.sync_findings(cluster, reverted.code, [])
     assert (open_codes(), cluster.locations.get().severity) == ([], 0)
+
+
+def test_a_read_from_a_fast_clock_does_not_shut_out_later_scans(cluster):
+    store.record(cluster, snapshot(held(LATER)), timezone.now() + dt.timedelta(days=1))
+    store.record(cluster, snapshot(held(SOON)))
+    assert open_codes() == ["expiring"]

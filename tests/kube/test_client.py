@@ -201,3 +201,9 @@ def test_a_client_certificate_under_a_ca_without_key_identifiers(
     assert client.get("/api")["subject"] == [[["commonName", "ops"]]]
     assert client.cluster_cas == (ca.parsed,)
     assert list(scratch.iterdir()) == []
+
+
+def test_the_environments_proxy_is_not_used_for_loopback(client_with, lab, lab_entry, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "internal.example")
+    assert client_with(lab_entry, {"token": lab.token}).get("/api")["kind"] == "APIVersions"

@@ -5,15 +5,27 @@ examples:
 """
 
 import argparse
-from contextlib import closing
+import resource
+from contextlib import closing, suppress
 
 from certdash.cli import startup
 from certdash.errors import Exit
 
+OPEN_FILES = 10240  # the most that macOS grants
+
 add_arguments = startup.add_migrate_option
 
 
+def allow_more_sockets() -> None:
+    """Each watched kind of each cluster takes one, and a shell allows 1,024 or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 def run(args: argparse.Namespace) -> int:
+    allow_more_sockets()
     startup.start_django(args)
     from certdash.inventory.watching import Watches
     from certdash.runtime.loops import repeat, stop_on_signals

@@ -1,17 +1,16 @@
 import json
-import re
 from typing import Any
 
 from django import forms
 from django.core.validators import RegexValidator
 
+from certdash.discovery.objects import NAMESPACE_NAME
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.kube import uploads
 from certdash.kube.kubeconfig import Context
 from certdash.runtime.encryption import seal
 
-NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 MOST_NAMESPACES = 1000
 
 
@@ -25,7 +24,7 @@ class NamespacesField(forms.CharField):
             raise forms.ValidationError(
                 f"List at most {MOST_NAMESPACES}, or none to scan them all."
             )
-        if wrong := [name for name in names if not NAMESPACE.fullmatch(name)]:
+        if wrong := [name for name in names if not NAMESPACE_NAME.fullmatch(name)]:
             raise forms.ValidationError(f"{wrong[0]!r} is not a namespace name.")
         return names
 
@@ -49,7 +48,7 @@ class CredentialsForm(forms.Form):
     """Either a kubeconfig or a server and token. Neither is ever drawn back into the page."""
 
     kubeconfig = forms.FileField(
-        required=False, help_text="From kubectl config view --minify --flatten."
+        required=False, help_text="From kubectl config view --minify --flatten; at most 8 MiB."
     )
     context = forms.CharField(required=False, help_text="Leave empty for its current context.")
     server = forms.CharField(label="API server URL", required=False, max_length=1000)

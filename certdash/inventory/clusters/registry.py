@@ -6,9 +6,13 @@ from urllib.parse import urlsplit
 
 from django.utils import timezone
 
+from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.kube.kubeconfig import Context, kubeconfig_paths, resolve
 from certdash.kube.targets import Target
+
+# One address can lead to several clusters, told apart by these.
+ROUTE_FIELDS = ("proxy-url", "tls-server-name")
 
 
 def origin_of(target: Target, context: str) -> dict[str, str]:
@@ -28,6 +32,18 @@ def find(context: Context, origin: dict[str, str]) -> Cluster | None:
     )
 
 
+def find_by_route(context: Context) -> Cluster | None:
+    """The cluster that other credentials already reach in the same way."""
+    for cluster in Cluster.objects.filter(server=context.server):
+        try:
+            known = resolve(cluster.target()).cluster
+        except CertdashError:
+            return cluster  # its kubeconfig is on another machine
+        if all(known.get(name) == context.cluster.get(name) for name in ROUTE_FIELDS):
+            return cluster
+    return None
+
+
 def create(context: Context, origin: dict[str, str]) -> Cluster:
     name = context.name[:150]
     if Cluster.objects.filter(name=name).exclude(server=context.server).exists():
@@ -45,8 +61,7 @@ def register(target: Target) -> Cluster:
     """
     context = resolve(target)
     origin = origin_of(target, context.name)
-    known = find(context, origin) or Cluster.objects.filter(server=context.server).first()
-    return known or create(context, origin)
+    return find(context, origin) or find_by_route(context) or create(context, origin)
 
 
 def adopt(target: Target, namespaces: Sequence[str] | None = None) -> Cluster:

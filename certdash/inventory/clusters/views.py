@@ -48,7 +48,7 @@ def permissions(request: HttpRequest, pk: int) -> HttpResponse:
     access.require(Role.VIEWER, cluster.name)
     context: dict[str, object] = {"cluster": cluster}
     try:
-        with closing(connect(cluster.target())) as client:
+        with closing(connect(cluster.target(discreet=False))) as client:
             context["review"] = review_permissions(client, cluster.namespaces)
     except CertdashError as error:
         context["error"] = str(error)

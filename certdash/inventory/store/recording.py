@@ -24,6 +24,7 @@ from certdash.rules.verdicts import Assessment
 logger = logging.getLogger(__name__)
 
 ATTEMPTS = 8
+CLOCK_SKEW = dt.timedelta(minutes=1)
 
 
 class Overtaken(Exception):
@@ -73,7 +74,9 @@ class Recorder:
             self.stored = load(cluster, content.Library(held))
         stored = self.stored
 
-        if cluster.read_at and read_at < cluster.read_at:
+        # A read dated in the future had a wrong clock, and must not shut out all those after it.
+        latest = max(now, timezone.now()) + CLOCK_SKEW
+        if cluster.read_at and read_at < cluster.read_at <= latest:
             # A later read is already stored. It is judged again, since time has passed.
             snapshot, read_at = stored.snapshot, cluster.read_at
         else:
