@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Run a second time, since these lean on locks, upserts and triggers.
+ON_POSTGRESQL := tests/inventory/test_store.py tests/accounts/test_audit.py
 
 .PHONY: demo run test lint lock
 
@@ -13,6 +15,7 @@ test: lint
 	sh tests/install_browser.sh $(BIN)/python
 	$(BIN)/python -m certdash.runtime.programs
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	CERTDASH_TEST_DATABASE=postgresql $(BIN)/pytest $(ON_POSTGRESQL)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,9 +10,9 @@ from csp.constants import NONE, SELF
 from certdash.accounts.settings import *  # noqa: F403
 from certdash.accounts.settings import ACCOUNTS_APPS, ACCOUNTS_MIDDLEWARE
 from certdash.alerts.settings import *  # noqa: F403
-from certdash.environment import address, whole_number
+from certdash.environment import address, parsing_address, public_address, whole_number
 from certdash.errors import CertdashError
-from certdash.home import data_folder, generated_key
+from certdash.home import data_folder, database_file, generated_key
 from certdash.runtime.logs import logging_config
 from certdash.runtime.valkey import socket_path
 
@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).resolve().parent
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 CERTDASH_HOME = data_folder()
-CERTDASH_URL = (env.str("CERTDASH_URL", "") or "http://127.0.0.1:8000").rstrip("/")
+CERTDASH_URL = public_address("CERTDASH_URL", "http://127.0.0.1:8000")
 CERTDASH_SCAN_SECONDS = whole_number("CERTDASH_SCAN_SECONDS", 300)
 CERTDASH_UNDO_DAYS = whole_number("CERTDASH_UNDO_DAYS", 7, least=0)
 CERTDASH_PUBLISHED_KEYS = env.list("CERTDASH_PUBLISHED_KEYS", default=[])
@@ -38,19 +38,16 @@ CERTDASH_ENCRYPTION_KEYS = (
     .replace(",", " ")
     .split()
 )
+if not CERTDASH_ENCRYPTION_KEYS:
+    raise CertdashError("CERTDASH_ENCRYPTION_KEYS holds no key; give one, or unset it.")
 
 public = urlsplit(CERTDASH_URL)
-if public.scheme not in ("http", "https") or not public.hostname or public.path:
-    raise CertdashError(
-        f"CERTDASH_URL is {CERTDASH_URL!r}; give a scheme and host with no path, "
-        "such as https://certs.example.com."
-    )
-
 DEBUG = False
 ALLOWED_HOSTS = [public.netloc.removesuffix(f":{public.port}"), "localhost", "127.0.0.1", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [CERTDASH_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = public.scheme == "https"
 if SECURE_SSL_REDIRECT:
+    SECURE_SSL_HOST = public.netloc
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_REDIRECT_EXEMPT = [r"^metrics$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
@@ -131,9 +128,10 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler
 DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
 
 if database_url := address("DATABASE_URL", "postgres://", "postgresql://", "sqlite://"):
-    database = env.db_url_config(database_url)
+    with parsing_address("DATABASE_URL"):
+        database = env.db_url_config(database_url)
 else:
-    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(CERTDASH_HOME / "db.sqlite3")}
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(database_file())}
 if "sqlite" in database["ENGINE"]:
     pragmas = ("journal_mode=WAL", "secure_delete=ON", "mmap_size=268435456")
     # Several processes write: each takes the lock up front and waits its turn.
@@ -149,6 +147,8 @@ DATABASES = {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True, **datab
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")
+with parsing_address("REDIS_URL"):
+    _ = urlsplit(REDIS_URL).port
 RQ = {
     "SERIALIZER": "rq.serializers.JSONSerializer",
     "WORKER_CLASS": "certdash.runtime.worker.Worker",

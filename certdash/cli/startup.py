@@ -8,10 +8,19 @@ import sys
 from collections.abc import Callable
 
 from certdash.cli.options import add_cluster_options, targets
+from certdash.discovery.objects import NAMESPACE_NAME
 from certdash.runtime.logs import logs_as_json
 from certdash.runtime.web import DEFAULT_BIND, listen, local_url
 
 logger = logging.getLogger(__name__)
+
+
+def namespace_name(given: str) -> str:
+    if not NAMESPACE_NAME.fullmatch(given):
+        raise argparse.ArgumentTypeError(
+            f"{given!r} is not a namespace name; repeat the flag for several"
+        )
+    return given
 
 
 def add_web_options(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +33,7 @@ def add_web_options(parser: argparse.ArgumentParser) -> None:
         "--namespace",
         metavar="N",
         action="append",
+        type=namespace_name,
         help="scan only this namespace of the named clusters; repeatable, and remembered",
     )
     scope.add_argument(
