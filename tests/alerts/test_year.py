@@ -113,15 +113,17 @@ class Year:
             self.world.queue.clear()
 
     def live_one_spell(self):
-        is_downtime = self.chance.random() < 0.04
+        is_downtime = self.chance.random() < 0.06
         self.events["downtime"] += is_downtime
-        self.world.wait(hours=self.chance.uniform(*((96, 360) if is_downtime else (4, 76))))
+        # Each spell costs a scan, so most are days long; the short ones catch retries under way.
+        hours = (144, 360) if is_downtime else self.chance.choice([(0.2, 24), (24, 144), (72, 144)])
+        self.world.wait(hours=self.chance.uniform(*hours))
         for where, when in list(self.renewals.items()):
             if when <= timezone.now():
                 self.renew(where, self.chance.uniform(200, 400))
         self.world.scan()
-        self.smtp_fault = self.chance.choices([None, "refusal", "hang-up"], [8, 1, 1])[0]
-        self.kill_rate = self.chance.choice([0, 0, 0.25])
+        self.smtp_fault = self.chance.choices([None, "refusal", "hang-up"], [6, 1, 1])[0]
+        self.kill_rate = self.chance.choice([0, 0.25])
         self.tick()
         if self.smtp_fault or (self.kill_rate and self.chance.random() < 0.5):
             return  # the trouble lasts into the next spell
