@@ -85,7 +85,8 @@ def test_a_bad_query_names_its_fault(api, query, complaint):
     assert complaint in response.json()["detail"]
 
 
-def test_an_unknown_route_answers_in_json(api):
+def test_an_unknown_route_or_method_answers_in_json(api):
+    assert api().delete("/api/v1/locations").json() == {"detail": "This route takes only GET."}
     assert "no such route" in api().get("/api/v1/locations/").json()["detail"]
 
 

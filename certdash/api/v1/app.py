@@ -46,5 +46,5 @@ def urls() -> Any:
     routes.append(re_path(r"^(?!docs$)", errors.no_such_route, name="unknown"))
     for route in routes:
         # A token stands in for the session here, and a session alone opens nothing.
-        login_not_required(route.callback)  # type: ignore[type-var]
+        route.callback = login_not_required(errors.explaining_wrong_methods(route.callback))  # type: ignore
     return routes, app_name, namespace

@@ -1,15 +1,17 @@
 """Every error is {"detail": one sentence}. None repeats a request's body, which may hold a key."""
 
 from collections.abc import Sequence
+from functools import wraps
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Schema
 from ninja.errors import AuthenticationError, ValidationError
 
 from certdash.accounts import tokens
+from certdash.accounts.access import View
 from certdash.errors import CertdashError
 from certdash.kube.errors import KubeError
 from certdash.rotation.errors import Refused, WrongState
@@ -34,6 +36,21 @@ def no_such_route(request: HttpRequest) -> HttpResponse:
     if tokens.request_access(request, tokens.Purpose.API) is None:
         return unauthenticated()
     return error(404, "There is no such route; /api/v1/openapi.json lists them.")
+
+
+def explaining_wrong_methods(view: View) -> View:
+    """ninja answers them itself, in plain text."""
+
+    @wraps(view)
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        response = view(request, **arguments)
+        if response.status_code == 405:
+            allowed = response["Allow"]
+            response = error(405, f"This route takes only {allowed}.")
+            response["Allow"] = allowed
+        return response
+
+    return answer
 
 
 def unauthenticated(*_: Any) -> HttpResponse:
