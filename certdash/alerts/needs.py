@@ -76,8 +76,8 @@ class Need:
 
 
 def listing_order(sighting: Sighting) -> tuple[object, ...]:
-    """A place with the private key leads: that is where a rotation starts."""
-    return not sighting.has_key, sighting.identity, sighting.finding_id or 0
+    """The place with the certificate's own key leads: that is where a rotation starts."""
+    return not sighting.has_key, sighting.is_dependent, sighting.identity, sighting.finding_id or 0
 
 
 def news_of(sightings: Iterable[Sighting], now: dt.datetime) -> Iterable[dt.datetime]:

@@ -28,13 +28,8 @@ def run_round(now: dt.datetime) -> None:
     before, clusters = Rounds.load(), list(Cluster.objects.all())
     directory = Directory(clusters)
     sightings = gather(clusters, now, directory.days_ahead, with_labels=directory.uses_labels)
-    changes = cases.compare(
-        needs_of(sightings, directory, now),
-        sightings,
-        {cluster.name for cluster in clusters},
-        awaiting_scan(before, clusters, now),
-        now,
-    )
+    needs, unscanned = needs_of(sightings, directory, now), awaiting_scan(before, clusters, now)
+    changes = cases.compare(needs, sightings, {each.name for each in clusters}, unscanned, now)
     with transaction.atomic():
         rounds = Rounds.objects.select_for_update().get()
         if rounds.finished != before.finished:
@@ -42,7 +37,10 @@ def run_round(now: dt.datetime) -> None:
         cases.write(changes, now)
         outbox.settle_notices(sightings)
         outbox.pack(directory.recipients, now)
-        do_chores(rounds, directory, clusters, now)
+        if digest.is_due(rounds.digest_at, now) and not unscanned:
+            rounds.digest_at = now
+            digest.queue(directory, clusters, now)
+        do_chores(rounds, now)
         # What changed during the looking may have been missed, and gets a round of its own.
         is_current = (rounds.inputs, rounds.due_at) == (before.inputs, before.due_at)
         rounds.ran_at, rounds.due_at = now, now + (INTERVAL if is_current else GATHERING)
@@ -50,15 +48,10 @@ def run_round(now: dt.datetime) -> None:
         rounds.save()
 
 
-def do_chores(
-    rounds: Rounds, directory: Directory, clusters: list[Cluster], now: dt.datetime
-) -> None:
+def do_chores(rounds: Rounds, now: dt.datetime) -> None:
     if rounds.mail_settings != mail_settings_digest():
         rounds.mail_settings = mail_settings_digest()
         outbox.retry_now(now)
-    if digest.is_due(rounds.digest_at, now):
-        rounds.digest_at = now
-        digest.queue(directory, clusters, now)
     if rounds.ran_at and rounds.ran_at.date() != now.date():
         outbox.prune(now)
 

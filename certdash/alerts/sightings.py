@@ -36,6 +36,7 @@ class Sighting:
     deadline: dt.datetime | None = None
     location_id: int | None = None
     has_key: bool = False
+    is_dependent: bool = False  # what expires is a CA above the certificate that is here
     path: str = ""
     finding_id: int | None = None
     opened_at: dt.datetime | None = None
@@ -114,6 +115,7 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
             deadline=row.deadline if expiry else None,
             location_id=row.location_id,
             has_key=bool(row.location__has_key),
+            is_dependent=row.code == "chain-expires-first",
             finding_id=row.pk,
             opened_at=row.opened_at,
             was_expiring=(row.location_id, row.certificate_id, row.opened_at) in handed_on,
@@ -172,6 +174,7 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting
             deadline=deadline,
             location_id=row.pk,
             has_key=row.has_key,
+            is_dependent=sha256 != row.certificate_id,
         )
 
 

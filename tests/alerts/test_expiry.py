@@ -147,12 +147,13 @@ def test_an_expired_ca_beside_its_successor_is_silent(world):
 
 def test_a_ca_that_expires_first_is_one_alert_for_all_its_leaves(world):
     ca = authority("Shop CA", 12.5)
-    world.put("shop/trust", ca)
+    world.put("shop/trust", ca, key_state="matches", private_key="tls.key")
     for name in "ab":
         world.put(f"shop/{name}", issue(name, 300, ca), ca, used_by=[f"uses-{name}"])
     [mail] = world.after()
     assert subjects([mail]) == ["Warning: Shop CA expires in 12 days"]
     assert text(mail).count("Deployment shop/uses-") == 2
+    assert text(mail).index("shop/trust") < text(mail).index("shop/a"), "Rotate leads to the CA"
 
 
 def test_a_short_lived_certificate_is_silent_until_its_renewal_is_overdue(world):

@@ -92,6 +92,14 @@ def test_the_digest_comes_weekly_and_keeps_to_each_readers_scope(world, settings
     assert world.after(hours=1) == []
 
 
+def test_a_digest_that_downtime_delayed_waits_for_the_scan(world, settings):
+    settings.CERTDASH_DIGEST = "mon 08:00"
+    world.after()
+    world.wait(days=7)
+    assert world.work() == []
+    assert subjects(world.after(seconds=5)) == ["Weekly digest: nothing needs attention"]
+
+
 def test_the_digest_is_never_falsely_green(world, settings):
     settings.CERTDASH_DIGEST = "mon 08:00"
     settings.CERTDASH_ALERT_TO = []
