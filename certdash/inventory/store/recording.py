@@ -18,6 +18,7 @@ from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations
 from certdash.inventory.store.batches import BATCH
 from certdash.inventory.store.loading import Stored, load
+from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess
 from certdash.rules.verdicts import Assessment
 
@@ -138,6 +139,7 @@ class Recorder:
                 models.Wiring.objects.update_or_create(cluster=cluster, defaults={"facts": facts})
         cluster.revision, cluster.read_at = revision, read_at
         self.stored, self.issuers = Stored(revision, snapshot, rows), issuers
+        refresh_statistics(len(difference.changed))
 
 
 def record(
