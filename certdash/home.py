@@ -21,9 +21,14 @@ def using(path: Path) -> Iterator[None]:
         ) from None
 
 
-def data_folder() -> Path:
+def data_path() -> Path:
     shared = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    folder = Path(os.environ.get("CERTDASH_HOME") or shared / "certdash").expanduser().absolute()
+    return Path(os.environ.get("CERTDASH_HOME") or shared / "certdash").expanduser().absolute()
+
+
+def data_folder() -> Path:
+    """Created if need be."""
+    folder = data_path()
     with using(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

@@ -1,6 +1,7 @@
 """Failed rollouts, stopping, undoing, and the waits where there is no safe way back."""
 
 import datetime as dt
+import json
 import signal
 
 from django.utils import timezone
@@ -182,3 +183,12 @@ def test_processes_share_a_lock_stop_each_other_and_outlive_a_kill(
     assert certdash("resume", *cluster).returncode == 0
     assert site.leaf() != site.old.parsed
     assert site.restarts("web") == restarts
+
+    def reverted():
+        scan = certdash("scan", "--namespace", site.namespace, "--format", "json", *cluster)
+        findings = json.loads(scan.stdout)["findings"]
+        return [each["name"] for each in findings if each["code"] == "rotation-reverted"]
+
+    assert reverted() == []
+    restore(site, {"tls.crt": site.old.chain_pem, "tls.key": site.old.key_pem})
+    assert reverted() == ["tls"]

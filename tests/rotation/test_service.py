@@ -19,6 +19,7 @@ from certdash.rotation.claims import claim
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
+from certdash.rotation.plan import Place
 from certdash.rotation.stepping import Hold
 from tests import certs
 
@@ -203,7 +204,7 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     assert far.leaf() == site.leaf() != site.old.parsed
 
 
-def test_rotations_that_share_a_workload_take_turns(site, cluster):
+def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
     for name in ("one", "two"):
         site.secret(name, certs.issue(f"{name}.test", 10, site.ca))
     site.deploy("both", ["one", "two"])
@@ -222,6 +223,10 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster):
     with claim(first.pk) as token:
         Rotation.objects.filter(pk=first.pk).update(state="running")
         assert not turns.take(Hold(first, token, None), {first.steps.last().action.place})
+        web = {Place(cluster.name, Ref("Deployment", site.namespace, "web"))}
+        assert not turns.ahead_of(second, web)
+        monkeypatch.setattr(turns, "MOST_AT_ONCE", 1)
+        assert "running in this cluster" in turns.ahead_of(second, web)
         runner.run(second.pk, on_step=meanwhile)
 
     assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")

@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from certdash.cli.scanning import as_csv, as_json, as_table, sources
     from certdash.cli.scanning.report import Report
+    from certdash.rotation.recall import reverted_in
     from certdash.rules.strength import all_published_keys
     from certdash.rules.wording import count
 
@@ -63,11 +64,13 @@ def run(args: argparse.Namespace) -> int:
     with terminal.progress() as show:
         snapshots = [sources.read_files(args.file, args.namespace)] if args.file else []
         errors: list[CertdashError] = []
+        recalled = {}
         if names_clusters or not args.file:
-            read, errors = sources.read_clusters(targets(args), args.namespace, show)
+            read, errors = sources.read_clusters(chosen := targets(args), args.namespace, show)
+            recalled = {s.cluster: reverted_in(t, s) for t, s in zip(chosen, read, strict=True)}
             snapshots += read
         show("Checking certificates")
-        report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys)
+        report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys, recalled)
     if len(errors) < len(snapshots):
         writers = {
             "table": as_table.write_table,

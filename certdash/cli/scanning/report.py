@@ -2,12 +2,12 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.rules.assess import assess
-from certdash.rules.verdicts import Finding, Standing
+from certdash.rules.verdicts import Assessment, Finding, Standing
 
 RANKS = {"info": 0, "warning": 1, "critical": 2}
 
@@ -21,9 +21,14 @@ class Entry(NamedTuple):
 
 class Report:
     def __init__(
-        self, snapshots: list[Snapshot], now: dt.datetime, published_keys: Iterable[str] = ()
+        self,
+        snapshots: list[Snapshot],
+        now: dt.datetime,
+        published_keys: Iterable[str] = (),
+        recalled: Mapping[str, list[Finding]] | None = None,
     ) -> None:
-        self.snapshots, self.now = snapshots, now
+        """`recalled` are further findings, by cluster, that no snapshot alone can show."""
+        self.snapshots, self.now, self.recalled = snapshots, now, recalled or {}
         # Copies of a bundle share one tuple, so each is gone through once.
         bundles = {id(h.certificates): h.certificates for s in snapshots for h in s.locations}
         self.certificates = {c.sha256: c for bundle in bundles.values() for c in bundle}
@@ -38,9 +43,12 @@ class Report:
         self.findings = [
             (snapshot.cluster, finding)
             for snapshot, assessment in zip(snapshots, self.assessments, strict=True)
-            for finding in assessment.findings
+            for finding in self.findings_of(snapshot, assessment)
         ]
         self.findings.sort(key=lambda found: -RANKS[found[1].severity])
+
+    def findings_of(self, snapshot: Snapshot, assessment: Assessment) -> list[Finding]:
+        return [*self.recalled.get(snapshot.cluster, ()), *assessment.findings]
 
     def count_at_least(self, severity: str) -> int:
         return sum(RANKS[finding.severity] >= RANKS[severity] for _, finding in self.findings)
@@ -48,7 +56,7 @@ class Report:
     def entries(self) -> Iterator[Entry]:
         for snapshot, assessment in zip(self.snapshots, self.assessments, strict=True):
             findings: dict[tuple[Ref, str], list[Finding]] = defaultdict(list)
-            for finding in assessment.findings:
+            for finding in self.findings_of(snapshot, assessment):
                 findings[finding.ref, finding.key].append(finding)
             for location in snapshot.locations:
                 identity = location.identity

@@ -1,0 +1,69 @@
+"""What rotations have taken out, and whether it is back.
+
+`certdash scan` needs no database and must start quickly, so nothing here imports Django.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from certdash.discovery import owners
+from certdash.discovery.snapshot import Ref, Snapshot
+from certdash.home import data_path
+from certdash.kube.kubeconfig import resolve
+from certdash.kube.targets import Target
+from certdash.rules.verdicts import Finding
+
+CODE = "rotation-reverted"
+# After these, the old certificate's return is no news. The last rotation of a location counts.
+UNFINISHED = ("running", "rolling-back", "waiting", "abandoned")
+WRITES = f"""
+    SELECT c.server, t.kind, t.namespace, t.name, t.retired, r.id, r.state
+    FROM rotation_touched t
+    JOIN rotation_rotation r ON r.id = t.rotation_id
+    JOIN inventory_cluster c ON c.id = t.cluster_id
+    WHERE t.written AND r.state IN {("done", *UNFINISHED)}
+    ORDER BY r.started_at
+"""
+
+
+class Retired(NamedTuple):
+    rotation: int
+    sha256s: list[str]
+
+
+def reverted(retired: Mapping[tuple[Ref, str], Retired], snapshot: Snapshot) -> Iterator[Finding]:
+    for location in snapshot.locations if retired else ():
+        rotation, gone = retired.get(location.identity, (0, ()))
+        if old := next((each for each in location.certificates if each.sha256 in gone), None):
+            message = (
+                f"Rotation {rotation} took {old.label} out of this value, and it is back. "
+                f"{owners.explain(location.owner)}"
+            )
+            yield Finding(CODE, "critical", message, location.ref, location.key, sha256=old.sha256)
+
+
+def reverted_in(target: Target, snapshot: Snapshot) -> list[Finding]:
+    """Going by the data folder's own database, if there is one that can be read."""
+    if not (rows := local_writes()):
+        return []
+    wanted = resolve(target).server
+    retired = {
+        (Ref(kind, namespace, name), key): Retired(rotation, gone if state == "done" else [])
+        for server, kind, namespace, name, keys, rotation, state in rows
+        if server == wanted
+        for key, gone in json.loads(keys).items()
+    }
+    return list(reverted(retired, snapshot))
+
+
+def local_writes() -> list[tuple[str, str, str, str, str, int, str]]:
+    if not os.environ.get("DATABASE_URL"):
+        with suppress(sqlite3.Error, RuntimeError):  # the latter where there is no home folder
+            address = f"{(data_path() / 'db.sqlite3').as_uri()}?mode=ro"
+            with closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
+                return database.execute(WRITES).fetchall()
+    return []
