@@ -19,7 +19,7 @@ from certdash.rotation.models import Rotation, Step, Touched
 from certdash.rotation.plan import Place, Problem
 
 BEGUN = (Step.State.RUNNING, Step.State.DONE, Step.State.FAILED)
-MOST_PLACES_LISTED = 30
+MOST_PLACES_LISTED = 10
 
 
 def has_begun(step: Step) -> bool:
@@ -164,7 +164,7 @@ def whereabouts(rotation: Rotation, steps: list[Step]) -> str:
         place, stage = step.action.place, step.stage - step.going_back
         content = "the old content" if not stage else "the new content"
         if stage and many:
-            content = f"the content of pass {stage} ({rotation.plan.passes[stage - 1].lower()})"
+            content = f"the content of pass {stage} ({rotation.plan.passes[stage - 1]})"
         if step.kind in ("write", "create", "restart", "repoint", "leave"):
             standing.setdefault(
                 place, "does not exist" if step.kind == "create" else "is as it was"
@@ -179,7 +179,15 @@ def whereabouts(rotation: Rotation, steps: list[Step]) -> str:
             standing[place] = f"is part-way to {content}"
         elif step.kind == "write" and step.state == Step.State.FAILED:
             standing[place] = f"could not be given {content}"
-    lines = [f"{place} {state}" for place, state in standing.items()]
-    if more := lines[MOST_PLACES_LISTED:]:
-        lines[MOST_PLACES_LISTED:] = [f"the steps show {len(more)} more"]
-    return "As things stand: " + "; ".join(lines) + "." if lines else ""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for place, state in standing.items():
+        alike[state].append(str(place))
+    sentences = [f"{subject_for(places)} {state}." for state, places in alike.items()]
+    return " ".join(["As things stand:", *sentences]) if sentences else ""
+
+
+def subject_for(places: list[str]) -> str:
+    if len(places) == 1:
+        return places[0]
+    more = f" and {len(rest)} more in the steps" if (rest := places[MOST_PLACES_LISTED:]) else ""
+    return f"Each of {len(places)} ({', '.join(places[:MOST_PLACES_LISTED])}{more})"

@@ -42,6 +42,7 @@ def by_reissue(draft: Draft, target: Held, old: Certificate, source: Reissue) ->
     if chains.is_self_signed(old):
         draft.facts["source"] = "a new key, self-signed like the old one"
         if survey.has_issued(old):
+            draft.facts["title"] = f"Change the CA in {target.place}"
             new = issuing.successor_ca(old, survey.now)
         else:
             new = reissue(None, survey.now)
