@@ -23,10 +23,10 @@ class Ids(Expression):
         super().__init__(BigIntegerField())
         self.ids = ",".join(map(str, ids))
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[str]]:
         if connection.vendor == "sqlite":
-            return "(SELECT value FROM json_each(%s))", [f"[{self.ids}]"]
-        return "(SELECT unnest(%s::bigint[]))", [f"{{{self.ids}}}"]
+            return "(SELECT value FROM json_each(%s))", (f"[{self.ids}]",)
+        return "(SELECT unnest(%s::bigint[]))", (f"{{{self.ids}}}",)
 
 
 def by_id_if_few(test: Q, *matches: QuerySet[Any]) -> Q:

@@ -32,7 +32,7 @@ def save(request: HttpRequest) -> HttpResponse:
     elif own.exclude(name=name).count() >= MOST_VIEWS:
         messages.error(request, f"You have {MOST_VIEWS} saved views. Delete one first.")
     else:
-        own.update_or_create(user_id=request.user.pk, name=name, defaults={"query": query})
+        own.update_or_create(user=request.user, name=name, defaults={"query": query})
         messages.success(request, f"Saved the view “{name}”.")
     return redirect(f"{reverse('inventory:list')}?{query}")
 
