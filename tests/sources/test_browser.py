@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from certdash.lab import stacks
 from certdash.pki.reading import read_value
 from certdash.rotation.models import Rotation
+from certdash.rotation.wizard import choosing
 from tests import certs
 
 PASSWORD = "a long enough password"
@@ -94,20 +95,37 @@ def test_bulk_reissue_starts_only_what_is_ready(site, installation, operator, vi
     site.secret("second", certs.issue("second.test", 11, site.ca))
     site.secret("foreign", certs.issue("foreign.test", 12, certs.authority("Elsewhere")))
     installation.scan()
-    chosen = [installation.location(site, name).pk for name in ("tls", "second", "foreign")]
+    chosen = [installation.location(site, name).pk for name in ("tls", "second", "foreign", "ca")]
+    chosen.append(installation.location(site, key="ca.crt").pk)
+    held_back = ["Needs a person", "Needs a person", "Left out"]
     page = visit(operator, "/rotations/bulk/?" + "&".join(f"location={pk}" for pk in chosen))
     badges = page.locator("tbody .badge")
-    expect(badges).to_have_text(["Ready", "Ready", "Needs a person"])
+    expect(badges).to_have_text(["Ready", "Ready", *held_back])
     page.reload()
-    expect(badges).to_have_text(["Ready", "Ready", "Needs a person"])
+    expect(badges).to_have_text(["Ready", "Ready", *held_back])
     check_page(page)
 
     click(page, "Start the ticked rotations")
     expect(badges.first).to_have_text("Scheduled")
     installation.work()
-    expect(badges).to_have_text(["Done", "Done", "Needs a person"])
-    assert Rotation.objects.count() == 2
+    expect(badges).to_have_text(["Done", "Done", *held_back])
+    assert Rotation.objects.exclude(state="draft").count() == 2
     assert site.leaf("second").lifetime.days == 365 and site.leaf() != site.old.parsed
+
+
+def test_a_large_cluster_shows_that_it_is_being_read(
+    site, installation, operator, as_operator, page, visit, monkeypatch
+):
+    monkeypatch.setattr(choosing, "SLOW_TO_READ", 1)
+    installation.scan()
+    path = f"/rotations/for/{installation.location(site).pk}/"
+    assert "Making the plan" in as_operator.get(path).text
+    assert not Rotation.objects.exists()
+    page.add_init_script(
+        "addEventListener('pagehide', () => sessionStorage.seen = document.body.innerText)"
+    )
+    expect(visit(operator, path).get_by_role("button", name="Start rotation")).to_be_visible()
+    assert "Reading the cluster afresh" in page.evaluate("sessionStorage.seen")
 
 
 def test_the_other_pages_are_accessible(site, installation, admin, visit, check_page):

@@ -22,6 +22,7 @@ from certdash.rotation.wizard import choosing, methods
 from certdash.rotation.wizard.lookups import location_to_change
 
 MOST_AT_ONCE = 100
+CHANGES_A_CA = "It changes a CA. Read the plan, and start it from there."
 
 
 @dataclass
@@ -33,7 +34,11 @@ class Row:
     @property
     def is_ready(self) -> bool:
         rotation = self.rotation
-        return bool(rotation and rotation.state == State.DRAFT and not rotation.plan.problems)
+        return bool(rotation and rotation.state == State.DRAFT and not self.obstacle)
+
+    @property
+    def is_bundle(self) -> bool:
+        return not choosing.holds_pair(self.location)
 
 
 def numbers(query: QueryDict, name: str) -> list[int]:
@@ -59,9 +64,11 @@ def review(request: HttpRequest) -> HttpResponse:
         latest = Rotation.objects.visible_to(access).aggregate(pk=Max("pk", default=0))["pk"]
         query = urlencode({"after": latest, "location": chosen}, doseq=True)
         return redirect(f"{reverse('rotation:bulk')}?{query}")
-    listed = list(rows(locations, after[0], access))
+    listed = sorted(rows(locations, after[0], access), key=lambda row: row.is_bundle)
     is_moving = any(row.rotation and row.rotation.is_moving for row in listed)
-    return render(request, "rotation/bulk.html", {"rows": listed, "is_moving": is_moving})
+    may_start = any(row.is_ready or not (row.rotation or row.obstacle) for row in listed)
+    context = {"rows": listed, "is_moving": is_moving, "may_start": may_start}
+    return render(request, "rotation/bulk.html", context)
 
 
 def rows(locations: list[Location], after: int, access: Access) -> Iterator[Row]:
@@ -76,10 +83,16 @@ def rows(locations: list[Location], after: int, access: Access) -> Iterator[Row]
 
 
 def row_for(location: Location, rotation: Rotation, access: Access) -> Row:
+    if rotation.state != State.DRAFT:
+        return Row(location, rotation)
     plan = rotation.plan_for(access)
-    problems = plan.refusals or plan.problems
-    is_held = problems and rotation.state == State.DRAFT
-    return Row(location, rotation, problems[0].message if is_held else "")
+    if problems := plan.refusals or plan.problems:
+        return Row(location, rotation, problems[0].message)
+    # "Select all" must not tick a change of CA, which rewrites all that the CA signed.
+    is_ca_change = len(plan.passes) > 1 or any(
+        each.is_ca and not each.names for each in plan.old[:1]
+    )
+    return Row(location, rotation, CHANGES_A_CA if is_ca_change else "")
 
 
 def obstacle(location: Location, access: Access) -> str:

@@ -8,7 +8,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
-from django.views.decorators.http import require_GET, require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods, require_POST
 
 from certdash.accounts.access import Access, access_of
 from certdash.discovery import owners
@@ -24,9 +24,11 @@ from certdash.rotation.wizard.lookups import location_to_change
 # A link that is opened twice leads to the same plan.
 FRESH = dt.timedelta(minutes=2)
 BEGUN = (*UNDER_WAY, State.AWAITING_APPROVAL, State.SCHEDULED)
+# From this many locations, a fresh read takes long enough to need a page that says so.
+SLOW_TO_READ = 500
 
 
-@require_GET
+@require_http_methods(["GET", "POST"])
 def start(request: HttpRequest, pk: int) -> HttpResponse:
     """Where a mail leads: to a ready plan if there is an obvious one, else to the choice."""
     location, access = location_to_change(request, pk), access_of(request)
@@ -37,6 +39,8 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
     source = methods.Subject(location, access).obvious_source()
     if source is None:
         return redirect("rotation:source", pk)
+    if request.method == "GET" and location.cluster.locations.all()[SLOW_TO_READ:].exists():
+        return render(request, "rotation/planning.html", {"location": location})
     try:
         return redirect(plan_replacement(location, source, access))
     except CertdashError as error:

@@ -4,7 +4,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
+from itertools import groupby, pairwise
 from typing import Any
 
 from certdash.accounts.access import Access
@@ -17,6 +18,19 @@ from certdash.rotation.plan import JUDGEMENT_CALLS, Plan
 TRUSTS, RETIRES = "Trust the new CA", "Remove the old CA"
 REPLACING = ("reissue", "upload", "new-ca", "renewal")
 STEP_TONES = {"pending": "plain", "running": "busy", "done": "ok", "failed": "critical"}
+MOST_STEPS_SHOWN = 30  # in a pass, unless all are asked for
+STEPS_OF_LEAD_IN = 3
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    step: Step
+    folded_before: int
+
+    @property
+    def tone(self) -> str:
+        return STEP_TONES.get(self.step.state, "unknown")
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,7 @@ class Pass:
     number: int
     title: str
     steps: list[Step]
+    unfolded: bool = False
 
     @property
     def done(self) -> int:
@@ -41,9 +56,20 @@ class Pass:
             return "unknown", "Stopped" if self.done else "Not done"
         return ("plain", "Not started") if states == {Step.State.PENDING} else ("info", "Under way")
 
+    @cached_property
+    def lines(self) -> list[Line]:
+        """Of a long pass: its failures, and the stretch where the work is."""
+        states = [step.state for step in self.steps]
+        most = len(states) if self.unfolded else MOST_STEPS_SHOWN
+        at_work = next((at for at, state in enumerate(states) if state != Step.State.DONE), 0)
+        first = max(0, min(at_work - STEPS_OF_LEAD_IN, len(states) - most))
+        failed = [at for at, state in enumerate(states) if state == Step.State.FAILED][:most]
+        shown = sorted({*range(len(states))[first : first + most], *failed})
+        return [Line(at + 1, self.steps[at], at - last - 1) for last, at in pairwise([-1, *shown])]
+
     @property
-    def rows(self) -> list[tuple[Step, str]]:
-        return [(step, STEP_TONES.get(step.state, "unknown")) for step in self.steps]
+    def folded_after(self) -> int:
+        return len(self.steps) - self.lines[-1].number
 
 
 @dataclass(frozen=True)
@@ -64,10 +90,10 @@ class Call:
     messages: list[str]
 
 
-def passes(plan: Plan, steps: Iterable[Step]) -> list[Pass]:
+def passes(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[Pass]:
     titles = dict(enumerate(plan.passes, 1))
     return [
-        Pass(stage, titles.get(stage, ""), list(within))
+        Pass(stage, titles.get(stage, ""), list(within), unfolded)
         for stage, within in groupby(steps, key=lambda step: step.stage)
     ]
 
@@ -125,15 +151,16 @@ def version(rotation: Rotation) -> str:
     return hashlib.sha256(repr(seen).encode()).hexdigest()[:16]
 
 
-def describe(rotation: Rotation, access: Access) -> dict[str, Any]:
+def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, Any]:
     plan, steps = rotation.plan_for(access), list(rotation.steps.all())
     forward = [step for step in steps if not step.going_back]
     backward = [step for step in steps if step.going_back]
     old, new = next(iter(plan.old), None), next(iter(plan.new), None)
-    ahead, counted = passes(plan, forward), backward or forward
+    ahead, counted = passes(plan, forward, unfolded), backward or forward
     return {
         "rotation": rotation,
         "plan": plan,
+        "unfolded": unfolded,
         "trail": list(trail(rotation)),
         "begun": rotation.state not in (*NOT_BEGUN, State.CANCELLED),
         "refusals": plan.refusals,
@@ -145,7 +172,7 @@ def describe(rotation: Rotation, access: Access) -> dict[str, Any]:
         "passes": ahead,
         "drawing": drawing(ahead, rotation.state in UNDER_WAY and not rotation.going_back),
         "replaces_pair": rotation.method in REPLACING,
-        "passes_back": passes(plan, backward),
+        "passes_back": passes(plan, backward, unfolded),
         "writes": len({step.action.place for step in forward if step.action.role == "write"}),
         "restarts": list(
             dict.fromkeys(step.action.place for step in forward if step.action.role == "restart")

@@ -75,7 +75,8 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
 def show(request: HttpRequest, rotation: Rotation, form: StartForm) -> HttpResponse:
     # The version is taken first: if the steps move on meanwhile, the next poll notices.
     context: dict[str, Any] = {"version": display.version(rotation)}
-    context |= display.describe(rotation, access_of(request)) | {
+    unfolded = request.GET.get("show") == "all"
+    context |= display.describe(rotation, access_of(request), unfolded) | {
         "form": form,
         "ticked": request.POST.getlist("accept"),
         "may_operate": may_operate(request, rotation),

@@ -1,9 +1,10 @@
 """Adding, replacing or removing one CA in a ConfigMap or Secret."""
 
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.debug import sensitive_post_parameters
@@ -13,6 +14,7 @@ from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
+from certdash.inventory import lineage
 from certdash.inventory.models import BundleEntry, Certificate, Issuance, Location
 from certdash.pki import uploads
 from certdash.rotation import goals, service
@@ -22,7 +24,13 @@ from certdash.rotation.wizard.fields import ClusterChoice, Files, Pasted, Wizard
 from certdash.rotation.wizard.lookups import location_to_change
 
 EDITABLE_KINDS = ("ConfigMap", "Secret")
-MOST_PAIRS_SHOWN = 20
+MOST_CAS_SHOWN = 20
+
+
+class Family(NamedTuple):
+    issuer: str
+    first: int  # the location to start from
+    size: int
 
 
 class AddForm(WizardForm):
@@ -82,21 +90,30 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         "owner": owner,
         "owner_words": owners.explain(owner) if owner else "",
         "instructions": origins.instructions(location.details),
-        "pairs": pairs_under(location, access),
+        "families": families_under(location, access),
     }
     return render(request, "rotation/trust.html", context)
 
 
-def pairs_under(bundle: Location, access: Access) -> QuerySet[Location]:
-    held = BundleEntry.objects.filter(bundle=bundle.bundle_id).values("certificate")
-    issued = Issuance.objects.filter(issuer__in=held).values("certificate")
+def families_under(bundle: Location, access: Access) -> list[Family]:
+    """The pairs that a bundle vouches for, by their issuer, since any of them changes that CA."""
+    entries = BundleEntry.objects.filter(bundle=bundle.bundle_id)
+    authorities = lineage.with_subordinates(entries.values_list("certificate", flat=True))
+    issued = Issuance.objects.filter(issuer__in=authorities).values("certificate")
     pairs = Location.objects.filter(
         access.q(Role.OPERATOR),
-        Q(certificate__in=issued) | Q(certificate__in=held),
+        Q(certificate__in=issued) | Q(certificate__in=authorities),
         cluster=bundle.cluster,
         has_key=True,
     )
-    return pairs.select_related("certificate").order_by("expires_at", "pk")[:MOST_PAIRS_SHOWN]
+    # A CA's own pair stands for itself, and is the plainest one to start from.
+    columns = ("pk", "certificate__is_ca", "certificate__subject", "certificate__issuer")
+    ordered = pairs.order_by("-certificate__is_ca", "severity", "pk").values_list(*columns)
+    members = defaultdict(list)
+    for pk, is_ca, subject, issuer in ordered:
+        members[subject if is_ca else issuer].append(pk)
+    families = [Family(issuer, pks[0], len(pks)) for issuer, pks in members.items()]
+    return sorted(families, key=lambda family: -family.size)[:MOST_CAS_SHOWN]
 
 
 @sensitive_post_parameters()
