@@ -43,8 +43,33 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  if (question && !confirm(question)) return event.preventDefault();
+  if (!(event.submitter?.matches("[data-plans]") || event.target.matches("[data-plans]"))) return;
+  // A second press would start the read all over again.
+  if (wait.hidden) showWait();
+  else event.preventDefault();
 });
+
+// Planning reads the cluster afresh, which on a large one takes as long as a scan.
+
+const wait = document.getElementById("wait");
+let waitTimer;
+
+function showWait() {
+  const began = Date.now();
+  const clock = wait.querySelector("span");
+  clock.textContent = "";
+  waitTimer = setInterval(() => (clock.textContent = `${Math.round((Date.now() - began) / 1000)} s`), 1000);
+  wait.hidden = false;
+}
+
+function hideWait() {
+  clearInterval(waitTimer);
+  wait.hidden = true;
+}
+
+addEventListener("pageshow", ({ persisted }) => persisted && hideWait());
+document.querySelector("[data-submit-on-load]")?.requestSubmit();
 
 // Keys
 
@@ -64,6 +89,7 @@ document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
   if (event.key === "Escape") {
     hideProblem();
+    hideWait();
     if (typing) event.target.blur();
   } else if (Object.hasOwn(KEYS, event.key) && !(typing || event.ctrlKey || event.metaKey || event.altKey)) {
     event.preventDefault();
@@ -124,6 +150,12 @@ document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
 for (const failure of ["htmx:sendError", "htmx:timeout"]) {
   document.addEventListener(failure, () => showProblem("certdash cannot be reached. What you see may be out of date."));
 }
+
+// A click is lost if its button is replaced between press and release. The next poll catches up.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  const repeats = /\bevery\b/.test(detail.requestConfig.elt.getAttribute("hx-trigger") ?? "");
+  if (repeats && detail.target.querySelector("a:active, button:active")) detail.shouldSwap = false;
+});
 
 // htmx restores focus by id alone, so a refresh would drop someone who is tabbing through links.
 let focusedHref = null;

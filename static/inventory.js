@@ -29,3 +29,10 @@ document.addEventListener("htmx:afterSwap", ({ target }) => {
 document.addEventListener("click", ({ target }) => {
   for (const popover of document.querySelectorAll(".popover[open]")) popover.open = popover.contains(target);
 });
+
+// On a narrow screen the graph scrolls. It opens on its locations, not on the issuer's empty column.
+for (const graph of document.querySelectorAll(".graph")) {
+  const subject = graph.querySelector(".subject").getBoundingClientRect();
+  const frame = graph.getBoundingClientRect();
+  if (subject.right + subject.width > frame.right) graph.scrollLeft = subject.right - frame.left - 48;
+}

@@ -182,3 +182,25 @@ def test_a_self_renewing_leaf_fails_with_its_ca(db, as_viewer):
     store("prod", pair("a/ca", ca), pair("a/web", leaf, owner=owner, users=[deployment("a/web")]))
     assert by(as_viewer, 190)["impact"].workloads == []
     assert names(by(as_viewer, 210)["impact"].workloads) == ["prod Deployment a/web"]
+
+
+def test_time_travel_counts_pods_left_on_a_replaced_certificate(estate, as_viewer):
+    assert [by(as_viewer, days)["left_behind"] for days in (90, 110, 800)] == [0, 1, 1]
+
+
+def test_an_intermediate_is_rotated_through_a_pair_that_presents_it(db, as_operator):
+    issuing = authority("Issuing", 8, authority("Root", 3000))
+    store("prod", pair("a/web", issue("web", 200, issuing), issuing))
+    response = as_operator.get(page_of(issuing))
+    assert response.context["rotatable"].ref.name == "web"
+    assert "in a pair's chain" in text(response)
+
+
+def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, monkeypatch):
+    monkeypatch.setattr(impact, "MOST_PLACES", 5)
+    ca = authority("CA", 3000)
+    wildcard = issue("*.example.com", 20, ca)
+    copies = [pair(f"n{n}/tls", wildcard) for n in range(9)]
+    others = [pair(f"n{n}/own", issue(f"web-{n}", 200, ca)) for n in range(3)]
+    store("prod", pair("pki/ca", ca), *copies, *others)
+    assert as_viewer.get(page_of(ca)).context["leaf_count"] == 4

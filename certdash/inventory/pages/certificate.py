@@ -68,11 +68,17 @@ def _reach(certificate: Certificate, access: Access, clusters: list[Cluster]) ->
         if _fails_with(certificate, place) and place.renewal != Renewal.HARMLESS
     ]
     leaves = list(dict.fromkeys(place.lead for place in under_it))
+    leaf_count = len(leaves)
+    if not signed.whole:
+        # The copies of one leaf may have filled the list.
+        failing = below.filter(has_key=True, expires_at__lte=certificate.not_after)
+        distinct = failing.order_by().values("certificate").distinct()[:MOST_PLACES].count()
+        leaf_count = max(leaf_count, distinct)
     return {
         "holders": holders,
         "signed": signed,
         "impact": Impact(holding_it + under_it, holders.whole and signed.whole),
-        "leaf_count": len(leaves),
+        "leaf_count": leaf_count,
         "leaves": Certificate.objects.filter(pk__in=leaves[:MOST_SIGNED])
         .only("label", "not_after")
         .order_by("not_after"),
@@ -115,8 +121,8 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     )
     findings = scope.findings(access).filter(about_it).open_among()
     tasks = tasks_of(findings, access, slice(MOST_FINDINGS))
-    # A CA that stands for no location can still be replaced in a bundle that trusts it.
-    targets = own or [place for place in places if not place.has_key]
+    # A CA that stands for no location is replaced in a bundle, or with a pair that presents it.
+    targets = own or [place for place in places if not place.has_key] or places
     operable = [p for p in targets if access.allows(Role.OPERATOR, p.cluster.name, p.ref.namespace)]
     context = {
         "certificate": certificate,

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import Access, access_of
 from certdash.inventory import lineage, periods, scope
 from certdash.inventory.filters import DAYS
-from certdash.inventory.models import Certificate, Cluster, Location, Renewal
+from certdash.inventory.models import BundleEntry, Certificate, Cluster, Finding, Location, Renewal
 from certdash.inventory.pages.freshness import freshness_of
 from certdash.inventory.pages.impact import Impact, places_of
 from certdash.inventory.pages.listing import render_list, tidy
@@ -38,6 +38,17 @@ def _doomed_issuers(locations: QuerySet[Location], end: dt.datetime) -> set[str]
     return lineage.with_subordinates(expired.values_list("pk", flat=True))
 
 
+def _left_behind(access: Access, end: dt.datetime) -> QuerySet[Finding]:
+    """Pods that may still hold a replaced certificate, which runs out by `end`."""
+    in_place = BundleEntry.objects.filter(
+        bundle=OuterRef(OuterRef("location__bundle")), certificate=OuterRef("certificate")
+    )
+    ending = BundleEntry.objects.filter(
+        ~Exists(in_place), bundle=OuterRef("location__previous"), certificate__not_after__lt=end
+    )
+    return scope.findings(access).open_among().filter(Exists(ending), code="stale-pods")
+
+
 def _outlook(access: Access, end: dt.datetime, clusters: list[Cluster]) -> dict[str, Any]:
     locations = scope.locations(access)
     due = locations.filter(periods.expiring(None, end))
@@ -53,6 +64,7 @@ def _outlook(access: Access, end: dt.datetime, clusters: list[Cluster]) -> dict[
         "expired": expired,
         "stranded": Impact(under, all_under),
         "impact": Impact(places + under, whole and all_under),
+        "left_behind": _left_behind(access, end).count(),
         "unknown": locations.filter(periods.UNKNOWN).count(),
         **due.aggregate(
             certificates=Count("listing_key", distinct=True, filter=Q(renewal=Renewal.MANUAL)),
