@@ -18,6 +18,12 @@ PERIOD = re.compile(
 UNKNOWN = Q(listing_key__gte=UNKNOWN_EXPIRY)
 
 
+def in_viewers_zone(moment: dt.datetime) -> dt.datetime:
+    # Certificates use the first and last day that a date can hold, which no other zone can show.
+    zone = timezone.get_current_timezone() if dt.MINYEAR < moment.year < dt.MAXYEAR else dt.UTC
+    return moment.astimezone(zone)
+
+
 def start_of(day: dt.date) -> dt.datetime:
     return dt.datetime.combine(day, dt.time.min, timezone.get_current_timezone())
 

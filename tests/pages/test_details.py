@@ -204,3 +204,10 @@ def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, mon
     others = [pair(f"n{n}/own", issue(f"web-{n}", 200, ca)) for n in range(3)]
     store("prod", pair("pki/ca", ca), *copies, *others)
     assert as_viewer.get(page_of(ca)).context["leaf_count"] == 4
+
+
+def test_a_missing_name_is_not_offered_a_reissue_with_the_same_names(db, as_operator):
+    leaf = issue("www.example.com", 200)
+    store("prod", pair("a/web", leaf, users=[ingress("a/web", "shop.example.com")]))
+    (task,) = as_operator.get(page_of(leaf)).context["tasks"]
+    assert task.next_action.url.endswith("/source/upload/")

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from certdash.inventory.pages.navigation import MENU
-from certdash.inventory.templatetags.ui import relative
+from certdash.inventory.templatetags.ui import local_times, relative
 from tests.pages.making import text
 
 
@@ -25,6 +25,13 @@ from tests.pages.making import text
 )
 def test_time_left_is_never_overstated(offset, said):
     assert relative(timezone.now() + dt.timedelta(**offset)) == said
+
+
+def test_the_times_in_a_finding_follow_the_viewers_zone():
+    untouched = "9999-12-31 23:59 UTC, 2030-13-45 99:99 UTC"
+    with timezone.override("Asia/Tokyo"):
+        assert local_times("Ends on 2030-12-31 20:30 UTC.") == "Ends on 2031-01-01 05:30 JST."
+        assert local_times(untouched) == untouched
 
 
 def test_the_menu_offers_each_person_only_pages_that_open(as_admin, as_viewer):

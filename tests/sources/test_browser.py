@@ -84,7 +84,7 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
 
     page.once("dialog", lambda question: question.accept())
     click(page, "Stop and roll back")
-    expect_state(page, "running")
+    expect(page.get_by_role("heading", name="Turning back")).to_be_visible()
     installation.work()
     expect_state(page, "rolled-back")
     stored = lab.secret_data("agones-system", "allocator-tls-ca")["tls-ca.crt"]

@@ -14,6 +14,7 @@ from certdash.inventory.pages.chain import Chain
 from certdash.inventory.pages.facets import STATUS_NAMES, common_name
 from certdash.inventory.pages.impact import Impact, Place
 from certdash.inventory.pages.links import inventory_url, workload_url
+from certdash.inventory.periods import in_viewers_zone
 
 NODE_WIDTH, NODE_HEIGHT = 204, 40
 FULL_WIDTH, WIDEST_GAP, ROW_GAP, HEADING = 1160, 100, 8, 26
@@ -151,7 +152,7 @@ def _add_consumers(graph: Graph, places: list[Place], at: dict[int, Node], whole
 
 def _certificate_node(certificate: Certificate, url: str = "") -> Node:
     expired = certificate.not_after < timezone.now()
-    note = f"{'expired' if expired else 'expires'} {certificate.not_after.date()} UTC"
+    note = f"{'expired' if expired else 'expires'} {in_viewers_zone(certificate.not_after).date()}"
     return Node(certificate.label, note, url, "critical" if expired else "plain")
 
 

@@ -79,6 +79,9 @@ class Task:
         if finding.code == "chain-expires-first" and issuer_at_fault:
             return Action("Open the CA", self.url)
         fixable = finding.severity > Severity.INFO and finding.code not in NOT_FIXED_BY_ROTATING
+        if self.can_operate and fixable and finding.code == "name-mismatch":
+            # A reissue would keep the same names.
+            return Action("Replace", reverse("rotation:source", args=[location.pk, "upload"]))
         if self.can_operate and fixable:
             return Action("Rotate", reverse("rotation:start", args=[location.pk]))
         return Action("Open", location.get_absolute_url())

@@ -1,6 +1,7 @@
 """The pieces that every page shares: `{% load ui %}`."""
 
 import datetime as dt
+import re
 from typing import Any
 
 from django import template
@@ -13,6 +14,7 @@ from django.utils.html import format_html
 from certdash.accounts.access import Access
 from certdash.inventory.models import Severity
 from certdash.inventory.pages.navigation import menu
+from certdash.inventory.periods import in_viewers_zone
 
 register = template.Library()
 
@@ -39,11 +41,22 @@ def relative(moment: dt.datetime) -> str:
     return "in under a minute" if seconds > 0 else "just now"
 
 
-def _local(moment: dt.datetime) -> str:
-    # Certificates use the first and last day that a date can hold, which no other zone can show.
-    zone = timezone.get_current_timezone() if dt.MINYEAR < moment.year < dt.MAXYEAR else dt.UTC
-    local = moment.astimezone(zone)
-    return f"{local.date().isoformat()} {local:%H:%M:%S %Z}"
+def _local(moment: dt.datetime, clock: str = "%H:%M:%S") -> str:
+    local = in_viewers_zone(moment)
+    return f"{local.date().isoformat()} {local:{clock} %Z}"
+
+
+@register.filter
+def local_times(message: str) -> str:
+    """A stored sentence gives its times in UTC; a page gives them in the viewer's zone."""
+
+    def convert(found: re.Match[str]) -> str:
+        try:
+            return _local(dt.datetime.fromisoformat(f"{found[1]}Z"), "%H:%M")
+        except ValueError:  # a name that only looks like a time
+            return found[0]
+
+    return re.sub(r"\b(\d{4}-\d\d-\d\d \d\d:\d\d) UTC\b", convert, message)
 
 
 @register.filter

@@ -18,7 +18,8 @@ from certdash.rotation.plan import JUDGEMENT_CALLS, Plan
 TRUSTS, RETIRES = "Trust the new CA", "Remove the old CA"
 REPLACING = ("reissue", "upload", "new-ca", "renewal")
 STEP_TONES = {"pending": "plain", "running": "busy", "done": "ok", "failed": "critical"}
-MOST_STEPS_SHOWN = 30  # in a pass, unless all are asked for
+LONG_PASS = 100
+MOST_STEPS_SHOWN = 30  # of a long pass, unless all are asked for
 STEPS_OF_LEAD_IN = 3
 
 
@@ -60,7 +61,7 @@ class Pass:
     def lines(self) -> list[Line]:
         """Of a long pass: its failures, and the stretch where the work is."""
         states = [step.state for step in self.steps]
-        most = len(states) if self.unfolded else MOST_STEPS_SHOWN
+        most = len(states) if self.unfolded or len(states) <= LONG_PASS else MOST_STEPS_SHOWN
         at_work = next((at for at, state in enumerate(states) if state != Step.State.DONE), 0)
         first = max(0, min(at_work - STEPS_OF_LEAD_IN, len(states) - most))
         failed = [at for at, state in enumerate(states) if state == Step.State.FAILED][:most]
@@ -163,6 +164,9 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "unfolded": unfolded,
         "trail": list(trail(rotation)),
         "begun": rotation.state not in (*NOT_BEGUN, State.CANCELLED),
+        # Asked to go back or to leave off, and the worker has yet to answer.
+        "stopping": rotation.state == State.RUNNING
+        and bool(rotation.stopped_by or rotation.abandoned_by),
         "refusals": plan.refusals,
         "calls": calls(plan),
         "old": old,
