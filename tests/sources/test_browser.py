@@ -71,7 +71,15 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
     click(page, "Start rotation")
     expect_state(page, "scheduled")
 
+    # A poll must not replace a button while it is pressed.
+    page.get_by_role("button", name="Cancel rotation").hover()
+    page.mouse.down()
     installation.work()
+    for _ in range(2):
+        page.wait_for_event("response", lambda answer: answer.status == 200)
+    expect_state(page, "scheduled")
+    page.mouse.move(0, 0)
+    page.mouse.up()
     expect_state(page, "waiting")
     page.reload()
     expect(page.locator(".passes [aria-current]")).to_contain_text("Pass 1")
