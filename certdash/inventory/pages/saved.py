@@ -25,7 +25,8 @@ def save(request: HttpRequest) -> HttpResponse:
     valid = form.is_valid()
     name = form.cleaned_data.get("name")
     query = tidy(QueryDict(form.cleaned_data.get("query", ""))).urlencode()
-    own = SavedView.objects.filter(user=request.user.pk or 0)
+    assert request.user.is_authenticated
+    own = SavedView.objects.filter(user=request.user)
     if not valid:
         for field, errors in form.errors.items():
             messages.error(request, f"The view was not saved. Its {field}: {errors[0]}")
