@@ -8,10 +8,11 @@ from tests.certs import issue
 
 
 @pytest.mark.django_db(transaction=True)
-def test_snoozing_from_the_link_in_a_mail(world, admin, visit, check_page):
+def test_snoozing_from_the_link_in_a_mail(world, admin, visit, check_page, settings, live_server):
+    settings.CERTDASH_URL = live_server.url
     world.put("shop/web", issue("web", 20), used_by=["web"])
     [mail] = world.after()
-    page = visit(admin, re.search(r"Acknowledge or snooze: https://[^/]+(\S+)", text(mail))[1])
+    page = visit(admin, re.search(r"Acknowledge or snooze: http://[^/]+(\S+)", text(mail))[1])
     page.get_by_role("button", name="Snooze").click()
     page.get_by_label("Reason").fill("Replaced on Friday")
     page.get_by_role("button", name="Snooze").click()
