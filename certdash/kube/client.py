@@ -28,6 +28,7 @@ PATCH_TYPES = {
 }
 FIELD_MANAGER = "certdash"
 PAGE_SIZE = 500
+LONGEST_HEAD = 4096
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 30
 # A reply that keeps trickling in is cut off after this many read timeouts.
@@ -112,7 +113,7 @@ class Client:
         query.setdefault("limit", PAGE_SIZE)
         while True:
             page = self.request("GET", path, query, headers={"Accept": accept} if accept else {})
-            token = self._decode(page, Page).metadata.next_page
+            token = self._next_page(page)
             yield page
             if not token:
                 return
@@ -176,6 +177,15 @@ class Client:
         query["dryRun"] = "All" if dry_run else None
         reply = self.request(method, path, query, body, {"Content-Type": media_type})
         return self._decode(reply, dict)
+
+    def _next_page(self, page: bytes) -> str | None:
+        # Built-in kinds put the token before the items, which then need not be parsed twice.
+        head, found, _ = page[:LONGEST_HEAD].partition(b'},"items":[')
+        is_enough = found and b'"continue":' in head
+        token: str | None = self._decode(
+            head + b"}}" if is_enough else page, Page
+        ).metadata.next_page
+        return token
 
     def _decode(self, body: bytes, shape: type) -> Any:
         try:

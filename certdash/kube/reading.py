@@ -19,7 +19,8 @@ from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, Unauth
 from certdash.pki.reading import Reader
 
 CONCURRENT_LISTS = 6
-PAGES_IN_WAITING = 2
+# Enough that the server goes on with the long lists while certificates are being parsed.
+PAGES_IN_WAITING = 12
 LIST_ATTEMPTS = 3
 # Without cluster-wide rights, this many namespaces are tried one by one.
 MOST_NAMESPACES_TRIED = 500
