@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import resource
 import statistics
 import subprocess
@@ -97,7 +98,7 @@ def measure(kubeconfig):
     with CaptureQueriesContext(connection) as queries:
         again = timed(scan, cluster.pk)
     statements = [query["sql"] for query in queries]
-    writes = [sql for sql in statements if sql.startswith(("INSERT", "UPDATE", "DELETE"))]
+    writes = [sql for sql in statements if re.search("INSERT|UPDATE|DELETE", sql)]
     cluster.refresh_from_db()
     assert cluster.scan_outcome == "complete", cluster.scan_error
     return {

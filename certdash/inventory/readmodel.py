@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from django.db.models import Count, OuterRef, Subquery
 
 from certdash.discovery import snapshot
+from certdash.inventory.inserts import insert
 from certdash.inventory.models import Bundle, Cluster, Finding, Location, Renewal, SearchText, Tally
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.verdicts import Standing
@@ -60,12 +61,9 @@ def refresh(cluster: Cluster, written: Mapping[int, snapshot.Location]) -> None:
 
     `written` holds, by row id, those that are new or whose content or consumers changed.
     """
-    SearchText.objects.bulk_create(
+    insert(
         [SearchText(location_id=pk, text=_words(location)) for pk, location in written.items()],
-        update_conflicts=True,
-        update_fields=["text"],
-        unique_fields=["location"],
-        batch_size=2000,
+        replace_on=["location_id"],
     )
     if any(len(location.certificates) > LONG_BUNDLE for location in written.values()):
         _index_long_bundles()

@@ -1,6 +1,7 @@
 """Starts Django for a command."""
 
 import fcntl
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ def setup_django() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "certdash.settings")
     # The database and its journal are created for this user alone.
     os.umask(0o077)
+    # A scan makes a million objects that live to its end; at the default it spends a fifth of
+    # its time looking for garbage among them.
+    gc.set_threshold(200_000)
     django.setup()
 
 

@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 
 import pytest
 from django.db import connection
@@ -37,8 +38,7 @@ def open_codes():
 
 
 def writes(queries):
-    verbs = ("INSERT", "UPDATE", "DELETE")
-    return [query["sql"] for query in queries if query["sql"].startswith(verbs)]
+    return [query["sql"] for query in queries if re.search("INSERT|UPDATE|DELETE", query["sql"])]
 
 
 def test_a_snapshot_is_read_back_whole(cluster):

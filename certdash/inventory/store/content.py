@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from django.db.models import Exists, OuterRef
 
 from certdash.inventory import models
-from certdash.inventory.store.batches import BATCH, batches
+from certdash.inventory.inserts import insert
+from certdash.inventory.store.batches import batches
 from certdash.pki.certificates import Certificate, parse_certificate
 
 Bundle = tuple[Certificate, ...]
@@ -28,7 +29,7 @@ def save_certificates(certificates: Iterable[Certificate]) -> None:
             models.Certificate.from_parsed(by_fingerprint[sha256])
             for sha256 in sorted(set(batch).difference(stored))
         ]
-        models.Certificate.objects.bulk_create(rows, ignore_conflicts=True)
+        insert(rows)
 
 
 def save_bundles(bundles: Iterable[Bundle]) -> None:
@@ -38,14 +39,13 @@ def save_bundles(bundles: Iterable[Bundle]) -> None:
             del by_digest[digest]
     new = sorted(by_digest.items(), key=lambda item: item[0])
     save_certificates(certificate for _, bundle in new for certificate in bundle)
-    rows = [models.Bundle(digest=digest, size=len(bundle)) for digest, bundle in new]
-    models.Bundle.objects.bulk_create(rows, BATCH, ignore_conflicts=True)
+    insert([models.Bundle(digest=digest, size=len(bundle)) for digest, bundle in new])
     entries = [
         models.BundleEntry(bundle_id=digest, position=position, certificate_id=certificate.sha256)
         for digest, bundle in new
         for position, certificate in enumerate(bundle)
     ]
-    models.BundleEntry.objects.bulk_create(entries, BATCH, ignore_conflicts=True)
+    insert(entries)
 
 
 def unsaved_issuances(issuers: Mapping[str, Sequence[str]]) -> list[models.Issuance]:

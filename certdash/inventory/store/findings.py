@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import models, readmodel
+from certdash.inventory.inserts import insert
 from certdash.inventory.models.findings import FindingQuerySet
 from certdash.inventory.store.batches import BATCH, batches
 from certdash.rules.verdicts import Finding
@@ -76,7 +77,7 @@ def save_findings(
         models.Finding.objects.filter(pk__in=batch).update(resolved_at=now)
     updated = [model(finding, pk) for pk, finding in changes.updated.items()]
     models.Finding.objects.bulk_update(updated, [*DETAIL_COLUMNS, "location"], BATCH)
-    models.Finding.objects.bulk_create([model(finding) for finding in changes.opened], BATCH)
+    insert([model(finding) for finding in changes.opened])
 
 
 def worst_severities(

@@ -4,16 +4,19 @@ import datetime as dt
 from dataclasses import dataclass
 
 import msgspec
+from django.db.models import Max
 from msgspec.structs import replace
 
-from certdash.discovery.snapshot import Consumer, Location, Snapshot
+from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
 from certdash.inventory import models, readmodel
-from certdash.inventory.store.batches import BATCH, batches
+from certdash.inventory.inserts import insert
+from certdash.inventory.store.batches import batches
 from certdash.inventory.store.content import bundle_digest
 from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.loading import Identity, Row
 from certdash.rules.verdicts import Assessment, Standing
 
+PLACE = ("kind", "namespace", "name", "key")
 UNSAVED = 0
 UNJUDGED = Standing()
 
@@ -61,7 +64,6 @@ def location_model(cluster: models.Cluster, row: Row) -> models.Location:
     location, standing, owner = row.location, row.standing, row.location.owner
     facts = replace(location, certificates=(), previous=(), consumers=())
     return models.Location(
-        pk=row.pk or None,
         **place_of(cluster, location),
         bundle_id=bundle_digest(location.certificates),
         previous_id=bundle_digest(location.previous),
@@ -93,15 +95,16 @@ def consumer_model(location_id: int, consumer: Consumer) -> models.Consumer:
 
 def save_rows(cluster: models.Cluster, rows: list[Row]) -> list[Row]:
     """The rows again, each with its primary key."""
-    columns = [field.name for field in models.Location._meta.fields if not field.primary_key]
-    saved = []
+    own = models.Location.objects.filter(cluster=cluster)
+    has_new = any(row.pk == UNSAVED for row in rows)
+    newest = own.aggregate(pk=Max("pk", default=0))["pk"] if has_new else None
     for batch in batches(rows):
-        instances = [location_model(cluster, row) for row in batch]
-        models.Location.objects.bulk_create(
-            instances, update_conflicts=True, unique_fields=["pk"], update_fields=columns
-        )
-        saved += [row._replace(pk=new.pk) for row, new in zip(batch, instances, strict=True)]
-    return saved
+        insert([location_model(cluster, row) for row in batch], replace_on=["cluster_id", *PLACE])
+    if not has_new:
+        return rows
+    added = own.filter(pk__gt=newest).values_list("pk", *PLACE)
+    keys = {(Ref(kind, namespace, name), key): pk for pk, kind, namespace, name, key in added}
+    return [row if row.pk else row._replace(pk=keys[row.location.identity]) for row in rows]
 
 
 def save_consumers(rows: list[Row], before: dict[Identity, Row]) -> None:
@@ -111,9 +114,7 @@ def save_consumers(rows: list[Row], before: dict[Identity, Row]) -> None:
 
     for batch in batches(filter(differs, rows)):
         models.Consumer.objects.filter(location__in=[row.pk for row in batch]).delete()
-        models.Consumer.objects.bulk_create(
-            [consumer_model(row.pk, one) for row in batch for one in row.location.consumers], BATCH
-        )
+        insert([consumer_model(row.pk, one) for row in batch for one in row.location.consumers])
 
 
 def save_history(cluster: models.Cluster, difference: Difference, now: dt.datetime) -> None:
@@ -127,7 +128,7 @@ def save_history(cluster: models.Cluster, difference: Difference, now: dt.dateti
         for old, after in transitions
         if (before := bundle_digest(old.certificates)) != after
     ]
-    models.Change.objects.bulk_create(changes, BATCH)
+    insert(changes)
 
 
 def save_difference(cluster: models.Cluster, difference: Difference, now: dt.datetime) -> list[Row]:

@@ -13,10 +13,10 @@ from certdash.discovery.history import carry_over
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
 from certdash.inventory import models, readmodel
+from certdash.inventory.inserts import insert
 from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations
-from certdash.inventory.store.batches import BATCH
 from certdash.inventory.store.loading import Stored, load
 from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess
@@ -128,7 +128,7 @@ class Recorder:
                 raise Overtaken
             changed = [row.location for row in difference.changed]
             content.save_bundles(b for one in changed for b in (one.certificates, one.previous))
-            models.Issuance.objects.bulk_create(issuances, BATCH, ignore_conflicts=True)
+            insert(issuances)
             for row in locations.save_difference(cluster, difference, now):
                 rows[row.location.identity] = row
             findings.save_findings(cluster, finding_changes, location_id, now)
