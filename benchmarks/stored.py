@@ -68,7 +68,7 @@ def measure_watch(cluster):
         client.create(workloads, manifests.workload("team-1", name, {"api-tls": "/tls"}))
         return held.filter(consumers__name=name).exists
 
-    names = [f"added-{number}" for number in range(CHANGES // 2)]
+    names = [f"added-{os.getpid()}-{number}" for number in range(CHANGES // 2)]
     with ExitStack() as stack, closing(client):
         watch = Child("watch", [sys.executable, "-m", "certdash", "watch"])
         stack.callback(stop_all, [watch])

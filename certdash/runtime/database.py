@@ -22,7 +22,7 @@ def setup_django() -> None:
     os.umask(0o077)
     # A scan makes a million objects that live to its end; at the default it spends a fifth of
     # its time looking for garbage among them.
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000, 1, 1)
     django.setup()
 
 
