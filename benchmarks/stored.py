@@ -133,7 +133,7 @@ def report(database, url, kubeconfig):
     with tempfile.TemporaryDirectory() as home:
         env = os.environ | {"CERTDASH_HOME": home, "DATABASE_URL": url, "KUBECONFIG": kubeconfig}
         command = [sys.executable, "-m", "benchmarks.stored", "--measure", kubeconfig]
-        least = floor(kubeconfig)
+        least = statistics.median(floor(kubeconfig) for _ in range(3))
         got = json.loads(
             subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
         )

@@ -1,12 +1,14 @@
-"""Inserts many rows at once: a first scan has 100,000, and bulk_create takes seconds over them."""
+"""Inserts many rows at once. A first scan has 100,000, and bulk_create takes seconds over them."""
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
+import msgspec
 from django.db import connections, models, router
 
-# Other values go to the driver as they are.
-ADAPTED = (models.DateTimeField, models.JSONField, models.BinaryField)
+# Other values go to SQLite as they are.
+ADAPTED = (models.DateTimeField, models.JSONField)
 
 
 def insert(rows: Sequence[models.Model], *, replace_on: Sequence[str] = ()) -> None:
@@ -18,21 +20,29 @@ def insert(rows: Sequence[models.Model], *, replace_on: Sequence[str] = ()) -> N
         return
     meta, database = rows[0]._meta, connections[router.db_for_write(type(rows[0]))]
     fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
-    quote = database.ops.quote_name
-    columns = [quote(str(field.column)) for field in fields]
+    names, quote = [str(field.column) for field in fields], database.ops.quote_name
+    table, columns = quote(meta.db_table), ", ".join(map(quote, names))
     conflict = "DO NOTHING"
     if replace_on:
-        updates = ", ".join(f"{column} = excluded.{column}" for column in columns)
+        updates = ", ".join(f"{name} = excluded.{name}" for name in map(quote, names))
         conflict = f"({', '.join(map(quote, replace_on))}) DO UPDATE SET {updates}"
-    statement = (
-        f"INSERT INTO {quote(meta.db_table)} ({', '.join(columns)}) "
-        f"VALUES ({', '.join(['%s'] * len(columns))}) ON CONFLICT {conflict}"
-    )
+
+    def statement(source: str) -> str:
+        return f"INSERT INTO {table} ({columns}) {source} ON CONFLICT {conflict}"
+
     read = attrgetter(*(field.attname for field in fields))
-    values = [list(read(row)) for row in rows]
-    for index, field in enumerate(fields):
-        if isinstance(field, ADAPTED):
-            for row in values:
-                row[index] = field.get_db_prep_save(row[index], database)
+    values: list[list[Any]] = [list(read(row)) for row in rows]
     with database.cursor() as cursor:
-        cursor.executemany(statement, values)
+        if database.vendor == "postgresql":
+            # One parameter for them all, since the driver takes long over each.
+            for index in (i for i, f in enumerate(fields) if isinstance(f, models.BinaryField)):
+                for row in values:
+                    row[index] = f"\\x{row[index].hex()}"
+            records = msgspec.json.encode([dict(zip(names, row, strict=True)) for row in values])
+            source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
+            cursor.execute(statement(source), [records.decode()])
+        else:
+            for index in (i for i, field in enumerate(fields) if isinstance(field, ADAPTED)):
+                for row in values:
+                    row[index] = fields[index].get_db_prep_save(row[index], database)
+            cursor.executemany(statement(f"VALUES ({', '.join(['%s'] * len(names))})"), values)

@@ -161,3 +161,12 @@ def test_a_large_write_leaves_the_planner_knowing_of_it(cluster):
     with connection.cursor() as cursor:
         cursor.execute("SELECT reltuples FROM pg_class WHERE relname = 'inventory_location'")
         assert cursor.fetchone() == (500,)
+
+
+def test_awkward_text_and_extreme_dates_are_stored_as_they_are(cluster):
+    last_day = dt.datetime(9999, 12, 30, tzinfo=dt.UTC)
+    odd = certs.issue('é "%s" \\ 😀', 1, now=last_day, names=["a.test", "b.test"])
+    store.record(cluster, snapshot(held(odd)))
+    row = models.Certificate.objects.get()
+    assert (bytes(row.der), row.subject) == (odd.der, odd.parsed.subject)
+    assert (row.names, row.not_after) == (["a.test", "b.test"], odd.parsed.not_after)
