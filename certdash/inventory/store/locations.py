@@ -113,7 +113,8 @@ def save_consumers(rows: list[Row], before: dict[Identity, Row]) -> None:
         return row.location.consumers != (old.location.consumers if old else ())
 
     for batch in batches(filter(differs, rows)):
-        models.Consumer.objects.filter(location__in=[row.pk for row in batch]).delete()
+        known = [row.pk for row in batch if row.location.identity in before]
+        models.Consumer.objects.filter(location__in=known).delete()
         insert([consumer_model(row.pk, one) for row in batch for one in row.location.consumers])
 
 
