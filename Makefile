@@ -25,7 +25,7 @@ test-postgresql: test-programs
 
 test-programs: .venv/installed-dev
 	sh tests/install_browser.sh $(BIN)/python
-	$(BIN)/python -m certdash.runtime.programs
+	$(BIN)/python -m certdash.runtime.processes.programs
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

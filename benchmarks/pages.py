@@ -207,7 +207,7 @@ def main() -> int:
             for name in names:
                 os.environ["DATABASE_URL"] = server.new_database(name)
 
-        from certdash.runtime.database import setup_django
+        from certdash.runtime.db.connection import setup_django
 
         setup_django()
         small, large = Site({"NAME": names[0]}, *SMALL), Site({"NAME": names[1]}, *LARGE)

@@ -25,8 +25,8 @@ from certdash.kube.client import connect
 from certdash.kube.targets import Target
 from certdash.lab import certs, manifests
 from certdash.lab.processes import wait_for
-from certdash.runtime.database import open_database
-from certdash.runtime.supervisor import Child, stop_all
+from certdash.runtime.db.connection import open_database
+from certdash.runtime.processes.supervisor import Child, stop_all
 from tests.fixtures.postgresql import running_postgresql
 
 CHANGES = 10

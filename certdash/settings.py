@@ -14,7 +14,7 @@ from certdash.environment import address, parsing_address, public_address, whole
 from certdash.errors import CertdashError
 from certdash.home import data_folder, database_file, generated_key
 from certdash.runtime.logs import logging_config
-from certdash.runtime.valkey import socket_path
+from certdash.runtime.processes.valkey import socket_path
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -84,7 +84,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "certdash.runtime.health.health_middleware",
+    "certdash.runtime.processes.health.health_middleware",
     "certdash.accounts.addresses.proxy_middleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -155,7 +155,7 @@ with parsing_address("REDIS_URL"):
     _ = urlsplit(REDIS_URL).port
 RQ = {
     "SERIALIZER": "rq.serializers.JSONSerializer",
-    "WORKER_CLASS": "certdash.runtime.worker.Worker",
+    "WORKER_CLASS": "certdash.runtime.jobs.worker.Worker",
 }
 RQ_SHOW_ADMIN_LINK = False
 queue = {"URL": REDIS_URL or f"unix://{quote(str(socket_path(CERTDASH_HOME)))}", **RQ}

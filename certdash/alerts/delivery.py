@@ -16,7 +16,7 @@ from certdash.alerts.failures import Refused, ServerUnavailable, Unanswered
 from certdash.alerts.models import CHANNEL_PREFIX, Alert, Message, is_channel
 from certdash.alerts.needs import NO_MAIL_SERVER
 from certdash.errors import CertdashError, describe
-from certdash.runtime.leases import Lease
+from certdash.runtime.jobs.leases import Lease
 
 logger = logging.getLogger(__name__)
 

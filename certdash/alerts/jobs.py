@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from certdash.alerts import delivery, heartbeat, rounds
 from certdash.alerts.models import Message, Rounds
-from certdash.runtime.leases import lapsed
-from certdash.runtime.queues import enqueue
+from certdash.runtime.jobs.leases import lapsed
+from certdash.runtime.jobs.queues import enqueue
 
 MESSAGES_PER_TICK = 100
 

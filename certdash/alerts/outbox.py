@@ -12,7 +12,7 @@ from certdash.alerts.models import NOTICE, Alert, Case, Message, Notice
 from certdash.alerts.needs import NO_MAIL_SERVER
 from certdash.alerts.sightings import Sighting
 from certdash.inventory.store.batches import batches
-from certdash.runtime.leases import lapsed
+from certdash.runtime.jobs.leases import lapsed
 
 KEPT_FOR = dt.timedelta(days=400)
 REPLACED = "A later alert took its place."

@@ -36,7 +36,7 @@ STEP_STYLES = {"done": "ok", "failed": "critical", "skipped": "warning"}
 
 def open_rotations() -> "Access":
     """Opens the database, and gives the person at the command line."""
-    from certdash.runtime.database import open_database
+    from certdash.runtime.db.connection import open_database
 
     open_database()
     from django.utils import timezone

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from certdash.cli.options import add_cluster_options, targets
 from certdash.discovery.objects import NAMESPACE_NAME
 from certdash.runtime.logs import logs_as_json
-from certdash.runtime.web import DEFAULT_BIND, listen, local_url
+from certdash.runtime.processes.web import DEFAULT_BIND, listen, local_url
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def add_migrate_option(parser: argparse.ArgumentParser) -> None:
 
 
 def start_django(args: argparse.Namespace) -> None:
-    from certdash.runtime.database import open_database, setup_django
+    from certdash.runtime.db.connection import open_database, setup_django
 
     (setup_django if args.no_migrate else open_database)()
 
@@ -63,7 +63,7 @@ def names_a_cluster(args: argparse.Namespace) -> bool:
 
 def prepare_web(args: argparse.Namespace) -> socket.socket:
     """Take the port, then migrate."""
-    from certdash.runtime.database import open_database
+    from certdash.runtime.db.connection import open_database
 
     listener = listen(args.bind)
     if not os.environ.get("CERTDASH_URL"):

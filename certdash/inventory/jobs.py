@@ -16,10 +16,10 @@ from certdash.inventory.store.recording import failed_snapshot
 from certdash.kube.client import Client, connect
 from certdash.kube.errors import KubeError
 from certdash.kube.reading import read_cluster
-from certdash.runtime import turns
-from certdash.runtime.database import describe_failure, release_connection
-from certdash.runtime.leases import Lease, lapsed
-from certdash.runtime.queues import enqueue
+from certdash.runtime.db.connection import describe_failure, release_connection
+from certdash.runtime.jobs import concurrency
+from certdash.runtime.jobs.leases import Lease, lapsed
+from certdash.runtime.jobs.queues import enqueue
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
         with closing(connect(cluster.target(discreet=False))) as client:
             reach(client)
             lease.report(scan_progress="Waiting for other scans")
-            with turns.scans.take(troubled=cluster.scan_outcome == Cluster.Outcome.FAILED):
+            with concurrency.scans.take(troubled=cluster.scan_outcome == Cluster.Outcome.FAILED):
                 began = timezone.now()
                 snapshot = read_cluster(
                     client, cluster.namespaces, lambda text: lease.report(scan_progress=text)
@@ -89,7 +89,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
         reason = describe_failure(error)
         if not is_old_news(cluster, reason):
             logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
-            with turns.scans.take(troubled=True):
+            with concurrency.scans.take(troubled=True):
                 record_failure(cluster, reason, began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
     logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))

@@ -15,9 +15,9 @@ from certdash.inventory.store import Recorder
 from certdash.kube.client import connect
 from certdash.kube.errors import Forbidden
 from certdash.kube.watching import follow_cluster
-from certdash.runtime import turns
-from certdash.runtime.database import describe_failure, release_connection
-from certdash.runtime.leases import Lease, lapsed
+from certdash.runtime.db.connection import describe_failure, release_connection
+from certdash.runtime.jobs import concurrency
+from certdash.runtime.jobs.leases import Lease, lapsed
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Watch:
         try:
             row = Cluster.objects.filter(pk=self.cluster_id)
             with self.turn:
-                self.turn.enter_context(turns.scans.take())
+                self.turn.enter_context(concurrency.scans.take())
                 if self.stop.is_set():
                     return
                 if lease := Lease.take(row, "watch_lease", on_loss=self.stop.set):

@@ -24,7 +24,7 @@ from certdash.lab.cluster import Lab
 from certdash.lab.manifests import manifest
 from certdash.lab.node import NODE, Node
 from certdash.lab.processes import Server, free_port, listening
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 
 CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,cronjob,"

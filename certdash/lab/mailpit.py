@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from certdash.lab.processes import Server, free_port, listening
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 
 
 class Mailpit(Server):

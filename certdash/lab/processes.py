@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from certdash.errors import CertdashError
-from certdash.runtime.supervisor import start_tethered
+from certdash.runtime.processes.supervisor import start_tethered
 
 T = TypeVar("T")
 

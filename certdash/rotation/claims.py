@@ -9,7 +9,7 @@ from pathlib import Path
 from django.conf import settings
 
 from certdash.rotation.models import Rotation
-from certdash.runtime.leases import Lease
+from certdash.runtime.jobs.leases import Lease
 
 
 def pulse_file(token: str) -> Path:

@@ -32,8 +32,8 @@ from certdash.rotation.planner import method_of, title_of
 from certdash.rotation.planner.survey import Pace
 from certdash.rotation.sharing import SharedReads
 from certdash.rotation.wishes import Wish
-from certdash.runtime.leases import Lease, lapsed
-from certdash.runtime.queues import enqueue
+from certdash.runtime.jobs.leases import Lease, lapsed
+from certdash.runtime.jobs.queues import enqueue
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from certdash.rotation import errands, remediation, runner
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import PROMISED, State
 from certdash.rotation.sources import signing
-from certdash.runtime.leases import lapsed
-from certdash.runtime.queues import enqueue
+from certdash.runtime.jobs.leases import lapsed
+from certdash.runtime.jobs.queues import enqueue
 
 
 def enqueue_due(now: dt.datetime) -> None:

@@ -22,7 +22,7 @@ from certdash.rotation.models.rotations import MOVING, NOT_BEGUN, UNDER_WAY, Sta
 from certdash.rotation.plan import Plan
 from certdash.rules import verdicts
 from certdash.rules.policies import breaches
-from certdash.runtime.queues import enqueue
+from certdash.runtime.jobs.queues import enqueue
 
 FIRST_RETRY = dt.timedelta(hours=1)
 LONGEST_RETRY = dt.timedelta(days=7)

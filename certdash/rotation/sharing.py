@@ -14,7 +14,7 @@ from django.utils import timezone
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.errors import KubeError
 from certdash.kube.reading import Reading
-from certdash.runtime.turns import Turns
+from certdash.runtime.jobs.concurrency import Turns
 
 
 class Read(NamedTuple):

@@ -22,7 +22,7 @@ def sign_in(name, password):
 @pytest.fixture
 def command(db, capsys, monkeypatch):
     """Runs certdash in this process, on the test's database."""
-    monkeypatch.setattr("certdash.runtime.database.open_database", lambda: None)
+    monkeypatch.setattr("certdash.runtime.db.connection.open_database", lambda: None)
 
     def run(*words, status=0):
         assert main(words) == status

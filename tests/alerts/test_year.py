@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from certdash.alerts import cases, delivery, mail, outbox
 from certdash.alerts.models import Route
-from certdash.runtime.leases import Lease
+from certdash.runtime.jobs.leases import Lease
 from tests.alerts.world import OPERATOR, START, text
 from tests.certs import authority, issue
 

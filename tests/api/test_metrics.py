@@ -12,7 +12,7 @@ from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.inventory.models import Finding
 from certdash.lab.processes import Server, free_port
 from certdash.pki.roots import public_roots
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 from tests import certs
 from tests.fixtures.estate import stored
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 
 CHART = Path(__file__).parents[2] / "deploy/helm"
 RULES = yaml.safe_load((CHART / "rules.yaml").read_text())

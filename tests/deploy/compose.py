@@ -7,7 +7,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 from certdash.lab.processes import Server, free_port
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 from tests.fixtures.commands import ROOT, Certdash, answers
 from tests.fixtures.postgresql import running_postgresql
 

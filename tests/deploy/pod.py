@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from certdash.lab.processes import Server, free_port
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 from tests.fixtures.commands import answers
 
 # The one thing that cannot be had outside a container: the token's fixed path.

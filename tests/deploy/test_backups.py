@@ -19,7 +19,7 @@ from certdash.inventory.store import record
 from certdash.lab.certs import issue
 from certdash.pki.reading import read_value
 from certdash.rotation.models import Rotation
-from certdash.runtime.backups import write_backup
+from certdash.runtime.db.backups import write_backup
 from certdash.runtime.encryption import seal
 
 AWKWARD = 'Zürich \u2028 "quoted" \\ %s \n 🔑'

@@ -13,7 +13,7 @@ from certdash.inventory.clusters.registry import adopt
 from certdash.inventory.models import Cluster, Finding
 from certdash.inventory.store import record
 from certdash.kube.targets import Target
-from certdash.runtime import queues, turns
+from certdash.runtime.jobs import concurrency, queues
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -75,8 +75,8 @@ def test_a_scan_that_hangs_in_mid_read_loses_its_turn(two_clusters, valkey, monk
 def test_a_worker_that_is_busy_reading_takes_no_more_scans(
     two_clusters, valkey, monkeypatch, wait_for
 ):
-    monkeypatch.setattr(turns.Holder, "is_busy", lambda self: True)
-    with turns.scans.take():
+    monkeypatch.setattr(concurrency.Holder, "is_busy", lambda self: True)
+    with concurrency.scans.take():
         queues.run("scans", "certdash.inventory.jobs.scan", Cluster.objects.first().pk)
         wait_for(queues.LANES["scans"].is_full)
         assert not scanned()

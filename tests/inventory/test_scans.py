@@ -190,7 +190,7 @@ def test_a_watch_neither_joins_nor_waits_for_another_that_is_catching_up(
 
 
 def test_an_idle_watch_holds_no_database_connection(cluster, wait_for, monkeypatch):
-    monkeypatch.setattr("certdash.runtime.leases.RENEW_SECONDS", 0)
+    monkeypatch.setattr("certdash.runtime.jobs.leases.RENEW_SECONDS", 0)
     read_at, others = scanned(cluster).read_at, set()
 
     def note(connection, **_):

@@ -11,7 +11,7 @@ import pytest
 from rattler import Subdir
 
 from certdash.errors import CertdashError
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 from tests.fixtures.commands import ROOT
 
 
@@ -55,7 +55,7 @@ def test_a_program_on_path_is_preferred(tmp_path):
 
 
 def test_callers_that_start_together_fetch_once(tmp_path):
-    command = [sys.executable, "-m", "certdash.runtime.programs", "etcd"]
+    command = [sys.executable, "-m", "certdash.runtime.processes.programs", "etcd"]
     callers = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(3)]
     said = "".join(caller.communicate()[1] for caller in callers)
 

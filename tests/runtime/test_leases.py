@@ -6,8 +6,8 @@ from django.db import connection
 from django.utils import timezone
 
 from certdash.inventory.models import Cluster
-from certdash.runtime import leases
-from certdash.runtime.leases import Lease
+from certdash.runtime.jobs import leases
+from certdash.runtime.jobs.leases import Lease
 
 pytestmark = pytest.mark.django_db(transaction=True)
 

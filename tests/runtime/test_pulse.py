@@ -3,29 +3,29 @@ import threading
 import pytest
 
 from certdash.cli.main import main
-from certdash.runtime import loops, pulse
+from certdash.runtime.processes import liveness, loops
 
 
 @pytest.fixture(autouse=True)
 def pulse_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(pulse, "rounds", {})
+    monkeypatch.setattr(liveness, "rounds", {})
     monkeypatch.setenv("CERTDASH_PULSE_FILE", str(tmp_path / "pulse"))
 
 
 def test_it_fails_until_the_first_round(capsys):
     assert main(["alive"]) == 1
     assert "has not started" in capsys.readouterr().err
-    pulse.beat()
+    liveness.beat()
     assert main(["alive"]) == 0
 
 
 def test_one_stuck_loop_fails_it_though_another_goes_on(time_machine, capsys):
     time_machine.move_to(2_000_000_000)
-    stuck = threading.Thread(target=pulse.beat)
+    stuck = threading.Thread(target=liveness.beat)
     stuck.start()
     stuck.join()
-    time_machine.shift(pulse.STUCK_SECONDS + 1)
-    pulse.beat()
+    time_machine.shift(liveness.STUCK_SECONDS + 1)
+    liveness.beat()
 
     assert main(["alive"]) == 1
     assert "is stuck" in capsys.readouterr().err
@@ -38,7 +38,7 @@ def test_a_loop_whose_task_keeps_failing_is_alive(time_machine, monkeypatch):
     time_machine.move_to(2_000_000_000)
 
     def fail():
-        time_machine.shift(pulse.STUCK_SECONDS - 10)
+        time_machine.shift(liveness.STUCK_SECONDS - 10)
         verdicts.append(main(["alive"]))
         if len(verdicts) == 3:
             stop.set()

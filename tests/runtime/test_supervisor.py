@@ -1,6 +1,6 @@
 import subprocess
 
-from certdash.runtime import supervisor
+from certdash.runtime.processes import supervisor
 
 
 def test_a_child_keeps_the_descriptors_that_it_was_given():

@@ -1,7 +1,7 @@
 import threading
 import time
 
-from certdash.runtime import turns
+from certdash.runtime.jobs import concurrency
 
 
 def start(target, *arguments):
@@ -11,9 +11,9 @@ def start(target, *arguments):
 
 
 def test_an_idle_holder_is_passed_but_a_busy_one_is_not(monkeypatch):
-    gate, entered = turns.Turns(), threading.Event()
+    gate, entered = concurrency.Turns(), threading.Event()
     clocks = {"now": time.monotonic}  # uses a whole CPU
-    monkeypatch.setattr(turns, "cpu_clock", lambda: lambda: clocks["now"]())
+    monkeypatch.setattr(concurrency, "cpu_clock", lambda: lambda: clocks["now"]())
 
     def follow():
         with gate.take():
@@ -21,23 +21,23 @@ def test_an_idle_holder_is_passed_but_a_busy_one_is_not(monkeypatch):
 
     with gate.take():
         start(follow)
-        assert not entered.wait(2 * turns.IDLE_SECONDS)
+        assert not entered.wait(2 * concurrency.IDLE_SECONDS)
         clocks["now"] = lambda: 0
         assert entered.wait(60)
 
 
 def test_the_clock_counts_work_and_not_waiting():
-    holder = turns.Holder()
-    while time.thread_time() - holder.spent < turns.IDLE_SECONDS:
+    holder = concurrency.Holder()
+    while time.thread_time() - holder.spent < concurrency.IDLE_SECONDS:
         pass
     assert holder.is_busy()
-    time.sleep(turns.IDLE_SECONDS)
+    time.sleep(concurrency.IDLE_SECONDS)
     assert not holder.is_busy()
 
 
 def test_the_two_lines_alternate(monkeypatch, wait_for):
-    monkeypatch.setattr(turns.Holder, "is_busy", lambda self: True)
-    gate, order, threads = turns.Turns(), [], []
+    monkeypatch.setattr(concurrency.Holder, "is_busy", lambda self: True)
+    gate, order, threads = concurrency.Turns(), [], []
 
     def take(kind):
         with gate.take(troubled=kind == "t"):

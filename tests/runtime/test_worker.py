@@ -6,7 +6,7 @@ from unittest.mock import Mock, patch
 import pytest
 from redis import Redis
 
-from certdash.runtime import queues, worker
+from certdash.runtime.jobs import queues, worker
 
 
 def test_a_queue_full_of_hung_jobs_holds_up_no_other(certdash, valkey, tmp_path, monkeypatch):

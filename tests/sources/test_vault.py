@@ -9,7 +9,7 @@ from certdash.errors import CertdashError
 from certdash.lab.processes import Server, free_port, listening
 from certdash.pki import chains
 from certdash.rotation.sources.issuers import issuer_source
-from certdash.runtime.programs import find_program
+from certdash.runtime.processes.programs import find_program
 from tests import certs
 
 SIGNING_ONLY = 'path "pki/sign/web" { capabilities = ["update"] }'

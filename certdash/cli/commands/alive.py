@@ -7,7 +7,7 @@ examples:
 import argparse
 
 from certdash.errors import Exit
-from certdash.runtime import pulse
+from certdash.runtime.processes import liveness
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--within",
         metavar="SECONDS",
         type=int,
-        default=pulse.STUCK_SECONDS,
+        default=liveness.STUCK_SECONDS,
         help="how long ago its last round may have been; default: %(default)s",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    pulse.check(args.within)
+    liveness.check(args.within)
     return Exit.OK

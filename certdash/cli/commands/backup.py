@@ -21,14 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from certdash.runtime.database import connect_database
+    from certdash.runtime.db.connection import connect_database
 
     if args.file == "-" and sys.stdout.isatty():
         raise UsageError("A backup is binary; name a file, or run this without a terminal.")
     connect_database()
     from django.conf import settings
 
-    from certdash.runtime.backups import write_backup
+    from certdash.runtime.db.backups import write_backup
 
     try:
         rows = write_backup(sys.stdout.buffer) if args.file == "-" else write_file(Path(args.file))
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 def write_file(path: Path) -> int:
     """The file appears only once it is whole."""
-    from certdash.runtime.backups import write_backup
+    from certdash.runtime.db.backups import write_backup
 
     if path.exists():
         raise CertdashError(f"{path} already exists; name a new file.")

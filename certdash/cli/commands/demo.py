@@ -20,7 +20,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from certdash.errors import Exit
-from certdash.runtime.web import DEFAULT_BIND, listen, local_url
+from certdash.runtime.processes.web import DEFAULT_BIND, listen, local_url
 
 BANNER = (
     "This is a demo. The control plane, scans, mail and rotations are real; "
@@ -84,7 +84,7 @@ def demonstrate(bind: str, stack: ExitStack) -> None:
     link = first_scan(lab.kubeconfig, between_scans=showcase.renew_without_restart)
     way_in = {"link": link, "user": USER, "password": give_password()}
 
-    from certdash.runtime.serving import running
+    from certdash.runtime.processes.serving import running
 
     children = stack.enter_context(running(listener, threading.Event()))
     print(WELCOME.format(banner=BANNER, mail=mail.url, kubeconfig=lab.kubeconfig, **way_in))
@@ -120,7 +120,7 @@ def isolate(folder: Path, kubeconfig: Path, url: str, smtp_url: str) -> None:
 
 def first_scan(kubeconfig: Path, between_scans: Callable[[], None]) -> str:
     """Scan twice, so that the first page has findings and history. Returns the sign-in link."""
-    from certdash.runtime.database import open_database
+    from certdash.runtime.db.connection import open_database
 
     open_database()
     from django.db import connection

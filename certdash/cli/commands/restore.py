@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from certdash.runtime.database import connect_database, migration_lock, open_database
+    from certdash.runtime.db.connection import connect_database, migration_lock, open_database
 
     with open_backup(args.file) as source:
         connect_database()
-        from certdash.runtime.backups import restore_backup
+        from certdash.runtime.db.backups import restore_backup
 
         with migration_lock():
             made_at, rows = restore_backup(source)

@@ -14,8 +14,8 @@ add_arguments = startup.add_migrate_option
 
 def run(args: argparse.Namespace) -> int:
     startup.start_django(args)
-    from certdash.runtime.loops import stop_on_signals
-    from certdash.runtime.scheduler import tick_until
+    from certdash.runtime.jobs.scheduler import tick_until
+    from certdash.runtime.processes.loops import stop_on_signals
 
     tick_until(stop_on_signals())
     return Exit.OK

@@ -18,11 +18,11 @@ add_arguments = startup.add_web_options
 def run(args: argparse.Namespace) -> int:
     from django.db import connection
 
-    from certdash.runtime.loops import stop_on_signals
+    from certdash.runtime.processes.loops import stop_on_signals
 
     stop = stop_on_signals()
     with startup.prepare_web(args) as listener:
-        from certdash.runtime.serving import running
+        from certdash.runtime.processes.serving import running
 
         try:
             startup.register_clusters(args)

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from certdash.runtime.database import open_database
+    from certdash.runtime.db.connection import open_database
 
     open_database()
     args.action(args)

@@ -9,7 +9,7 @@ from contextlib import closing
 
 from certdash.cli import startup
 from certdash.errors import Exit
-from certdash.runtime.limits import OPEN_FILES, allow_more_sockets
+from certdash.runtime.processes.limits import OPEN_FILES, allow_more_sockets
 
 __all__ = ["OPEN_FILES", "add_arguments", "allow_more_sockets", "run"]
 
@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     allow_more_sockets()
     startup.start_django(args)
     from certdash.inventory.watching import Watches
-    from certdash.runtime.loops import repeat, stop_on_signals
+    from certdash.runtime.processes.loops import repeat, stop_on_signals
 
     with closing(Watches()) as watches:
         repeat([watches.reconcile], 1, stop_on_signals())

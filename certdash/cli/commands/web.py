@@ -8,7 +8,7 @@ import argparse
 import os
 
 from certdash.cli import startup
-from certdash.runtime.web import gunicorn_command
+from certdash.runtime.processes.web import gunicorn_command
 
 add_arguments = startup.add_web_options
 

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     if unknown := set(args.queues).difference(QUEUES):
         raise UsageError(f"There is no queue {min(unknown)!r}; choose from {', '.join(QUEUES)}.")
     startup.start_django(args)
-    from certdash.runtime.worker import work
+    from certdash.runtime.jobs.worker import work
 
     work(args.queues or QUEUES)
     return Exit.OK

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from django.db import Error as DatabaseError
 from django.db import close_old_connections, connection
 
-from certdash.runtime import pulse
+from certdash.runtime.processes import liveness
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def repeat(tasks: Sequence[Callable[[], object]], seconds: float, stop: threadin
     complaints = [Complaint() for _ in tasks]
     while not stop.is_set():
         for task, complaint in zip(tasks, complaints, strict=True):
-            pulse.beat()
+            liveness.beat()
             try:
                 close_old_connections()
                 task()

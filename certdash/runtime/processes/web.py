@@ -41,5 +41,9 @@ def local_url(listener: socket.socket) -> str:
 
 
 def gunicorn_command(listener: socket.socket) -> list[str]:
-    options = ["--config", "python:certdash.runtime.gunicorn", f"--bind=fd://{listener.fileno()}"]
+    options = [
+        "--config",
+        "python:certdash.runtime.processes.gunicorn",
+        f"--bind=fd://{listener.fileno()}",
+    ]
     return [sys.executable, "-m", "gunicorn", *options, "certdash.wsgi"]

@@ -11,7 +11,7 @@ from django.db import Error as DatabaseError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from certdash.runtime.database import release_connection
+from certdash.runtime.db.connection import release_connection
 
 logger = logging.getLogger(__name__)
 

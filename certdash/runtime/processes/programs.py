@@ -1,6 +1,6 @@
 """Finds the programs that certdash runs: on PATH, else conda-forge's build, cached per user.
 
-`python -m certdash.runtime.programs` fetches all of them ahead of the tests.
+`python -m certdash.runtime.processes.programs` fetches all of them ahead of the tests.
 """
 
 import fcntl
@@ -67,7 +67,7 @@ def fetch_program(name: str, prefix: Path) -> Path:
 def install(name: str, prefix: Path) -> None:
     print(f"Fetching {name} from conda-forge, once...", file=sys.stderr, flush=True)
     # In a process of its own: the installer leaves threads behind, and callers go on to fork.
-    installer = [sys.executable, "-m", "certdash.runtime.conda"]
+    installer = [sys.executable, "-m", "certdash.runtime.processes.conda"]
     done = subprocess.run(
         [*installer, PACKAGES[name], prefix, cache_folder()], stdout=subprocess.PIPE, text=True
     )

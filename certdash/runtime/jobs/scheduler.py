@@ -6,7 +6,7 @@ from functools import partial
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from certdash.runtime.loops import repeat
+from certdash.runtime.processes.loops import repeat
 
 TICK_SECONDS = 1
 SCHEDULES = (

@@ -12,10 +12,10 @@ from django.conf import settings
 from redis import RedisError
 
 from certdash.errors import CertdashError
-from certdash.runtime import valkey
-from certdash.runtime.programs import find_program
-from certdash.runtime.supervisor import Child, stop_all
-from certdash.runtime.web import gunicorn_command
+from certdash.runtime.processes import valkey
+from certdash.runtime.processes.programs import find_program
+from certdash.runtime.processes.supervisor import Child, stop_all
+from certdash.runtime.processes.web import gunicorn_command
 
 ROLES = (["worker", "scans"], ["worker", "alerts", "rotations"], ["scheduler"], ["watch"])
 QUEUE_START_SECONDS = 30

@@ -16,9 +16,9 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 
-from certdash.runtime import pulse
-from certdash.runtime.limits import allow_more_sockets
-from certdash.runtime.queues import LANES
+from certdash.runtime.jobs.queues import LANES
+from certdash.runtime.processes import liveness
+from certdash.runtime.processes.limits import allow_more_sockets
 
 logger = logging.getLogger(__name__)
 
@@ -52,18 +52,18 @@ class Worker(SimpleWorker):
     def execute_job(self, job: Job, queue: Queue) -> None:
         super().execute_job(job, queue)
         while LANES[queue.name].is_full() and not self.told_to_stop:
-            pulse.beat()
+            liveness.beat()
             time.sleep(FULL_CHECK_SECONDS)
 
     def heartbeat(self, *args: Any, **options: Any) -> None:
-        pulse.beat()
+        liveness.beat()
         super().heartbeat(*args, **options)
 
 
 def work(queues: Sequence[str]) -> None:
     connection.close()  # each job has a thread, and a connection, of its own
     allow_more_sockets()
-    pulse.beat()
+    liveness.beat()
     first, *others = dict.fromkeys(queues)
     for queue in others:
         threading.Thread(target=work_on, args=[queue], daemon=True).start()
@@ -74,7 +74,7 @@ def work_on(queue: str) -> None:
     while True:
         worker = None
         try:
-            pulse.beat()
+            liveness.beat()
             worker = django_rq.get_worker(queue, worker_ttl=WORKER_TTL_SECONDS)
             worker.work(logging_level="WARNING")
         except RedisError:

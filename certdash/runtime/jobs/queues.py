@@ -11,8 +11,8 @@ from django.db import connection, transaction
 from django.utils.module_loading import import_string
 from redis import RedisError
 
-from certdash.runtime import turns
-from certdash.runtime.loops import Complaint
+from certdash.runtime.jobs import concurrency
+from certdash.runtime.processes.loops import Complaint
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ QueueName = Literal["scans", "alerts", "rotations"]
 # How long a job that no worker has taken keeps the tick from queueing it again.
 PENDING_SECONDS = 30
 PATIENCE_SECONDS = 0.5
-IDLE_CPU_SHARE = turns.IDLE_CPU_SHARE
+IDLE_CPU_SHARE = concurrency.IDLE_CPU_SHARE
 MOST_WAITING_JOBS = 32
 
 
@@ -40,7 +40,7 @@ class Lane:
 
 LANES: dict[str, Lane] = {
     # While a scan waits for its turn, further ones are left to other workers.
-    "scans": Lane(256, is_backed_up=lambda: bool(turns.scans.line)),
+    "scans": Lane(256, is_backed_up=lambda: bool(concurrency.scans.line)),
     "rotations": Lane(128),
     # Mail servers turn away a client that opens many connections at once.
     "alerts": Lane(MOST_WAITING_JOBS, PATIENCE_SECONDS),
