@@ -6,7 +6,7 @@ import msgspec
 from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry
-from certdash.alerts.rounds import run_round
+from certdash.alerts.evaluation.evaluate import run_round
 from certdash.inventory.models import Location, Policy
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import Touched

@@ -5,7 +5,8 @@ import datetime as dt
 from django.db.models.functions import Least
 from django.utils import timezone
 
-from certdash.alerts import delivery, heartbeat, rounds
+from certdash.alerts.delivery import heartbeat, sending
+from certdash.alerts.evaluation import evaluate
 from certdash.alerts.models import Message, Rounds
 from certdash.runtime.jobs.leases import lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -14,11 +15,11 @@ MESSAGES_PER_TICK = 100
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    state, inputs = Rounds.load(), rounds.inputs_digest(now)
-    clock_was_set_back = state.due_at > now + 2 * rounds.INTERVAL
+    state, inputs = Rounds.load(), evaluate.inputs_digest(now)
+    clock_was_set_back = state.due_at > now + 2 * evaluate.INTERVAL
     if state.inputs != inputs or clock_was_set_back:
         # A round that is running sees the new inputs as it ends, and has another follow it.
-        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + rounds.GATHERING))
+        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + evaluate.GATHERING))
     if state.due_at <= now:
         # It goes first, since after downtime it replaces messages that are out of date.
         enqueue("alerts", run_round)
@@ -29,7 +30,7 @@ def enqueue_due(now: dt.datetime) -> None:
 def enqueue_messages(now: dt.datetime) -> None:
     due = Message.objects.filter(lapsed("lease", now), due_at__lte=now).order_by("due_at", "pk")
     for pk in due.values_list("pk", flat=True)[:MESSAGES_PER_TICK]:
-        enqueue("alerts", delivery.deliver, pk)
+        enqueue("alerts", sending.deliver, pk)
 
 
 def run_round() -> None:
@@ -38,7 +39,7 @@ def run_round() -> None:
     if Rounds.load().due_at > now:
         return
     try:
-        rounds.run_round(now)
+        evaluate.run_round(now)
     finally:
         enqueue_messages(now)
     heartbeat.beat(now)

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlsplit
 
 from certdash.alerts.addresses import parse_addresses
-from certdash.alerts.smtp import parse_mail_url
+from certdash.alerts.delivery.smtp import parse_mail_url
 from certdash.errors import CertdashError
 
 __all__ = [

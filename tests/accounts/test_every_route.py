@@ -16,7 +16,7 @@ from django.utils import timezone
 from certdash.accounts import audit, tokens
 from certdash.accounts.access import Access, Right, Role
 from certdash.accounts.models import Grant
-from certdash.alerts import rounds
+from certdash.alerts.evaluation import evaluate
 from certdash.alerts.models import Channel, Route
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Policy, SavedView
@@ -86,7 +86,7 @@ def walker(ids_from_one, estate, admin, make_person, settings, valkey):
     Policy.objects.create(name="both", namespaces=["shop", HIDDEN], max_lifetime_days=9)
     Policy.objects.create(name="canary-policy", cluster=estate.other)
     settings.CERTDASH_ALERT_TO = ["operator@example.com"]
-    rounds.run_round(timezone.now() + dt.timedelta(minutes=1))
+    evaluate.run_round(timezone.now() + dt.timedelta(minutes=1))
     return Walker(estate)
 
 

@@ -5,7 +5,7 @@ from apprise.plugins import pagerduty, slack
 from django.urls import reverse
 
 from certdash.accounts.models import AuditEntry
-from certdash.alerts import channels
+from certdash.alerts.delivery import channels
 from certdash.alerts.models import Channel, Message, Route
 from certdash.errors import CertdashError
 from certdash.runtime.encryption import seal, unseal

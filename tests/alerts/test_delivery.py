@@ -15,9 +15,11 @@ from aiosmtpd.smtp import AuthResult
 from django.db import connection
 from django.utils import timezone
 
-from certdash.alerts import cases, delivery, jobs, rounds
+from certdash.alerts import jobs
+from certdash.alerts.delivery import sending
+from certdash.alerts.delivery.smtp import parse_mail_url
+from certdash.alerts.evaluation import evaluate, incidents
 from certdash.alerts.models import Alert, Message
-from certdash.alerts.smtp import parse_mail_url
 from certdash.errors import CertdashError
 from certdash.lab.processes import PATIENCE, free_port
 from tests.alerts.world import OPERATOR, server_tls, subjects, text
@@ -73,7 +75,7 @@ def test_a_refused_recipient_blocks_nobody_and_is_forgotten_once_removed(world, 
 def test_a_server_that_says_nothing_times_out(world, settings):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings.CERTDASH_EMAIL_URL = f"smtp://127.0.0.1:{silent.getsockname()[1]}?timeout=1"
-        [message] = delivery.send_test([OPERATOR], "tests")
+        [message] = sending.send_test([OPERATOR], "tests")
     assert "said nothing" in message.error
 
 
@@ -110,7 +112,7 @@ def test_tls_and_login(world, settings, secure_server, scheme):
 
     def outcome(password, query):
         settings.CERTDASH_EMAIL_URL = f"{scheme}://certdash:{password}@127.0.0.1:{port}{query}"
-        [message] = delivery.send_test([OPERATOR], "tests")
+        [message] = sending.send_test([OPERATOR], "tests")
         return message.error
 
     assert "is not trusted" in outcome("p%40ss%2Fw:rd", "")
@@ -122,7 +124,7 @@ def test_tls_and_login(world, settings, secure_server, scheme):
 
 def test_starttls_never_falls_back_to_plain_text(world, settings):
     settings.CERTDASH_EMAIL_URL = world.mailbox.url.replace("smtp", "smtp+tls")
-    [message] = delivery.send_test([OPERATOR], "tests")
+    [message] = sending.send_test([OPERATOR], "tests")
     assert "STARTTLS" in message.error and world.mailbox.messages == []
 
 
@@ -159,9 +161,9 @@ def test_workers_that_race_send_each_message_once(world, settings):
 
     def worker(_):
         together.wait()
-        rounds.run_round(timezone.now())
+        evaluate.run_round(timezone.now())
         for pk in Message.objects.values_list("pk", flat=True):
-            delivery.deliver(pk)
+            sending.deliver(pk)
         connection.close()
 
     with ThreadPoolExecutor(4) as pool:
@@ -172,7 +174,7 @@ def test_workers_that_race_send_each_message_once(world, settings):
 @pytest.fixture
 def meanwhile(monkeypatch):
     """Runs something once, between a round's looking and its writing."""
-    compare, actions = cases.compare, []
+    compare, actions = incidents.compare, []
 
     def compare_then_act(*arguments):
         changes = compare(*arguments)
@@ -180,7 +182,7 @@ def meanwhile(monkeypatch):
             actions.pop()()
         return changes
 
-    monkeypatch.setattr(cases, "compare", compare_then_act)
+    monkeypatch.setattr(incidents, "compare", compare_then_act)
     return actions.append
 
 
@@ -191,7 +193,7 @@ def test_a_round_looks_without_the_lock_and_yields_to_one_that_overtook_it(world
 
     def overtake():
         assert len(connection.atomic_blocks) == outside
-        rounds.run_round(timezone.now())
+        evaluate.run_round(timezone.now())
 
     meanwhile(overtake)
     assert len(world.work()) == 1 == Message.objects.count()
@@ -214,7 +216,7 @@ settings.DATABASES["default"].update(json.loads(sys.argv[1]))
 django.setup()
 from certdash.alerts import delivery
 with time_machine.travel(float(sys.argv[2])):
-    delivery.deliver(int(sys.argv[3]))
+    sending.deliver(int(sys.argv[3]))
 """
 
 
@@ -222,7 +224,7 @@ with time_machine.travel(float(sys.argv[2])):
 def test_a_worker_killed_after_the_hand_over_repeats_the_same_message_id(world):
     world.put("shop/web", issue("web", 20))
     world.scan()
-    rounds.run_round(timezone.now())
+    evaluate.run_round(timezone.now())
     keep = world.mailbox.handle_DATA
     workers = []
 

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from certdash.alerts.addresses import parse_addresses, sift_addresses
+from certdash.alerts.evaluation.selectors import parse_selector
 from certdash.alerts.models import Alert, Route
-from certdash.alerts.selectors import parse_selector
 from certdash.discovery.snapshot import Owner
 from certdash.errors import CertdashError
 from certdash.inventory.models import Policy

@@ -2,7 +2,8 @@ from typing import Any
 
 from django import forms
 
-from certdash.alerts import channels
+from certdash.alerts.delivery import channels
+from certdash.alerts.evaluation.selectors import parse_selector
 from certdash.alerts.forms.fields import (
     AddressesField,
     NamespacesField,
@@ -10,7 +11,6 @@ from certdash.alerts.forms.fields import (
     as_field_error,
 )
 from certdash.alerts.models import Channel, Route
-from certdash.alerts.selectors import parse_selector
 from certdash.runtime.encryption import seal
 
 

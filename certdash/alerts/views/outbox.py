@@ -12,7 +12,9 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role, access_of, admin_required
-from certdash.alerts import wording
+from certdash.alerts.delivery import wording
+from certdash.alerts.evaluation.due import NO_RECIPIENT
+from certdash.alerts.evaluation.problems import EXPIRY_CODES
 from certdash.alerts.models import (
     EXPIRY,
     FIRST_WARNING,
@@ -23,8 +25,6 @@ from certdash.alerts.models import (
     Rounds,
     is_channel,
 )
-from certdash.alerts.needs import NO_RECIPIENT
-from certdash.alerts.sightings import EXPIRY_CODES
 from certdash.inventory import scope
 from certdash.inventory.models import Finding
 from certdash.inventory.narrowing import by_id_if_few

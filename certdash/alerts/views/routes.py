@@ -11,11 +11,12 @@ from django.views.decorators.http import require_POST
 
 from certdash.accounts import audit
 from certdash.accounts.access import access_of, admin_required
-from certdash.alerts import delivery, outbox, routing
 from certdash.alerts.addresses import sift_addresses
+from certdash.alerts.delivery import sending
+from certdash.alerts.delivery.smtp import parse_mail_url
+from certdash.alerts.evaluation import outbox, routing
 from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
 from certdash.alerts.models import Channel, Rounds, Route
-from certdash.alerts.smtp import parse_mail_url
 from certdash.alerts.views.editing import edit
 from certdash.alerts.views.outbox import recipient_names
 from certdash.inventory.models import Cluster
@@ -84,7 +85,7 @@ def send_test(request: HttpRequest) -> HttpResponse:
     else:
         names = recipient_names()
         audit.record(actor, "alert.tested", recipients=[names(each) for each in recipients])
-        for sent in delivery.send_test(recipients, actor):
+        for sent in sending.send_test(recipients, actor):
             if sent.sent_at:
                 messages.success(request, f"The test was sent to {names(sent.recipient)}.")
             else:

@@ -6,12 +6,12 @@ from typing import Any
 
 from django.conf import settings
 
-from certdash.alerts import wording
+from certdash.alerts.delivery import wording
+from certdash.alerts.evaluation.due import listing_order
+from certdash.alerts.evaluation.problems import Sighting, gather
+from certdash.alerts.evaluation.routing import Audience, Directory
 from certdash.alerts.models import NOTICE, Alert, Message, Place, is_channel
-from certdash.alerts.needs import listing_order
-from certdash.alerts.routing import Audience, Directory
 from certdash.alerts.settings import DIGEST_TIME
-from certdash.alerts.sightings import Sighting, gather
 from certdash.inventory.models import Cluster, Severity
 from certdash.inventory.models.policies import WEEKDAYS
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from django.conf import settings
 
+from certdash.alerts.evaluation.problems import Sighting
+from certdash.alerts.evaluation.routing import Directory
 from certdash.alerts.models import NOBODY, Alert, is_channel
-from certdash.alerts.routing import Directory
-from certdash.alerts.sightings import Sighting
 
 # Acknowledging an expiry stops its reminders down to this threshold.
 LAST_CALL_DAYS = 1

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from certdash.alerts.evaluation.problems import Sighting
 from certdash.alerts.models import Alert, Place
-from certdash.alerts.sightings import Sighting
 from certdash.inventory.models import Consumer
 from certdash.inventory.store.batches import BATCH, batches
 

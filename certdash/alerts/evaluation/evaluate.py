@@ -8,11 +8,13 @@ from django.db import transaction
 from django.db.models import Max
 from django.utils.crypto import salted_hmac
 
-from certdash.alerts import cases, digest, outbox, snoozing
+from certdash.alerts import snoozing
+from certdash.alerts.delivery import digest
+from certdash.alerts.evaluation import incidents, outbox
+from certdash.alerts.evaluation.due import needs_of
+from certdash.alerts.evaluation.problems import gather
+from certdash.alerts.evaluation.routing import Directory
 from certdash.alerts.models import Notice, Rounds
-from certdash.alerts.needs import needs_of
-from certdash.alerts.routing import Directory
-from certdash.alerts.sightings import gather
 from certdash.inventory.models import Cluster
 
 # Thresholds pass and snoozes end with no write to announce it.
@@ -29,12 +31,12 @@ def run_round(now: dt.datetime) -> None:
     directory = Directory(clusters)
     sightings = gather(clusters, now, directory.days_ahead, with_labels=directory.uses_labels)
     needs, unscanned = needs_of(sightings, directory, now), awaiting_scan(before, clusters, now)
-    changes = cases.compare(needs, sightings, {each.name for each in clusters}, unscanned, now)
+    changes = incidents.compare(needs, sightings, {each.name for each in clusters}, unscanned, now)
     with transaction.atomic():
         rounds = Rounds.objects.select_for_update().get()
         if rounds.finished != before.finished:
             return  # Another worker's round came between, so `changes` is out of date.
-        cases.write(changes, now)
+        incidents.write(changes, now)
         outbox.settle_notices(sightings)
         outbox.pack(directory.recipients, now)
         if digest.is_due(rounds.digest_at, now) and not unscanned:

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
+from certdash.alerts.evaluation.affected import MOST_WORKLOADS, places_of
 from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, WITHDRAWN, Alert, Message, Place
-from certdash.alerts.places import MOST_WORKLOADS, places_of
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
 

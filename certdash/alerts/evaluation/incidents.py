@@ -4,11 +4,11 @@ import datetime as dt
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
-from certdash.alerts.channels import paging_recipients
+from certdash.alerts.delivery.channels import paging_recipients
+from certdash.alerts.evaluation.affected import copy_places, places_of, write_places
+from certdash.alerts.evaluation.due import Need, obstacle
+from certdash.alerts.evaluation.problems import Sighting
 from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, WITHDRAWN, Alert, Case, Place
-from certdash.alerts.needs import Need, obstacle
-from certdash.alerts.places import copy_places, places_of, write_places
-from certdash.alerts.sightings import Sighting
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.store.batches import batches
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from certdash.alerts.channels import paging_recipients
+from certdash.alerts.delivery.channels import paging_recipients
+from certdash.alerts.evaluation.due import NO_MAIL_SERVER
+from certdash.alerts.evaluation.problems import Sighting
 from certdash.alerts.models import NOTICE, Alert, Case, Message, Notice
-from certdash.alerts.needs import NO_MAIL_SERVER
-from certdash.alerts.sightings import Sighting
 from certdash.inventory.store.batches import batches
 from certdash.runtime.jobs.leases import lapsed
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from certdash.alerts.addresses import sift_addresses
+from certdash.alerts.evaluation.problems import Sighting
+from certdash.alerts.evaluation.selectors import Requirement, parse_selector
 from certdash.alerts.models import EXPIRY, FIRST_WARNING, NOBODY, NOTICE, Route
-from certdash.alerts.selectors import Requirement, parse_selector
-from certdash.alerts.sightings import Sighting
 from certdash.inventory.models import Cluster, Severity
 from certdash.inventory.models.policies import namespace_matches
 

@@ -5,8 +5,8 @@ import datetime as dt
 import requests
 from django.conf import settings
 
+from certdash.alerts.evaluation.due import NO_MAIL_SERVER
 from certdash.alerts.models import Alert, Message, Rounds
-from certdash.alerts.needs import NO_MAIL_SERVER
 from certdash.inventory.models import Cluster
 
 LEAST_GAP = dt.timedelta(seconds=50)
