@@ -34,7 +34,7 @@ LIMITED_PAGES = (
 
 def addresses() -> dict[str, str]:
     from certdash.inventory.models import Certificate, Consumer
-    from certdash.inventory.pages.links import workload_url
+    from certdash.inventory.views.links import workload_url
 
     def certificate(label: str) -> Certificate:
         return Certificate.objects.get(label=label)

@@ -94,7 +94,7 @@ def measure_watch(cluster):
 def adopted(kubeconfig):
     """The cluster, in the empty database that the environment names."""
     open_database()
-    from certdash.inventory.clusters.registry import adopt
+    from certdash.inventory.registry import adopt
 
     return adopt(Target(kubeconfig))
 

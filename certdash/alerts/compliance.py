@@ -7,8 +7,8 @@ from django.core.cache import cache
 from django.db.models import Count, Exists, OuterRef, Q
 
 from certdash.accounts.access import Access
-from certdash.inventory import scope
 from certdash.inventory.models import Cluster, Finding, Policy
+from certdash.inventory.queries import scope
 from certdash.rules.policies import KEYSTORES
 
 VIOLATION = "policy-violation"

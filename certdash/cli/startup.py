@@ -73,7 +73,7 @@ def prepare_web(args: argparse.Namespace) -> socket.socket:
 
 
 def register_clusters(args: argparse.Namespace) -> None:
-    from certdash.inventory.clusters.registry import adopt
+    from certdash.inventory.registry import adopt
 
     for target in targets(args):
         cluster = adopt(target, args.namespace)

@@ -1,13 +1,15 @@
-from django.urls import path, re_path
+from django.urls import include, path, re_path
 
-from certdash.inventory.pages import (
+from certdash.inventory.views import (
     bulk,
     certificate,
+    cluster_settings,
+    clusters,
     export,
     findings,
     listing,
+    locations,
     overview,
-    places,
     saved,
     time_travel,
 )
@@ -18,8 +20,7 @@ ACKNOWLEDGE = {"target": "alerts:acknowledge"}
 RESUME = {"target": "alerts:resume"}
 REISSUE = {"target": "rotation:bulk"}
 
-app_name = "inventory"
-urlpatterns = [
+page_patterns = [
     path("", overview.overview, name="overview"),
     path("inventory/", listing.inventory, name="list"),
     path("inventory.csv", export.export, name="csv"),
@@ -29,11 +30,26 @@ urlpatterns = [
     path("inventory/reissue/", bulk.for_locations, REISSUE, name="bulk_reissue"),
     re_path(CERTIFICATE + r"/\Z", certificate.certificate_page, name="certificate"),
     re_path(CERTIFICATE + r"\.pem\Z", certificate.download, name="pem"),
-    path("locations/<int:pk>/", places.location_page, name="location"),
-    path("workload/", places.workload_page, name="workload"),
+    path("locations/<int:pk>/", locations.location_page, name="location"),
+    path("workload/", locations.workload_page, name="workload"),
     path("findings/", findings.findings, name="findings"),
     path("findings/snooze/", bulk.for_findings, SNOOZE, name="snooze_findings"),
     path("findings/acknowledge/", bulk.for_findings, ACKNOWLEDGE, name="acknowledge_findings"),
     path("findings/resume/", bulk.for_findings, RESUME, name="resume_findings"),
     path("time-travel/", time_travel.time_travel, name="time_travel"),
+]
+cluster_patterns = [
+    path("", clusters.cluster_list, name="list"),
+    path("scan/", clusters.scan_all, name="scan_all"),
+    path("add/", cluster_settings.add, name="add"),
+    path("<int:pk>/", clusters.detail, name="detail"),
+    path("<int:pk>/scan/", clusters.scan, name="scan"),
+    path("<int:pk>/permissions/", clusters.permissions, name="permissions"),
+    path("<int:pk>/settings/", cluster_settings.edit, name="edit"),
+    path("<int:pk>/credentials/", cluster_settings.replace_credentials, name="credentials"),
+    path("<int:pk>/remove/", cluster_settings.remove, name="remove"),
+]
+urlpatterns = [
+    path("", include((page_patterns, "inventory"))),
+    path("clusters/", include((cluster_patterns, "clusters"))),
 ]

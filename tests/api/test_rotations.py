@@ -10,8 +10,8 @@ import pytest
 from certdash.accounts.access import Role
 from certdash.accounts.models import AuditEntry
 from certdash.api.v1 import rotation_guard
-from certdash.inventory.clusters.registry import register
 from certdash.inventory.models import Cluster
+from certdash.inventory.registry import register
 from certdash.kube.errors import Unreachable
 from certdash.kube.targets import Target
 from certdash.lab import manifests

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from certdash.accounts.models import AuditEntry
 from certdash.errors import CertdashError
 from certdash.inventory import jobs
-from certdash.inventory.clusters.registry import adopt
 from certdash.inventory.models import Cluster
+from certdash.inventory.registry import adopt
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 from certdash.kube.rights import rule
@@ -124,7 +124,7 @@ def test_scan_now_shows_its_progress_and_outcome(admin, visit, check_page, lab, 
 
 
 def test_clusters_in_doubt_come_first_in_a_long_list(as_viewer, monkeypatch):
-    monkeypatch.setattr("certdash.inventory.clusters.views.PAGE_SIZE", 2)
+    monkeypatch.setattr("certdash.inventory.views.clusters.PAGE_SIZE", 2)
     for name, outcome in (("a", "complete"), ("b", "complete"), ("z", "failed")):
         Cluster.objects.create(name=name, scan_outcome=outcome)
     pages = [as_viewer.get("/clusters/", {"page": n}) for n in (1, 2)]

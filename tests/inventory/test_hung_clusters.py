@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from certdash.discovery.snapshot import Snapshot
 from certdash.inventory import jobs
-from certdash.inventory.clusters.registry import adopt
 from certdash.inventory.models import Cluster, Finding
+from certdash.inventory.registry import adopt
 from certdash.inventory.store import record
 from certdash.kube.targets import Target
 from certdash.runtime.jobs import concurrency, queues

@@ -11,8 +11,8 @@ from django.db.models import F
 from django.utils import timezone
 
 from certdash.inventory import jobs
-from certdash.inventory.clusters.registry import adopt, register
 from certdash.inventory.models import Cluster, Finding
+from certdash.inventory.registry import adopt, register
 from certdash.inventory.store import recording
 from certdash.inventory.watching import Watches, catching_up
 from certdash.kube.client import connect

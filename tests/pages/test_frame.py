@@ -6,8 +6,8 @@ from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.inventory.pages.navigation import MENU
 from certdash.inventory.templatetags.ui import code_spans, local_times, relative
+from certdash.inventory.views.navigation import MENU
 from tests.pages.making import text
 
 

@@ -7,9 +7,9 @@ import pytest
 from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry
-from certdash.inventory import narrowing
 from certdash.inventory.models import Finding, Location, SavedView
-from certdash.inventory.pages import bulk, facets
+from certdash.inventory.queries import facets, query_hints
+from certdash.inventory.views import bulk
 from tests.certs import authority, issue
 from tests.pages.making import bundle, deployment, listed, pair, store, text
 
@@ -67,7 +67,7 @@ def test_every_sort_runs_both_ways(estate, as_viewer, copies):
 
 @pytest.mark.parametrize("few", [100, 0], ids=["by key", "row by row"])
 def test_filters(estate, as_viewer, monkeypatch, few):
-    monkeypatch.setattr(narrowing, "FEW_CERTIFICATES", few)
+    monkeypatch.setattr(query_hints, "FEW_CERTIFICATES", few)
     next_week = timezone.localdate() + dt.timedelta(days=7)
     for query, expected in [
         ({"cluster": "staging"}, ["*.shop.example"]),

@@ -7,7 +7,7 @@ import pytest
 
 from certdash.accounts.access import Role
 from certdash.inventory.models import Cluster, Finding, Location
-from certdash.inventory.pages.links import workload_url
+from certdash.inventory.views.links import workload_url
 from tests.pages.making import listed, location_page, page_of, ref, text
 
 HIDDEN = ("staging", "far", "blog", "copy-tls", "ledger", "controller", "root-ca", "hook", "kafka")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from certdash.inventory import narrowing, search
+from certdash.inventory.queries import query_hints, search
 from tests.certs import issue
 from tests.pages.making import listed, pair, store
 
@@ -32,7 +32,7 @@ def test_a_fingerprint_or_serial_in_any_usual_spelling(estate, as_viewer):
 
 @pytest.mark.parametrize("few", [100, 0], ids=["by id", "row by row"])
 def test_names_hosts_and_issuers(estate, as_viewer, monkeypatch, few):
-    monkeypatch.setattr(narrowing, "FEW_ROWS", few)
+    monkeypatch.setattr(query_hints, "FEW_ROWS", few)
     for typed, expected in [
         ("LEDG", ["ledger.payments.svc"]),
         ("payments/ledger-tls", ["ledger.payments.svc"]),

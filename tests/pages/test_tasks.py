@@ -6,9 +6,9 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from certdash.inventory.clusters.registry import adopt
 from certdash.inventory.jobs import scan
-from certdash.inventory.periods import month_span
+from certdash.inventory.queries.periods import month_span
+from certdash.inventory.registry import adopt
 from certdash.kube.targets import Target
 from certdash.lab.certs import issue
 from certdash.lab.manifests import b64, ingress, secret, workload

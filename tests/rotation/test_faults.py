@@ -8,7 +8,7 @@ from django.utils import timezone
 from certdash.accounts.access import Access
 from certdash.accounts.models import AuditEntry
 from certdash.discovery.snapshot import Ref
-from certdash.inventory.clusters.registry import register
+from certdash.inventory.registry import register
 from certdash.kube.client import Client
 from certdash.kube.errors import Unreachable
 from certdash.kube.targets import Target

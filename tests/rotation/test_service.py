@@ -11,7 +11,7 @@ from django.utils import timezone
 from certdash.accounts.access import Access, Right, Role
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import jobs as scans
-from certdash.inventory.clusters.registry import register
+from certdash.inventory.registry import register
 from certdash.kube.targets import Target
 from certdash.pki.uploads import read_pair
 from certdash.rotation import jobs, runner, service, turns

@@ -5,8 +5,8 @@ import pytest
 from django.utils import timezone
 
 from certdash.inventory import jobs as inventory_jobs
-from certdash.inventory.clusters.registry import register
 from certdash.inventory.models import Location
+from certdash.inventory.registry import register
 from certdash.kube.targets import Target
 from certdash.rotation import errands, runner
 from certdash.rotation.models import Rotation

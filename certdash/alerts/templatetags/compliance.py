@@ -6,8 +6,8 @@ from django import template
 
 from certdash.accounts.access import access_of
 from certdash.alerts import compliance as figures
-from certdash.inventory import scope
 from certdash.inventory.models import Cluster
+from certdash.inventory.queries import scope
 
 register = template.Library()
 

@@ -4,7 +4,7 @@ from django.views.decorators.cache import never_cache
 
 from certdash.accounts import tokens
 from certdash.accounts.access import access_of
-from certdash.inventory import scope
+from certdash.inventory.queries import scope
 
 
 @tokens.token_required(tokens.Purpose.CALENDAR)

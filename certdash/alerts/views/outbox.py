@@ -25,9 +25,9 @@ from certdash.alerts.models import (
     Rounds,
     is_channel,
 )
-from certdash.inventory import scope
 from certdash.inventory.models import Finding
-from certdash.inventory.narrowing import by_id_if_few
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.query_hints import by_id_if_few
 
 PAGE_SIZE = 25
 STALLED_AFTER = dt.timedelta(minutes=5)

@@ -5,9 +5,9 @@ from django.utils import timezone
 from certdash.accounts.access import Access, access_of, admin_required
 from certdash.alerts.forms.policies import PolicyForm
 from certdash.alerts.views.editing import edit
-from certdash.inventory import scope
 from certdash.inventory.models import Cluster, Policy
 from certdash.inventory.models.policies import namespace_matches
+from certdash.inventory.queries import scope
 
 
 def policies(request: HttpRequest) -> HttpResponse:

@@ -17,11 +17,11 @@ from certdash.accounts.access import Role, access_of
 from certdash.alerts import snoozing
 from certdash.alerts.forms.snoozes import SnoozeForm
 from certdash.alerts.views.outbox import alerts_in_scope, findings_behind
-from certdash.inventory import scope
 from certdash.inventory.models import Finding, Severity
-from certdash.inventory.narrowing import among
-from certdash.inventory.pages.bulk import MOST_COPIES
-from certdash.inventory.pages.returning import way_back
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.query_hints import among
+from certdash.inventory.views.bulk import MOST_COPIES
+from certdash.inventory.views.redirects import way_back
 
 SELECTORS = ("finding", "location", "alert")
 MOST_SHOWN = 20

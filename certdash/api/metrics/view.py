@@ -9,7 +9,7 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import Access, Right, Role, access_of
 from certdash.accounts.tokens import Purpose, token_required
 from certdash.api.metrics import exporter, exposition, own
-from certdash.inventory import scope
+from certdash.inventory.queries import scope
 
 LINES_PER_WRITE = 2000
 

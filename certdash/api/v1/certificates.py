@@ -7,7 +7,8 @@ from ninja import Field, Path, Router, Schema
 
 from certdash.accounts.access import access_of
 from certdash.api.v1.errors import answers
-from certdash.inventory import models, scope
+from certdash.inventory import models
+from certdash.inventory.queries import scope
 
 router = Router(tags=["inventory"])
 

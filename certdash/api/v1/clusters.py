@@ -10,9 +10,10 @@ from ninja import Field, Query, Router, Schema, Status
 from certdash.accounts.access import Access, Role, access_of
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, check_parameters, page_of
-from certdash.inventory import models, scope
-from certdash.inventory.clusters.status import statuses
-from certdash.inventory.clusters.views import ask_for_scan
+from certdash.inventory import models
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.cluster_status import statuses
+from certdash.inventory.views.clusters import ask_for_scan
 
 router = Router(tags=["clusters"])
 

@@ -9,8 +9,9 @@ from ninja import Field, Query, Router, Schema
 from certdash.accounts.access import access_of
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, documented, filtered, page_of
-from certdash.inventory import models, scope
-from certdash.inventory.filters import FindingFilter
+from certdash.inventory import models
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.filters import FindingFilter
 
 router = Router(tags=["findings"])
 

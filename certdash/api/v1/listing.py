@@ -11,7 +11,7 @@ from ninja import Field, Schema
 
 from certdash.accounts.access import access_of
 from certdash.errors import CertdashError
-from certdash.inventory.filters import ScopedFilterSet
+from certdash.inventory.queries.filters import ScopedFilterSet
 
 MOST_ITEMS = 500
 

@@ -13,8 +13,9 @@ from certdash.accounts.access import Access, access_of
 from certdash.api.v1.certificates import Certificate
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, documented, filtered, page_of
-from certdash.inventory import models, scope
-from certdash.inventory.filters import STATUSES, LocationFilter
+from certdash.inventory import models
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.filters import STATUSES, LocationFilter
 
 router = Router(tags=["inventory"])
 

@@ -24,7 +24,7 @@ from certdash.api.v1.rotation_shapes import (
 )
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
-from certdash.inventory import scope
+from certdash.inventory.queries import scope
 from certdash.pki.uploads import read_upload
 from certdash.rotation import goals, service
 from certdash.rotation.models import Rotation

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
 def open_request(
     ref: Ref, target: Target, args: argparse.Namespace, access: "Access"
 ) -> "SigningRequest":
-    from certdash.inventory.clusters.registry import register
+    from certdash.inventory.registry import register
     from certdash.rotation import goals, planning
     from certdash.rotation.connections import Connections
     from certdash.rotation.plan import Place

@@ -126,8 +126,8 @@ def first_scan(kubeconfig: Path, between_scans: Callable[[], None]) -> str:
     from django.db import connection
 
     from certdash.accounts.firstrun import sign_in_link
-    from certdash.inventory.clusters.registry import adopt
     from certdash.inventory.jobs import scan
+    from certdash.inventory.registry import adopt
     from certdash.kube.targets import Target
 
     cluster = adopt(Target(str(kubeconfig)))

@@ -218,7 +218,7 @@ def run(args: argparse.Namespace) -> int:
 
 def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
-    from certdash.inventory.clusters.registry import register
+    from certdash.inventory.registry import register
     from certdash.rotation import planning, storing
     from certdash.rotation.connections import Connections
 

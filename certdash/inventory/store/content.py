@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from django.db.models import Exists, OuterRef
 
 from certdash.inventory import models
-from certdash.inventory.inserts import insert
 from certdash.inventory.store.batches import batches
+from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, parse_certificate
 
 Bundle = tuple[Certificate, ...]

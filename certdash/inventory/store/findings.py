@@ -11,10 +11,11 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from certdash.discovery.snapshot import Ref
-from certdash.inventory import models, readmodel
-from certdash.inventory.inserts import insert
+from certdash.inventory import models
 from certdash.inventory.models.findings import FindingQuerySet
+from certdash.inventory.store import readmodel
 from certdash.inventory.store.batches import BATCH, batches
+from certdash.inventory.store.inserts import insert
 from certdash.rules.verdicts import Finding
 
 # Raised by another app through `sync_findings`, so a scan leaves them alone.

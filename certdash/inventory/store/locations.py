@@ -8,11 +8,12 @@ from django.db.models import Max
 from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
-from certdash.inventory import models, readmodel
-from certdash.inventory.inserts import insert
+from certdash.inventory import models
+from certdash.inventory.store import readmodel
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.content import bundle_digest
 from certdash.inventory.store.findings import worst_severities
+from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import Identity, Row
 from certdash.rules.verdicts import Assessment, Standing
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from certdash.discovery.history import carry_over
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
-from certdash.inventory import models, readmodel
-from certdash.inventory.inserts import insert
+from certdash.inventory import models
 from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
-from certdash.inventory.store import content, findings, locations
+from certdash.inventory.store import content, findings, locations, readmodel
+from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import Stored, load
 from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess

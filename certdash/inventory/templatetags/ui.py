@@ -14,8 +14,8 @@ from django.utils.safestring import mark_safe
 
 from certdash.accounts.access import Access
 from certdash.inventory.models import Severity
-from certdash.inventory.pages.navigation import menu
-from certdash.inventory.periods import in_viewers_zone
+from certdash.inventory.queries.periods import in_viewers_zone
+from certdash.inventory.views.navigation import menu
 
 register = template.Library()
 

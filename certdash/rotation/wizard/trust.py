@@ -14,8 +14,8 @@ from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
-from certdash.inventory import lineage
 from certdash.inventory.models import BundleEntry, Certificate, Issuance, Location
+from certdash.inventory.queries import lineage
 from certdash.pki import uploads
 from certdash.rotation import goals
 from certdash.rotation.names import check_key, check_name, check_namespace

@@ -10,13 +10,13 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import Role, access_of
 from certdash.discovery.owners import explain
 from certdash.discovery.snapshot import Ref
-from certdash.inventory import scope
 from certdash.inventory.models import BundleEntry
-from certdash.inventory.pages.freshness import freshness_of
-from certdash.inventory.pages.history import history_of
-from certdash.inventory.pages.impact import MOST_PLACES
-from certdash.inventory.pages.stale import stale_locations
-from certdash.inventory.pages.tasks import tasks_of
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.history import history_of
+from certdash.inventory.queries.impact import MOST_PLACES
+from certdash.inventory.queries.stale import stale_locations
+from certdash.inventory.queries.tasks import tasks_of
 
 PAGE_SIZE = 50
 

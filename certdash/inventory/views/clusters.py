@@ -11,11 +11,11 @@ from django.views.decorators.http import require_GET, require_POST
 from certdash.accounts import audit
 from certdash.accounts.access import Access, Role, access_of
 from certdash.errors import CertdashError
-from certdash.inventory.clusters.status import statuses
 from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
-from certdash.inventory.pages.freshness import freshness_of
-from certdash.inventory.pages.returning import way_back
+from certdash.inventory.queries.cluster_status import statuses
+from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.views.redirects import way_back
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 

@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from certdash.inventory.models import SavedView
-from certdash.inventory.pages.listing import tidy
+from certdash.inventory.views.listing import tidy
 
 MOST_VIEWS = 50
 

@@ -11,9 +11,9 @@ from django.http import HttpRequest
 
 from certdash.accounts.access import Access
 from certdash.discovery.snapshot import Consumer, Ref
-from certdash.inventory import scope
 from certdash.inventory.models import Cluster, Location, Severity
-from certdash.inventory.narrowing import Ids
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.query_hints import Ids
 
 # A page reads this many locations of one kind at most, and says "at least" past it, unless it
 # is asked to count them all.

@@ -8,10 +8,10 @@ from django.db.models import Count, OuterRef, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 
 from certdash.discovery import snapshot
-from certdash.inventory.inserts import insert
 from certdash.inventory.models import Bundle, Cluster, Finding, Location, Renewal, SearchText, Tally
 from certdash.inventory.models.locations import LEAD_DIGITS
-from certdash.inventory.narrowing import Ids
+from certdash.inventory.queries.query_hints import Ids
+from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.verdicts import Standing
 

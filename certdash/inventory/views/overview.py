@@ -13,12 +13,12 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import Access, access_of
-from certdash.inventory import periods, scope
-from certdash.inventory.filters import LocationFilter, awake
 from certdash.inventory.models import Location, Renewal, Severity
-from certdash.inventory.pages.freshness import Freshness, freshness_of
-from certdash.inventory.pages.rows import rows_of
-from certdash.inventory.pages.tasks import count_tasks, tasks_of
+from certdash.inventory.queries import periods, scope
+from certdash.inventory.queries.filters import LocationFilter, awake
+from certdash.inventory.queries.freshness import Freshness, freshness_of
+from certdash.inventory.queries.rows import rows_of
+from certdash.inventory.queries.tasks import count_tasks, tasks_of
 
 WORK_ROWS = 7
 UPCOMING_ROWS = 6

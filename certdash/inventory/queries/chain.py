@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from certdash.accounts.access import Access
-from certdash.inventory import lineage, scope
 from certdash.inventory.models import Certificate
+from certdash.inventory.queries import lineage, scope
 
 
 @dataclass(frozen=True)

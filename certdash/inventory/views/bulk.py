@@ -14,10 +14,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from certdash.accounts.access import Role, access_of
-from certdash.inventory import scope
-from certdash.inventory.filters import FindingFilter
-from certdash.inventory.pages.listing import page_filters
-from certdash.inventory.pages.returning import way_back
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.filters import FindingFilter
+from certdash.inventory.views.listing import page_filters
+from certdash.inventory.views.redirects import way_back
 
 MOST_ROWS = 500  # listed singly; the others share one tick box, whose value is a list of ids
 MOST_COPIES = 100_000

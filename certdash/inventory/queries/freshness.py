@@ -4,8 +4,8 @@ import datetime as dt
 from dataclasses import dataclass
 
 from certdash.accounts.access import Access, Role
-from certdash.inventory import scope
 from certdash.inventory.models import Cluster
+from certdash.inventory.queries import scope
 
 
 @dataclass(frozen=True)

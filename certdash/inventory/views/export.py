@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from certdash.inventory import scope
-from certdash.inventory.filters import LocationFilter
 from certdash.inventory.models import Finding, Location
-from certdash.inventory.pages.facets import STATUS_NAMES
-from certdash.inventory.pages.listing import page_filters, sort_of
-from certdash.inventory.pages.rows import ordering
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.facets import STATUS_NAMES
+from certdash.inventory.queries.filters import LocationFilter
+from certdash.inventory.queries.rows import ordering
+from certdash.inventory.views.listing import page_filters, sort_of
 from certdash.spreadsheet import csv_lines
 
 HEADER = (

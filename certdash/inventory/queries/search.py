@@ -9,8 +9,8 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.lookups import Contains
 
 from certdash.inventory.models import Bundle, BundleEntry, Certificate, Location, SearchText
-from certdash.inventory.narrowing import by_id_if_few
-from certdash.inventory.readmodel import LONG_BUNDLE
+from certdash.inventory.queries.query_hints import by_id_if_few
+from certdash.inventory.store.readmodel import LONG_BUNDLE
 
 LONGEST_QUERY = 300
 SHORTEST_PREFIX = 6

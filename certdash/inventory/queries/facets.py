@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 from django.db.models import Count, QuerySet, Sum
 from django.http import QueryDict
 
-from certdash.inventory.filters import NO_OWNER, STATUSES, LocationFilter
 from certdash.inventory.models import Location, Renewal, Tally
+from certdash.inventory.queries.filters import NO_OWNER, STATUSES, LocationFilter
 
 # Past this many matches, a count that Tally cannot give is shown as a lower bound.
 COUNTED = 1000

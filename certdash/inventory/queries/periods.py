@@ -6,7 +6,7 @@ import re
 from django.db.models import Q
 from django.utils import timezone
 
-from certdash.inventory.readmodel import UNKNOWN_EXPIRY, expiry_key
+from certdash.inventory.store.readmodel import UNKNOWN_EXPIRY, expiry_key
 
 Span = tuple[dt.datetime | None, dt.datetime | None]
 

@@ -6,12 +6,12 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import access_of
-from certdash.inventory.filters import FindingFilter
-from certdash.inventory.pages.facets import STATUS_NAMES, Dimension, facet
-from certdash.inventory.pages.freshness import freshness_of
-from certdash.inventory.pages.listing import render_list, tidy
-from certdash.inventory.pages.paging import Page
-from certdash.inventory.pages.tasks import Task, count_tasks, tasks_of
+from certdash.inventory.queries.facets import STATUS_NAMES, Dimension, facet
+from certdash.inventory.queries.filters import FindingFilter
+from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.tasks import Task, count_tasks, tasks_of
+from certdash.inventory.views.listing import render_list, tidy
+from certdash.inventory.views.paging import Page
 
 SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
 CODE = Dimension("Finding", "code", "code")

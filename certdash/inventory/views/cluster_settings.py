@@ -9,10 +9,10 @@ from django.views.decorators.http import require_POST
 
 from certdash.accounts import audit
 from certdash.accounts.access import Role, access_of, admin_required
-from certdash.inventory.clusters.forms import CredentialsForm, NewClusterForm, SettingsForm
-from certdash.inventory.clusters.views import visible_cluster
+from certdash.inventory.forms import CredentialsForm, NewClusterForm, SettingsForm
 from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
+from certdash.inventory.views.clusters import visible_cluster
 
 CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"]
 

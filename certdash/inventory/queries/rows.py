@@ -9,9 +9,9 @@ from django.db.models import BigIntegerField, Count, F, Max, Min, QuerySet, Sum,
 from django.db.models.functions import Cast
 
 from certdash.accounts.access import Access, Role
-from certdash.inventory import scope
 from certdash.inventory.models import Consumer, Finding, Location
 from certdash.inventory.models.locations import LISTED
+from certdash.inventory.queries import scope
 
 # Each is the start of an index, so a page of rows is read without sorting the rest.
 SORTS = {

@@ -10,14 +10,14 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import Access, access_of
-from certdash.inventory import lineage, periods, scope
-from certdash.inventory.filters import DAYS
 from certdash.inventory.models import BundleEntry, Certificate, Cluster, Finding, Location, Renewal
-from certdash.inventory.pages.freshness import freshness_of
-from certdash.inventory.pages.impact import Impact, counts_all, places_of
-from certdash.inventory.pages.listing import render_list, tidy
-from certdash.inventory.pages.paging import Page
-from certdash.inventory.pages.rows import Row, rows_of
+from certdash.inventory.queries import lineage, periods, scope
+from certdash.inventory.queries.filters import DAYS
+from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.impact import Impact, counts_all, places_of
+from certdash.inventory.queries.rows import Row, rows_of
+from certdash.inventory.views.listing import render_list, tidy
+from certdash.inventory.views.paging import Page
 
 PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a year": 365}
 DEFAULT_DAYS = 30

@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from certdash.accounts.access import Access, Role
 from certdash.discovery.snapshot import Ref
-from certdash.inventory import scope
 from certdash.inventory.models import Finding, Location
-from certdash.inventory.narrowing import Ids
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.query_hints import Ids
 from certdash.rules.stale import StalePod, stale_pods
 
 MOST_LOCATIONS = 20

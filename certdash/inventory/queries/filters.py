@@ -14,7 +14,6 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from certdash.accounts.access import Access
-from certdash.inventory import lineage, periods, scope, search
 from certdash.inventory.models import (
     BundleEntry,
     Certificate,
@@ -26,7 +25,14 @@ from certdash.inventory.models import (
     Tally,
 )
 from certdash.inventory.models.certificates import INDEXED_CHARACTERS, start_of
-from certdash.inventory.narrowing import FEW_CERTIFICATES, as_test, by_id_if_few, by_lead, narrowed
+from certdash.inventory.queries import lineage, periods, scope, search
+from certdash.inventory.queries.query_hints import (
+    FEW_CERTIFICATES,
+    as_test,
+    by_id_if_few,
+    by_lead,
+    narrowed,
+)
 
 MOST_VALUES = 100
 NO_OWNER = "none"

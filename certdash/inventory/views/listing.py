@@ -7,13 +7,13 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import Access, access_of
-from certdash.inventory import scope, search
-from certdash.inventory.filters import LocationFilter
 from certdash.inventory.models import SavedView
-from certdash.inventory.pages.facets import COUNTED, break_down
-from certdash.inventory.pages.freshness import freshness_of
-from certdash.inventory.pages.paging import Page
-from certdash.inventory.pages.rows import SORTS, Row, rows_of
+from certdash.inventory.queries import scope, search
+from certdash.inventory.queries.facets import COUNTED, break_down
+from certdash.inventory.queries.filters import LocationFilter
+from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.rows import SORTS, Row, rows_of
+from certdash.inventory.views.paging import Page
 
 PERIODS = {
     "expired": "Already expired",
