@@ -18,7 +18,7 @@ from certdash.rotation.plan import OUTSIDE_CLIENTS, UNSAFE_ROLLBACK, Plan, Probl
 
 if TYPE_CHECKING:
     from certdash.accounts.access import Access
-    from certdash.rotation.connections import Connections
+    from certdash.rotation.clusters.connections import Connections
     from certdash.rotation.models import Rotation, Step
 
 POLL_SECONDS = 0.3
@@ -67,7 +67,7 @@ def find_rotation(number: int) -> "Rotation":
 def connections_for(rotation: "Rotation", args: argparse.Namespace) -> "Connections":
     """The given credentials that lead to the plan's own API servers. Stored ones are never used."""
     from certdash.inventory.models import Cluster
-    from certdash.rotation.connections import Connections
+    from certdash.rotation.clusters.connections import Connections
 
     chosen = {}
     for name, server in rotation.plan.servers.items():
@@ -179,14 +179,14 @@ def follow(rotation: "Rotation", connections: "Connections", token: str = "") ->
     """Runs it here; or while another process does, watches and stands ready to take over."""
     from django.utils import timezone
 
-    from certdash.rotation import runner
+    from certdash.rotation.runner import loop
 
     narrate, due = Narrator(rotation), type(rotation).objects.filter(pk=rotation.pk)
     try:
         if token:
-            runner.run_claimed(rotation.pk, token, connections, narrate)
+            loop.run_claimed(rotation.pk, token, connections, narrate)
         while not token and due.due(timezone.now()).exists():
-            if not runner.run(rotation.pk, connections, narrate):
+            if not loop.run(rotation.pk, connections, narrate):
                 time.sleep(POLL_SECONDS)
                 for step in rotation.steps.all():
                     narrate(step)

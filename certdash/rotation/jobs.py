@@ -2,9 +2,10 @@
 
 import datetime as dt
 
-from certdash.rotation import errands, remediation, runner
+from certdash.rotation import plan_requests, remediation
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import PROMISED, State
+from certdash.rotation.runner import loop
 from certdash.rotation.sources import signing
 from certdash.runtime.jobs.leases import lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -14,13 +15,13 @@ def enqueue_due(now: dt.datetime) -> None:
     unattended = Rotation.objects.due(now).filter(lapsed("lease_until", now))
     for rotation_id in unattended.values_list("pk", flat=True):
         enqueue("rotations", run, rotation_id)
-    errands.enqueue_due(now)
+    plan_requests.enqueue_due(now)
     erase_keys(now)
     remediation.enqueue_due(now)
 
 
 def run(rotation_id: int) -> None:
-    runner.run(rotation_id)
+    loop.run(rotation_id)
 
 
 def erase_keys(now: dt.datetime) -> None:

@@ -12,20 +12,20 @@ from certdash.accounts.access import Access, Role
 from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
 from certdash.kube.errors import KubeError, Unauthorized, Unreachable
-from certdash.rotation import locks, objects
+from certdash.rotation.actions import locks, objects
 from certdash.rotation.actions.base import Action
-from certdash.rotation.connections import Connections
+from certdash.rotation.actions.objects import Permission
+from certdash.rotation.clusters.connections import Connections
+from certdash.rotation.clusters.reader import FreshReader
+from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import NothingWritten, Refused
 from certdash.rotation.goals import CreateSecrets, EditTrust, Goal, Reissue, Replace, RestartStale
 from certdash.rotation.models import Freeze, Touched
 from certdash.rotation.models.rotations import PROMISED
-from certdash.rotation.objects import Permission
 from certdash.rotation.plan import Place, Problem
 from certdash.rotation.planner import make_plan, refusal
+from certdash.rotation.planner.context import Pace, Survey
 from certdash.rotation.planner.draft import Planned, shortened
-from certdash.rotation.planner.survey import Pace, Survey
-from certdash.rotation.reading import FreshReader
-from certdash.rotation.sharing import SharedReads
 from certdash.rules.strength import all_published_keys
 
 OUT_OF_SCOPE = (

@@ -16,16 +16,17 @@ from certdash.accounts import audit
 from certdash.accounts.access import Access, Role
 from certdash.errors import UsageError
 from certdash.inventory.models import Cluster
-from certdash.rotation import planning, storing, wayback
+from certdash.rotation import planning, store
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.waits import Verify, server_name_for
-from certdash.rotation.connections import Connections
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import Goal
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, NOT_BEGUN, State
 from certdash.rotation.plan import ACCEPTABLE, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
-from certdash.rotation.planner.survey import Pace
+from certdash.rotation.planner.context import Pace
+from certdash.rotation.runner import rollback
 
 LONGEST_TIMEOUT = 24 * 3600
 FURTHEST_START = dt.timedelta(days=366)
@@ -45,7 +46,7 @@ def prepare(
     """A draft, stored even if its plan is refused."""
     with closing(connections or Connections()) as opened:
         planned = planning.plan(cluster, goal, access, opened, pace or Pace(), progress)
-    return storing.store(cluster, goal, planned, access.actor)
+    return store.store(cluster, goal, planned, access.actor)
 
 
 def replan(
@@ -57,8 +58,8 @@ def replan(
 ) -> Rotation:
     """A new draft with the same goal, from a fresh read."""
     require_operator(rotation, access)
-    fresh = prepare(rotation.cluster, storing.goal_of(rotation, copies, keep_old_ca), access)
-    storing.supersede(rotation.pk, fresh)
+    fresh = prepare(rotation.cluster, store.goal_of(rotation, copies, keep_old_ca), access)
+    store.supersede(rotation.pk, fresh)
     return fresh
 
 
@@ -119,7 +120,7 @@ def add_handshake(rotation: Rotation, address: str) -> None:
         plan.new[0].sha256 if plan.new else "",
         place=plan.target,
     )
-    storing.add_steps(rotation, [PlannedStep(verify, stage, max(work, default=0) + 1)])
+    store.add_steps(rotation, [PlannedStep(verify, stage, max(work, default=0) + 1)])
 
 
 def approve(rotation: Rotation, access: Access) -> None:
@@ -147,7 +148,7 @@ def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> N
         set_moving(rotation)
 
 
-def rollback(
+def roll_back(
     rotation: Rotation,
     access: Access,
     accept: Iterable[str] = (),
@@ -161,12 +162,12 @@ def rollback(
         return cancel(rotation, access)
     if rotation.state == State.DONE:
         with closing(connections or Connections()) as opened:
-            wayback.check_undo(rotation, opened)
+            rollback.check_undo(rotation, opened)
     return turn_back(rotation, access, accept)
 
 
 def turn_back(rotation: Rotation, access: Access, accept: Iterable[str]) -> None:
-    """Asks the cluster nothing, so one that is done must first pass `wayback.check_undo`."""
+    """Asks the cluster nothing, so one that is done must first pass `rollback.check_undo`."""
     allowed = [State.RUNNING, State.ROLLING_BACK, State.WAITING, State.DONE]
     with changing(rotation, access, "rolled back", allowed):
         refuse_if_frozen()

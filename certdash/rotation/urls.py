@@ -1,48 +1,39 @@
 from django.urls import path
 
-from certdash.rotation.wizard import (
-    answering,
-    bulk,
-    choosing,
-    creating,
-    following,
-    listing,
-    trust,
-    waiting,
-)
+from certdash.rotation.views import bulk, create, csr, detail, listing, pending, source, trust
 
 app_name = "rotation"
 urlpatterns = [
     # These take a location.
-    path("rotations/for/<int:pk>/", choosing.start, name="start"),
-    path("rotations/for/<int:pk>/source/", choosing.source, name="source"),
-    path("rotations/for/<int:pk>/source/<slug:slug>/", choosing.source, name="source"),
-    path("rotations/for/<int:pk>/restart/", choosing.restart, name="restart"),
+    path("rotations/for/<int:pk>/", source.start, name="start"),
+    path("rotations/for/<int:pk>/source/", source.source, name="source"),
+    path("rotations/for/<int:pk>/source/<slug:slug>/", source.source, name="source"),
+    path("rotations/for/<int:pk>/restart/", source.restart, name="restart"),
     path("rotations/for/<int:pk>/trust/", trust.edit, name="trust"),
     path("rotations/for/<int:pk>/bulk/", bulk.plan_one, name="bulk_plan"),
     # These take a signing request.
-    path("rotations/requests/<int:pk>/", answering.show, name="request"),
-    path("rotations/requests/<int:pk>/csr", answering.download, name="request_download"),
-    path("rotations/requests/<int:pk>/discard/", answering.discard, name="request_discard"),
+    path("rotations/requests/<int:pk>/", csr.show, name="request"),
+    path("rotations/requests/<int:pk>/csr", csr.download, name="request_download"),
+    path("rotations/requests/<int:pk>/discard/", csr.discard, name="request_discard"),
     # These take a rotation.
-    path("rotations/<int:pk>/", following.detail, name="detail"),
-    path("rotations/<int:pk>/start/", following.begin, name="begin"),
-    path("rotations/<int:pk>/replan/", following.replan, name="replan"),
-    path("rotations/<int:pk>/approve/", following.approve, name="approve"),
-    path("rotations/<int:pk>/confirm/", following.confirm, name="confirm"),
-    path("rotations/<int:pk>/rollback/", following.rollback, name="rollback"),
-    path("rotations/<int:pk>/cancel/", following.cancel, name="cancel"),
-    path("rotations/<int:pk>/abandon/", following.abandon, name="abandon"),
-    path("rotations/<int:pk>/bundle.pem", following.bundle, name="bundle"),
-    path("rotations/<int:pk>/certificate.pem", following.certificate, name="certificate"),
+    path("rotations/<int:pk>/", detail.detail, name="detail"),
+    path("rotations/<int:pk>/start/", detail.begin, name="begin"),
+    path("rotations/<int:pk>/replan/", detail.replan, name="replan"),
+    path("rotations/<int:pk>/approve/", detail.approve, name="approve"),
+    path("rotations/<int:pk>/confirm/", detail.confirm, name="confirm"),
+    path("rotations/<int:pk>/rollback/", detail.rollback, name="rollback"),
+    path("rotations/<int:pk>/cancel/", detail.cancel, name="cancel"),
+    path("rotations/<int:pk>/abandon/", detail.abandon, name="abandon"),
+    path("rotations/<int:pk>/bundle.pem", detail.bundle, name="bundle"),
+    path("rotations/<int:pk>/certificate.pem", detail.certificate, name="certificate"),
     # These take nothing.
     path("rotations/", listing.rotations, name="list"),
-    path("rotations/waiting/", waiting.show, name="waiting"),
+    path("rotations/waiting/", pending.show, name="waiting"),
     path("rotations/freeze/", listing.freeze, name="freeze"),
     path("rotations/unfreeze/", listing.unfreeze, name="unfreeze"),
     path("rotations/bulk/", bulk.review, name="bulk"),
     path("rotations/bulk/plan/", bulk.plan_all, name="bulk_plan_all"),
     path("rotations/bulk/start/", bulk.begin, name="bulk_begin"),
     path("rotations/trust/", trust.add_anywhere, name="add_trust"),
-    path("rotations/new/", creating.create, name="create"),
+    path("rotations/new/", create.create, name="create"),
 ]

@@ -27,11 +27,11 @@ AUDIENCES = {
     CONTACT: ((30, 14, 7, 1, 0), "team-2"),
 }
 KILL_POINTS = (
-    (cases, "write"),
+    (incidents, "write"),
     (outbox, "pack"),
     (mail, "build"),
-    (delivery, "record_failure"),
-    (delivery, "record_sent"),
+    (sending, "record_failure"),
+    (sending, "record_sent"),
 )
 TOLD = re.compile(r"^(?:WARNING|CRITICAL): (\S+) expire", re.MULTILINE)
 

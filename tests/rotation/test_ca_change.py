@@ -8,7 +8,7 @@ from certdash.lab.stacks import allocator, argo
 from certdash.pki import chains
 from certdash.pki.reading import read_value
 from certdash.pki.roots import public_roots
-from certdash.rotation import runner
+from certdash.rotation.runner import loop
 from tests import certs
 
 AT_ONCE = ["--yes", "--accept=outside-clients", "--settle=0"]
@@ -111,7 +111,7 @@ def test_a_pass_waits_for_what_has_appeared_since_the_plan(site, command, monkey
     assert outcome.status == 5
     assert site.leaf() == site.old.parsed
     assert len(read_value(config(site)).certificates) == 2
-    monkeypatch.setattr(runner, "FRESH", dt.timedelta(0))
+    monkeypatch.setattr(loop, "FRESH", dt.timedelta(0))
     add_bundle(site, site.ca.pem, "latecomer")
 
     waiting = command("resume", outcome.id)

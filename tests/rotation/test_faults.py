@@ -15,9 +15,10 @@ from certdash.kube.targets import Target
 from certdash.lab import manifests
 from certdash.pki import chains
 from certdash.pki.reading import read_value
-from certdash.rotation import jobs, runner, service
+from certdash.rotation import jobs, service
 from certdash.rotation.goals import NewCa, Replace
 from certdash.rotation.models import Rotation
+from certdash.rotation.runner import loop
 from tests.rotation.mesh import Pods
 
 ADMIN = Access.unrestricted("admin")
@@ -99,7 +100,7 @@ def run_through_kills(rotation):
 
     for kills in itertools.count():
         try:
-            runner.run(rotation.pk, on_step=die_after)
+            loop.run(rotation.pk, on_step=die_after)
             return kills
         except Killed:
             continue
@@ -119,7 +120,7 @@ def test_killed_around_every_write_and_step_it_restarts_nothing_twice(estate, la
     actions = ["object.created", "object.written", "workload.restarted"]
     assert AuditEntry.objects.filter(action__in=actions).count() == rotation.steps.count()
 
-    service.rollback(rotation, ADMIN)
+    service.roll_back(rotation, ADMIN)
     run_through_kills(rotation)
 
     assert (state_of(rotation), content(estate)) == ("rolled-back", estate.at_first)
@@ -138,9 +139,9 @@ def test_killed_after_any_step_and_then_stopped_it_ends_wholly_old(estate, lab, 
                 raise Killed
 
         with pytest.raises(Killed):
-            runner.run(rotation.pk, on_step=die_after)
-        service.rollback(rotation, ADMIN)
-        runner.run(rotation.pk)
+            loop.run(rotation.pk, on_step=die_after)
+        service.roll_back(rotation, ADMIN)
+        loop.run(rotation.pk)
 
         assert (state_of(rotation), content(estate)) == ("rolled-back", estate.at_first)
         assert_pods_hold_what_is_stored(estate, pods)
@@ -181,15 +182,15 @@ def test_a_cluster_that_stays_away_is_waited_for_not_rolled_back(estate, monkeyp
         raise Unreachable("Cluster lab cannot be reached.")
 
     with monkeypatch.context() as outage:
-        outage.setattr(runner, "LEAST_PATIENCE", 0)
+        outage.setattr(loop, "LEAST_PATIENCE", 0)
         Rotation.objects.update(timeout=1)
-        runner.run(rotation.pk, on_step=lambda step: outage.setattr(Client, "request", refuse))
+        loop.run(rotation.pk, on_step=lambda step: outage.setattr(Client, "request", refuse))
     rotation.refresh_from_db()
     assert (rotation.waiting_for, rotation.going_back) == ("unreachable", False)
 
     Rotation.objects.update(timeout=600)
     service.confirm(rotation, ADMIN)
-    runner.run(rotation.pk)
+    loop.run(rotation.pk)
     assert_wholly_new(estate)
 
 

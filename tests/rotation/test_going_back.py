@@ -9,7 +9,8 @@ from django.utils import timezone
 from certdash.alerts.models import Notice
 from certdash.inventory import jobs as scans
 from certdash.inventory.models import Finding
-from certdash.rotation import jobs, locks
+from certdash.rotation import jobs
+from certdash.rotation.actions import locks
 from certdash.rotation.models import Rotation
 from tests import certs
 

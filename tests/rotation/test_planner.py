@@ -13,12 +13,12 @@ from certdash.lab.manifests import b64, config_map, secret, service, workload
 from certdash.pki import chains, roots
 from certdash.pki.issuing import Pair
 from certdash.pki.reading import Reader, read_value
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
+from certdash.rotation.actions.workloads import why_it_goes_down
 from certdash.rotation.goals import EditTrust, NewCa, Reissue, Replace, Upload
 from certdash.rotation.plan import Place
 from certdash.rotation.planner import make_plan
-from certdash.rotation.planner.survey import Pace, Remote, Survey
-from certdash.rotation.workloads import why_it_goes_down
+from certdash.rotation.planner.context import Pace, Remote, Survey
 from tests import certs
 
 TARGET = Ref("Secret", "shop", "tls")

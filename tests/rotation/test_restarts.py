@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from certdash.lab import manifests
+from certdash.rotation.actions.workloads import RESTARTED_AT
 from certdash.rotation.models import Step
-from certdash.rotation.workloads import RESTARTED_AT
 from tests import certs
 from tests.fixtures.rotations import in_background
 

@@ -14,13 +14,14 @@ from certdash.inventory import jobs as scans
 from certdash.inventory.registry import register
 from certdash.kube.targets import Target
 from certdash.pki.uploads import read_pair
-from certdash.rotation import jobs, runner, service, turns
-from certdash.rotation.claims import claim
+from certdash.rotation import jobs, service
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
 from certdash.rotation.plan import Place
-from certdash.rotation.stepping import Hold
+from certdash.rotation.runner import concurrency, loop
+from certdash.rotation.runner.lease import claim
+from certdash.rotation.runner.steps import Hold
 from tests import certs
 
 pytestmark = pytest.mark.database
@@ -38,7 +39,7 @@ def replacing(site, source=None, **options):
 
 
 def finish(rotation):
-    runner.run(rotation.pk)
+    loop.run(rotation.pk)
     rotation.refresh_from_db()
     return rotation.state
 
@@ -129,7 +130,7 @@ def test_a_freeze_refuses_new_rotations_and_holds_a_running_one(site, cluster, c
     with pytest.raises(PermissionDenied):
         service.freeze(Access("operator", (Right(Role.OPERATOR),)))
 
-    runner.run(rotation.pk, on_step=lambda step: service.freeze(ADMIN, "incident"))
+    loop.run(rotation.pk, on_step=lambda step: service.freeze(ADMIN, "incident"))
 
     before = site.versions()
     assert (finish(rotation), rotation.waiting_for, site.restarts("web")) == (
@@ -168,7 +169,7 @@ def test_new_secrets_are_created_all_or_none(new_site, cluster):
         if not site.lab.find("Secret", site.namespace, "b"):
             site.secret("b", site.old)
 
-    runner.run(rotation.pk, on_step=take_the_second_name)
+    loop.run(rotation.pk, on_step=take_the_second_name)
 
     assert finish(rotation) == "rolled-back"
     assert list(site.versions()) == [("Secret", "b")]
@@ -220,16 +221,16 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
         said.append(step.message)
         if len(said) == 3:
             assert site.data("two") == before
-            runner.run_claimed(first.pk, token)
+            loop.run_claimed(first.pk, token)
 
     with claim(first.pk) as token:
         Rotation.objects.filter(pk=first.pk).update(state="running")
-        assert not turns.take(Hold(first, token, None), {first.steps.last().action.place})
+        assert not concurrency.take(Hold(first, token, None), {first.steps.last().action.place})
         web = {Place(cluster.name, Ref("Deployment", site.namespace, "web"))}
-        assert not turns.ahead_of(second, web)
-        monkeypatch.setattr(turns, "MOST_AT_ONCE", 1)
-        assert "running in this cluster" in turns.ahead_of(second, web)
-        runner.run(second.pk, on_step=meanwhile)
+        assert not concurrency.ahead_of(second, web)
+        monkeypatch.setattr(concurrency, "MOST_AT_ONCE", 1)
+        assert "running in this cluster" in concurrency.ahead_of(second, web)
+        loop.run(second.pk, on_step=meanwhile)
 
     assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")
     assert set(Rotation.objects.values_list("state", flat=True)) == {"done"}

@@ -8,15 +8,16 @@ from certdash.inventory import jobs as inventory_jobs
 from certdash.inventory.models import Location
 from certdash.inventory.registry import register
 from certdash.kube.targets import Target
-from certdash.rotation import errands, runner
+from certdash.rotation import plan_requests
 from certdash.rotation.models import Rotation
+from certdash.rotation.runner import loop
 
 
 @pytest.fixture(autouse=True)
 def patient_requests(monkeypatch):
     """A busy machine must not turn a small cluster's plan into a page that waits for it."""
-    monkeypatch.setattr(errands, "BRIEF", dt.timedelta(seconds=90))
-    monkeypatch.setattr(errands, "UNHEARD", dt.timedelta(0))
+    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=90))
+    monkeypatch.setattr(plan_requests, "UNHEARD", dt.timedelta(0))
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ class Installation:
     def work(self):
         """What the scheduler and a worker would do next."""
         for rotation in Rotation.objects.due(timezone.now()):
-            runner.run(rotation.pk)
+            loop.run(rotation.pk)
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from playwright.sync_api import expect
 
 from certdash.lab import stacks
 from certdash.pki.reading import read_value
-from certdash.rotation import errands
+from certdash.rotation import plan_requests
 from certdash.rotation.models import Errand, Rotation
-from certdash.rotation.wizard import choosing, waiting
+from certdash.rotation.views import pending, source
 from tests import certs
 
 PASSWORD = "a long enough password"
@@ -125,7 +125,7 @@ def test_bulk_reissue_starts_only_what_is_ready(site, installation, operator, vi
 def test_a_large_cluster_shows_that_it_is_being_read(
     site, installation, operator, as_operator, page, visit, monkeypatch
 ):
-    monkeypatch.setattr(choosing, "SLOW_TO_READ", 1)
+    monkeypatch.setattr(source, "SLOW_TO_READ", 1)
     installation.scan()
     path = f"/rotations/for/{installation.location(site).pk}/"
     assert "Making the plan" in as_operator.get(path).text
@@ -140,14 +140,14 @@ def test_a_large_cluster_shows_that_it_is_being_read(
 def test_the_waiting_page_survives_a_reload_and_becomes_the_plan(
     site, installation, operator, visit, check_page, monkeypatch
 ):
-    monkeypatch.setattr(waiting, "is_large", lambda *_: True)
-    monkeypatch.setattr(errands, "stand_in", lambda _: None)
+    monkeypatch.setattr(pending, "is_large", lambda *_: True)
+    monkeypatch.setattr(plan_requests, "stand_in", lambda _: None)
     installation.scan()
     page = visit(operator, f"/rotations/for/{installation.location(site).pk}/")
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()
     page.reload()
     check_page(page)
-    errands.run(Errand.objects.get().batch)
+    plan_requests.run(Errand.objects.get().batch)
     expect_state(page, "draft")
     assert page.problems == []
 

@@ -2,7 +2,7 @@
 
 from certdash.inventory.models import Location
 from certdash.rotation.models import Step
-from certdash.rotation.wizard.display import Pass
+from certdash.rotation.views.display import Pass
 from tests.certs import authority, issue
 from tests.pages.making import bundle, pair, store
 

@@ -16,13 +16,14 @@ from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
 from certdash.kube.reading import Reading
 from certdash.pki.uploads import read_pair
-from certdash.rotation import errands, goals, jobs, sharing, wishes
+from certdash.rotation import goals, jobs, plan_requests, wishes
+from certdash.rotation.clusters import shared_reads
 from certdash.rotation.models import Errand, Rotation
 from certdash.rotation.sources import issuers
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.sources.issuers import FromIssuer
 from certdash.rotation.sources.vault import Vault
-from certdash.rotation.wizard import waiting
+from certdash.rotation.views import pending
 from tests import certs
 from tests.sources.test_wizard import url, words
 
@@ -38,8 +39,8 @@ def location(site, installation):
 @pytest.fixture
 def large(monkeypatch):
     """Every cluster counts as large, and the web process leaves it to the workers."""
-    monkeypatch.setattr(waiting, "is_large", lambda *_: True)
-    monkeypatch.setattr(errands, "UNHEARD", dt.timedelta(hours=1))
+    monkeypatch.setattr(pending, "is_large", lambda *_: True)
+    monkeypatch.setattr(plan_requests, "UNHEARD", dt.timedelta(hours=1))
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def hang(lab, tmp_path, monkeypatch):
 
 def work():
     for batch in set(Errand.objects.open().values_list("batch", flat=True)):
-        errands.run(batch)
+        plan_requests.run(batch)
 
 
 @pytest.mark.database
@@ -84,7 +85,7 @@ def test_an_upload_waits_sealed_and_outlives_its_worker_and_the_queue(
     (job,) = django_rq.get_queue("rotations").jobs
     assert list(job.args) == [
         "rotations",
-        "certdash.rotation.errands.run",
+        "certdash.rotation.plan_requests.run",
         Errand.objects.get().batch,
     ]
 
@@ -134,7 +135,7 @@ def test_a_bulk_reissue_reads_once_and_misses_no_consumer(
 def test_a_hung_cluster_gets_a_page_then_an_error_and_a_second_try(
     location, hang, as_operator, monkeypatch, wait_for
 ):
-    monkeypatch.setattr(errands, "BRIEF", dt.timedelta(seconds=0.1))
+    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=0.1))
     mend = hang()
     page = as_operator.get(url("start", location)).url
     assert "Making the plan" in words(as_operator.get(page))
@@ -156,12 +157,15 @@ def test_an_undo_that_waits_is_done_only_if_it_is_still_wanted_and_allowed(
     rotation = Rotation.objects.get()
     as_operator.post(url("begin", rotation))
     installation.work()
-    check, undone = errands.wayback.check_undo, AuditEntry.objects.filter(action="rotation.undone")
+    check, undone = (
+        plan_requests.wayback.check_undo,
+        AuditEntry.objects.filter(action="rotation.undone"),
+    )
 
     def while_checking(act):
         page = as_operator.post(url("rollback", rotation)).url
         with monkeypatch.context() as patch:
-            patch.setattr(errands.wayback, "check_undo", lambda *a: (check(*a), act(page)))
+            patch.setattr(plan_requests.wayback, "check_undo", lambda *a: (check(*a), act(page)))
             work()
         assert Rotation.objects.get().state == "done" and not undone.exists()
         return page
@@ -204,11 +208,11 @@ def test_an_undo_that_is_slow_to_check_does_not_hold_its_request(
     rotation = as_operator.get(url("start", location), follow=True).context["rotation"]
     as_operator.post(url("begin", rotation))
     installation.work()
-    monkeypatch.setattr(errands, "BRIEF", dt.timedelta(seconds=0.1))
+    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=0.1))
     with monkeypatch.context() as patch:
-        release, check = threading.Event(), errands.service.wayback.check_undo
+        release, check = threading.Event(), plan_requests.service.wayback.check_undo
         patch.setattr(
-            errands.service.wayback, "check_undo", lambda *a: (release.wait(60), check(*a))
+            plan_requests.service.wayback, "check_undo", lambda *a: (release.wait(60), check(*a))
         )
         page = as_operator.post(url("rollback", rotation)).url
         assert "Checking the way back" in words(as_operator.get(page))
@@ -223,21 +227,21 @@ def test_one_that_is_cancelled_kills_its_workers_or_is_forgotten_leaves_no_plan(
     location, large, as_operator, monkeypatch
 ):
     page = as_operator.post(url("restart", location)).url
-    plan = errands.planning.plan
+    plan = plan_requests.planning.plan
 
     def cancel_meanwhile(*arguments):
         assert as_operator.post(page, {"discard": ""}).url == location.get_absolute_url()
         return plan(*arguments)
 
-    monkeypatch.setattr(errands.planning, "plan", cancel_meanwhile)
+    monkeypatch.setattr(plan_requests.planning, "plan", cancel_meanwhile)
     work()
     assert not Errand.objects.exists()
 
     page = as_operator.post(url("restart", location)).url
-    Errand.objects.update(attempts=errands.MOST_ATTEMPTS)
+    Errand.objects.update(attempts=plan_requests.MOST_ATTEMPTS)
     work()
     assert "cut short 3 times" in words(as_operator.get(page))
-    errands.enqueue_due(timezone.now() + Errand.KEPT_FOR)
+    plan_requests.enqueue_due(timezone.now() + Errand.KEPT_FOR)
     assert not Errand.objects.exists() and not Rotation.objects.exists()
 
 
@@ -267,17 +271,17 @@ def test_a_read_serves_only_those_who_asked_before_it_began():
         made.append(len(made))
         begun.set()
         release.wait(60)
-        return sharing.Read(None, made[-1], timezone.now())
+        return shared_reads.Read(None, made[-1], timezone.now())
 
     with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(sharing.SharedReads().get, "prod", read)
+        first = pool.submit(shared_reads.SharedReads().get, "prod", read)
         begun.wait(60)
-        askers = [sharing.SharedReads() for _ in range(3)]
+        askers = [shared_reads.SharedReads() for _ in range(3)]
         later = [pool.submit(each.get, "prod", read) for each in askers]
         release.set()
         assert [each.result().snapshot for each in (first, *later)] == [0, 1, 1, 1]
     del askers
-    assert "prod" not in sharing.in_use
+    assert "prod" not in shared_reads.in_use
 
 
 def test_every_goal_comes_back_as_it_was_stored():

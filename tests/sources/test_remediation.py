@@ -139,7 +139,7 @@ def test_two_workers_start_one_rotation_at_a_time(site, enforce, installation, m
 
 def test_what_a_person_undid_is_not_redone(site, enforce, tick, installation):
     enforce(site)
-    service.rollback(tick(), ADMIN)
+    service.roll_back(tick(), ADMIN)
     installation.work()
     installation.scan()
     assert not tick(hours=5)

@@ -120,7 +120,7 @@ def roll_back_rotation(request: HttpRequest, id: int, body: Acceptance | None = 
     rotation = visible(request, id)
     # A stop asks the cluster nothing, and must never be turned away.
     with asking(rotation.cluster) if rotation.can_undo else nullcontext():
-        service.rollback(rotation, access_of(request), **dict(body or {}))
+        service.roll_back(rotation, access_of(request), **dict(body or {}))
     return get_rotation(request, id)
 
 

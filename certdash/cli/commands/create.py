@@ -14,9 +14,9 @@ import datetime as dt
 from certdash.cli import options
 from certdash.cli.commands import rotate
 from certdash.errors import UsageError
-from certdash.rotation import presets
-from certdash.rotation.planner.survey import Pace
-from certdash.rotation.presets import PARTS, PRESETS, Slot
+from certdash.rotation.planner.context import Pace
+from certdash.rotation.sources import presets
+from certdash.rotation.sources.presets import PARTS, PRESETS, Slot
 
 TIMEOUT_SECONDS = 600
 

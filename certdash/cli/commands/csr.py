@@ -64,10 +64,10 @@ def open_request(
 ) -> "SigningRequest":
     from certdash.inventory.registry import register
     from certdash.rotation import goals, planning
-    from certdash.rotation.connections import Connections
+    from certdash.rotation.clusters.connections import Connections
+    from certdash.rotation.clusters.reader import FreshReader
     from certdash.rotation.plan import Place
     from certdash.rotation.planner.pairs import find_target
-    from certdash.rotation.reading import FreshReader
     from certdash.rotation.sources import signing
 
     cluster, goal = register(target), goals.Replace(ref, goals.Reissue())

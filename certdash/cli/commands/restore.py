@@ -45,10 +45,10 @@ def open_backup(name: str) -> IO[bytes]:
 
 def hold_unfinished_rotations(actor: str) -> None:
     """They may have been finished, cancelled or undone since, so a person looks first."""
-    from certdash.rotation import errands
+    from certdash.rotation import plan_requests
     from certdash.rotation.models import Freeze, Rotation
 
-    errands.hold_restored()
+    plan_requests.hold_restored()
     if any(rotation.is_moving for rotation in Rotation.objects.defer("facts", "material")):
         reason = "rotations were unfinished when the backup was made"
         Freeze.objects.get_or_create(defaults={"by": actor, "reason": reason})

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
     from certdash.rotation import service
-    from certdash.rotation.claims import claim
+    from certdash.rotation.runner.lease import claim
 
     if args.id is None:
         return resume_all(args)

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
     from certdash.rotation import service
-    from certdash.rotation.claims import claim
+    from certdash.rotation.runner.lease import claim
 
     rotation = rotating.find_rotation(args.id)
     if rotation.state not in NOTHING_LEFT:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
                 if args.abandon:
                     service.abandon(rotation, access)
                 else:
-                    service.rollback(rotation, access, args.accept, connections=connections)
+                    service.roll_back(rotation, access, args.accept, connections=connections)
             except Refused as refused:
                 return rotating.show_refusal(refused.problems)
             rotating.follow(rotation, connections, token)

@@ -34,11 +34,11 @@ from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ACCEPTABLE
-from certdash.rotation.planner.survey import Pace
+from certdash.rotation.planner.context import Pace
 
 if TYPE_CHECKING:
     from certdash.accounts.access import Access
-    from certdash.rotation.connections import Connections
+    from certdash.rotation.clusters.connections import Connections
     from certdash.rotation.models import Rotation
 
 PASSWORD_VARIABLE = "CERTDASH_KEY_PASSWORD"
@@ -219,8 +219,8 @@ def run(args: argparse.Namespace) -> int:
 def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
     from certdash.inventory.registry import register
-    from certdash.rotation import planning, storing
-    from certdash.rotation.connections import Connections
+    from certdash.rotation import planning, store
+    from certdash.rotation.clusters.connections import Connections
 
     clusters = [register(target) for target in targets]
     connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
@@ -238,14 +238,14 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     if not (args.yes or rotating.confirmed("Go ahead?")):
         say("Nothing was written.", stream=sys.stderr)
         return Exit.REFUSED
-    return start(storing.store(clusters[0], goal, planned, access.actor), access, connections, args)
+    return start(store.store(clusters[0], goal, planned, access.actor), access, connections, args)
 
 
 def start(
     rotation: "Rotation", access: "Access", connections: "Connections", args: argparse.Namespace
 ) -> int:
     from certdash.rotation import service
-    from certdash.rotation.claims import claim
+    from certdash.rotation.runner.lease import claim
 
     # Claimed first, so that no server's worker runs it with other credentials.
     with claim(rotation.pk) as token:

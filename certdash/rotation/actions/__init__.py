@@ -2,8 +2,8 @@
 
 import msgspec
 
-from certdash.rotation.actions.asks import AskCertManager, AskExternalSecrets
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.renewals import AskCertManager, AskExternalSecrets
 from certdash.rotation.actions.restarts import Leave, Repoint, Restart
 from certdash.rotation.actions.waits import AwaitRenewal, Pause, Settle, Verify
 from certdash.rotation.actions.writes import Create, Delete, Write

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from certdash.rotation.objects import Permission
+from certdash.rotation.actions.objects import Permission
 from certdash.rotation.plan import Material, Place
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import NotFound
-from certdash.rotation import objects, workloads
+from certdash.rotation.actions import objects, workloads
 from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.objects import Json, Permission, dig
+from certdash.rotation.actions.workloads import Rename
 from certdash.rotation.errors import NeedsPerson, StepFailed
-from certdash.rotation.objects import Json, Permission, dig
 from certdash.rotation.plan import Material
-from certdash.rotation.workloads import Rename
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from certdash.errors import UsageError
 from certdash.pki import names
 from certdash.pki.reading import read_value
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.objects import Permission
 from certdash.rotation.errors import NeedsPerson
-from certdash.rotation.objects import Permission
 from certdash.rotation.plan import OUTSIDE_CLIENTS, Place
 
 HANDSHAKE_SECONDS = 5

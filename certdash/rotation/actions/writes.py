@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Forbidden, KubeError
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.objects import Json, Permission
 from certdash.rotation.errors import NothingWritten, StepFailed
-from certdash.rotation.objects import Json, Permission
 from certdash.rotation.plan import Material, Place, digest
 
 if TYPE_CHECKING:

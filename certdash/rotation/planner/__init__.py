@@ -17,9 +17,9 @@ from certdash.rotation.goals import (
 )
 from certdash.rotation.plan import Place, Plan
 from certdash.rotation.planner import checks, others, pairs
+from certdash.rotation.planner.context import Pace, Survey
 from certdash.rotation.planner.draft import Draft, Planned
 from certdash.rotation.planner.schedule import Schedule
-from certdash.rotation.planner.survey import Pace, Survey
 
 Ask = Callable[[OwnerSource, Location], Action]
 

@@ -7,10 +7,10 @@ from certdash.discovery.snapshot import Gap, Ref
 from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
+from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
 from certdash.rotation.plan import Problem
+from certdash.rotation.planner.context import Held, Survey
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.survey import Held, Survey
-from certdash.rotation.workloads import RESTARTABLE_KINDS
 from certdash.rules.strength import weakness
 
 # Without these, the plan cannot know what it must restart.

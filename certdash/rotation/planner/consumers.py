@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from certdash.discovery import owners
 from certdash.discovery.markers import Markers, identify
 from certdash.discovery.snapshot import Consumer, Ref
-from certdash.rotation import workloads
+from certdash.rotation.actions import workloads
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.objects import Json, dig
 from certdash.rotation.actions.restarts import Leave, Repoint, Restart
-from certdash.rotation.objects import Json, dig
+from certdash.rotation.actions.workloads import RESTARTABLE_KINDS, Rename
 from certdash.rotation.plan import Place
+from certdash.rotation.planner.context import Held, Pace
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.survey import Held, Pace
-from certdash.rotation.workloads import RESTARTABLE_KINDS, Rename
 
 # These depend on a certificate without naming the object that holds it.
 INDIRECT_ROUTES = ("webhook", "api-service", "conversion", "service-backend")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from certdash.pki import editing
 from certdash.pki.reading import Reader
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.waits import Pause
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import Material, Note, Place, Plan, Problem, digest
-from certdash.rotation.planner.survey import Held, Survey
+from certdash.rotation.planner.context import Held, Survey
 
 # Accepting a code accepts its unlisted problems too, and the plan says how many there are.
 MOST_LISTED = 25

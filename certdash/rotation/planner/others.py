@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
 from certdash.pki.certificates import Certificate
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.waits import AwaitRenewal
 from certdash.rotation.actions.writes import Create
@@ -16,9 +16,9 @@ from certdash.rotation.goals import CreateSecrets, EditTrust, RestartStale
 from certdash.rotation.plan import Place
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import validity_problems
+from certdash.rotation.planner.context import Held
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.succession import refuse_cluster_ca
-from certdash.rotation.planner.survey import Held
+from certdash.rotation.planner.replacements import refuse_cluster_ca
 from certdash.rules.stale import stale_pods
 
 DATA_KEY = re.compile(r"[-._a-zA-Z0-9]{1,253}")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from certdash.rotation.objects import Json, dig
+from certdash.rotation.actions.objects import Json, dig
+from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
 from certdash.rotation.plan import Note, Place
-from certdash.rotation.planner.succession import Succession
-from certdash.rotation.planner.survey import Held, Survey
+from certdash.rotation.planner.context import Held, Survey
+from certdash.rotation.planner.replacements import Succession
 from certdash.rotation.planner.trust import Bundle, is_anchor
-from certdash.rotation.workloads import RESTARTABLE_KINDS
 
 GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTCP", "Route")
 

@@ -6,20 +6,20 @@ from certdash.pki import chains, editing, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.profiles import CannotIssue
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.waits import Pause
 from certdash.rotation.actions.writes import Create
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, PairSource, Reissue, Replace
 from certdash.rotation.plan import OUTSIDE_CLIENTS, Place
-from certdash.rotation.planner import succession as successions
+from certdash.rotation.planner import replacements as successions
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
+from certdash.rotation.planner.context import Held, Survey
 from certdash.rotation.planner.draft import Draft, Pass, some_of
 from certdash.rotation.planner.outside import outside_signs
+from certdash.rotation.planner.replacements import Succession, Swap
 from certdash.rotation.planner.schedule import LONGEST_NAME
-from certdash.rotation.planner.succession import Succession, Swap
-from certdash.rotation.planner.survey import Held, Survey
 
 TLS = "kubernetes.io/tls"
 MADE_BY_CERTDASH = {"app.kubernetes.io/managed-by": "certdash"}

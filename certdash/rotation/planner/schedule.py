@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki import chains
-from certdash.rotation import locks, objects
+from certdash.rotation.actions import locks, objects
 from certdash.rotation.actions.base import Action, PlannedStep
+from certdash.rotation.actions.objects import Json, dig
 from certdash.rotation.actions.restarts import Leave
 from certdash.rotation.actions.waits import Pause, Settle
+from certdash.rotation.actions.workloads import Rename
 from certdash.rotation.actions.writes import Create, Edit, Write
-from certdash.rotation.objects import Json, dig
 from certdash.rotation.plan import Place
 from certdash.rotation.planner.consumers import plan_consumers
+from certdash.rotation.planner.context import Pace
 from certdash.rotation.planner.draft import Change, Draft, Pass
-from certdash.rotation.planner.survey import Pace
-from certdash.rotation.workloads import Rename
 
 LONGEST_NAME = 253
 # Leaves room for a step that is chosen at the start, such as the handshake.

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from certdash.pki import chains, editing, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
-from certdash.rotation.objects import WRITABLE_KINDS
+from certdash.rotation.actions.objects import WRITABLE_KINDS
 from certdash.rotation.plan import Place
+from certdash.rotation.planner.context import KEYSTORES, Held, Survey
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.succession import Succession, refuse_cluster_ca
-from certdash.rotation.planner.survey import KEYSTORES, Held, Survey
+from certdash.rotation.planner.replacements import Succession, refuse_cluster_ca
 
 
 @dataclass

@@ -6,8 +6,8 @@ from certdash.discovery import owners
 from certdash.discovery.snapshot import Location, Owner
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
-from certdash.rotation.actions.asks import Ask, AskCertManager, AskExternalSecrets
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.renewals import Ask, AskCertManager, AskExternalSecrets
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import OwnerSource
 from certdash.rotation.plan import Place

@@ -11,7 +11,7 @@ from certdash.inventory.models import Certificate, Location
 from certdash.inventory.templatetags.ui import badge
 from certdash.rotation.models import Rotation, Touched
 from certdash.rotation.models.rotations import State
-from certdash.rotation.wizard.listing import NEVER_STARTED
+from certdash.rotation.views.listing import NEVER_STARTED
 
 register = template.Library()
 

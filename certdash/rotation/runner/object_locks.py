@@ -6,9 +6,9 @@ import logging
 from django.utils import timezone
 
 from certdash.errors import CertdashError
-from certdash.rotation import locks
+from certdash.rotation.actions import locks
 from certdash.rotation.plan import Place
-from certdash.rotation.stepping import Hold
+from certdash.rotation.runner.steps import Hold
 
 logger = logging.getLogger(__name__)
 

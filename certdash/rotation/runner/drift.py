@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from django.utils import timezone
 
 from certdash.accounts.access import Access
-from certdash.rotation.connections import Connections
+from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
+from certdash.rotation.clusters.connections import Connections
+from certdash.rotation.clusters.reader import FreshReader
+from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import Place
 from certdash.rotation.planner import trust
-from certdash.rotation.planner.survey import Survey
-from certdash.rotation.reading import FreshReader
-from certdash.rotation.sharing import SharedReads
-from certdash.rotation.workloads import RESTARTABLE_KINDS
+from certdash.rotation.planner.context import Survey
 
 
 def newcomers(rotation: Rotation, steps: list[Step], connections: Connections) -> str:

@@ -8,12 +8,13 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from certdash.pki.reading import read_value
-from certdash.rotation import objects, planning
+from certdash.rotation import planning
+from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.restarts import Leave, Restart
 from certdash.rotation.actions.waits import Pause, Settle
 from certdash.rotation.actions.writes import Delete, Write, digests_of
-from certdash.rotation.connections import Connections
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused
 from certdash.rotation.models import Rotation, Step, Touched
 from certdash.rotation.plan import Place, Problem

@@ -11,11 +11,11 @@ from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import Role, access_of, admin_required
 from certdash.rotation import service
+from certdash.rotation.forms.fields import WizardForm
 from certdash.rotation.models import Freeze, Remediation, Rotation
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.sources import signing
-from certdash.rotation.wizard import waiting
-from certdash.rotation.wizard.fields import WizardForm
+from certdash.rotation.views import pending
 
 PAGE_SIZE = 50
 MOST_ERRANDS = 10
@@ -42,7 +42,7 @@ def rotations(request: HttpRequest) -> HttpResponse:
     rows = visible.filter(TABS[shown][1]).select_related("cluster").defer("facts", "material")
     requests = signing.live_requests().filter(access.q(Role.OPERATOR))
     held_back = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
-    errands = waiting.errands_of(access).filter(rotation=None).order_by("-pk")[:MOST_ERRANDS]
+    errands = pending.errands_of(access).filter(rotation=None).order_by("-pk")[:MOST_ERRANDS]
     context = {
         "page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page")),
         "tabs": [(key, title, counts[f"n{key}"]) for key, (title, _) in TABS.items()],

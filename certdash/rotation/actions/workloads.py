@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from certdash.rotation.objects import Json, dig
+from certdash.rotation.actions.objects import Json, dig
 from certdash.rotation.plan import digest
 
 RESTARTABLE_KINDS = ("Deployment", "StatefulSet", "DaemonSet")

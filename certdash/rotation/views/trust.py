@@ -12,17 +12,17 @@ from django.views.decorators.http import require_http_methods
 
 from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
+from certdash.discovery.names import check_key, check_name, check_namespace
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
 from certdash.inventory.models import BundleEntry, Certificate, Issuance, Location
 from certdash.inventory.queries import lineage
 from certdash.pki import uploads
 from certdash.rotation import goals
-from certdash.rotation.names import check_key, check_name, check_namespace
+from certdash.rotation.forms.fields import ClusterChoice, Files, Pasted, WizardForm, validator
 from certdash.rotation.sources import origins
-from certdash.rotation.wizard import waiting
-from certdash.rotation.wizard.fields import ClusterChoice, Files, Pasted, WizardForm, validator
-from certdash.rotation.wizard.lookups import location_to_change
+from certdash.rotation.views import pending
+from certdash.rotation.views.lookups import location_to_change
 
 EDITABLE_KINDS = ("ConfigMap", "Secret")
 MOST_CAS_SHOWN = 20
@@ -81,7 +81,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
     if form.is_valid():
         with form.showing_errors():
             goal = form.goal(location.ref)
-            return redirect(waiting.plan(location.cluster, goal, access, request.path))
+            return redirect(pending.plan(location.cluster, goal, access, request.path))
     owner = location.details.owner
     context = {
         "location": location,
@@ -129,5 +129,5 @@ def add_anywhere(request: HttpRequest) -> HttpResponse:
         access.require(Role.OPERATOR, chosen["cluster"].name, chosen["namespace"])
         ref = Ref(chosen["kind"], chosen["namespace"], chosen["name"])
         with form.showing_errors():
-            return redirect(waiting.plan(chosen["cluster"], form.goal(ref), access, request.path))
+            return redirect(pending.plan(chosen["cluster"], form.goal(ref), access, request.path))
     return render(request, "rotation/add_trust.html", {"form": form})

@@ -7,11 +7,11 @@ from django.utils import timezone
 from certdash.alerts.notices import notify
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.plan import OUTSIDE_CLIENTS
-from certdash.rotation.stepping import Hold
+from certdash.rotation.runner.steps import Hold
 
 logger = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from django.http import HttpRequest
 
 from certdash.accounts.access import Access, Role
 from certdash.discovery import owners
+from certdash.discovery.names import check_name
 from certdash.errors import CertdashError
 from certdash.inventory.models import Location
 from certdash.pki import chains, uploads
 from certdash.rotation import goals
-from certdash.rotation.names import check_name
+from certdash.rotation.forms.fields import Files, Names, Pasted, WizardForm, validator
 from certdash.rotation.sources import issuers, origins, renewal
 from certdash.rotation.sources.issuer import Issuer
-from certdash.rotation.wizard.fields import Files, Names, Pasted, WizardForm, validator
 
 
 class Subject:

@@ -15,12 +15,13 @@ from django.views.decorators.http import require_http_methods, require_POST
 from certdash.accounts.access import Access, Role, access_of
 from certdash.errors import CertdashError
 from certdash.inventory.models import Location
-from certdash.rotation import errands, planning, service
+from certdash.rotation import plan_requests, planning, service
+from certdash.rotation.forms import sources
 from certdash.rotation.models import Errand, Rotation
 from certdash.rotation.models.rotations import State
+from certdash.rotation.views import pending, source
+from certdash.rotation.views.lookups import location_to_change, numbers
 from certdash.rotation.wishes import Wish
-from certdash.rotation.wizard import choosing, methods, waiting
-from certdash.rotation.wizard.lookups import location_to_change, numbers
 
 MOST_AT_ONCE = 100
 CHANGES_A_CA = "It changes a CA. Read the plan, and start it from there."
@@ -45,7 +46,7 @@ class Row:
 
     @property
     def is_bundle(self) -> bool:
-        return not choosing.holds_pair(self.location)
+        return not source.holds_pair(self.location)
 
 
 @require_http_methods(["GET", "POST"])
@@ -61,11 +62,11 @@ def review(request: HttpRequest) -> HttpResponse:
         raise Http404
     if not numbers(request.GET, "after"):
         after = Rotation.objects.visible_to(access).aggregate(pk=Max("pk", default=0))["pk"]
-        since = waiting.errands_of(access).aggregate(pk=Max("pk", default=0))["pk"]
+        since = pending.errands_of(access).aggregate(pk=Max("pk", default=0))["pk"]
         query = urlencode({"after": after, "since": since, "location": chosen}, doseq=True)
         return redirect(f"{reverse('rotation:bulk')}?{query}")
     listed = sorted(rows_asked_for(request, locations), key=lambda row: row.is_bundle)
-    errands.stand_in(row.errand for row in listed if row.errand)
+    plan_requests.stand_in(row.errand for row in listed if row.errand)
     context = {
         "rows": listed,
         "is_moving": any(row.rotation and row.rotation.is_moving for row in listed),
@@ -90,7 +91,7 @@ def rows(locations: list[Location], after: int, access: Access, since: int = 0) 
     """With this person's rotations numbered above `after`, and errands above `since`."""
     names = {location.name for location in locations}
     # Errands first: one that ends between the two queries then still has its rotation found.
-    own = waiting.errands_of(access).filter(pk__gt=since, name__in=names).exclude(method="undo")
+    own = pending.errands_of(access).filter(pk__gt=since, name__in=names).exclude(method="undo")
     asked = {(each.cluster_id, each.ref, each.key): each for each in own}
     answers = [each.rotation_id for each in own if each.rotation_id]
     mine = Rotation.objects.visible_to(access).filter(created_by=access.actor, name__in=names)
@@ -130,17 +131,17 @@ def obstacle(location: Location, access: Access) -> str:
         return "That needs the operator role here."
     if (limits := location.cluster.namespaces) and location.namespace not in limits:
         return "certdash is told to keep out of its namespace."
-    if not choosing.holds_pair(location):
+    if not source.holds_pair(location):
         return "It has no private key, so there is no pair to reissue."
-    return "" if methods.Subject(location, access).obvious_source() else NO_SOURCE
+    return "" if sources.Subject(location, access).obvious_source() else NO_SOURCE
 
 
 def errand_for(location: Location, access: Access) -> Errand:
-    if not (source := methods.Subject(location, access).obvious_source()):
+    if not (obvious := sources.Subject(location, access).obvious_source()):
         raise CertdashError(NO_SOURCE)
     back = reverse("rotation:source", args=[location.pk])
-    wish = Wish(choosing.replacement(location, source))
-    return errands.to_plan(location.cluster, wish, access, back)
+    wish = Wish(source.replacement(location, obvious))
+    return plan_requests.to_plan(location.cluster, wish, access, back)
 
 
 @require_POST
@@ -150,7 +151,7 @@ def plan_all(request: HttpRequest) -> HttpResponse:
     listed = rows_asked_for(request, selection(numbers(request.GET, "location"), access))
     try:
         asked = [errand_for(row.location, access) for row in listed if row.is_unasked]
-        errands.send(asked)
+        plan_requests.send(asked)
     except CertdashError as error:
         messages.error(request, str(error))
         return redirect("rotation:list")
@@ -165,8 +166,8 @@ def plan_one(request: HttpRequest, pk: int) -> HttpResponse:
     location, access = location_to_change(request, pk), access_of(request)
     row = Row(location, obstacle=NO_SOURCE)
     try:
-        if choosing.holds_pair(location):
-            made = waiting.outcome_of(errand_for(location, access))
+        if source.holds_pair(location):
+            made = pending.outcome_of(errand_for(location, access))
             row = (
                 row_for(location, made, access)
                 if isinstance(made, Rotation)

@@ -14,16 +14,16 @@ from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import access_of
 from certdash.errors import CertdashError
-from certdash.rotation import errands, goals, service, storing
+from certdash.rotation import goals, plan_requests, service, store
 from certdash.rotation.actions.waits import split_address
+from certdash.rotation.forms.fields import WizardForm, validator
 from certdash.rotation.models import Errand, Rotation
 from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, State
 from certdash.rotation.sources.renewal import Renewal
+from certdash.rotation.views import display, pending
+from certdash.rotation.views.csr import attachment
+from certdash.rotation.views.lookups import location_of, may_operate, visible_rotation
 from certdash.rotation.wishes import Wish
-from certdash.rotation.wizard import display, waiting
-from certdash.rotation.wizard.answering import attachment
-from certdash.rotation.wizard.fields import WizardForm, validator
-from certdash.rotation.wizard.lookups import location_of, may_operate, visible_rotation
 
 POLL_SECONDS = {
     State.RUNNING: 1,
@@ -81,7 +81,7 @@ def show(request: HttpRequest, rotation: Rotation, form: StartForm) -> HttpRespo
         "form": form,
         "ticked": request.POST.getlist("accept"),
         "may_operate": may_operate(request, rotation),
-        "undo": waiting.undo_of(rotation, access_of(request)),
+        "undo": pending.undo_of(rotation, access_of(request)),
         "location": location_of(rotation),
         "poll_seconds": POLL_SECONDS.get(State(rotation.state)),
         "address": settings.CERTDASH_URL + rotation.get_absolute_url(),
@@ -138,11 +138,11 @@ def replan(request: HttpRequest, rotation: Rotation) -> Rotation | Errand:
     access, back = access_of(request), rotation.get_absolute_url()
     if rotation.method == "renewal":
         goal = goals.Replace(rotation.ref, Renewal(), key=rotation.key)
-        return waiting.plan(rotation.cluster, goal, access, back)
+        return pending.plan(rotation.cluster, goal, access, back)
     given = {"yes": True, "no": False}
     choices = {name: given.get(request.POST.get(name, "")) for name in ("copies", "keep_old_ca")}
-    wish = Wish(storing.goal_of(rotation, **choices), rotation.pk)
-    return waiting.outcome_of(errands.to_plan(rotation.cluster, wish, access, back))
+    wish = Wish(store.goal_of(rotation, **choices), rotation.pk)
+    return pending.outcome_of(plan_requests.to_plan(rotation.cluster, wish, access, back))
 
 
 @button
@@ -160,10 +160,10 @@ def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | Errand:
     access, accept = access_of(request), accepted(request)
     if rotation.can_undo:
         # Unlike a stop, an undo first looks at every object that was written.
-        if (asked := waiting.undo_of(rotation, access)) and asked.is_open:
+        if (asked := pending.undo_of(rotation, access)) and asked.is_open:
             return asked
-        return waiting.outcome_of(errands.to_undo(rotation, access, accept))
-    service.rollback(rotation, access, accept)
+        return pending.outcome_of(plan_requests.to_undo(rotation, access, accept))
+    service.roll_back(rotation, access, accept)
     return rotation
 
 

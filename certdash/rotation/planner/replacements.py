@@ -13,8 +13,8 @@ from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, PairSource, Reissue, Upload
 from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, Place, Problem
 from certdash.rotation.planner.checks import check_chain
+from certdash.rotation.planner.context import Held, Survey
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.survey import Held, Survey
 
 
 class Swap(NamedTuple):

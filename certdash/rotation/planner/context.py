@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 from certdash.discovery.snapshot import Location, Snapshot
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
+from certdash.rotation.actions.objects import Json
 from certdash.rotation.errors import Refused
-from certdash.rotation.objects import Json
 from certdash.rotation.plan import Place
 
 KEYSTORES = ("pkcs12", "jks", "jceks")

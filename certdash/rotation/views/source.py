@@ -16,17 +16,18 @@ from certdash.discovery import owners
 from certdash.errors import CertdashError
 from certdash.inventory.models import Location
 from certdash.rotation import goals, service
+from certdash.rotation.forms import sources
 from certdash.rotation.models import Errand, Rotation, SigningRequest
 from certdash.rotation.models.rotations import UNDER_WAY, State
 from certdash.rotation.sources import origins, signing
-from certdash.rotation.wizard import methods, waiting
-from certdash.rotation.wizard.lookups import location_to_change
+from certdash.rotation.views import pending
+from certdash.rotation.views.lookups import location_to_change
 
 # A link that is opened twice leads to the same plan.
 FRESH = dt.timedelta(minutes=2)
 BEGUN = (*UNDER_WAY, State.AWAITING_APPROVAL, State.SCHEDULED)
 OBVIOUS = ("reissue", "renewal")
-SLOW_TO_READ = waiting.SLOW_TO_READ
+SLOW_TO_READ = pending.SLOW_TO_READ
 
 
 @require_http_methods(["GET", "POST"])
@@ -37,10 +38,10 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect(known)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
-    source = methods.Subject(location, access).obvious_source()
+    source = sources.Subject(location, access).obvious_source()
     if source is None:
         return redirect("rotation:source", pk)
-    if request.method == "GET" and waiting.is_large(location.cluster, SLOW_TO_READ):
+    if request.method == "GET" and pending.is_large(location.cluster, SLOW_TO_READ):
         return render(request, "rotation/planning.html", {"location": location})
     try:
         return redirect(ask_for_replacement(location, source, access))
@@ -71,7 +72,7 @@ def rotation_in_hand(location: Location, access: Access) -> Rotation | None:
 
 
 def errand_in_hand(location: Location, access: Access) -> Errand | None:
-    return waiting.errands_of(access).open().filter(about(location), method__in=OBVIOUS).last()
+    return pending.errands_of(access).open().filter(about(location), method__in=OBVIOUS).last()
 
 
 def about(location: Location) -> Q:
@@ -83,7 +84,7 @@ def ask_for_replacement(
     location: Location, source: goals.Source, access: Access, slug: str = ""
 ) -> Rotation | Errand:
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
-    return waiting.plan(location.cluster, replacement(location, source), access, back)
+    return pending.plan(location.cluster, replacement(location, source), access, back)
 
 
 def replacement(location: Location, source: goals.Source) -> goals.Replace:
@@ -101,8 +102,8 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     location = location_to_change(request, pk)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
-    subject = methods.Subject(location, access_of(request))
-    offered = {m: m.obstacle(subject) for m in methods.METHODS if m.is_offered(subject)}
+    subject = sources.Subject(location, access_of(request))
+    offered = {m: m.obstacle(subject) for m in sources.METHODS if m.is_offered(subject)}
     chosen = next((m for m in offered if (m.slug == slug if slug else not offered[m])), None)
     if chosen is None:
         raise Http404
@@ -123,17 +124,17 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     return render(request, f"rotation/sources/{chosen.slug}.html", context)
 
 
-def _answer(form: methods.Method) -> Rotation | Errand | SigningRequest:
+def _answer(form: sources.Method) -> Rotation | Errand | SigningRequest:
     subject = form.subject
-    if isinstance(form, methods.Request) and subject.location.certificate:
+    if isinstance(form, sources.Request) and subject.location.certificate:
         return act_on(form)
     return ask_for_replacement(subject.location, form.source(), subject.access, form.slug)
 
 
-def act_on(form: methods.Method) -> Rotation | SigningRequest:
+def act_on(form: sources.Method) -> Rotation | SigningRequest:
     """Waits for the plan, however long the cluster takes."""
     location, access = form.subject.location, form.subject.access
-    if isinstance(form, methods.Request) and location.certificate:
+    if isinstance(form, sources.Request) and location.certificate:
         old, names = location.certificate.parsed(), form.cleaned_data["names"]
         return signing.open_request(
             location.cluster, location.ref, location.key, old, names, access
@@ -146,7 +147,7 @@ def restart(request: HttpRequest, pk: int) -> HttpResponse:
     location = location_to_change(request, pk)
     goal, back = goals.RestartStale(location.ref, location.key), location.get_absolute_url()
     try:
-        return redirect(waiting.plan(location.cluster, goal, access_of(request), back))
+        return redirect(pending.plan(location.cluster, goal, access_of(request), back))
     except CertdashError as error:
         messages.error(request, str(error))
         return redirect(location)

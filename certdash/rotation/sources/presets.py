@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from certdash.discovery.names import check_key, check_name, check_namespace
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
 from certdash.pki import issuing
 from certdash.pki.issuing import Pair
 from certdash.rotation.goals import CreateSecrets, NewSecret
-from certdash.rotation.names import check_key, check_name, check_namespace
 
 MOST_NAMES = 100
 MOST_DAYS = 3650

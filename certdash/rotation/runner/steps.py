@@ -15,7 +15,7 @@ from django.utils import timezone
 from certdash.errors import CertdashError, describe
 from certdash.kube.client import Client
 from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
-from certdash.rotation.connections import Connections
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsPerson, NothingWritten, Refused
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import Material

@@ -10,12 +10,12 @@ from django_htmx.http import HttpResponseClientRefresh
 from certdash.accounts.access import Access, Role, access_of
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
-from certdash.rotation import errands
+from certdash.rotation import plan_requests
 from certdash.rotation.goals import Goal
 from certdash.rotation.models import Errand, Rotation
-from certdash.rotation.models.errands import ErrandQuerySet
+from certdash.rotation.models.plan_requests import ErrandQuerySet
+from certdash.rotation.views.lookups import numbers
 from certdash.rotation.wishes import Wish
-from certdash.rotation.wizard.lookups import numbers
 
 # From this many locations, a fresh read is too long to wait for, and too heavy for a web process.
 SLOW_TO_READ = 500
@@ -27,15 +27,15 @@ def is_large(cluster: Cluster, limit: int = SLOW_TO_READ) -> bool:
 
 
 def plan(cluster: Cluster, goal: Goal, access: Access, back: str = "") -> Rotation | Errand:
-    return outcome_of(errands.to_plan(cluster, Wish(goal), access, back))
+    return outcome_of(plan_requests.to_plan(cluster, Wish(goal), access, back))
 
 
 def outcome_of(errand: Errand) -> Rotation | Errand:
     """The rotation, or the error, if it comes quickly; else the errand, whose page waits."""
     if is_large(errand.cluster):
-        errands.send([errand])
+        plan_requests.send([errand])
     else:
-        errands.send_and_wait(errand)
+        plan_requests.send_and_wait(errand)
     if errand.error:
         Errand.objects.filter(pk=errand.pk).delete()
         raise CertdashError(errand.error)
@@ -71,7 +71,7 @@ def show(request: HttpRequest) -> HttpResponse:
         # A reload, so that the history holds the plan in place of this page.
         return HttpResponseClientRefresh()
     if "discard" in request.POST:
-        if errands.discard(errand):
+        if plan_requests.discard(errand):
             return redirect(errand.back or "rotation:list")
         late = "The undo had already begun." if errand.is_undo else "The plan was already made."
         messages.warning(request, f"Nothing was cancelled. {late}")
@@ -79,9 +79,9 @@ def show(request: HttpRequest) -> HttpResponse:
     if errand.rotation:
         return redirect(errand.rotation)
     if request.method == "POST":
-        errands.send_again(errand)
+        plan_requests.send_again(errand)
         return redirect(errand)
-    errands.stand_in([errand])
+    plan_requests.stand_in([errand])
     context = {
         "errand": errand,
         "trail": TRAIL,

@@ -12,14 +12,15 @@ from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
-from certdash.rotation import announcing, drift, locking, planning, storing, turns, wayback
-from certdash.rotation.claims import claim
-from certdash.rotation.connections import Connections
+from certdash.rotation import planning, store
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsPerson, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.plan import UNSAFE_ROLLBACK
-from certdash.rotation.stepping import OUT_OF_REACH, Hold, LeaseLost, StepRun
+from certdash.rotation.runner import concurrency, drift, notifications, object_locks, rollback
+from certdash.rotation.runner.lease import claim
+from certdash.rotation.runner.steps import OUT_OF_REACH, Hold, LeaseLost, StepRun
 
 logger = logging.getLogger(__name__)
 
@@ -105,12 +106,12 @@ class Runner:
         if freeze := Freeze.current():
             self.freeze(str(freeze))
         elif rotation.abandoned_by:
-            standing = wayback.whereabouts(rotation, self.steps)
+            standing = rollback.whereabouts(rotation, self.steps)
             self.finish(State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}")
         elif (rotation.stopped_by or rotation.failure) and not rotation.going_back:
             self.turn_back()
         elif rotation.started_at:
-            locking.keep(self.hold, self.locked)
+            object_locks.keep(self.hold, self.locked)
             return self.has_its_turn() and self.advance()
         elif self.has_its_turn():
             self.begin()
@@ -120,7 +121,7 @@ class Runner:
 
     def has_its_turn(self) -> bool:
         """If not, the next step says why."""
-        obstacle = turns.take(self.hold, self.workloads)
+        obstacle = concurrency.take(self.hold, self.workloads)
         step = next((step for step in self.current if step.state in OPEN), None)
         if step and (obstacle or step.memo.get("queued")):
             run = StepRun(self.hold, step)
@@ -136,7 +137,7 @@ class Runner:
         try:
             for action in (step.action for step in self.steps):
                 action.recheck(self.hold.client(action.place.cluster))
-            locking.keep(self.hold, self.locked)
+            object_locks.keep(self.hold, self.locked)
         except (NeedsPerson, Forbidden) as error:
             raise NothingWritten(str(error)) from None
         self.hold.update(started_at=timezone.now())
@@ -166,7 +167,7 @@ class Runner:
             run.remember(**step.action.observe(run))
 
     def check_writes_stand(self) -> None:
-        for place, _ in wayback.overwritten(self.rotation, self.steps, self.hold.connections):
+        for place, _ in rollback.overwritten(self.rotation, self.steps, self.hold.connections):
             raise StepFailed(f"Something has overwritten what certdash wrote to {place}.")
 
     def check_plan_is_current(self, steps: list[Step]) -> None:
@@ -181,7 +182,7 @@ class Runner:
             first.report("")
         if names:
             message = f"The plan leaves out what has come to use the old certificate: {names}."
-            if not any(map(wayback.has_begun, self.steps)):
+            if not any(map(rollback.has_begun, self.steps)):
                 raise NothingWritten(message)
             raise NeedsPerson("plan-outdated", f"{message} See to that and confirm, or roll back.")
         self.hold.update(checked_at=timezone.now())
@@ -196,7 +197,7 @@ class Runner:
 
     def turn_back(self) -> None:
         rotation = self.rotation
-        if not any(map(wayback.has_begun, self.steps)):
+        if not any(map(rollback.has_begun, self.steps)):
             if rotation.failure:
                 return self.finish(
                     State.REFUSED, f"{self.cause()} Nothing was written; plan again."
@@ -210,9 +211,9 @@ class Runner:
         if dangers := self.dangers():
             message = f"{self.cause()} Going back would {' and '.join(dangers[:5])}."
             return self.wait(UNSAFE_ROLLBACK, message)
-        back = wayback.steps_back(self.steps, after_failure=not rotation.stopped_by)
+        back = rollback.steps_back(self.steps, after_failure=not rotation.stopped_by)
         with self.hold.fenced():
-            storing.add_steps(rotation, back, going_back=True)
+            store.add_steps(rotation, back, going_back=True)
             forward = rotation.steps.filter(going_back=False)
             forward.filter(state=Step.State.PENDING).update(state=Step.State.SKIPPED)
             forward.filter(state=Step.State.RUNNING).update(
@@ -226,7 +227,7 @@ class Runner:
         rotation = self.rotation
         if UNSAFE_ROLLBACK in rotation.accepted:
             return []
-        found = wayback.dangers(rotation, self.steps)
+        found = rollback.dangers(rotation, self.steps)
         # A failure goes back at once; a person may ask days later.
         if rotation.stopped_by and (
             names := drift.stranded(rotation, self.steps, self.hold.connections)
@@ -267,17 +268,17 @@ class Runner:
             step.deadline = None
 
     def wait(self, reason: str, message: str) -> None:
-        if reason not in announcing.EXPECTED_WAITS:
-            message = f"{message} {wayback.whereabouts(self.rotation, self.steps)}".strip()
+        if reason not in notifications.EXPECTED_WAITS:
+            message = f"{message} {rollback.whereabouts(self.rotation, self.steps)}".strip()
         if reason not in ("frozen", "unreachable"):
             with suppress(CertdashError):
-                locking.take(self.hold, self.locked, locking.WAITING_TERM)
-            announcing.leave_event(self.hold, State.WAITING, message)
+                object_locks.take(self.hold, self.locked, object_locks.WAITING_TERM)
+            notifications.leave_event(self.hold, State.WAITING, message)
         self.settle(State.WAITING, message, reason)
 
     def finish(self, state: State, message: str) -> None:
-        locking.release(self.hold, self.locked)
-        announcing.leave_event(self.hold, state, message)
+        object_locks.release(self.hold, self.locked)
+        notifications.leave_event(self.hold, state, message)
         self.settle(state, message)
 
     def settle(self, state: State, message: str, waiting_for: str = "") -> None:
@@ -295,8 +296,8 @@ class Runner:
                 self.close_books(state)
             detail = {"message": message, "waiting_for": waiting_for}
             rotation.audit(self.hold.actor, f"rotation.{state}", rotation.plan.target, **detail)
-            announcing.alert(rotation)
-            announcing.ask_for_scans(rotation)
+            notifications.alert(rotation)
+            notifications.ask_for_scans(rotation)
 
     def close_books(self, state: State) -> None:
         rotation, now = self.rotation, timezone.now()
@@ -311,5 +312,5 @@ class Runner:
             self.hold.update(material="", keys_kept_until=None)
         else:
             # Long enough to plan again with the same upload.
-            self.hold.update(keys_kept_until=now + storing.DRAFT_LIFETIME)
+            self.hold.update(keys_kept_until=now + store.DRAFT_LIFETIME)
         self.hold.update(finished_at=now, troubled_since=None)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from certdash.rotation.models import Rotation, Touched
 from certdash.rotation.models.rotations import MOVING
 from certdash.rotation.plan import Place
-from certdash.rotation.stepping import Hold
+from certdash.rotation.runner.steps import Hold
 
 # In one cluster, so that a bulk reissue does not restart everything at once.
 MOST_AT_ONCE = 5

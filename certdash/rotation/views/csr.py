@@ -9,10 +9,10 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from certdash.accounts.access import access_of
 from certdash.rotation import goals
+from certdash.rotation.forms.fields import Files, Pasted, WizardForm
 from certdash.rotation.sources import signing
-from certdash.rotation.wizard import waiting
-from certdash.rotation.wizard.fields import Files, Pasted, WizardForm
-from certdash.rotation.wizard.lookups import location_of, request_to_change
+from certdash.rotation.views import pending
+from certdash.rotation.views.lookups import location_of, request_to_change
 
 
 class AnswerForm(WizardForm):
@@ -28,7 +28,7 @@ def show(request: HttpRequest, pk: int) -> HttpResponse:
         with form.showing_errors():
             upload = signing.answer([asked], *form.supplied("certificate_file", "certificate"))
             goal = goals.Replace(asked.ref, upload, key=asked.key)
-            return redirect(waiting.plan(asked.cluster, goal, access_of(request), request.path))
+            return redirect(pending.plan(asked.cluster, goal, access_of(request), request.path))
     context = {"asked": asked, "form": form, "location": location_of(asked)}
     return render(request, "rotation/request.html", context)
 

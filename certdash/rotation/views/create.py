@@ -7,11 +7,11 @@ from django.utils import timezone
 from django.views.decorators.http import require_http_methods
 
 from certdash.accounts.access import Role, access_of
-from certdash.rotation import presets
-from certdash.rotation.names import check_namespace
-from certdash.rotation.presets import PARTS, PRESETS, Preset, Slot
-from certdash.rotation.wizard import waiting
-from certdash.rotation.wizard.fields import ClusterChoice, Names, WizardForm, validator
+from certdash.discovery.names import check_namespace
+from certdash.rotation.forms.fields import ClusterChoice, Names, WizardForm, validator
+from certdash.rotation.sources import presets
+from certdash.rotation.sources.presets import PARTS, PRESETS, Preset, Slot
+from certdash.rotation.views import pending
 
 COLUMNS = {
     "namespace": "Namespace",
@@ -86,6 +86,6 @@ def create(request: HttpRequest) -> HttpResponse:
             for _, ref, _ in order.placed():
                 access.require(Role.OPERATOR, cluster.name, ref.namespace)
             goal = presets.new_set(order, timezone.now())
-            return redirect(waiting.plan(cluster, goal, access, request.get_full_path()))
+            return redirect(pending.plan(cluster, goal, access, request.get_full_path()))
     context = {"form": form, "presets": PRESETS, "slug": slug, "columns": COLUMNS.values()}
     return render(request, "rotation/create.html", context)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 from certdash.rotation.actions.base import Action, Run
+from certdash.rotation.actions.objects import Json, Permission
 from certdash.rotation.errors import NothingWritten, Refused
-from certdash.rotation.objects import Json, Permission
 from certdash.rotation.plan import Material
 
 if TYPE_CHECKING:

@@ -24,13 +24,14 @@ from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, describe
 from certdash.inventory.models import Cluster
 from certdash.kube.errors import Unreachable
-from certdash.rotation import planning, service, storing, wayback, wishes
-from certdash.rotation.connections import Connections
+from certdash.rotation import planning, service, store, wishes
+from certdash.rotation.clusters.connections import Connections
+from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import Refused
 from certdash.rotation.models import Errand, Rotation
 from certdash.rotation.planner import method_of, title_of
-from certdash.rotation.planner.survey import Pace
-from certdash.rotation.sharing import SharedReads
+from certdash.rotation.planner.context import Pace
+from certdash.rotation.runner import rollback
 from certdash.rotation.wishes import Wish
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -190,10 +191,10 @@ def fulfil(
     planned = planning.plan(cluster, wish.goal, access, connections, Pace(), progress, shared)
     with transaction.atomic():
         if is_still_wanted(errand):
-            rotation = storing.store(cluster, wish.goal, planned, access.actor, shared.oldest)
+            rotation = store.store(cluster, wish.goal, planned, access.actor, shared.oldest)
             answer(errand, rotation)
             if wish.rotation:
-                storing.supersede(wish.rotation, rotation)
+                store.supersede(wish.rotation, rotation)
     return None
 
 
@@ -204,7 +205,7 @@ def undo(errand: Errand, wish: Wish, access: Access, connections: Connections) -
     still_done = Rotation.objects.filter(pk=rotation.pk, state=Rotation.State.DONE)
     service.require_operator(rotation, access)
     try:
-        wayback.check_undo(rotation, connections)
+        rollback.check_undo(rotation, connections)
     except Refused:
         if still_done.exists():
             raise

@@ -18,14 +18,14 @@ from certdash.kube.errors import Forbidden
 from certdash.kube.reading import Reading
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
-from certdash.rotation import objects
-from certdash.rotation.connections import Connections
+from certdash.rotation.actions import objects
+from certdash.rotation.actions.objects import Json
+from certdash.rotation.clusters.connections import Connections
+from certdash.rotation.clusters.shared_reads import Read, SharedReads
 from certdash.rotation.errors import Refused
-from certdash.rotation.objects import Json
 from certdash.rotation.plan import Place, Problem
 from certdash.rotation.planner.checks import hides_workloads
-from certdash.rotation.planner.survey import Remote
-from certdash.rotation.sharing import Read, SharedReads
+from certdash.rotation.planner.context import Remote
 
 # Matches nothing that was read; it is there so that the plan says how little was.
 OTHER_NAMESPACES = Gap("", "*", "Only some namespaces were read.", minor=True)

@@ -11,9 +11,9 @@ import msgspec
 
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Conflict
-from certdash.rotation import objects
+from certdash.rotation.actions import objects
+from certdash.rotation.actions.objects import Json
 from certdash.rotation.errors import NeedsPerson
-from certdash.rotation.objects import Json
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
