@@ -27,6 +27,7 @@ class Access:
 
     actor: str  # the person behind a session or token, as the audit log names them
     rights: tuple[Right, ...] = ()
+    token_id: int | None = None
 
     @classmethod
     def unrestricted(cls, actor: str) -> "Access":
@@ -80,6 +81,10 @@ class Access:
         if not self.allows_somewhere(role, cluster_name):
             raise PermissionDenied(f"That needs the {role.label} role.")
 
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise PermissionDenied("That needs the admin role in every cluster.")
+
     def q(
         self,
         role: Role = Role.VIEWER,
@@ -111,12 +116,6 @@ def access_of_user(user: User) -> Access:
     return Access(user.username, tuple(grant.right for grant in grants))
 
 
-def access_of_name(username: str) -> Access:
-    """For work that is done later: the person's rights as they are by then."""
-    user = User.objects.filter(username=username).first()
-    return access_of_user(user) if user else Access(username)
-
-
 def access_of(request: HttpRequest) -> Access:
     access: Access = request.access  # type: ignore[attr-defined]
     return access
@@ -129,8 +128,7 @@ def act_as(request: HttpRequest, access: Access) -> None:
 def admin_required(view: View) -> View:
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        if not access_of(request).is_admin:
-            raise PermissionDenied("That needs the admin role in every cluster.")
+        access_of(request).require_admin()
         return view(request, *args, **kwargs)
 
     return guarded

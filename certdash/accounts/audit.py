@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from certdash.accounts.models import AuditEntry
+from certdash.text import storable
 
 
 def record(
@@ -41,7 +42,7 @@ def draft(
         "target": target,
         "detail": json.loads(json.dumps(detail, default=str)),
     }
-    return AuditEntry(**storable(entry))
+    return AuditEntry(**storable_json(entry))
 
 
 def shell_actor() -> str:
@@ -52,12 +53,11 @@ def shell_actor() -> str:
         return f"cli:{os.getuid()}"
 
 
-def storable(value: Any) -> Any:
-    """Spell out what a database refuses, NUL and lone surrogates, rather than lose the entry."""
+def storable_json(value: Any) -> Any:
     if isinstance(value, str):
-        return value.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+        return storable(value)
     if isinstance(value, Mapping):
-        return {storable(key): storable(item) for key, item in value.items()}
+        return {storable_json(key): storable_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [storable(item) for item in value]
+        return [storable_json(item) for item in value]
     return value

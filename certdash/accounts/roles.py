@@ -1,6 +1,5 @@
 """Roles, and the clusters and namespaces where one holds."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.lookups import StartsWith
 
+from certdash.discovery.names import NAMESPACE_OR_PREFIX, matches, namespace_matches
 from certdash.errors import CertdashError
 
-NAMESPACE_PATTERN = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9]|[a-z0-9-]{0,62}\*)?")
 # Each name is a term in every query that its holder makes.
 MOST_NAMES = 200
 
@@ -37,14 +36,8 @@ class BeginsWith(StartsWith):
         return f"{column} BETWEEN %s AND %s", (self.rhs, self.rhs + chr(sys.maxunicode))
 
 
-def matches(pattern: str, name: str) -> bool:
-    return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
-
-
 def common_namespaces(ours: Sequence[str], theirs: Sequence[str]) -> set[str]:
-    return {name for name in ours if any(matches(pattern, name) for pattern in theirs)} | {
-        name for name in theirs if any(matches(pattern, name) for pattern in ours)
-    }
+    return {n for n in ours if matches(n, theirs)} | {n for n in theirs if matches(n, ours)}
 
 
 @dataclass(frozen=True, order=True)
@@ -71,9 +64,7 @@ class Right:
         return not self.clusters or cluster in self.clusters
 
     def covers(self, cluster: str, namespace: str) -> bool:
-        return self.reaches(cluster) and (
-            not self.namespaces or any(matches(pattern, namespace) for pattern in self.namespaces)
-        )
+        return self.reaches(cluster) and namespace_matches(namespace, self.namespaces)
 
     def q(self, cluster: str, namespace: str | None) -> Q:
         """`covers` in SQL, over the named columns. With no namespace column, `reaches`."""
@@ -107,7 +98,7 @@ def parse_right(role: Role, clusters: Iterable[str], namespaces: Iterable[str]) 
                 f"{name[:253]!r} is not a cluster's name; give whole names, or none for all."
             )
     for name in right.namespaces:
-        if not NAMESPACE_PATTERN.fullmatch(name):
+        if not NAMESPACE_OR_PREFIX.fullmatch(name):
             raise CertdashError(
                 f"{name[:253]!r} is not a namespace; give lower-case names, prefixes such as "
                 "team-*, or none for all."

@@ -3,12 +3,14 @@
 import datetime as dt
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils import timezone
 
@@ -79,19 +81,35 @@ def described(token: Token) -> dict[str, Any]:
     }
 
 
+def live_tokens() -> QuerySet[Token]:
+    return Token.objects.filter(expires_at__gt=timezone.now()).select_related("owner")
+
+
 def authenticate(secret: str, *purposes: str) -> Access | None:
-    now = timezone.now()
-    live = Token.objects.filter(purpose__in=purposes, expires_at__gt=now)
-    token = live.select_related("owner").filter(digest=digest_of(secret.strip())).first()
+    token = live_tokens().filter(purpose__in=purposes, digest=digest_of(secret.strip())).first()
     if token is None:
         return None
+    now = timezone.now()
     if token.used_at is None or now - token.used_at > USE_PRECISION:
         Token.objects.filter(pk=token.pk).update(used_at=now)
-    if token.owner is None:
-        return Access(OWNERLESS + token.name, (token.right,))
-    # The actor is the owner, so that nobody is their own second person by way of a token.
-    access = access_of_user(token.owner).within(token.right)
+    access = access_of_token(token)
     return access if access.rights else None
+
+
+def access_of_token(token: Token) -> Access:
+    if token.owner is None:
+        return Access(OWNERLESS + token.name, (token.right,), token.pk)
+    # The actor is the owner, so that nobody is their own second person by way of a token.
+    return replace(access_of_user(token.owner).within(token.right), token_id=token.pk)
+
+
+def current_access(actor: str, token_id: int | None) -> Access:
+    """For work that is done later: the rights of the person or token as they are by then."""
+    if token_id:
+        token = live_tokens().filter(pk=token_id).first()
+        return access_of_token(token) if token else Access(actor)
+    user = User.objects.filter(username=actor).first()
+    return access_of_user(user) if user else Access(actor)
 
 
 def request_access(request: HttpRequest, *purposes: str) -> Access | None:

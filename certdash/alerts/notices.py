@@ -2,6 +2,7 @@
 
 from certdash.alerts.models import Notice
 from certdash.inventory.models import Cluster, Severity
+from certdash.text import storable
 
 
 def notify(
@@ -21,8 +22,8 @@ def notify(
             "cluster": str(cluster or ""),
             "namespace": namespace,
             "severity": Severity[severity.upper()] if isinstance(severity, str) else severity,
-            "title": title.replace("\0", ""),
-            "body": body.replace("\0", ""),
+            "title": storable(title),
+            "body": storable(body),
             "path": path,
         },
     )

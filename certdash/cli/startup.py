@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from certdash.cli.options import add_cluster_options, targets
-from certdash.discovery.objects import NAMESPACE_NAME
+from certdash.discovery.names import NAMESPACE_NAME
 from certdash.runtime.logs import logs_as_json
 from certdash.runtime.processes.web import DEFAULT_BIND, listen, local_url
 

@@ -9,7 +9,8 @@ from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import digest_document
 from certdash.discovery.documents import Unparsable, documents
 from certdash.discovery.facts import Facts, Holder
-from certdash.discovery.objects import NAMESPACE_NAME, OBJECT_NAME, Json, nodes, text
+from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME
+from certdash.discovery.objects import Json, nodes, text
 from certdash.discovery.resources import RESOURCES, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError

@@ -1,7 +1,6 @@
 """The few fields of an API object that a scan decodes; msgspec skips the rest unparsed."""
 
 import datetime as dt
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -9,9 +8,6 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from certdash.discovery.snapshot import Ref
-
-NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 Json = dict[str, Any]
 Time = Annotated[dt.datetime, msgspec.Meta(tz=True)]

@@ -6,6 +6,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 from certdash.discovery import controllers, holders, routing, webhooks, workloads
 from certdash.discovery.facts import Facts, Link, Referrer
@@ -14,6 +15,15 @@ from certdash.discovery.snapshot import Ref
 from certdash.pki.reading import Reader
 
 Digest = Callable[[Ref, Any, Reader], Facts]
+
+
+def api_path(
+    group: str, version: str = "", plural: str = "", namespace: str = "", name: str = ""
+) -> str:
+    """Of an API group, one of its versions, a collection or an object."""
+    within = ("namespaces", namespace) if namespace else ()
+    parts = ("apis" if group else "api", group, version, *within, plural, name)
+    return "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
 @dataclass(frozen=True)
@@ -34,10 +44,9 @@ class Resource:
         """As kubectl and RBAC messages spell it: deployments.apps."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
-    def path(self, namespace: str = "") -> str:
-        api = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
-        within = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
-        return f"{api}{within}/{self.plural}"
+    def path(self, namespace: str = "", name: str = "") -> str:
+        within = namespace if self.namespaced else ""
+        return api_path(self.group, self.version, self.plural, within, name)
 
 
 def plain(digest: Callable[[Ref, Any], Facts]) -> Digest:
@@ -122,3 +131,11 @@ RESOURCES: tuple[Resource, ...] = (
     addon("image.toolkit.fluxcd.io/v1", "imagerepositories", "ImageRepository", links(controllers.flux_source_links)),
 )
 # fmt: on
+
+
+def resource_of(kind: str) -> Resource:
+    return next(each for each in RESOURCES if each.kind == kind)
+
+
+def path_of(ref: Ref) -> str:
+    return resource_of(ref.kind).path(ref.namespace, ref.name)

@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 from django.core.validators import RegexValidator
 
-from certdash.discovery.objects import NAMESPACE_NAME
+from certdash.discovery.names import NAMESPACE_NAME
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.kube import uploads

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
+from certdash.discovery.resources import api_path
 from certdash.environment import whole_number
 from certdash.kube import errors
 from certdash.kube.credentials import Session, cluster_authority, open_session
@@ -103,7 +104,7 @@ class Client:
         attributes = {"verb": verb, "group": group, "namespace": namespace, "name": name}
         attributes |= {"resource": resource, "subresource": subresource}
         review = self.create(
-            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            api_path("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
             {"spec": {"resourceAttributes": attributes}},
         )
         return bool(review["status"]["allowed"])

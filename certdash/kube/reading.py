@@ -12,8 +12,9 @@ import msgspec
 from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, digest_page
 from certdash.discovery.facts import Facts, Holder
-from certdash.discovery.objects import NAMESPACE_NAME, ApiObject, nodes, text, texts
-from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource
+from certdash.discovery.names import NAMESPACE_NAME
+from certdash.discovery.objects import ApiObject, nodes, text, texts
+from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, Unauthorized, Unreachable
@@ -200,7 +201,7 @@ def served_versions(client: Client, group: str, preferred_first: list[str]) -> d
     versions: dict[str, str] = {}
     for version in preferred_first:
         try:
-            plurals = texts(client.find(f"/apis/{group}/{version}"), "resources.name")
+            plurals = texts(client.find(api_path(group, version)), "resources.name")
         except KubeError:
             plurals = list(wanted)  # their own lists will then say what is wrong
         versions |= {wanted.pop(plural): version for plural in plurals if plural in wanted}

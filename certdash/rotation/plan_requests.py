@@ -19,7 +19,8 @@ from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
-from certdash.accounts.access import Access, access_of_name
+from certdash.accounts.access import Access
+from certdash.accounts.tokens import current_access
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, describe
 from certdash.inventory.models import Cluster
@@ -35,6 +36,7 @@ from certdash.rotation.runner import rollback
 from certdash.rotation.wishes import Wish
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
+from certdash.text import storable
 
 logger = logging.getLogger(__name__)
 
@@ -178,13 +180,13 @@ def in_words(error: Exception) -> str:
         return str(error)
     if not isinstance(error, CertdashError):
         logger.error("An errand hit an error.", exc_info=error)
-    return describe(error).replace("\0", "")
+    return storable(describe(error))
 
 
 def fulfil(
     errand: Errand, connections: Connections, shared: SharedReads, progress: Callable[[str], None]
 ) -> None:
-    wish, access = wishes.unsealed(errand.wish), access_of_name(errand.created_by)
+    wish, access = wishes.unsealed(errand.wish), current_access(errand.created_by, None)
     if wish.goal is None:
         return undo(errand, wish, access, connections)
     cluster = errand.cluster
@@ -213,7 +215,7 @@ def undo(errand: Errand, wish: Wish, access: Access, connections: Connections) -
         if is_still_wanted(errand):
             if still_done.select_for_update().first():
                 # The check may have taken minutes, so the rights are read once more.
-                service.turn_back(rotation, access_of_name(access.actor), wish.accept)
+                service.turn_back(rotation, current_access(access.actor, None), wish.accept)
             answer(errand, rotation)
 
 

@@ -27,6 +27,7 @@ from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, NOT_BEGUN, State
 from certdash.rotation.plan import ACCEPTABLE, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import Pace
 from certdash.rotation.runner import rollback
+from certdash.text import storable
 
 LONGEST_TIMEOUT = 24 * 3600
 FURTHEST_START = dt.timedelta(days=366)
@@ -196,8 +197,8 @@ def abandon(rotation: Rotation, access: Access) -> None:
 
 
 def freeze(access: Access, reason: str = "") -> None:
-    require_admin(access)
-    reason = reason.replace("\0", "")
+    access.require_admin()
+    reason = storable(reason)
     with transaction.atomic():
         if Freeze.objects.get_or_create(defaults={"by": access.actor, "reason": reason})[1]:
             audit.record(access.actor, "writes.frozen", reason=reason)
@@ -205,7 +206,7 @@ def freeze(access: Access, reason: str = "") -> None:
 
 @transaction.atomic
 def unfreeze(access: Access) -> None:
-    require_admin(access)
+    access.require_admin()
     if Freeze.objects.all().delete()[0]:
         audit.record(access.actor, "writes.unfrozen")
     for rotation in Rotation.objects.filter(state=State.WAITING, waiting_for="frozen"):
@@ -241,11 +242,6 @@ def changing(
 def require_operator(rotation: Rotation, access: Access) -> None:
     if not Rotation.objects.visible_to(access, Role.OPERATOR).filter(pk=rotation.pk).exists():
         raise PermissionDenied("That needs the operator role wherever the rotation reaches.")
-
-
-def require_admin(access: Access) -> None:
-    if not access.is_admin:
-        raise PermissionDenied("That needs the admin role in every cluster; ask an admin.")
 
 
 def refuse_if_frozen() -> None:

@@ -7,7 +7,8 @@ from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case, Scene
 from certdash.rules.verdicts import Finding, Severity
-from certdash.rules.wording import count, seen_from, some
+from certdash.rules.wording import seen_from, some
+from certdash.text import count
 
 
 def name_mismatch(case: Case) -> Iterator[Finding]:

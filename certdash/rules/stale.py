@@ -13,7 +13,8 @@ from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case
 from certdash.rules.trust import expiry
 from certdash.rules.verdicts import Finding, Severity
-from certdash.rules.wording import count, moment, some
+from certdash.rules.wording import moment, some
+from certdash.text import count
 
 # certain: it takes the value only at start, and started before the change.
 # possible: it started before the change, and its file has been updated since.

@@ -12,7 +12,8 @@ from certdash.rules import bundles
 from certdash.rules.cases import CLOCK_SKEW, CRITICAL_WITHIN, Case
 from certdash.rules.trust import expiry
 from certdash.rules.verdicts import Finding, Severity, Standing
-from certdash.rules.wording import count, moment, some
+from certdash.rules.wording import moment, some
+from certdash.text import count
 
 # A CA made in the same breath as its leaf, for as many days, expires a moment before it.
 SAME_TIME = dt.timedelta(minutes=5)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import printable
+from certdash.text import listed
 
 
 def moment(when: dt.datetime) -> str:
@@ -12,14 +13,7 @@ def moment(when: dt.datetime) -> str:
 
 
 def some(words: Sequence[str], most: int = 3) -> str:
-    shown = [printable(word) for word in words[:most]]
-    if len(words) > most:
-        shown.append(f"{len(words) - most:,} more")
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return listed(map(printable, words), most)
 
 
 def seen_from(namespace: str, ref: Ref) -> str:

@@ -10,8 +10,8 @@ from certdash.alerts.addresses import sift_addresses
 from certdash.alerts.evaluation.problems import Sighting
 from certdash.alerts.evaluation.selectors import Requirement, parse_selector
 from certdash.alerts.models import EXPIRY, FIRST_WARNING, NOBODY, NOTICE, Route
+from certdash.discovery.names import namespace_matches
 from certdash.inventory.models import Cluster, Severity
-from certdash.inventory.models.policies import namespace_matches
 
 STANDARD_THRESHOLDS = (30, 14, 7, 1)
 # Whoever can annotate a namespace chooses its contacts, so their number is bounded.
@@ -33,7 +33,7 @@ class Audience:
     def covers(self, sighting: Sighting) -> bool:
         return (
             self.cluster in (None, sighting.cluster)
-            and namespace_matches(self.namespaces, sighting.namespace)
+            and namespace_matches(sighting.namespace, self.namespaces)
             and all(requirement.met_by(sighting.labels) for requirement in self.selector)
         )
 

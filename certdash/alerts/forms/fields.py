@@ -8,6 +8,7 @@ from typing import Any
 from django import forms
 
 from certdash.alerts.addresses import parse_addresses
+from certdash.discovery.names import NAMESPACE_GLOB
 from certdash.errors import CertdashError
 
 MOST_ENTRIES = 200
@@ -60,7 +61,7 @@ class AddressesField(ListField):
 
 class NamespacesField(ListField):
     def entry(self, word: str) -> str:
-        if not re.fullmatch(r"[a-z0-9*?-]{1,63}", word):
+        if not NAMESPACE_GLOB.fullmatch(word):
             raise forms.ValidationError(
                 f"{word[:80]!r} is not a namespace; use lower-case letters, digits, - and *."
             )

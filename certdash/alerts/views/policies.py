@@ -5,8 +5,8 @@ from django.utils import timezone
 from certdash.accounts.access import Access, access_of, admin_required
 from certdash.alerts.forms.policies import PolicyForm
 from certdash.alerts.views.editing import edit
+from certdash.discovery.names import namespace_matches
 from certdash.inventory.models import Cluster, Policy
-from certdash.inventory.models.policies import namespace_matches
 from certdash.inventory.queries import scope
 
 
@@ -29,7 +29,7 @@ def namespaces_seen(policy: Policy, access: Access) -> list[str] | None:
     if not policy.namespaces or not all(right.namespaces for right in rights):
         return policy.namespaces
     own = {namespace for right in rights for namespace in right.namespaces}
-    return sorted(name for name in own if namespace_matches(policy.namespaces, name)) or None
+    return sorted(name for name in own if namespace_matches(name, policy.namespaces)) or None
 
 
 @admin_required

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     from certdash.cli.scanning.report import Report
     from certdash.rotation.reverted import reverted_in
     from certdash.rules.strength import all_published_keys
-    from certdash.rules.wording import count
+    from certdash.text import count
 
     published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
     # A scan makes many objects that all live to its end, so looking for garbage only costs time.

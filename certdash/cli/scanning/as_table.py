@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from certdash.cli import terminal
 from certdash.cli.scanning.report import RANKS, Entry, Report
 from certdash.discovery.snapshot import Location, Ref
-from certdash.rules.wording import count
+from certdash.text import count
 
 HEADINGS = ("STATUS", "EXPIRES", "LEFT", "LOCATION", "KEY", "CERTIFICATE", "OWNER", "USED BY")
 CONSUMERS_NAMED = 3

@@ -1,20 +1,14 @@
 import datetime as dt
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
 from django.db import models
 
+from certdash.discovery.names import namespace_matches
 from certdash.inventory.models.clusters import Cluster
 from certdash.rules import verdicts
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-
-
-def namespace_matches(patterns: Iterable[str], namespace: str) -> bool:
-    """No pattern means every namespace, and the cluster-scoped objects too."""
-    matches = [bool(namespace) and fnmatchcase(namespace, pattern) for pattern in patterns]
-    return not matches or any(matches)
 
 
 class Policy(models.Model):
@@ -48,7 +42,7 @@ class Policy(models.Model):
 
     def covers(self, cluster: Cluster, namespace: str) -> bool:
         in_cluster = self.cluster_id in (None, cluster.pk)
-        return in_cluster and namespace_matches(self.namespaces, namespace)
+        return in_cluster and namespace_matches(namespace, self.namespaces)
 
     @property
     def has_limits(self) -> bool:

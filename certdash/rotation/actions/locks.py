@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
+from certdash.discovery.resources import path_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Conflict
 from certdash.rotation.actions import objects
@@ -71,7 +72,7 @@ def release(client: "Client", ref: Ref, token: str) -> None:
 def on_fresh_read(client: "Client", ref: Ref, attempt: Callable[[Json], None]) -> None:
     for tries_left in reversed(range(TRIES)):
         try:
-            if found := client.find(objects.path_of(ref)):
+            if found := client.find(path_of(ref)):
                 attempt(found)
             return
         except Conflict:
@@ -82,4 +83,4 @@ def on_fresh_read(client: "Client", ref: Ref, attempt: Callable[[Json], None]) -
 def annotate(client: "Client", ref: Ref, found: Json, value: str | None) -> None:
     body = objects.unless_changed(found)
     body["metadata"]["annotations"] = {ANNOTATION: value}
-    client.patch(objects.path_of(ref), body, field_manager=FIELD_MANAGER)
+    client.patch(path_of(ref), body, field_manager=FIELD_MANAGER)

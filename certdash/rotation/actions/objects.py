@@ -1,20 +1,19 @@
-"""Where each kind of object lives in the API, and where it keeps its values."""
+"""Where each kind of object keeps its values, and the patches that change them."""
 
-import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
-from urllib.parse import quote
 
 import msgspec
 
+from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME
+from certdash.discovery.resources import resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.rotation.plan import digest
 
 Json = dict[str, Any]
 Changes = Mapping[str, bytes | None]  # None removes the key
 
-NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 WEBHOOK_KINDS = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 # The kinds with one caBundle, and the fields that lead to it.
 CA_BUNDLE_FIELDS = {
@@ -22,23 +21,6 @@ CA_BUNDLE_FIELDS = {
     "CustomResourceDefinition": ("spec", "conversion", "webhook", "clientConfig"),
 }
 WRITABLE_KINDS = ("Secret", "ConfigMap", *WEBHOOK_KINDS, *CA_BUNDLE_FIELDS)
-# kind -> API group and plural. Each is served at v1.
-RESOURCES = {
-    "Secret": ("", "secrets"),
-    "ConfigMap": ("", "configmaps"),
-    "Pod": ("", "pods"),
-    "Service": ("", "services"),
-    "Event": ("", "events"),
-    "Deployment": ("apps", "deployments"),
-    "StatefulSet": ("apps", "statefulsets"),
-    "DaemonSet": ("apps", "daemonsets"),
-    "CronJob": ("batch", "cronjobs"),
-    "Ingress": ("networking.k8s.io", "ingresses"),
-    WEBHOOK_KINDS[0]: ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
-    WEBHOOK_KINDS[1]: ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
-    "APIService": ("apiregistration.k8s.io", "apiservices"),
-    "CustomResourceDefinition": ("apiextensions.k8s.io", "customresourcedefinitions"),
-}
 
 
 class Permission(NamedTuple):
@@ -52,24 +34,14 @@ class Permission(NamedTuple):
 
 
 def permissions(ref: Ref, *verbs: str) -> list[Permission]:
-    return [Permission(verb, *RESOURCES[ref.kind], ref.namespace, ref.name) for verb in verbs]
+    kind = resource_of(ref.kind)
+    return [Permission(verb, kind.group, kind.plural, ref.namespace, ref.name) for verb in verbs]
 
 
 def is_valid(ref: Ref) -> bool:
     is_namespaced = ref.kind in ("Secret", "ConfigMap")
-    in_place = NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
-    return bool(in_place and NAME.fullmatch(ref.name))
-
-
-def collection_path(kind: str, namespace: str) -> str:
-    group, plural = RESOURCES[kind]
-    root = f"/apis/{group}/v1" if group else "/api/v1"
-    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"{root}{scope}/{plural}"
-
-
-def path_of(ref: Ref) -> str:
-    return f"{collection_path(ref.kind, ref.namespace)}/{quote(ref.name, safe='')}"
+    in_place = NAMESPACE_NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
+    return bool(in_place and OBJECT_NAME.fullmatch(ref.name))
 
 
 def dig(node: Any, *fields: str) -> Json:

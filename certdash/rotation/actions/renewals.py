@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
+from certdash.discovery.resources import api_path
 from certdash.rotation.actions.base import Action, Run
 from certdash.rotation.actions.objects import Json, Permission
 from certdash.rotation.errors import NothingWritten, Refused
@@ -27,8 +28,7 @@ class Ask(Action, frozen=True):
     @property
     def path(self) -> str:
         ref = self.place.ref
-        resources = f"/apis/{self.group}/{self.version}/namespaces/{ref.namespace}/{self.plural}"
-        return f"{resources}/{ref.name}"
+        return api_path(self.group, self.version, self.plural, ref.namespace, ref.name)
 
     def permission(self, verb: str, subresource: str = "") -> Permission:
         ref = self.place.ref

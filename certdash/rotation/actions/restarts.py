@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 
+from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import NotFound
 from certdash.rotation.actions import objects, workloads
@@ -53,10 +54,10 @@ class Restart(Action, frozen=True):
         )
 
     def rehearse(self, client: "Client", material: Material) -> None:
-        self.mark(client, client.get(objects.path_of(self.place.ref)), new_marker(), dry_run=True)
+        self.mark(client, client.get(path_of(self.place.ref)), new_marker(), dry_run=True)
 
     def observe(self, run: Run) -> Memo:
-        workload = run.client.find(objects.path_of(self.place.ref))
+        workload = run.client.find(path_of(self.place.ref))
         if workload is None:
             return {"pods": {}, "template": ""}
         pods = {
@@ -70,7 +71,7 @@ class Restart(Action, frozen=True):
         }
 
     def perform(self, run: Run) -> bool:
-        workload = run.client.find(objects.path_of(self.place.ref))
+        workload = run.client.find(path_of(self.place.ref))
         if workload is None:
             run.report("It no longer exists.")
             return True
@@ -132,7 +133,7 @@ class Restart(Action, frozen=True):
             template["spec"] = workloads.renamed(workload["spec"]["template"]["spec"], self.renames)
             body |= objects.unless_changed(workload)
         manager = workloads.field_manager(workload)
-        client.patch(objects.path_of(self.place.ref), body, dry_run=dry_run, field_manager=manager)
+        client.patch(path_of(self.place.ref), body, dry_run=dry_run, field_manager=manager)
 
     def follow(self, run: Run, workload: Json) -> bool:
         pods = self.pods(run.client, workload)
@@ -193,13 +194,13 @@ class Restart(Action, frozen=True):
 
     def delete(self, run: Run, pod: Json) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-        path = objects.path_of(Ref("Pod", self.place.ref.namespace, name))
+        path = path_of(Ref("Pod", self.place.ref.namespace, name))
         with suppress(NotFound):
             run.client.delete(path, {"preconditions": {"uid": uid}})
             run.audit("pod.deleted", pod=name, uid=uid)
 
     def pods(self, client: "Client", workload: Json) -> list[Json]:
-        path = objects.collection_path("Pod", self.place.ref.namespace)
+        path = resource_of("Pod").path(self.place.ref.namespace)
         found = client.items(path, labelSelector=workloads.label_selector(workload))
         return [pod for pod in found if workloads.runs_for(pod, workload)]
 
@@ -236,7 +237,7 @@ class Repoint(Action, frozen=True):
         return Repoint(renames, place=self.place) if memo.get("sent") else None
 
     def send(self, client: "Client", dry_run: bool = False) -> None:
-        path = objects.path_of(self.place.ref)
+        path = path_of(self.place.ref)
         if found := client.find(path):
             spec = workloads.renamed(found["spec"], self.renames)
             client.patch(path, objects.unless_changed(found) | {"spec": spec}, dry_run=dry_run)

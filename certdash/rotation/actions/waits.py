@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import ClassVar
 from urllib.parse import urlsplit
 
+from certdash.discovery.names import OBJECT_NAME
+from certdash.discovery.resources import path_of
 from certdash.errors import UsageError
 from certdash.pki import names
 from certdash.pki.reading import read_value
@@ -85,7 +87,7 @@ class AwaitRenewal(Action, frozen=True):
 
 
 def stored_leaf(run: Run, place: Place, key: str) -> str:
-    found = run.client.find(objects.path_of(place.ref)) or {}
+    found = run.client.find(path_of(place.ref)) or {}
     certificates = read_value(objects.values_of("Secret", found).get(key, b"")).certificates
     return certificates[0].sha256 if certificates else ""
 
@@ -133,7 +135,7 @@ def server_name_for(address: str, certified: tuple[str, ...]) -> str:
     """What to ask for, so that a server with several certificates picks this one."""
     host, _ = split_address(address)
     hosts = [name.replace("*", "certdash") for name in certified if names.is_host(name)]
-    usable = [name for name in hosts if objects.NAME.fullmatch(name.lower())]
+    usable = [name for name in hosts if OBJECT_NAME.fullmatch(name.lower())]
     return host if names.covered(certified, host) or not usable else usable[0]
 
 

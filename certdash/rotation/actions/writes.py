@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
+from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Forbidden, KubeError
 from certdash.rotation.actions import objects
@@ -92,7 +93,7 @@ class Write(Action, frozen=True):
         return Write(edits, "Restore", place=self.place)
 
     def read(self, client: "Client") -> Json:
-        found = client.find(objects.path_of(self.place.ref))
+        found = client.find(path_of(self.place.ref))
         if found is None:
             raise NothingWritten(f"{self.place} has been deleted since the plan was made.")
         return found
@@ -100,7 +101,7 @@ class Write(Action, frozen=True):
     def send(self, client: "Client", found: Json, values: Material, dry_run: bool = False) -> None:
         changes = {edit.key: values[edit.after] if edit.after else None for edit in self.edits}
         body, style = objects.patch_of(self.place.ref.kind, found, changes)
-        client.patch(objects.path_of(self.place.ref), body, style=style, dry_run=dry_run)
+        client.patch(path_of(self.place.ref), body, style=style, dry_run=dry_run)
 
     def edited(self) -> NothingWritten:
         return NothingWritten(f"Someone has changed {self.place} since the plan was made.")
@@ -150,7 +151,7 @@ class Create(Action, frozen=True):
         return Delete(self.values, place=self.place) if memo.get("sent") else None
 
     def exists(self, client: "Client") -> bool:
-        found = client.find(objects.path_of(self.place.ref))
+        found = client.find(path_of(self.place.ref))
         if found and digests_of(self.place.ref.kind, found) != self.values:
             raise NothingWritten(f"{self.place} exists already, with other content.")
         return found is not None
@@ -159,7 +160,7 @@ class Create(Action, frozen=True):
         ref = self.place.ref
         values = {key: material[value] for key, value in self.values.items()}
         body = objects.new_object(ref, material[self.frame], values)
-        client.create(objects.collection_path(ref.kind, ref.namespace), body, dry_run=dry_run)
+        client.create(resource_of(ref.kind).path(ref.namespace), body, dry_run=dry_run)
 
 
 class Delete(Action, frozen=True):
@@ -173,7 +174,7 @@ class Delete(Action, frozen=True):
         return f"Delete {self.place}, which this rotation created"
 
     def perform(self, run: Run) -> bool:
-        path = objects.path_of(self.place.ref)
+        path = path_of(self.place.ref)
         if found := run.client.find(path):
             if digests_of(self.place.ref.kind, found) != self.values:
                 raise StepFailed(f"Someone has changed {self.place} since it was created.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from certdash.accounts.access import Access, Role
 from certdash.discovery.decoding import digest_document
 from certdash.discovery.history import carry_over
-from certdash.discovery.resources import RESOURCES
+from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Gap, Snapshot
 from certdash.inventory import models
 from certdash.inventory.store import load_snapshot
@@ -18,7 +18,6 @@ from certdash.kube.errors import Forbidden
 from certdash.kube.reading import Reading
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
-from certdash.rotation.actions import objects
 from certdash.rotation.actions.objects import Json
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.shared_reads import Read, SharedReads
@@ -85,7 +84,7 @@ class FreshReader:
     def snapshot_with(self, place: Place, planned: Json) -> Snapshot:
         assert not self.shared, "This changes the read."
         reading = self.readings[place.cluster]
-        resource = next(each for each in RESOURCES if each.kind == place.ref.kind)
+        resource = resource_of(place.ref.kind)
         reading.collector.put(resource, *digest_document(resource, planned, reading.reader))
         return reading.snapshot()
 
@@ -93,7 +92,7 @@ class FreshReader:
         if place not in self.objects:
             client = self.connections.client(place.cluster)
             try:
-                self.objects[place] = client.find(objects.path_of(place.ref))
+                self.objects[place] = client.find(path_of(place.ref))
             except Forbidden as error:
                 raise Refused([Problem("missing-permission", str(error), place)]) from None
         return self.objects[place]
@@ -102,7 +101,7 @@ class FreshReader:
         if (cluster, namespace) not in self.listed_services:
             self.listed_services[cluster, namespace] = None
             with suppress(Forbidden):
-                path = objects.collection_path("Service", namespace)
+                path = resource_of("Service").path(namespace)
                 found = list(self.connections.client(cluster).items(path))
                 self.listed_services[cluster, namespace] = found
         return self.listed_services[cluster, namespace]

@@ -1,9 +1,8 @@
 """Plans for the goals that issue nothing: trust edits, restarts, renewals and new Secrets."""
 
-import re
-
 from msgspec.structs import replace
 
+from certdash.discovery.names import DATA_KEY
 from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
 from certdash.pki.certificates import Certificate
@@ -21,7 +20,6 @@ from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.replacements import refuse_cluster_ca
 from certdash.rules.stale import stale_pods
 
-DATA_KEY = re.compile(r"[-._a-zA-Z0-9]{1,253}")
 SHORTEST_FINGERPRINT = 8
 
 

@@ -1,5 +1,6 @@
 """Plans a new pair for a Secret: in one pass, or in three where trust must change first."""
 
+from certdash.discovery.names import LONGEST_NAME
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
@@ -19,7 +20,6 @@ from certdash.rotation.planner.context import Held, Survey
 from certdash.rotation.planner.draft import Draft, Pass, some_of
 from certdash.rotation.planner.outside import outside_signs
 from certdash.rotation.planner.replacements import Succession, Swap
-from certdash.rotation.planner.schedule import LONGEST_NAME
 
 TLS = "kubernetes.io/tls"
 MADE_BY_CERTDASH = {"app.kubernetes.io/managed-by": "certdash"}

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from certdash.discovery.names import LONGEST_NAME
 from certdash.discovery.snapshot import Ref
 from certdash.pki import chains
 from certdash.rotation.actions import locks, objects
@@ -18,7 +19,6 @@ from certdash.rotation.planner.consumers import plan_consumers
 from certdash.rotation.planner.context import Pace
 from certdash.rotation.planner.draft import Change, Draft, Pass
 
-LONGEST_NAME = 253
 # Leaves room for a step that is chosen at the start, such as the handshake.
 BATCH_SPACING = 10
 SUCCEEDS = "certdash.io/succeeds"

@@ -21,6 +21,7 @@ from certdash.rotation.plan import UNSAFE_ROLLBACK
 from certdash.rotation.runner import concurrency, drift, notifications, object_locks, rollback
 from certdash.rotation.runner.lease import claim
 from certdash.rotation.runner.steps import OUT_OF_REACH, Hold, LeaseLost, StepRun
+from certdash.text import storable
 
 logger = logging.getLogger(__name__)
 
@@ -289,9 +290,7 @@ class Runner:
                 return  # a person has just had a say; the next look hears it
             if waiting_for == "frozen" and not Freeze.current():
                 return
-            self.hold.update(
-                state=state, message=message.replace("\0", ""), waiting_for=waiting_for
-            )
+            self.hold.update(state=state, message=storable(message), waiting_for=waiting_for)
             if state != State.WAITING:
                 self.close_books(state)
             detail = {"message": message, "waiting_for": waiting_for}

@@ -5,6 +5,7 @@ import logging
 from django.utils import timezone
 
 from certdash.alerts.notices import notify
+from certdash.discovery.resources import api_path, path_of
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.rotation.actions import objects
@@ -55,10 +56,10 @@ def leave_event(hold: Hold, state: State, message: str) -> None:
         return
     try:
         client = hold.client(target.cluster)
-        if found := client.find(objects.path_of(target.ref)):
+        if found := client.find(path_of(target.ref)):
             text = f"{rotation} ({rotation.title}), by {hold.actor}: {message}"
             namespace = target.ref.namespace or "default"
-            client.create(objects.collection_path("Event", namespace), event(found, state, text))
+            client.create(api_path("", "v1", "events", namespace), event(found, state, text))
             rotation.audit(hold.actor, "event.created", target, reason=EVENT_REASONS[state])
     except CertdashError as error:
         logger.info("%s leaves no Event. %s", rotation, error)

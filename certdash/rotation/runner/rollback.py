@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from django.utils import timezone
 from msgspec.structs import replace
 
+from certdash.discovery.resources import path_of
 from certdash.pki.reading import read_value
 from certdash.rotation import planning
 from certdash.rotation.actions import objects
@@ -112,7 +113,7 @@ def overwritten(
     """The objects that no longer hold what the rotation wrote, with what they hold instead."""
     for place, expected in expected_content(steps).items():
         client = connections.client(place.cluster, rotation.plan.servers[place.cluster])
-        held = digests_of(place.ref.kind, client.find(objects.path_of(place.ref)) or {})
+        held = digests_of(place.ref.kind, client.find(path_of(place.ref)) or {})
         if changed := {k: held.get(k, "") for k, v in expected.items() if held.get(k, "") != v}:
             yield place, changed
 
@@ -134,7 +135,7 @@ def check_undo(rotation: Rotation, connections: Connections) -> None:
     back = [step.action for step in steps_back(steps, after_failure=False)]
 
     def read(place: Place) -> objects.Json | None:
-        return connections.client(place.cluster).find(objects.path_of(place.ref))
+        return connections.client(place.cluster).find(path_of(place.ref))
 
     problems += planning.missing_rights(back, connections)
     problems += planning.obstacles(back, read, rotation.pk)

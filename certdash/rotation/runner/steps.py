@@ -19,6 +19,7 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsPerson, NothingWritten, Refused
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import Material
+from certdash.text import storable
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class StepRun:
 
     def report(self, progress: str) -> None:
         if progress != self.step.message:
-            self.save(message=progress.replace("\0", ""))
+            self.save(message=storable(progress))
 
     def audit(self, action: str, **detail: Any) -> None:
         entry, done = f"{action} {detail}", self.memo.get("audited", [])

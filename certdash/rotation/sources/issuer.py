@@ -1,13 +1,13 @@
 """What every issuer outside the cluster has in common."""
 
 import importlib
-from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
 
 from msgspec import Struct
 
+from certdash.discovery.names import matches
 from certdash.errors import CertdashError
 from certdash.kube.errors import cause_of
 from certdash.pki.certificates import Certificate
@@ -38,10 +38,6 @@ class Issuer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_
 
     def failure(self, what: str, cause: str) -> CertdashError:
         return CertdashError(f"{self.title} at {self.address} {what}: {cause.rstrip('.')}.")
-
-
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def connection_fault(error: BaseException) -> str:

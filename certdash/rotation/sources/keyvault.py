@@ -3,6 +3,7 @@
 import re
 from typing import Any, ClassVar, Literal
 
+from certdash.discovery.names import matches
 from certdash.errors import CertdashError
 from certdash.kube.errors import printable
 from certdash.pki import uploads
@@ -13,7 +14,6 @@ from certdash.rotation.sources.issuer import (
     Issuer,
     connection_fault,
     import_extra,
-    matches,
     read_credential,
 )
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from certdash.discovery import owners
+from certdash.discovery.resources import api_path
 from certdash.discovery.snapshot import Location, Owner
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
@@ -29,7 +30,7 @@ class Renewal(OwnerSource):
             )
         shape = ASKS[owner.manager]
         # External Secrets served only v1beta1 at first, and later only v1.
-        version = client.get(f"/apis/{shape.group}")["preferredVersion"]["version"]
+        version = client.get(api_path(shape.group))["preferredVersion"]["version"]
         ask = shape(place=Place(client.name, owner.source), version=version)
         with suppress(Forbidden):  # the plan names each permission that is missing
             ask.check(client.get(ask.path))
