@@ -9,8 +9,8 @@ from certdash.accounts.models import AuditEntry
 from certdash.alerts.evaluation.evaluate import run_round
 from certdash.inventory.models import Location, Policy
 from certdash.rotation.models import Rotation
-from certdash.rotation.models.rotations import Touched
-from certdash.rotation.plan import Place, Plan
+from certdash.rotation.models.rotations import RotationObject
+from certdash.rotation.plan import ClusterObject, Plan
 
 PAIRS_PER_ROTATION = 8
 ENTRIES_PER_ROTATION = 4
@@ -25,8 +25,10 @@ def add_history() -> None:
     pairs = Location.objects.filter(has_key=True).select_related("cluster").order_by("pk")
     rotated = list(islice(pairs.iterator(), 0, None, PAIRS_PER_ROTATION))
     rotations = Rotation.objects.bulk_create(map(rotation_of, rotated))
-    Touched.objects.bulk_create(
-        Touched(rotation=one, written=True, cluster=one.cluster, **msgspec.structs.asdict(one.ref))
+    RotationObject.objects.bulk_create(
+        RotationObject(
+            rotation=one, written=True, cluster=one.cluster, **msgspec.structs.asdict(one.ref)
+        )
         for one in rotations
     )
     AuditEntry.objects.bulk_create(
@@ -44,14 +46,16 @@ def add_history() -> None:
 
 
 def rotation_of(location: Location) -> Rotation:
-    plan = Plan(f"Reissue {location.ref}", Place(location.cluster.name, location.ref), location.key)
+    plan = Plan(
+        f"Reissue {location.ref}", ClusterObject(location.cluster.name, location.ref), location.key
+    )
     return Rotation(
         cluster=location.cluster,
         **msgspec.structs.asdict(location.ref),
         key=location.key,
         method="reissue",
         title=plan.title,
-        facts=msgspec.json.encode(plan).decode(),
+        spec=msgspec.json.encode(plan).decode(),
         state=Rotation.State.DONE,
         created_by=OPERATOR,
         started_by=OPERATOR,

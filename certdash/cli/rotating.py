@@ -118,14 +118,14 @@ def summary(certificate: Certificate) -> str:
 
 
 def show_steps(plan: Plan, steps: Iterable[PlannedStep]) -> None:
-    stage = 0
+    phase = 0
     for number, step in enumerate(steps, 1):
-        if step.stage != stage:
-            stage = step.stage
+        if step.phase != phase:
+            phase = step.phase
             say()
-            say(f"Pass {stage}: {plan.passes[stage - 1]}" if plan.passes[1:] else "Steps", "bold")
-        place = step.action.place
-        where = f" in cluster {place.cluster}" if place.cluster != plan.target.cluster else ""
+            say(f"Pass {phase}: {plan.phases[phase - 1]}" if plan.phases[1:] else "Steps", "bold")
+        obj = step.action.obj
+        where = f" in cluster {obj.cluster}" if obj.cluster != plan.target.cluster else ""
         wave = f" (wave {step.wave}{', the canary' * (step.wave == 1)})" if step.wave else ""
         say(f"  {number:2}. {step.action.describe()}{where}{wave}")
 
@@ -151,7 +151,7 @@ class Narrator:
 
     def __init__(self, rotation: "Rotation") -> None:
         self.said = {step.pk: step_line(step) for step in rotation.steps.exclude(state="running")}
-        self.going_back = False
+        self.in_rollback = False
 
     def __call__(self, step: "Step") -> None:
         # A closed pipe or a lost terminal is no reason to leave a rotation half done.
@@ -162,8 +162,8 @@ class Narrator:
         line = step_line(step)
         if (step.state == "pending" and not step.message) or line == self.said.get(step.pk):
             return
-        if step.going_back and not self.going_back:
-            self.going_back = True
+        if step.in_rollback and not self.in_rollback:
+            self.in_rollback = True
             say("Going back", "warning")
         self.said[step.pk] = line
         if step.state != "running" or step.message:
@@ -223,7 +223,7 @@ def next_steps(rotation: "Rotation") -> list[str]:
     if rotation.waiting_for == UNSAFE_ROLLBACK:
         rollback += f" --accept {UNSAFE_ROLLBACK}"
     lines = [f"To go on: {resume}", f"To go back: {rollback}"]
-    if rotation.going_back:
+    if rotation.in_rollback:
         lines = [f"To go on with the way back: {resume}"]
     if rotation.waiting_for == OUTSIDE_CLIENTS:
         return [f"The bundle that they need: certdash rotations {rotation.pk} --bundle", *lines]

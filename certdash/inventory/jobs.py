@@ -74,7 +74,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     release_connection()
     began = timezone.now()
     try:
-        with closing(connect(cluster.target(discreet=False))) as client:
+        with closing(connect(cluster.target(redact_errors=False))) as client:
             reach(client)
             lease.report(scan_progress="Waiting for other scans")
             with concurrency.scans.take(troubled=cluster.scan_outcome == Cluster.Outcome.FAILED):

@@ -82,7 +82,7 @@ class Watch:
                     catching_up.release()
                 release_connection()
 
-        with closing(connect(cluster.target(discreet=False))) as client:
+        with closing(connect(cluster.target(redact_errors=False))) as client:
             changes = follow_cluster(client, cluster.namespaces, self.stop, catch_up)
             for read_at, snapshot in changes:
                 recorder.record(snapshot, read_at=read_at)

@@ -49,13 +49,13 @@ class Page(msgspec.Struct):
 
 class Client:
     def __init__(
-        self, context: Context, timeout: float = READ_SECONDS, discreet: bool = False
+        self, context: Context, timeout: float = READ_SECONDS, redact_errors: bool = False
     ) -> None:
         self.name = context.name
         self.server = context.server
         self.namespace = context.namespace
         self.timeout = timeout
-        self._context, self._discreet = context, discreet
+        self._context, self._redact_errors = context, redact_errors
         self._session: Session | None = None
         self._session_lock = threading.Lock()
         self._streams: set[urllib3.BaseHTTPResponse] = set()
@@ -63,7 +63,7 @@ class Client:
     @cached_property
     def cluster_cas(self) -> tuple[Certificate, ...]:
         """What the kubeconfig trusts for the API server itself."""
-        with errors.discretion(self.name, self._discreet):
+        with errors.redacting(self.name, self._redact_errors):
             return read_value(cluster_authority(self._context)).certificates
 
     def get(self, path: str, **query: object) -> Json:
@@ -197,7 +197,7 @@ class Client:
             ) from None
 
     def _current_session(self, rejected: Session | None = None) -> Session:
-        with self._session_lock, errors.discretion(self.name, self._discreet):
+        with self._session_lock, errors.redacting(self.name, self._redact_errors):
             if self._session is None or self._session.is_stale or self._session is rejected:
                 self._session = open_session(self._context)
             return self._session
@@ -268,6 +268,8 @@ def interrupt(reply: urllib3.BaseHTTPResponse) -> None:
 
 def connect(target: Target) -> Client:
     """A client for the target. Nothing is sent, and no plugin runs, until its first request."""
-    with errors.discretion(target.context or "", target.discreet):
+    with errors.redacting(target.context or "", target.redact_errors):
         context = resolve(target)
-    return Client(context, whole_number("CERTDASH_KUBE_TIMEOUT", READ_SECONDS), target.discreet)
+    return Client(
+        context, whole_number("CERTDASH_KUBE_TIMEOUT", READ_SECONDS), target.redact_errors
+    )

@@ -65,7 +65,7 @@ REFUSALS: dict[int, tuple[type[KubeError], str]] = {
 
 
 @contextmanager
-def discretion(cluster: str, wanted: bool) -> Iterator[None]:
+def redacting(cluster: str, wanted: bool) -> Iterator[None]:
     """Why credentials do not load is told in paths, other contexts and a plugin's own words."""
     try:
         yield

@@ -14,4 +14,4 @@ class Target:
     # A kubeconfig that came through the browser, in place of a file.
     document: dict[str, Any] | None = field(default=None, repr=False)
     # Errors name none of this machine's files, other contexts or plugins.
-    discreet: bool = False
+    redact_errors: bool = False

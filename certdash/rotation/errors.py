@@ -32,7 +32,7 @@ class NothingWritten(StepFailed):
     """The step failed before it changed anything, so there is nothing of it to undo."""
 
 
-class NeedsPerson(CertdashError):
+class NeedsConfirmation(CertdashError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason

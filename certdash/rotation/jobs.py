@@ -4,7 +4,7 @@ import datetime as dt
 
 from certdash.rotation import plan_requests, remediation
 from certdash.rotation.models import Rotation
-from certdash.rotation.models.rotations import PROMISED, State
+from certdash.rotation.models.rotations import RESERVED, State
 from certdash.rotation.runner import loop
 from certdash.rotation.sources import signing
 from certdash.runtime.jobs.leases import lapsed
@@ -27,7 +27,7 @@ def run(rotation_id: int) -> None:
 def erase_keys(now: dt.datetime) -> None:
     """Of those whose undo window has closed. A draft that nobody started goes altogether."""
     signing.erase_spent(now)
-    closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=PROMISED)
+    closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=RESERVED)
     if closed.exists():
         closed.filter(state=State.DRAFT).delete()
-        closed.update(material="", keys_kept_until=None)
+        closed.update(encrypted_values="", keys_kept_until=None)

@@ -1,20 +1,20 @@
 """What the planner gives back. It is stored as JSON in the clear, so it holds no key.
 
-A new field needs a default and a field keeps its name.
+A new field needs a default, and a field keeps its stored name.
 """
 
 import hashlib
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate, parse_certificate
 
 # The judgement calls: a problem with one of these codes stops a plan until it is accepted.
-JUDGEMENT_CALLS = {
+CONFIRMATIONS = {
     "name-dropped": "The new certificate lacks a name that the old one has",
     "usage-dropped": "The new certificate lacks a key usage that the old one has",
     "chain-dropped": "The new certificate comes without the intermediates that clients need",
@@ -30,10 +30,10 @@ JUDGEMENT_CALLS = {
 # Accepting these skips a wait. They never stop a plan from starting.
 OUTSIDE_CLIENTS = "outside-clients"
 UNSAFE_ROLLBACK = "unsafe-rollback"
-ACCEPTABLE = frozenset({*JUDGEMENT_CALLS, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK})
+ACCEPTABLE = frozenset({*CONFIRMATIONS, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK})
 
 # The values that a plan writes and overwrites, by `digest`. Sealed wherever it is stored.
-Material = dict[str, bytes]
+Contents = dict[str, bytes]
 # Also kept there, so that a plan can be made again.
 UPLOADED_PAIR, UPLOADED_CAS = "pair", "cas"
 
@@ -42,7 +42,7 @@ def digest(value: bytes) -> str:
     return hashlib.sha256(value).hexdigest()
 
 
-class Place(Struct, frozen=True, order=True):
+class ClusterObject(Struct, frozen=True, order=True):
     """One object in one cluster."""
 
     cluster: str
@@ -59,38 +59,42 @@ class Place(Struct, frozen=True, order=True):
 class Problem(Struct, frozen=True, omit_defaults=True):
     code: str
     message: str
-    place: Place | None = None  # what the message names, where that is not the target
+    obj: ClusterObject | None = field(
+        default=None, name="place"
+    )  # what the message names, where that is not the target
 
     @property
     def acceptable(self) -> bool:
-        return self.code in JUDGEMENT_CALLS
+        return self.code in CONFIRMATIONS
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
     """Worth reading before confirming; it stops nothing."""
 
     message: str
-    place: Place | None = None
+    obj: ClusterObject | None = field(default=None, name="place")
 
 
 class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     """Everything about a rotation but its steps."""
 
     title: str
-    target: Place
+    target: ClusterObject
     key: str = ""
     source: str = ""  # where the new certificate comes from, in words
     old_der: tuple[bytes, ...] = ()
     new_der: tuple[bytes, ...] = ()
-    passes: tuple[str, ...] = ()  # titles; a step's `stage` counts from 1
+    phases: tuple[str, ...] = field(
+        default=(), name="passes"
+    )  # titles; a step's `stage` counts from 1
     problems: tuple[Problem, ...] = ()
     notes: tuple[Note, ...] = ()
-    copies: tuple[Place, ...] = ()  # other Secrets that hold the old pair
+    copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old pair
     replaces_copies: bool = False
     keeps_old_ca: bool = False
     chosen_ca: Ref | None = None  # the CA Secret that the goal named, if it did
-    reads: tuple[Place, ...] = ()  # the Secrets whose CA key signs
-    ca_secret: Place | None = None  # where a new CA's key is kept
+    reads: tuple[ClusterObject, ...] = ()  # the Secrets whose CA key signs
+    ca_secret: ClusterObject | None = None  # where a new CA's key is kept
     outside_clients: tuple[Note, ...] = ()  # signs of clients that certdash cannot restart
     client_bundle: str = ""  # PEM: what those clients must trust meanwhile
     servers: dict[str, str] = {}  # cluster -> the API server that the plan was read from
@@ -112,14 +116,14 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
         return [problem for problem in self.problems if not problem.acceptable]
 
     @property
-    def judgement_calls(self) -> list[Problem]:
+    def confirmations(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.acceptable]
 
-    def seen_through(self, may_see: Callable[[Place], bool]) -> "Plan":
+    def seen_through(self, may_see: Callable[[ClusterObject], bool]) -> "Plan":
         """Less the names of objects that the reader may not see."""
 
         def is_shown(item: Problem | Note) -> bool:
-            return item.place is None or may_see(item.place)
+            return item.obj is None or may_see(item.obj)
 
         hidden = "This concerns an object outside the namespaces that you may see."
         problems = (p if is_shown(p) else Problem(p.code, hidden) for p in self.problems)

@@ -29,9 +29,9 @@ from certdash.rotation import planning, service, store, wishes
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import Refused
-from certdash.rotation.models import Errand, Rotation
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.planner import method_of, title_of
-from certdash.rotation.planner.context import Pace
+from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
 from certdash.rotation.wishes import Wish
 from certdash.runtime.jobs.leases import Lease, lapsed
@@ -51,7 +51,7 @@ GAVE_UP = f"It was cut short {MOST_ATTEMPTS} times. See whether the worker runs 
 RESTORED = "It was still waiting when the backup was made. Try again if you still want it."
 
 
-def to_plan(cluster: Cluster, wish: Wish, access: Access, back: str = "") -> Errand:
+def to_plan(cluster: Cluster, wish: Wish, access: Access, back: str = "") -> PlanRequest:
     """Not yet saved. What can be refused without asking the cluster is refused here."""
     goal = wish.goal
     assert goal is not None
@@ -60,78 +60,85 @@ def to_plan(cluster: Cluster, wish: Wish, access: Access, back: str = "") -> Err
     return errand_for(cluster, goal.ref, wish, access, back=back, **what)
 
 
-def to_undo(rotation: Rotation, access: Access, accept: Iterable[str]) -> Errand:
+def to_undo(rotation: Rotation, access: Access, accept: Iterable[str]) -> PlanRequest:
     service.require_operator(rotation, access)
     wish, back = Wish(rotation=rotation.pk, accept=tuple(accept)), rotation.get_absolute_url()
     what = {"method": "undo", "title": f"Undo: {rotation.title}"}
     return errand_for(rotation.cluster, rotation.ref, wish, access, back=back, **what)
 
 
-def errand_for(cluster: Cluster, ref: Ref, wish: Wish, access: Access, **columns: str) -> Errand:
-    place = {"cluster": cluster, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
-    return Errand(**place, wish=wish.sealed(), created_by=access.actor, **columns)
+def errand_for(
+    cluster: Cluster, ref: Ref, wish: Wish, access: Access, **columns: str
+) -> PlanRequest:
+    obj = {"cluster": cluster, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+    return PlanRequest(**obj, wish=wish.sealed(), created_by=access.actor, **columns)
 
 
-def save(errands: list[Errand]) -> set[str]:
+def save(errands: list[PlanRequest]) -> set[str]:
     """In one batch for each cluster, which it returns."""
-    waiting = Errand.objects.open().filter(created_by__in={each.created_by for each in errands})
+    waiting = PlanRequest.objects.open().filter(
+        created_by__in={each.created_by for each in errands}
+    )
     if waiting.count() + len(errands) > MOST_OPEN:
         raise CertdashError(f"You may wait for {MOST_OPEN} plans at most. Let some finish first.")
     batches = {each.cluster_id: secrets.token_hex(16) for each in errands}
     for each in errands:
         each.batch = batches[each.cluster_id]
-    Errand.objects.bulk_create(errands)
+    PlanRequest.objects.bulk_create(errands)
     return set(batches.values())
 
 
-def send(errands: list[Errand]) -> None:
+def send(errands: list[PlanRequest]) -> None:
     for batch in save(errands):
         enqueue("rotations", run, batch)
 
 
-def send_again(errand: Errand) -> None:
+def send_again(errand: PlanRequest) -> None:
     """One that failed, in a batch of its own."""
-    batch, failed = secrets.token_hex(16), Errand.objects.filter(pk=errand.pk).exclude(error="")
+    batch, failed = (
+        secrets.token_hex(16),
+        PlanRequest.objects.filter(pk=errand.pk).exclude(error=""),
+    )
     anew = {"error": "", "progress": "", "attempts": 0, "lease_until": None}
     if failed.update(batch=batch, created_at=timezone.now(), **anew):
         enqueue("rotations", run, batch)
 
 
 @transaction.atomic
-def discard(errand: Errand) -> bool:
+def discard(errand: PlanRequest) -> bool:
     """False if its answer came first."""
-    unanswered = Errand.objects.filter(pk=errand.pk, rotation=None)
+    unanswered = PlanRequest.objects.filter(pk=errand.pk, rotation=None)
     return bool(unanswered.select_for_update().first() and unanswered.delete())
 
 
 def hold_restored() -> None:
     """They may have been cancelled or done since the backup, so each person decides anew."""
-    Errand.objects.open().update(error=RESTORED)
+    PlanRequest.objects.open().update(error=RESTORED)
 
 
-def send_and_wait(errand: Errand) -> None:
+def send_and_wait(errand: PlanRequest) -> None:
     """For a small cluster: it is done in this process, and waited for briefly.
 
     Not while another errand there is overdue, or a hung cluster would hold a request each time.
     """
-    overdue = Errand.objects.open().filter(created_at__lt=timezone.now() - BRIEF)
+    overdue = PlanRequest.objects.open().filter(created_at__lt=timezone.now() - BRIEF)
     if overdue.filter(cluster=errand.cluster).exists():
         return send([errand])
     save([errand])
     return transaction.on_commit(partial(wait_briefly, errand))
 
 
-def wait_briefly(errand: Errand) -> None:
+def wait_briefly(errand: PlanRequest) -> None:
     run_here(errand.batch)
     deadline = time.monotonic() + BRIEF.total_seconds()
-    while Errand.objects.open().filter(pk=errand.pk).exists() and time.monotonic() < deadline:
+    while PlanRequest.objects.open().filter(pk=errand.pk).exists() and time.monotonic() < deadline:
         time.sleep(LOOK_SECONDS)
-    errand.rotation_id, errand.error = Errand.objects.filter(pk=errand.pk).values_list(
+    errand.rotation_id, errand.error = PlanRequest.objects.filter(pk=errand.pk).values_list(
         "rotation", "error"
     ).first() or (None, "")
 
 
-def stand_in(errands: Iterable[Errand]) -> None:
+def stand_in(errands: Iterable[PlanRequest]) -> None:
     """Does those that no worker has taken, so that planning does not need the queue."""
     cutoff = timezone.now() - UNHEARD
     for batch in {
@@ -149,15 +156,15 @@ def run_here(batch: str) -> None:
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    if (old := Errand.objects.filter(created_at__lte=now - Errand.KEPT_FOR)).exists():
+    if (old := PlanRequest.objects.filter(created_at__lte=now - PlanRequest.KEPT_FOR)).exists():
         old.delete()
-    unattended = Errand.objects.open().filter(lapsed("lease_until", now))
+    unattended = PlanRequest.objects.open().filter(lapsed("lease_until", now))
     for batch in set(unattended.values_list("batch", flat=True)):
         enqueue("rotations", run, batch)
 
 
 def run(batch: str) -> None:
-    remaining = Errand.objects.open().filter(batch=batch)
+    remaining = PlanRequest.objects.open().filter(batch=batch)
     if not (lease := Lease.take(remaining, "lease_until", attempts=F("attempts") + 1)):
         return
     shared = SharedReads()
@@ -184,13 +191,18 @@ def in_words(error: Exception) -> str:
 
 
 def fulfil(
-    errand: Errand, connections: Connections, shared: SharedReads, progress: Callable[[str], None]
+    errand: PlanRequest,
+    connections: Connections,
+    shared: SharedReads,
+    progress: Callable[[str], None],
 ) -> None:
     wish, access = wishes.unsealed(errand.wish), current_access(errand.created_by, None)
     if wish.goal is None:
         return undo(errand, wish, access, connections)
     cluster = errand.cluster
-    planned = planning.plan(cluster, wish.goal, access, connections, Pace(), progress, shared)
+    planned = planning.plan(
+        cluster, wish.goal, access, connections, RolloutOptions(), progress, shared
+    )
     with transaction.atomic():
         if is_still_wanted(errand):
             rotation = store.store(cluster, wish.goal, planned, access.actor, shared.oldest)
@@ -200,7 +212,7 @@ def fulfil(
     return None
 
 
-def undo(errand: Errand, wish: Wish, access: Access, connections: Connections) -> None:
+def undo(errand: PlanRequest, wish: Wish, access: Access, connections: Connections) -> None:
     """One that is no longer done has been undone meanwhile, and its page says by whom."""
     assert wish.rotation
     rotation = Rotation.objects.get(pk=wish.rotation)
@@ -215,14 +227,14 @@ def undo(errand: Errand, wish: Wish, access: Access, connections: Connections) -
         if is_still_wanted(errand):
             if still_done.select_for_update().first():
                 # The check may have taken minutes, so the rights are read once more.
-                service.turn_back(rotation, current_access(access.actor, None), wish.accept)
+                service.begin_rollback(rotation, current_access(access.actor, None), wish.accept)
             answer(errand, rotation)
 
 
-def is_still_wanted(errand: Errand) -> bool:
+def is_still_wanted(errand: PlanRequest) -> bool:
     """Holds its row. It may have been discarded, or answered by a job that took over."""
-    return bool(Errand.objects.open().filter(pk=errand.pk).select_for_update().first())
+    return bool(PlanRequest.objects.open().filter(pk=errand.pk).select_for_update().first())
 
 
-def answer(errand: Errand, rotation: Rotation) -> None:
-    Errand.objects.filter(pk=errand.pk).update(rotation=rotation, wish="")
+def answer(errand: PlanRequest, rotation: Rotation) -> None:
+    PlanRequest.objects.filter(pk=errand.pk).update(rotation=rotation, wish="")

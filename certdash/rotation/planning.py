@@ -20,11 +20,11 @@ from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import NothingWritten, Refused
 from certdash.rotation.goals import CreateSecrets, EditTrust, Goal, Reissue, Replace, RestartStale
-from certdash.rotation.models import Freeze, Touched
-from certdash.rotation.models.rotations import PROMISED
-from certdash.rotation.plan import Place, Problem
+from certdash.rotation.models import Freeze, RotationObject
+from certdash.rotation.models.rotations import RESERVED
+from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner import make_plan, refusal
-from certdash.rotation.planner.context import Pace, Survey
+from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import Planned, shortened
 from certdash.rules.strength import all_published_keys
 
@@ -43,7 +43,7 @@ def plan(
     goal: Goal,
     access: Access,
     connections: Connections,
-    pace: Pace,
+    rollout: RolloutOptions,
     progress: Callable[[str], None] | None = None,
     shared: SharedReads | None = None,
 ) -> Planned:
@@ -58,15 +58,15 @@ def plan(
         shared=None if isinstance(goal, EditTrust) else shared,
     )
     try:
-        survey = survey_for(cluster, goal, reader)
+        context = context_for(cluster, goal, reader)
         client = connections.client(cluster.name)
-        planned = make_plan(survey, goal, pace, lambda source, where: source.ask(client, where))
+        planned = make_plan(context, goal, rollout, lambda source, where: source.ask(client, where))
         if not all(map(reader.allows, touched_by(planned))):
             raise Refused.because("out-of-scope", OUT_OF_SCOPE)
         actions = [step.action for step in planned.steps]
         found = [*missing_rights(actions, connections), *obstacles(actions, reader.object)]
         if not (found or planned.plan.refusals):
-            found = rehearse(planned, connections)
+            found = dry_run(planned, connections)
     except Refused as refused:
         return refusal(cluster.name, goal, refused)
     servers = {name: client.server for name, client in connections.clients.items()}
@@ -95,31 +95,31 @@ def namespaces_of(goal: Goal) -> set[str]:
     return {goal.ref.namespace}
 
 
-def survey_for(cluster: Cluster, goal: Goal, reader: FreshReader) -> Survey:
-    survey = Survey(reader, cluster.name, timezone.now(), published_keys())
+def context_for(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
+    context = PlanningContext(reader, cluster.name, timezone.now(), published_keys())
     if isinstance(goal, CreateSecrets):
-        return survey
-    target = Place(cluster.name, goal.ref)
+        return context
+    target = ClusterObject(cluster.name, goal.ref)
     if reader.object(target) is None:
         raise CertdashError(f"Cluster {cluster} has no {goal.ref}.")
-    survey.include(cluster.name)
-    for gap in survey.snapshots[cluster.name].gaps:
+    context.include(cluster.name)
+    for gap in context.snapshots[cluster.name].gaps:
         if gap.covers(goal.ref):
             raise Refused.because("unreadable", f"{goal.ref} could not be read. {gap.reason}")
     if isinstance(goal, Replace) and goal.copies:
         for other in reader.connections.targets or ():
-            survey.include(other)
-    return survey
+            context.include(other)
+    return context
 
 
-def touched_by(planned: Planned) -> set[Place]:
+def touched_by(planned: Planned) -> set[ClusterObject]:
     actions = [step.action for step in planned.steps]
-    places = {action.place for action in actions} | locked_by(actions)
-    return places | {planned.plan.target, *planned.plan.reads}
+    objs = {action.obj for action in actions} | locked_by(actions)
+    return objs | {planned.plan.target, *planned.plan.reads}
 
 
-def locked_by(actions: Iterable[Action]) -> set[Place]:
-    return {place for action in actions for place in action.locks()}
+def locked_by(actions: Iterable[Action]) -> set[ClusterObject]:
+    return {obj for action in actions for obj in action.locks()}
 
 
 def missing_rights(actions: Iterable[Action], connections: Connections) -> Iterator[Problem]:
@@ -127,52 +127,52 @@ def missing_rights(actions: Iterable[Action], connections: Connections) -> Itera
     def can(cluster: str, permission: Permission) -> bool:
         return connections.client(cluster).can(*permission)
 
-    needs = {(action.place, each): None for action in actions for each in action.needs()}
-    for place, need in needs:
+    needs = {(action.obj, each): None for action in actions for each in action.needs()}
+    for obj, need in needs:
         # One question settles it for an account with rights everywhere.
         wider = (need._replace(namespace="", name=""), need._replace(name=""), need)
-        if not any(can(place.cluster, each) for each in wider):
+        if not any(can(obj.cluster, each) for each in wider):
             resource = f"{need.resource}.{need.group}" if need.group else need.resource
             where = f" in namespace {need.namespace}" if need.namespace else ""
             message = (
-                f"RBAC in cluster {place.cluster} forbids certdash to {need.verb} {resource}"
-                f"{where}, which it must for {place}. Grant that permission."
+                f"RBAC in cluster {obj.cluster} forbids certdash to {need.verb} {resource}"
+                f"{where}, which it must for {obj}. Grant that permission."
             )
-            yield Problem("missing-permission", message, place)
+            yield Problem("missing-permission", message, obj)
 
 
 def obstacles(
     actions: Iterable[Action],
-    read: Callable[[Place], objects.Json | None] | None = None,
+    read: Callable[[ClusterObject], objects.Json | None] | None = None,
     own: int | None = None,
 ) -> Iterator[Problem]:
     """A freeze, and other rotations: those of this installation and, with `read`, of any."""
     if freeze := Freeze.current():
         yield Problem("frozen", str(freeze))
-    places = locked_by(actions)
-    rivals = Touched.objects.filter(written=True, rotation__state__in=PROMISED)
+    objs = locked_by(actions)
+    rivals = RotationObject.objects.filter(written=True, rotation__state__in=RESERVED)
     for row in rivals.exclude(rotation=own).select_related("cluster", "rotation"):
-        if row.place in places:
-            places.remove(row.place)
+        if row.obj in objs:
+            objs.remove(row.obj)
             state = row.rotation.get_state_display().lower()
             message = (
                 f"Another rotation, number {row.rotation.pk}, has {row.ref} and is {state}. "
                 "Let it finish, resume it or roll it back."
             )
-            yield Problem("locked", message, row.place)
-    for place in sorted(places) if read else ():
-        if read and (lock := locks.rival_lock(read(place) or {}, "", timezone.now())):
-            yield Problem("locked", lock.explain(place.ref), place)
+            yield Problem("locked", message, row.obj)
+    for obj in sorted(objs) if read else ():
+        if read and (lock := locks.rival_lock(read(obj) or {}, "", timezone.now())):
+            yield Problem("locked", lock.explain(obj.ref), obj)
 
 
-def rehearse(planned: Planned, connections: Connections) -> list[Problem]:
+def dry_run(planned: Planned, connections: Connections) -> list[Problem]:
     """Tries every write with the API server's dry run, which runs its admission checks too."""
     problems = []
     for action in (step.action for step in planned.steps):
         try:
-            action.rehearse(connections.client(action.place.cluster), planned.material)
+            action.dry_run(connections.client(action.obj.cluster), planned.contents)
         except (Unreachable, Unauthorized):
             raise
         except (KubeError, NothingWritten) as error:
-            problems.append(Problem("rejected", f"{action.describe()}: {error}", action.place))
+            problems.append(Problem("rejected", f"{action.describe()}: {error}", action.obj))
     return problems

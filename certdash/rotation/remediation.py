@@ -197,7 +197,7 @@ def obstacle_to(plan: Plan, claimed: Remediation, policy: Policy) -> str:
         # A problem's own words may name a namespace that not every reader of this may see.
         codes = ", ".join(dict.fromkeys(problem.code for problem in plan.problems))
         return f"The plan {'is refused' if plan.refusals else 'needs a person to accept'}: {codes}."
-    if plan.outside_clients and len(plan.passes) > 1:
+    if plan.outside_clients and len(plan.phases) > 1:
         return "The plan would wait for clients outside the cluster."
     old, new, limits = plan.old[0], plan.new[0], policy.limits()
     if old.sha256 != claimed.sha256:

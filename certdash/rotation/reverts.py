@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from certdash.discovery.snapshot import Ref, Snapshot
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import sync_findings
-from certdash.rotation.models import Touched
+from certdash.rotation.models import RotationObject
 from certdash.rotation.models.rotations import State
 from certdash.rotation.reverted import CODE, UNFINISHED, Retired, reverted
 from certdash.rules.verdicts import Finding
@@ -25,10 +25,10 @@ def proven(cluster: Cluster, snapshot: Snapshot) -> Iterator[Finding]:
 
 def retired_before_the_read(cluster: Cluster) -> dict[tuple[Ref, str], Retired]:
     rows = (
-        Touched.objects.filter(cluster=cluster, written=True)
+        RotationObject.objects.filter(cluster=cluster, written=True)
         .filter(rotation__state__in=(State.DONE, *UNFINISHED))
         .select_related("rotation")
-        .defer("rotation__facts", "rotation__material")
+        .defer("rotation__spec", "rotation__encrypted_values")
         .order_by("rotation__started_at")
     )
     last = {(row.ref, key): row for row in rows for key in row.retired}

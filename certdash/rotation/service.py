@@ -25,7 +25,7 @@ from certdash.rotation.goals import Goal
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, NOT_BEGUN, State
 from certdash.rotation.plan import ACCEPTABLE, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
-from certdash.rotation.planner.context import Pace
+from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
 from certdash.text import storable
 
@@ -40,13 +40,15 @@ def prepare(
     goal: Goal,
     access: Access,
     *,
-    pace: Pace | None = None,
+    rollout: RolloutOptions | None = None,
     connections: Connections | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Rotation:
     """A draft, stored even if its plan is refused."""
     with closing(connections or Connections()) as opened:
-        planned = planning.plan(cluster, goal, access, opened, pace or Pace(), progress)
+        planned = planning.plan(
+            cluster, goal, access, opened, rollout or RolloutOptions(), progress
+        )
     return store.store(cluster, goal, planned, access.actor)
 
 
@@ -87,7 +89,7 @@ def start(
         rotation.started_by, rotation.timeout = access.actor, timeout
         rotation.not_before = not_before
         rotation.keys_kept_until = None
-        signers = [str(place) for place in rotation.plan.reads]
+        signers = [str(obj) for obj in rotation.plan.reads]
         record(rotation, access, "started", title=rotation.title, at=not_before, signed_by=signers)
         record_acceptance(rotation, access, accepted)
 
@@ -99,7 +101,7 @@ def refuse_if_blocked(
     blockers = rotation.plan_for(access).blockers(accepted)
     if problems := blockers or list(planning.obstacles(actions, own=rotation.pk)):
         raise Refused(problems)
-    if not rotation.material:
+    if not rotation.encrypted_values:
         raise Refused.because("changed", "This plan is too old; plan again.")
     for each in rotation.plan.new:
         if each.not_after <= (not_before or timezone.now()):
@@ -110,18 +112,18 @@ def add_handshake(rotation: Rotation, address: str) -> None:
     plan, steps = rotation.plan, list(rotation.steps.all())
     if rotation.method in ("trust", "create"):
         raise UsageError("Only a rotation that replaces a served certificate can be verified.")
-    stages = [step.stage for step in steps if any(edit.is_pair for edit in step.edits)]
-    stage = stages[0] if stages else max((step.stage for step in steps), default=1)
-    work = [step.batch for step in steps if step.stage == stage and step.kind != "pause"]
+    phases_begun = [step.phase for step in steps if any(edit.is_pair for edit in step.edits)]
+    phase = phases_begun[0] if phases_begun else max((step.phase for step in steps), default=1)
+    work = [step.batch for step in steps if step.phase == phase and step.kind != "pause"]
     names = next((each.names for each in (*plan.new, *plan.old)), ())
     verify = Verify(
         address,
         server_name_for(address, names),
         plan.key or "tls.crt",
         plan.new[0].sha256 if plan.new else "",
-        place=plan.target,
+        obj=plan.target,
     )
-    store.add_steps(rotation, [PlannedStep(verify, stage, max(work, default=0) + 1)])
+    store.add_steps(rotation, [PlannedStep(verify, phase, max(work, default=0) + 1)])
 
 
 def approve(rotation: Rotation, access: Access) -> None:
@@ -140,11 +142,13 @@ def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> N
         record_acceptance(rotation, access, set(accept) & {OUTSIDE_CLIENTS})
         if rotation.waiting_for == "plan-outdated":
             rotation.checked_at = timezone.now()
-        for step in rotation.steps.filter(going_back=rotation.going_back, state=Step.State.RUNNING):
-            if step.memo.get("asks") == rotation.waiting_for:
-                step.memo["confirmed"] = True
-                step.save(update_fields=["memo"])
-        if not rotation.going_back:
+        for step in rotation.steps.filter(
+            in_rollback=rotation.in_rollback, state=Step.State.RUNNING
+        ):
+            if step.status.get("asks") == rotation.waiting_for:
+                step.status["confirmed"] = True
+                step.save(update_fields=["status"])
+        if not rotation.in_rollback:
             rotation.stopped_by = rotation.failure = ""
         set_moving(rotation)
 
@@ -164,10 +168,10 @@ def roll_back(
     if rotation.state == State.DONE:
         with closing(connections or Connections()) as opened:
             rollback.check_undo(rotation, opened)
-    return turn_back(rotation, access, accept)
+    return begin_rollback(rotation, access, accept)
 
 
-def turn_back(rotation: Rotation, access: Access, accept: Iterable[str]) -> None:
+def begin_rollback(rotation: Rotation, access: Access, accept: Iterable[str]) -> None:
     """Asks the cluster nothing, so one that is done must first pass `rollback.check_undo`."""
     allowed = [State.RUNNING, State.ROLLING_BACK, State.WAITING, State.DONE]
     with changing(rotation, access, "rolled back", allowed):
@@ -183,7 +187,7 @@ def cancel(rotation: Rotation, access: Access) -> None:
     with changing(rotation, access, "cancelled", NOT_BEGUN):
         record(rotation, access, "cancelled")
         rotation.state, rotation.message = State.CANCELLED, f"Cancelled by {access.actor}."
-        rotation.material, rotation.keys_kept_until = "", None
+        rotation.encrypted_values, rotation.keys_kept_until = "", None
         rotation.finished_at = timezone.now()
 
 
@@ -193,7 +197,7 @@ def abandon(rotation: Rotation, access: Access) -> None:
         refuse_if_frozen()
         record(rotation, access, "abandoned")
         rotation.abandoned_by = access.actor
-        rotation.state = State.ROLLING_BACK if rotation.going_back else State.RUNNING
+        rotation.state = State.ROLLING_BACK if rotation.in_rollback else State.RUNNING
 
 
 def freeze(access: Access, reason: str = "") -> None:
@@ -215,11 +219,11 @@ def unfreeze(access: Access) -> None:
 
 
 def set_moving(rotation: Rotation) -> None:
-    steps = rotation.steps.filter(going_back=rotation.going_back)
-    if rotation.going_back or not rotation.stopped_by:
+    steps = rotation.steps.filter(in_rollback=rotation.in_rollback)
+    if rotation.in_rollback or not rotation.stopped_by:
         steps.filter(state=Step.State.FAILED).update(state=Step.State.RUNNING)
     steps.filter(state=Step.State.RUNNING).update(deadline=None)
-    rotation.state = State.ROLLING_BACK if rotation.going_back else State.RUNNING
+    rotation.state = State.ROLLING_BACK if rotation.in_rollback else State.RUNNING
     rotation.waiting_for = rotation.message = ""
     rotation.troubled_since = None
 

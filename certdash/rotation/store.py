@@ -25,8 +25,8 @@ from certdash.rotation.goals import (
     Source,
     Upload,
 )
-from certdash.rotation.models import Rotation, Step, Touched
-from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, Place
+from certdash.rotation.models import Rotation, RotationObject, Step
+from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, ClusterObject
 from certdash.rotation.planner import method_of
 from certdash.rotation.planner.draft import Planned
 from certdash.runtime.encryption import seal
@@ -51,15 +51,15 @@ def store(
         key=plan.key,
         method=method_of(goal),
         title=plan.title,
-        facts=as_json(plan),
-        material=seal(msgspec.msgpack.encode(planned.material)),
+        spec=as_json(plan),
+        encrypted_values=seal(msgspec.msgpack.encode(planned.contents)),
         keys_kept_until=timezone.now() + DRAFT_LIFETIME,
         created_by=actor,
         checked_at=read_at or timezone.now(),
         lock_token=secrets.token_hex(16),
     )
     add_steps(rotation, planned.steps)
-    Touched.objects.bulk_create(touched_rows(rotation, planned))
+    RotationObject.objects.bulk_create(touched_rows(rotation, planned))
     return rotation
 
 
@@ -67,45 +67,45 @@ def supersede(draft_id: int, fresh: Rotation) -> None:
     Rotation.objects.filter(pk=draft_id, state=Rotation.State.DRAFT).update(
         state=Rotation.State.CANCELLED,
         message=f"Planned again as rotation {fresh.pk}.",
-        material="",
+        encrypted_values="",
     )
 
 
-def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], going_back: bool = False) -> None:
+def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], in_rollback: bool = False) -> None:
     Step.objects.bulk_create(
         Step(
             rotation=rotation,
-            going_back=going_back,
-            stage=step.stage,
+            in_rollback=in_rollback,
+            phase=step.phase,
             batch=step.batch,
             wave=step.wave,
             kind=step.action.kind,
-            facts=as_json(step.action),
+            spec=as_json(step.action),
         )
         for step in steps
     )
 
 
-def touched_rows(rotation: Rotation, planned: Planned) -> list[Touched]:
+def touched_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
     actions = [step.action for step in planned.steps]
-    retired: dict[Place, dict[str, list[str]]] = defaultdict(dict)
+    retired: dict[ClusterObject, dict[str, list[str]]] = defaultdict(dict)
     for action in actions:
         for edit in action.edits if isinstance(action, Write) else ():
-            retired[action.place].setdefault(edit.key, []).extend(edit.retired)
-    written = planning.locked_by(actions) | {a.place for a in actions if isinstance(a, Create)}
-    places = sorted(planning.touched_by(planned))
-    clusters = Cluster.objects.in_bulk({place.cluster for place in places}, field_name="name")
+            retired[action.obj].setdefault(edit.key, []).extend(edit.retired)
+    written = planning.locked_by(actions) | {a.obj for a in actions if isinstance(a, Create)}
+    objs = sorted(planning.touched_by(planned))
+    clusters = Cluster.objects.in_bulk({obj.cluster for obj in objs}, field_name="name")
     return [
-        Touched(
+        RotationObject(
             rotation=rotation,
-            cluster=clusters[place.cluster],
-            kind=place.ref.kind,
-            namespace=place.ref.namespace,
-            name=place.ref.name,
-            written=place in written,
-            retired=retired.get(place, {}),
+            cluster=clusters[obj.cluster],
+            kind=obj.ref.kind,
+            namespace=obj.ref.namespace,
+            name=obj.ref.name,
+            written=obj in written,
+            retired=retired.get(obj, {}),
         )
-        for place in places
+        for obj in objs
     ]
 
 
@@ -125,12 +125,12 @@ def goal_of(
 
 def source_of(rotation: Rotation) -> Source:
     plan = rotation.plan
-    material = rotation.unsealed_material()
+    contents = rotation.decrypted_values()
     if rotation.method == "reissue":
         return Reissue(plan.chosen_ca)
     if rotation.method == "new-ca":
         return NewCa(plan.chosen_ca.name if plan.chosen_ca else "")
-    if UPLOADED_PAIR in material:
-        cas = read_certificates(material[UPLOADED_CAS]) if material[UPLOADED_CAS] else ()
-        return Upload(read_pair(material[UPLOADED_PAIR]), plan.source, cas)
+    if UPLOADED_PAIR in contents:
+        cas = read_certificates(contents[UPLOADED_CAS]) if contents[UPLOADED_CAS] else ()
+        return Upload(read_pair(contents[UPLOADED_PAIR]), plan.source, cas)
     raise WrongState(f"{rotation} cannot be planned again as it is; start a new one.")

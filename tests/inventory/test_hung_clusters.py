@@ -78,11 +78,11 @@ def test_a_worker_that_is_busy_reading_takes_no_more_scans(
     monkeypatch.setattr(concurrency.Holder, "is_busy", lambda self: True)
     with concurrency.scans.take():
         queues.run("scans", "certdash.inventory.jobs.scan", Cluster.objects.first().pk)
-        wait_for(queues.LANES["scans"].is_full)
+        wait_for(queues.QUEUE_LIMITS["scans"].is_full)
         assert not scanned()
 
     wait_for(lambda: not queues.running)
-    assert (scanned(), queues.LANES["scans"].is_full()) == (["first"], False)
+    assert (scanned(), queues.QUEUE_LIMITS["scans"].is_full()) == (["first"], False)
 
 
 def test_retries_judge_a_failing_cluster_again_only_as_often_as_scans(time_machine, monkeypatch):

@@ -145,7 +145,7 @@ def test_killed_after_any_step_and_then_stopped_it_ends_wholly_old(estate, lab, 
 
         assert (state_of(rotation), content(estate)) == ("rolled-back", estate.at_first)
         assert_pods_hold_what_is_stored(estate, pods)
-    assert rotation.steps.filter(going_back=False).count() == 7
+    assert rotation.steps.filter(in_rollback=False).count() == 7
 
 
 @pytest.mark.parametrize("failing_pass", [1, 2, 3])
@@ -169,7 +169,7 @@ def test_a_failed_rollout_in_any_pass_ends_wholly_old(estate, command, monkeypat
     outcome = command("rotate", estate.target, "--new-ca", "--yes")
 
     assert outcome.status == 4
-    assert Rotation.objects.get().steps.get(state="failed").stage == failing_pass
+    assert Rotation.objects.get().steps.get(state="failed").phase == failing_pass
     assert content(estate) == estate.at_first
     assert_pods_hold_what_is_stored(estate, pods)
     assert distrust == []
@@ -186,7 +186,7 @@ def test_a_cluster_that_stays_away_is_waited_for_not_rolled_back(estate, monkeyp
         Rotation.objects.update(timeout=1)
         loop.run(rotation.pk, on_step=lambda step: outage.setattr(Client, "request", refuse))
     rotation.refresh_from_db()
-    assert (rotation.waiting_for, rotation.going_back) == ("unreachable", False)
+    assert (rotation.waiting_for, rotation.in_rollback) == ("unreachable", False)
 
     Rotation.objects.update(timeout=600)
     service.confirm(rotation, ADMIN)

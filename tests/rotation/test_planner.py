@@ -16,9 +16,9 @@ from certdash.pki.reading import Reader, read_value
 from certdash.rotation.actions import objects
 from certdash.rotation.actions.workloads import why_it_goes_down
 from certdash.rotation.goals import EditTrust, NewCa, Reissue, Replace, Upload
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import make_plan
-from certdash.rotation.planner.context import Pace, Remote, Survey
+from certdash.rotation.planner.context import PlanningContext, Remote, RolloutOptions
 from tests import certs
 
 TARGET = Ref("Secret", "shop", "tls")
@@ -41,8 +41,8 @@ class Manifests:
             collector.put(resource, *digest_document(resource, document, reader))
         return collector.snapshot()
 
-    def object(self, place):
-        return self.documents.get(place.ref)
+    def object(self, obj):
+        return self.documents.get(obj.ref)
 
     def services(self, cluster, namespace):
         return [d for ref, d in self.documents.items() if ref.kind == "Service"]
@@ -53,7 +53,7 @@ class Manifests:
     def remote(self, certificates):
         return self.elsewhere
 
-    def allows(self, place):
+    def allows(self, obj):
         return True
 
 
@@ -62,20 +62,22 @@ class Result:
 
     def __init__(self, goal, *documents, **options):
         reader = Manifests(documents, **options)
-        survey = Survey(reader, "test", dt.datetime.now(dt.UTC))
-        survey.include("test")
+        context = PlanningContext(reader, "test", dt.datetime.now(dt.UTC))
+        context.include("test")
         goal = goal if isinstance(goal, EditTrust | Replace) else Replace(TARGET, goal)
-        self.plan, self.steps, self.material = make_plan(survey, goal, Pace(wave_size=2), None)
+        self.plan, self.steps, self.contents = make_plan(
+            context, goal, RolloutOptions(wave_size=2), None
+        )
         self.codes = {problem.code for problem in self.plan.problems}
         self.kinds = [step.action.kind for step in self.steps]
         self.before = {r.name: objects.values_of(r.kind, d) for r, d in reader.documents.items()}
 
-    def held(self, name, key, stage=3):
+    def held(self, name, key, phase=3):
         value = self.before.get(name, {}).get(key)
         for step in self.steps:
-            if step.stage <= stage and step.action.place.ref.name == name:
+            if step.phase <= phase and step.action.obj.ref.name == name:
                 for edit in getattr(step.action, "edits", ()):
-                    value = self.material[edit.after] if edit.key == key else value
+                    value = self.contents[edit.after] if edit.key == key else value
         return read_value(value).certificates
 
 
@@ -106,7 +108,7 @@ def test_waves_follow_a_canary_that_can_bear_a_failure():
 
     result = Result(Reissue(), tls("ca", CA), tls("tls", OLD), fragile, *others)
 
-    waves = [(step.action.place.ref.name, step.wave) for step in result.steps]
+    waves = [(step.action.obj.ref.name, step.wave) for step in result.steps]
     assert waves == [("tls", 0), ("b", 1), ("c", 2), ("d", 2), ("a", 3)]
     assert b"PRIVATE" not in msgspec.json.encode([result.plan, [s.action for s in result.steps]])
 
@@ -160,7 +162,7 @@ def test_a_public_root_stays_and_what_else_it_issued_is_left_alone(monkeypatch):
 
     assert result.held("b", "ca")[0] == CA.parsed
     assert chains.is_trusted(result.plan.new, result.held("b", "ca"), None)
-    assert "other" not in {step.action.place.ref.name for step in result.steps}
+    assert "other" not in {step.action.obj.ref.name for step in result.steps}
     removal = EditTrust(Ref("ConfigMap", "shop", "b"), "ca", remove=(CA.sha256,))
     assert "public-root" in Result(removal, *site).codes
 
@@ -174,7 +176,7 @@ def test_a_pinned_copy_overlaps_unless_its_readers_trust_the_ca_too():
     assert alone.held("pin", "ca") == (new,)
 
     backed = Result(Reissue(), *site, bundle("pin", CA, OLD))
-    assert len(backed.plan.passes) == 1
+    assert len(backed.plan.phases) == 1
     assert backed.held("pin", "ca") == (CA.parsed, *backed.plan.new)
 
 
@@ -195,8 +197,8 @@ def test_a_ca_whose_secret_is_mounted_as_the_bundle_overlaps_there():
     result = Result(Replace(Ref("Secret", "shop", "ca"), NewCa()), *site)
 
     (ca,) = result.plan.new
-    stages = [result.held("ca", "tls.crt", stage) for stage in (1, 2, 3)]
-    assert stages == [(CA.parsed, ca), (ca, CA.parsed), (ca,)]
+    phases_begun = [result.held("ca", "tls.crt", phase) for phase in (1, 2, 3)]
+    assert phases_begun == [(CA.parsed, ca), (ca, CA.parsed), (ca,)]
     assert chains.signed_by(result.held("tls", "tls.crt")[0], ca)
 
 
@@ -229,7 +231,7 @@ def test_a_kubeconfig_in_a_secret_gets_both_the_ca_and_the_pair():
 def test_what_cannot_follow_keeps_the_old_ca_trusted():
     site = [tls("tls", OLD), bundle("b", CA)]
     keystore = secret("shop", "java", {"p12": certs.issue("java.test", 90, CA).pkcs12()})
-    far = Remote(Place("other", TARGET), certs.issue("far.test", 90, CA).parsed)
+    far = Remote(ClusterObject("other", TARGET), certs.issue("far.test", 90, CA).parsed)
 
     for result in (Result(NewCa(), *site, keystore), Result(NewCa(), *site, remote=[far])):
         assert CA.parsed in result.held("b", "ca")
@@ -284,7 +286,7 @@ def test_an_upload_mends_a_secret_with_no_certificate_or_the_wrong_key():
     for data in ({"tls.crt": b"", "tls.key": b""}, {"tls.crt": OLD.pem, "tls.key": CA.key_pem}):
         result = Result(upload(new), secret("shop", "tls", data), app("web", ["tls"]))
 
-        written = {edit.key: result.material[edit.after] for edit in result.steps[0].action.edits}
+        written = {edit.key: result.contents[edit.after] for edit in result.steps[0].action.edits}
         assert written == {"tls.crt": new.pem, "tls.key": new.key_pem}
         assert (result.codes, result.kinds) == (set(), ["write", "restart"])
 
@@ -323,7 +325,7 @@ def test_a_certificate_copied_without_its_key_earns_no_new_key():
     for goal in (Replace(TARGET, upload(new), copies=True), NewCa()):
         result = Result(goal, tls("tls", OLD), *claims)
 
-        written = {step.action.place.ref.name for step in result.steps}
+        written = {step.action.obj.ref.name for step in result.steps}
         assert "tls" in written
         assert written.isdisjoint(["leaf", "mixed", "root"])
     assert result.plan.ca_secret.ref.name in written
@@ -373,5 +375,5 @@ def test_a_self_signed_leaf_is_reissued_and_overlaps_where_it_is_trusted():
 
     (new,) = result.held("tls", "tls.crt")
     assert chains.is_self_signed(new) and not new.is_ca and not result.codes
-    assert set(result.held("b", "ca", stage=1)) == {old.parsed, new}
+    assert set(result.held("b", "ca", phase=1)) == {old.parsed, new}
     assert result.held("b", "ca") == (new,)

@@ -105,7 +105,7 @@ def test_downtime_and_what_will_not_roll_are_named_and_never_done(site, command,
     assert outcome.status == 0
     assert "manual was not restarted" in outcome.output
     undone = Step.objects.exclude(state="done")
-    assert {step.action.place.ref.name for step in undone} == named["[will-not-roll]"]
+    assert {step.action.obj.ref.name for step in undone} == named["[will-not-roll]"]
     assert site.restarts("manual", "DaemonSet") == site.restarts("parted", "StatefulSet") == 0
 
 

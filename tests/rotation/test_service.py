@@ -18,10 +18,10 @@ from certdash.rotation import jobs, service
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner import concurrency, loop
 from certdash.rotation.runner.lease import claim
-from certdash.rotation.runner.steps import Hold
+from certdash.rotation.runner.steps import RunContext
 from tests import certs
 
 pytestmark = pytest.mark.database
@@ -67,7 +67,7 @@ def test_every_object_of_a_plan_must_be_in_the_callers_scope(site, new_site, clu
         assert (codes(rotation), rotation.steps.count()) == ({"out-of-scope"}, 0)
         assert repr(hidden.namespace) not in repr(rotation.plan_for(access))
         assert f"{hidden.namespace}/" not in repr(rotation.plan_for(access))
-        assert rotation.unsealed_material() == {}
+        assert rotation.decrypted_values() == {}
 
     own = service.prepare(cluster, replacing(site), here)
     assert (len(own.plan.copies), own.plan_for(here).copies, codes(own)) == (1, (), set())
@@ -185,7 +185,7 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     scans.scan(register(Target(str(far.lab.kubeconfig))).pk)
 
     draft = service.prepare(cluster, replacing(site), ADMIN)
-    assert [place.cluster for place in draft.plan.copies] == ["far"]
+    assert [obj.cluster for obj in draft.plan.copies] == ["far"]
     # The command line has only the credentials that it is given.
     assert command("rotate", site.target, "--reissue", "--copies", "--yes").codes == {
         "other-cluster"
@@ -225,8 +225,8 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
 
     with claim(first.pk) as token:
         Rotation.objects.filter(pk=first.pk).update(state="running")
-        assert not concurrency.take(Hold(first, token, None), {first.steps.last().action.place})
-        web = {Place(cluster.name, Ref("Deployment", site.namespace, "web"))}
+        assert not concurrency.take(RunContext(first, token, None), {first.steps.last().action.obj})
+        web = {ClusterObject(cluster.name, Ref("Deployment", site.namespace, "web"))}
         assert not concurrency.ahead_of(second, web)
         monkeypatch.setattr(concurrency, "MOST_AT_ONCE", 1)
         assert "running in this cluster" in concurrency.ahead_of(second, web)

@@ -11,7 +11,7 @@ from certdash.runtime.jobs import queues, worker
 
 def test_a_queue_full_of_hung_jobs_holds_up_no_other(certdash, valkey, tmp_path, monkeypatch):
     monkeypatch.setattr(queues.transaction, "on_commit", lambda push: push())
-    most = queues.LANES["rotations"].most_jobs
+    most = queues.QUEUE_LIMITS["rotations"].most_jobs
     for index in range(most + 5):
         queues.enqueue("rotations", time.sleep, 600 + index)
     process = certdash.start("worker", "--no-migrate", env={"REDIS_URL": valkey.url})

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from certdash.lab import stacks
 from certdash.pki.reading import read_value
 from certdash.rotation import plan_requests
-from certdash.rotation.models import Errand, Rotation
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.views import pending, source
 from tests import certs
 
@@ -147,7 +147,7 @@ def test_the_waiting_page_survives_a_reload_and_becomes_the_plan(
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()
     page.reload()
     check_page(page)
-    plan_requests.run(Errand.objects.get().batch)
+    plan_requests.run(PlanRequest.objects.get().batch)
     expect_state(page, "draft")
     assert page.problems == []
 

@@ -43,8 +43,8 @@ def test_the_agones_set_works_for_mutual_tls_and_can_be_reissued(
     command, lab, new_namespace, tmp_path
 ):
     home, games = new_namespace(), new_namespace()
-    place = f"{games}/allocator-client.default"
-    outcome = command("create", "agones", "-n", home, "--name", "10.9.8.7", "--client", place, "-y")
+    obj = f"{games}/allocator-client.default"
+    outcome = command("create", "agones", "-n", home, "--name", "10.9.8.7", "--client", obj, "-y")
 
     assert outcome.status == 0
     assert "agones.allocator.disableSecretCreation=true" in outcome.output
@@ -70,8 +70,8 @@ def test_the_agones_set_works_for_mutual_tls_and_can_be_reissued(
 
 
 def test_chosen_names_may_share_a_secret_and_the_set_can_be_undone(command, lab, namespace):
-    places = "--server db:cert,key --client-ca db:ca --client app --server-ca app --no-signers"
-    words = ["create", "mtls", "-n", namespace, "--name", "db.test", "--days", 30, *places.split()]
+    objs = "--server db:cert,key --client-ca db:ca --client app --server-ca app --no-signers"
+    words = ["create", "mtls", "-n", namespace, "--name", "db.test", "--days", 30, *objs.split()]
 
     assert command(*words, "--dry-run").status == 0
     assert contents(lab, namespace) == {}

@@ -2,7 +2,7 @@
 
 from certdash.inventory.models import Location
 from certdash.rotation.models import Step
-from certdash.rotation.views.display import Pass
+from certdash.rotation.views.display import Phase
 from tests.certs import authority, issue
 from tests.pages.making import bundle, pair, store
 
@@ -11,12 +11,12 @@ def test_a_long_pass_shows_its_failures_and_where_the_work_is():
     states = ["done"] * 1000 + ["running"] * 5 + ["pending"] * 1495
     states[2000] = "failed"
     steps = [Step(state=state) for state in states]
-    folded = Pass(1, "", steps)
+    folded = Phase(1, "", steps)
     assert [line.number for line in folded.lines] == [*range(998, 1028), 2001]
     assert [line.folded_before for line in folded.lines if line.folded_before] == [997, 973]
     assert folded.folded_after == 499
-    assert len(Pass(1, "", steps, unfolded=True).lines) == 2500
-    assert [line.number for line in Pass(1, "", steps[995:1005]).lines] == [*range(1, 11)]
+    assert len(Phase(1, "", steps, unfolded=True).lines) == 2500
+    assert [line.number for line in Phase(1, "", steps[995:1005]).lines] == [*range(1, 11)]
 
 
 def test_a_bundle_offers_each_ca_under_it_once(db, as_operator):

@@ -199,9 +199,9 @@ def test_adding_replacing_and_removing_one_ca(new_site, installation, post, fini
         data = site.lab.get("ConfigMap", site.namespace, "cas")["data"]
         return [each.label for each in read_value(data["git.test"].encode()).certificates]
 
-    place = {"kind": "ConfigMap", "namespace": site.namespace, "name": "cas", "key": "git.test"}
+    obj = {"kind": "ConfigMap", "namespace": site.namespace, "name": "cas", "key": "git.test"}
     both = (first.pem + second.pem).decode()
-    finish(post("add_trust", cluster=installation.cluster.pk, **place, certificate=both))
+    finish(post("add_trust", cluster=installation.cluster.pk, **obj, certificate=both))
     assert held() == ["A", "B"]
     installation.scan()
     bundle = installation.location(site, "cas", "git.test")

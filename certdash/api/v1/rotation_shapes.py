@@ -14,7 +14,7 @@ from certdash.rotation.models.rotations import DEFAULT_TIMEOUT
 from certdash.rotation.service import LONGEST_TIMEOUT
 
 Name = Annotated[str, Field(max_length=253, pattern=r"^[^\x00]*$")]
-Material = Annotated[str, Field(max_length=2**20, repr=False)]
+Pem = Annotated[str, Field(max_length=2**20, repr=False)]
 
 
 class Request(BaseModel):
@@ -29,9 +29,9 @@ class PlanRequest(Request):
     method: Literal["reissue", "new-ca", "upload", "renewal", "restart"]
     key: Name = Field("", description="The certificate's data key, if the Secret has several pairs")
     copies: bool = Field(False, strict=True, description="Also replace the copies of the pair")
-    certificate: Material = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
-    private_key: Material = Field("", description="For upload, unless `certificate` holds it")
-    password: Material = Field("", description="For upload, if the key is encrypted")
+    certificate: Pem = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
+    private_key: Pem = Field("", description="For upload, unless `certificate` holds it")
+    password: Pem = Field("", description="For upload, if the key is encrypted")
 
 
 class Acceptance(Request):
@@ -103,13 +103,21 @@ def summary(rotation: models.Rotation) -> dict[str, Any]:
     return fields | {"cluster": rotation.cluster.name}
 
 
+def step_fields(step: models.Step) -> dict[str, Any]:
+    return vars(step) | {
+        "description": str(step),
+        "stage": step.phase,
+        "going_back": step.in_rollback,
+    }
+
+
 def with_plan(rotation: models.Rotation, access: Access) -> dict[str, Any]:
     plan = rotation.plan_for(access)
     return summary(rotation) | {
         "problems": plan.problems,
         "notes": [note.message for note in (*plan.notes, *plan.outside_clients)],
-        "passes": plan.passes,
-        "steps": [vars(step) | {"description": str(step)} for step in rotation.steps.all()],
+        "passes": plan.phases,
+        "steps": [step_fields(step) for step in rotation.steps.all()],
         "old": plan.old,
         "new": plan.new,
         "client_bundle": plan.client_bundle,

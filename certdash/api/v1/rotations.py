@@ -68,7 +68,7 @@ def list_rotations(request: HttpRequest, query: Query[RotationQuery]) -> Any:
     """The rotations that touch nothing outside this token's limits."""
     check_parameters(request, RotationQuery.model_fields)
     wanted = {"cluster__name": query.cluster, "namespace": query.namespace, "state": query.state}
-    rows = Rotation.objects.visible_to(access_of(request)).select_related("cluster").defer("facts")
+    rows = Rotation.objects.visible_to(access_of(request)).select_related("cluster").defer("spec")
     rows = rows.filter(**{f"{column}__in": values for column, values in wanted.items() if values})
     return page_of(request, rows, query, lambda found: map(summary, found))
 

@@ -14,7 +14,7 @@ import datetime as dt
 from certdash.cli import options
 from certdash.cli.commands import rotate
 from certdash.errors import UsageError
-from certdash.rotation.planner.context import Pace
+from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.sources import presets
 from certdash.rotation.sources.presets import PARTS, PRESETS, Slot
 
@@ -35,14 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--key-type", choices=presets.KEY_TYPES, default="EC", help="default: EC")
     parser.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
-    places = parser.add_argument_group("where each part is stored (default: as the preset says)")
+    objs = parser.add_argument_group("where each part is stored (default: as the preset says)")
     for name, part in PARTS.items():
-        places.add_argument(f"--{name}", dest=name, metavar="PLACE", help=part.label)
-    places.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
+        objs.add_argument(f"--{name}", dest=name, metavar="PLACE", help=part.label)
+    objs.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
     options.add_cluster_options(parser)
     # The rest of what a rotation takes: nothing restarts here, and nothing needs accepting.
     parser.set_defaults(accept=[], at=None, verify="", timeout=TIMEOUT_SECONDS)
-    parser.set_defaults(wave_size=Pace().wave_size, reloader_wait=0, settle=0)
+    parser.set_defaults(wave_size=RolloutOptions().wave_size, reloader_wait=0, settle=0)
 
 
 def order_of(args: argparse.Namespace) -> presets.Order:
@@ -51,11 +51,11 @@ def order_of(args: argparse.Namespace) -> presets.Order:
         raise UsageError(f"The preset {args.preset} needs --namespace.")
     slots: dict[str, Slot | None] = {}
     for name, part in PARTS.items():
-        place, is_dropped = getattr(args, name), part.optional and args.no_signers
-        if place and is_dropped:
+        obj, is_dropped = getattr(args, name), part.optional and args.no_signers
+        if obj and is_dropped:
             raise UsageError(f"--{name} and --no-signers contradict each other.")
-        if place or is_dropped:
-            slots[name] = preset.slots[name].changed(place) if place else None
+        if obj or is_dropped:
+            slots[name] = preset.slots[name].changed(obj) if obj else None
     return presets.Order(preset, namespace, args.name, slots, args.days, args.key_type)
 
 

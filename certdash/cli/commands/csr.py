@@ -66,7 +66,7 @@ def open_request(
     from certdash.rotation import goals, planning
     from certdash.rotation.clusters.connections import Connections
     from certdash.rotation.clusters.reader import FreshReader
-    from certdash.rotation.plan import Place
+    from certdash.rotation.plan import ClusterObject
     from certdash.rotation.planner.pairs import find_target
     from certdash.rotation.sources import signing
 
@@ -74,11 +74,11 @@ def open_request(
     with closing(Connections({cluster.name: target})) as connections:
         planning.check_request(cluster, goal, access, connections)
         reader = FreshReader(connections, access, {ref.namespace}, None, False)
-        survey = planning.survey_for(cluster, goal, reader)
-        held = find_target(survey, Place(cluster.name, ref), args.data_key)
-    if held.leaf is None:
-        raise CertdashError(f"{held} holds no certificate to model the request on.")
-    return signing.open_request(cluster, ref, held.location.key, held.leaf, args.name, access)
+        context = planning.context_for(cluster, goal, reader)
+        loc = find_target(context, ClusterObject(cluster.name, ref), args.data_key)
+    if loc.leaf is None:
+        raise CertdashError(f"{loc} holds no certificate to model the request on.")
+    return signing.open_request(cluster, ref, loc.location.key, loc.leaf, args.name, access)
 
 
 def next_step(request: "SigningRequest", args: argparse.Namespace) -> str:

@@ -49,7 +49,7 @@ def hold_unfinished_rotations(actor: str) -> None:
     from certdash.rotation.models import Freeze, Rotation
 
     plan_requests.hold_restored()
-    if any(rotation.is_moving for rotation in Rotation.objects.defer("facts", "material")):
+    if any(rotation.is_moving for rotation in Rotation.objects.defer("spec", "encrypted_values")):
         reason = "rotations were unfinished when the backup was made"
         Freeze.objects.get_or_create(defaults={"by": actor, "reason": reason})
         print(f"All writes are frozen, since {reason}; an admin can lift that under Rotations.")

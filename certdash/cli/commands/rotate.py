@@ -34,7 +34,7 @@ from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ACCEPTABLE
-from certdash.rotation.planner.context import Pace
+from certdash.rotation.planner.context import RolloutOptions
 
 if TYPE_CHECKING:
     from certdash.accounts.access import Access
@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a judgement call to go along with: " + ", ".join(sorted(ACCEPTABLE)),
     )
-    add_pace(parser.add_argument_group("the run"))
+    add_rollout_options(parser.add_argument_group("the run"))
     options.add_cluster_options(parser)
 
 
@@ -98,8 +98,8 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_pace(group: argparse._ArgumentGroup) -> None:
-    usual = Pace()
+def add_rollout_options(group: argparse._ArgumentGroup) -> None:
+    usual = RolloutOptions()
     for flag, name, least, default, meaning in (
         ("--timeout", "SECONDS", 1, 600, "for each rollout"),
         ("--wave-size", "N", 1, usual.wave_size, "workloads restarted together after the canary"),
@@ -225,9 +225,9 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     clusters = [register(target) for target in targets]
     connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
     goal = sourcing.within(clusters[0], goal)
-    pace = Pace(args.wave_size, args.reloader_wait, args.settle)
+    rollout = RolloutOptions(args.wave_size, args.reloader_wait, args.settle)
     with progress() as show:
-        planned = planning.plan(clusters[0], goal, access, connections, pace, show)
+        planned = planning.plan(clusters[0], goal, access, connections, rollout, show)
     rotating.show_plan(planned.plan, planned.steps, args.accept)
     say()
     if problems := planned.plan.blockers(args.accept):

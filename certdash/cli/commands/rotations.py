@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         print(rotation.plan.client_bundle, end="")
         return Exit.OK
     steps = list(rotation.steps.all())
-    planned = [PlannedStep(s.action, s.stage, s.batch, s.wave) for s in steps if not s.going_back]
+    planned = [PlannedStep(s.action, s.phase, s.batch, s.wave) for s in steps if not s.in_rollback]
     rotating.show_plan(rotation.plan, planned, rotation.accepted)
     rotating.show_list("Progress", map(rotating.step_line, steps))
     say()
@@ -60,7 +60,7 @@ def list_rotations() -> int:
             ],
             STYLES.get(r.state, ""),
         )
-        for r in latest.defer("facts", "material")
+        for r in latest.defer("spec", "encrypted_values")
     ]
     if not rows:
         say("There has been no rotation yet.")

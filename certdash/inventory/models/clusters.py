@@ -61,13 +61,13 @@ class Cluster(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("clusters:detail", args=[self.pk])
 
-    def target(self, *, discreet: bool = True) -> Target:
+    def target(self, *, redact_errors: bool = True) -> Target:
         """Be `discreet` unless errors go only to those who see the whole cluster."""
         if self.source == self.Source.IN_CLUSTER:
             return Target(in_cluster=True)
         if self.source == self.Source.STORED:
             return Target(document=json.loads(unseal(self.credentials)))
-        return Target(self.kubeconfig or None, self.context or None, discreet=discreet)
+        return Target(self.kubeconfig or None, self.context or None, redact_errors=redact_errors)
 
     def is_overdue(self, now: dt.datetime | None = None) -> bool:
         missed = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS * MISSED_SCANS)

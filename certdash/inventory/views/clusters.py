@@ -54,7 +54,7 @@ def permissions(request: HttpRequest, pk: int) -> HttpResponse:
     access.require(Role.VIEWER, cluster.name)
     context: dict[str, object] = {"cluster": cluster}
     try:
-        with closing(connect(cluster.target(discreet=False))) as client:
+        with closing(connect(cluster.target(redact_errors=False))) as client:
             context["review"] = review_permissions(client, cluster.namespaces)
     except CertdashError as error:
         context["error"] = str(error)

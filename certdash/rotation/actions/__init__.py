@@ -3,8 +3,8 @@
 import msgspec
 
 from certdash.rotation.actions.base import Action
-from certdash.rotation.actions.renewals import AskCertManager, AskExternalSecrets
-from certdash.rotation.actions.restarts import Leave, Repoint, Restart
+from certdash.rotation.actions.renewals import RenewWithCertManager, RenewWithExternalSecrets
+from certdash.rotation.actions.restarts import Repoint, Restart, SkipRestart
 from certdash.rotation.actions.waits import AwaitRenewal, Pause, Settle, Verify
 from certdash.rotation.actions.writes import Create, Delete, Write
 
@@ -14,16 +14,16 @@ ACTIONS: list[type[Action]] = [
     Delete,
     Restart,
     Repoint,
-    Leave,
+    SkipRestart,
     Settle,
     Pause,
     AwaitRenewal,
     Verify,
-    AskCertManager,
-    AskExternalSecrets,
+    RenewWithCertManager,
+    RenewWithExternalSecrets,
 ]
 
 
-def decode_action(kind: str, facts: str) -> Action:
+def decode_action(kind: str, spec: str) -> Action:
     shape = next(action for action in ACTIONS if action.kind == kind)
-    return msgspec.json.decode(facts, type=shape)
+    return msgspec.json.decode(spec, type=shape)

@@ -3,23 +3,23 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from certdash.rotation.actions.objects import Permission
-from certdash.rotation.plan import Material, Place
+from certdash.rotation.plan import ClusterObject, Contents
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
 
-Memo = dict[str, Any]
+Status = dict[str, Any]
 
 
 class Run(Protocol):
     """What the runner lends a step."""
 
     client: "Client"
-    material: Material
-    memo: Memo  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
+    contents: Contents
+    status: Status  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
     accepted: list[str]
     timeout: int
 
@@ -45,7 +45,7 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
     kind: ClassVar[str]  # its name in the database and the API
     role: ClassVar[str] = "write"  # or "restart", or "wait" for one that changes nothing
 
-    place: Place
+    obj: ClusterObject = field(name="place")
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -54,17 +54,17 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """The rights that the plan is refused without."""
         return ()
 
-    def rehearse(self, client: "Client", material: Material) -> None:
+    def dry_run(self, client: "Client", contents: Contents) -> None:
         """Try it with the API server's dry run."""
 
-    def locks(self) -> Iterable[Place]:
+    def locks(self) -> Iterable[ClusterObject]:
         """The objects that no other rotation may write while this one is under way."""
         return ()
 
     def recheck(self, client: "Client") -> None:
         """Before the rotation's first write: raise NothingWritten if the plan is out of date."""
 
-    def observe(self, run: Run) -> Memo:
+    def observe(self, run: Run) -> Status:
         """What to note before the first write of the step's pass."""
         return {}
 
@@ -77,13 +77,13 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """
         raise NotImplementedError
 
-    def reverse(self, memo: Memo) -> "Action | None":
+    def reverse(self, status: Status) -> "Action | None":
         """The step that undoes this one, if it can be undone."""
         return None
 
 
 class PlannedStep(NamedTuple):
     action: Action
-    stage: int  # which pass, from 1
+    phase: int  # which pass, from 1
     batch: int  # steps with the same number run together, after all with a lower one
     wave: int = 0  # of a restart, from 1, which is the canary

@@ -14,7 +14,7 @@ from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Conflict
 from certdash.rotation.actions import objects
 from certdash.rotation.actions.objects import Json
-from certdash.rotation.errors import NeedsPerson
+from certdash.rotation.errors import NeedsConfirmation
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -55,7 +55,7 @@ def take(client: "Client", ref: Ref, lock: Lock, now: dt.datetime) -> None:
 
     def attempt(found: Json) -> None:
         if rival := rival_lock(found, lock.token, now):
-            raise NeedsPerson("locked", rival.explain(ref))
+            raise NeedsConfirmation("locked", rival.explain(ref))
         annotate(client, ref, found, msgspec.json.encode(lock).decode())
 
     on_fresh_read(client, ref, attempt)

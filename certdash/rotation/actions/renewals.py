@@ -9,7 +9,7 @@ from certdash.discovery.resources import api_path
 from certdash.rotation.actions.base import Action, Run
 from certdash.rotation.actions.objects import Json, Permission
 from certdash.rotation.errors import NothingWritten, Refused
-from certdash.rotation.plan import Material
+from certdash.rotation.plan import Contents
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ZERO_DURATION = re.compile(r"([0.]+[a-zµ]*)+")
 
 
-class Ask(Action, frozen=True):
+class RequestRenewal(Action, frozen=True):
     """Changes the owner's own resource, which `place` names, in a way that makes it act."""
 
     group: ClassVar[str]
@@ -27,11 +27,11 @@ class Ask(Action, frozen=True):
 
     @property
     def path(self) -> str:
-        ref = self.place.ref
+        ref = self.obj.ref
         return api_path(self.group, self.version, self.plural, ref.namespace, ref.name)
 
     def permission(self, verb: str, subresource: str = "") -> Permission:
-        ref = self.place.ref
+        ref = self.obj.ref
         return Permission(verb, self.group, self.plural + subresource, ref.namespace, ref.name)
 
     def check(self, resource: Json) -> None:
@@ -44,22 +44,22 @@ class Ask(Action, frozen=True):
         """Whether a request from before a kill got through, where asking twice would matter."""
         return False
 
-    def rehearse(self, client: "Client", material: Material) -> None:
+    def dry_run(self, client: "Client", contents: Contents) -> None:
         self.send(client, client.get(self.path), timestamp(), dry_run=True)
 
     def perform(self, run: Run) -> bool:
         resource = run.client.find(self.path)
         if resource is None:
-            raise NothingWritten(f"{self.place} is gone, so nothing renews the Secret.")
-        if "stamp" not in run.memo:
+            raise NothingWritten(f"{self.obj} is gone, so nothing renews the Secret.")
+        if "stamp" not in run.status:
             run.remember(stamp=timestamp(), revision=revision_of(resource))
-        if not self.was_heard(run.memo, resource):
-            self.send(run.client, resource, run.memo["stamp"])
+        if not self.was_heard(run.status, resource):
+            self.send(run.client, resource, run.status["stamp"])
         run.audit("renewal.requested")
         return True
 
 
-class AskCertManager(Ask, frozen=True):
+class RenewWithCertManager(RequestRenewal, frozen=True):
     """Sets the condition that `cmctl renew` sets."""
 
     kind = "ask-cert-manager"
@@ -67,7 +67,7 @@ class AskCertManager(Ask, frozen=True):
     plural = "certificates"
 
     def describe(self) -> str:
-        return f"Ask cert-manager to renew {self.place}"
+        return f"Ask cert-manager to renew {self.obj}"
 
     def needs(self) -> Iterable[Permission]:
         return self.permission("get"), self.permission("update", "/status")
@@ -92,13 +92,13 @@ class AskCertManager(Ask, frozen=True):
         client.replace(f"{self.path}/status", changed, dry_run=dry_run)
 
 
-class AskExternalSecrets(Ask, frozen=True):
+class RenewWithExternalSecrets(RequestRenewal, frozen=True):
     kind = "ask-external-secrets"
     group = "external-secrets.io"
     plural = "externalsecrets"
 
     def describe(self) -> str:
-        return f"Annotate {self.place} with force-sync, so that it reads the store again"
+        return f"Annotate {self.obj} with force-sync, so that it reads the store again"
 
     def needs(self) -> Iterable[Permission]:
         return self.permission("get"), self.permission("patch")
@@ -114,7 +114,7 @@ class AskExternalSecrets(Ask, frozen=True):
             return
         raise Refused.because(
             "cannot-renew",
-            f"{self.place} has {setting}, so it ignores force-sync. Set refreshPolicy to OnChange.",
+            f"{self.obj} has {setting}, so it ignores force-sync. Set refreshPolicy to OnChange.",
         )
 
     def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:

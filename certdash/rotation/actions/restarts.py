@@ -9,11 +9,11 @@ from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import NotFound
 from certdash.rotation.actions import objects, workloads
-from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.base import Action, Run, Status
 from certdash.rotation.actions.objects import Json, Permission, dig
 from certdash.rotation.actions.workloads import Rename
-from certdash.rotation.errors import NeedsPerson, StepFailed
-from certdash.rotation.plan import Material
+from certdash.rotation.errors import NeedsConfirmation, StepFailed
+from certdash.rotation.plan import Contents
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -38,26 +38,24 @@ class Restart(Action, frozen=True):
 
     def describe(self) -> str:
         if self.renames:
-            return f"Point {self.place} at {describe_renames(self.renames)}, which restarts it"
+            return f"Point {self.obj} at {describe_renames(self.renames)}, which restarts it"
         if self.former_marker is not None:
-            return f"Roll {self.place} back"
+            return f"Roll {self.obj} back"
         if self.reloader_seconds:
-            return f"Let Reloader restart {self.place}, or restart it if Reloader does not"
+            return f"Let Reloader restart {self.obj}, or restart it if Reloader does not"
         if self.spared is not None:
-            return f"Restart {self.place} if any of its pods has the new content"
-        return f"Restart {self.place}"
+            return f"Restart {self.obj} if any of its pods has the new content"
+        return f"Restart {self.obj}"
 
     def needs(self) -> Iterable[Permission]:
-        pods = Ref("Pod", self.place.ref.namespace, "")
-        return objects.permissions(self.place.ref, "get", "patch") + objects.permissions(
-            pods, "list"
-        )
+        pods = Ref("Pod", self.obj.ref.namespace, "")
+        return objects.permissions(self.obj.ref, "get", "patch") + objects.permissions(pods, "list")
 
-    def rehearse(self, client: "Client", material: Material) -> None:
-        self.mark(client, client.get(path_of(self.place.ref)), new_marker(), dry_run=True)
+    def dry_run(self, client: "Client", contents: Contents) -> None:
+        self.mark(client, client.get(path_of(self.obj.ref)), new_marker(), dry_run=True)
 
-    def observe(self, run: Run) -> Memo:
-        workload = run.client.find(path_of(self.place.ref))
+    def observe(self, run: Run) -> Status:
+        workload = run.client.find(path_of(self.obj.ref))
         if workload is None:
             return {"pods": {}, "template": ""}
         pods = {
@@ -71,11 +69,11 @@ class Restart(Action, frozen=True):
         }
 
     def perform(self, run: Run) -> bool:
-        workload = run.client.find(path_of(self.place.ref))
+        workload = run.client.find(path_of(self.obj.ref))
         if workload is None:
             run.report("It no longer exists.")
             return True
-        if run.memo.get("rolling"):
+        if run.status.get("rolling"):
             return self.follow(run, workload)
         if self.is_untouched(run, workload):
             run.report("None of its pods had the new content.")
@@ -85,30 +83,30 @@ class Restart(Action, frozen=True):
             run.extend_deadline()
         return False
 
-    def reverse(self, memo: Memo) -> Action | None:
-        began = "marker" in memo
+    def reverse(self, status: Status) -> Action | None:
+        began = "marker" in status
         if self.renames and not began:
             return None
         return Restart(
             reloader_seconds=self.reloader_seconds,
             renames=tuple(rename.reversed() for rename in self.renames),
-            spared=memo["pods"],
-            former_marker=memo["replaced"] if began and not memo.get("finished") else None,
-            place=self.place,
+            spared=status["pods"],
+            former_marker=status["replaced"] if began and not status.get("finished") else None,
+            obj=self.obj,
         )
 
     def is_untouched(self, run: Run, workload: Json) -> bool:
         if self.spared is None or self.renames or self.former_marker is not None:
             return False
-        return not run.memo["pods"] and not self.reloader_seconds
+        return not run.status["pods"] and not self.reloader_seconds
 
     def set_rolling(self, run: Run, workload: Json) -> bool:
         if self.former_marker is not None:
             self.mark(run.client, workload, self.former_marker)
             run.audit("workload.rolled-back")
             return True
-        if self.reloader_seconds and "marker" not in run.memo:
-            if workloads.template_digest(workload) != run.memo["template"]:
+        if self.reloader_seconds and "marker" not in run.status:
+            if workloads.template_digest(workload) != run.status["template"]:
                 return True
             if run.seconds_since("asked") < self.reloader_seconds:
                 run.report("Waiting for Reloader to restart it.")
@@ -119,10 +117,10 @@ class Restart(Action, frozen=True):
 
     def restart(self, run: Run, workload: Json) -> None:
         # Noting the marker first is what keeps a kill at any point from restarting it twice.
-        if "marker" not in run.memo:
+        if "marker" not in run.status:
             run.remember(marker=new_marker(), replaced=workloads.restart_marker(workload))
-        if workloads.restart_marker(workload) == run.memo["replaced"]:
-            self.mark(run.client, workload, run.memo["marker"])
+        if workloads.restart_marker(workload) == run.status["replaced"]:
+            self.mark(run.client, workload, run.status["marker"])
         run.audit("workload.restarted")
         run.remember(restarted=True)
 
@@ -133,19 +131,19 @@ class Restart(Action, frozen=True):
             template["spec"] = workloads.renamed(workload["spec"]["template"]["spec"], self.renames)
             body |= objects.unless_changed(workload)
         manager = workloads.field_manager(workload)
-        client.patch(path_of(self.place.ref), body, dry_run=dry_run, field_manager=manager)
+        client.patch(path_of(self.obj.ref), body, dry_run=dry_run, field_manager=manager)
 
     def follow(self, run: Run, workload: Json) -> bool:
         pods = self.pods(run.client, workload)
         staying = [pod for pod in pods if not workloads.is_leaving(pod)]
-        stale = [pod for pod in staying if pod["metadata"]["uid"] in run.memo["pods"]]
+        stale = [pod for pod in staying if pod["metadata"]["uid"] in run.status["pods"]]
         if remainder := workloads.rollout_remainder(workload, pods, dt.datetime.now(dt.UTC)):
             run.report(f"Rolling out: {remainder}.")
             self.give_up_with_kubernetes(run, workload)
             self.unstick(run, workload, staying)
             return False
         if workloads.renamed(workload["spec"], self.renames) != workload["spec"]:
-            raise StepFailed(f"Something has pointed {self.place} back at the name that it had.")
+            raise StepFailed(f"Something has pointed {self.obj} back at the name that it had.")
         if stale:
             self.replace_stragglers(run, workload, stale)
             return False
@@ -158,10 +156,10 @@ class Restart(Action, frozen=True):
             return
         # The verdict on an earlier rollout can outlast it, so this one must be seen to progress.
         reason = workloads.progress_condition(workload).get("reason")
-        if reason == "ProgressDeadlineExceeded" and run.memo.get("progressed"):
+        if reason == "ProgressDeadlineExceeded" and run.status.get("progressed"):
             run.remember(progressed=False)
-            raise StepFailed(f"The rollout of {self.place} passed its progressDeadlineSeconds.")
-        if reason not in (None, "ProgressDeadlineExceeded") and not run.memo.get("progressed"):
+            raise StepFailed(f"The rollout of {self.obj} passed its progressDeadlineSeconds.")
+        if reason not in (None, "ProgressDeadlineExceeded") and not run.status.get("progressed"):
             run.remember(progressed=True)
 
     def unstick(self, run: Run, workload: Json, pods: list[Json]) -> None:
@@ -172,21 +170,21 @@ class Restart(Action, frozen=True):
             revision = dig(pod, "metadata", "labels").get("controller-revision-hash")
             outdated = revision != workload["status"].get("updateRevision")
             if not workloads.is_ready(pod) and (
-                outdated or pod["metadata"]["uid"] in run.memo["pods"]
+                outdated or pod["metadata"]["uid"] in run.status["pods"]
             ):
                 self.delete(run, pod)
 
     def replace_stragglers(self, run: Run, workload: Json, stale: list[Json]) -> None:
         """The rollout has finished, yet these pods are from before the write."""
         run.report(f"Pod {stale[0]['metadata']['name']} still has the old content.")
-        if not run.memo.get("restarted"):
+        if not run.status.get("restarted"):
             self.restart(run, workload)
-        elif workloads.restart_marker(workload) != run.memo["marker"]:
-            allowed = "downtime" in run.accepted or run.memo.get("confirmed")
+        elif workloads.restart_marker(workload) != run.status["marker"]:
+            allowed = "downtime" in run.accepted or run.status.get("confirmed")
             if workloads.replicas(workload) < 2 and not allowed:
-                raise NeedsPerson(
+                raise NeedsConfirmation(
                     "downtime",
-                    f"Something undid the restart of {self.place}. Confirm to have its only pod "
+                    f"Something undid the restart of {self.obj}. Confirm to have its only pod "
                     "deleted instead, which leaves it down until the next one is ready.",
                 )
             self.delete(run, stale[0])
@@ -194,13 +192,13 @@ class Restart(Action, frozen=True):
 
     def delete(self, run: Run, pod: Json) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-        path = path_of(Ref("Pod", self.place.ref.namespace, name))
+        path = path_of(Ref("Pod", self.obj.ref.namespace, name))
         with suppress(NotFound):
             run.client.delete(path, {"preconditions": {"uid": uid}})
             run.audit("pod.deleted", pod=name, uid=uid)
 
     def pods(self, client: "Client", workload: Json) -> list[Json]:
-        path = resource_of("Pod").path(self.place.ref.namespace)
+        path = resource_of("Pod").path(self.obj.ref.namespace)
         found = client.items(path, labelSelector=workloads.label_selector(workload))
         return [pod for pod in found if workloads.runs_for(pod, workload)]
 
@@ -218,12 +216,12 @@ class Repoint(Action, frozen=True):
     renames: tuple[Rename, ...]
 
     def describe(self) -> str:
-        return f"Point {self.place} at {describe_renames(self.renames)}"
+        return f"Point {self.obj} at {describe_renames(self.renames)}"
 
     def needs(self) -> Iterable[Permission]:
-        return objects.permissions(self.place.ref, "get", "patch")
+        return objects.permissions(self.obj.ref, "get", "patch")
 
-    def rehearse(self, client: "Client", material: Material) -> None:
+    def dry_run(self, client: "Client", contents: Contents) -> None:
         self.send(client, dry_run=True)
 
     def perform(self, run: Run) -> bool:
@@ -232,18 +230,18 @@ class Repoint(Action, frozen=True):
         run.audit("object.repointed", names=[rename.new for rename in self.renames])
         return True
 
-    def reverse(self, memo: Memo) -> Action | None:
+    def reverse(self, status: Status) -> Action | None:
         renames = tuple(rename.reversed() for rename in self.renames)
-        return Repoint(renames, place=self.place) if memo.get("sent") else None
+        return Repoint(renames, obj=self.obj) if status.get("sent") else None
 
     def send(self, client: "Client", dry_run: bool = False) -> None:
-        path = path_of(self.place.ref)
+        path = path_of(self.obj.ref)
         if found := client.find(path):
             spec = workloads.renamed(found["spec"], self.renames)
             client.patch(path, objects.unless_changed(found) | {"spec": spec}, dry_run=dry_run)
 
 
-class Leave(Action, frozen=True):
+class SkipRestart(Action, frozen=True):
     """Stands in the plan for a restart that certdash cannot do. It is never marked done."""
 
     kind: ClassVar[str] = "leave"
@@ -252,11 +250,11 @@ class Leave(Action, frozen=True):
     reason: str
 
     def describe(self) -> str:
-        return f"Leave {self.place} as it is: {self.reason}"
+        return f"Leave {self.obj} as it is: {self.reason}"
 
     def perform(self, run: Run) -> bool:
-        run.remember(left=f"{self.place} was not restarted")
+        run.remember(left=f"{self.obj} was not restarted")
         return True
 
-    def reverse(self, memo: Memo) -> Action:
+    def reverse(self, status: Status) -> Action:
         return self

@@ -7,16 +7,18 @@ from collections.abc import Iterable
 from typing import ClassVar
 from urllib.parse import urlsplit
 
+from msgspec import field
+
 from certdash.discovery.names import OBJECT_NAME
 from certdash.discovery.resources import path_of
 from certdash.errors import UsageError
 from certdash.pki import names
 from certdash.pki.reading import read_value
 from certdash.rotation.actions import objects
-from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.base import Action, Run, Status
 from certdash.rotation.actions.objects import Permission
-from certdash.rotation.errors import NeedsPerson
-from certdash.rotation.plan import OUTSIDE_CLIENTS, Place
+from certdash.rotation.errors import NeedsConfirmation
+from certdash.rotation.plan import OUTSIDE_CLIENTS, ClusterObject
 
 HANDSHAKE_SECONDS = 5
 # Behind a load balancer, one good answer may be luck.
@@ -45,22 +47,24 @@ class Pause(Action, frozen=True):
 
     reason: str
     until: str  # completes "Wait until a person confirms that"
-    way_back: str = ""  # the same, for a failure after this was confirmed
+    until_on_rollback: str = field(
+        default="", name="way_back"
+    )  # the same, for a failure after this was confirmed
 
     def describe(self) -> str:
         return f"Wait until a person confirms that {self.until}"
 
     def perform(self, run: Run) -> bool:
-        if run.memo.get("confirmed"):
+        if run.status.get("confirmed"):
             return True
         if self.reason == OUTSIDE_CLIENTS and OUTSIDE_CLIENTS in run.accepted:
             run.report(f"No wait: {OUTSIDE_CLIENTS} was accepted.")
             return True
-        raise NeedsPerson(self.reason, f"Confirm once {self.until}.")
+        raise NeedsConfirmation(self.reason, f"Confirm once {self.until}.")
 
-    def reverse(self, memo: Memo) -> Action | None:
-        if self.way_back and memo.get("confirmed"):
-            return Pause(self.reason, self.way_back, place=self.place)
+    def reverse(self, status: Status) -> Action | None:
+        if self.until_on_rollback and status.get("confirmed"):
+            return Pause(self.reason, self.until_on_rollback, obj=self.obj)
         return None
 
 
@@ -72,13 +76,13 @@ class AwaitRenewal(Action, frozen=True):
     old: str  # the fingerprint of the leaf to be renewed
 
     def describe(self) -> str:
-        return f"Wait for a new certificate in {self.place} ({self.key})"
+        return f"Wait for a new certificate in {self.obj} ({self.key})"
 
     def needs(self) -> Iterable[Permission]:
-        return objects.permissions(self.place.ref, "get")
+        return objects.permissions(self.obj.ref, "get")
 
     def perform(self, run: Run) -> bool:
-        leaf = stored_leaf(run, self.place, self.key)
+        leaf = stored_leaf(run, self.obj, self.key)
         if leaf in ("", self.old):
             run.report("It still holds the old certificate.")
             return False
@@ -86,8 +90,8 @@ class AwaitRenewal(Action, frozen=True):
         return True
 
 
-def stored_leaf(run: Run, place: Place, key: str) -> str:
-    found = run.client.find(path_of(place.ref)) or {}
+def stored_leaf(run: Run, obj: ClusterObject, key: str) -> str:
+    found = run.client.find(path_of(obj.ref)) or {}
     certificates = read_value(objects.values_of("Secret", found).get(key, b"")).certificates
     return certificates[0].sha256 if certificates else ""
 
@@ -105,14 +109,14 @@ class Verify(Action, frozen=True):
         return f"Check that {self.address} serves the new certificate"
 
     def perform(self, run: Run) -> bool:
-        wanted = self.sha256 or stored_leaf(run, self.place, self.key)
+        wanted = self.sha256 or stored_leaf(run, self.obj, self.key)
         try:
             served = served_leaf(self.address, self.server_name)
         except OSError as error:
             served = ""
             cause = getattr(error, "reason", None) or error.strerror or "no answer"
             run.report(f"The TLS handshake with {self.address} failed ({cause}).")
-        good = run.memo.get("good", 0) + 1 if served and served == wanted else 0
+        good = run.status.get("good", 0) + 1 if served and served == wanted else 0
         run.remember(good=good)
         if good:
             run.report(f"It serves {served}.")

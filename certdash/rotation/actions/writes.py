@@ -10,10 +10,10 @@ from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import Forbidden, KubeError
 from certdash.rotation.actions import objects
-from certdash.rotation.actions.base import Action, Memo, Run
+from certdash.rotation.actions.base import Action, Run, Status
 from certdash.rotation.actions.objects import Json, Permission
 from certdash.rotation.errors import NothingWritten, StepFailed
-from certdash.rotation.plan import Material, Place, digest
+from certdash.rotation.plan import ClusterObject, Contents, digest
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -57,54 +57,54 @@ class Write(Action, frozen=True):
         return [edit.key for edit in self.edits]
 
     def describe(self) -> str:
-        return f"{self.purpose} {self.place} ({', '.join(self.keys)})"
+        return f"{self.purpose} {self.obj} ({', '.join(self.keys)})"
 
     def needs(self) -> Iterable[Permission]:
-        return objects.permissions(self.place.ref, "get", "patch")
+        return objects.permissions(self.obj.ref, "get", "patch")
 
-    def locks(self) -> Iterable[Place]:
-        return [self.place]
+    def locks(self) -> Iterable[ClusterObject]:
+        return [self.obj]
 
     def recheck(self, client: "Client") -> None:
         if self.expected:
             found = self.read(client)
-            values = objects.values_of(self.place.ref.kind, found)
+            values = objects.values_of(self.obj.ref.kind, found)
             if objects.content_digest(found, values) != self.expected:
                 raise self.edited()
 
-    def rehearse(self, client: "Client", material: Material) -> None:
-        self.send(client, self.read(client), material, dry_run=True)
+    def dry_run(self, client: "Client", contents: Contents) -> None:
+        self.send(client, self.read(client), contents, dry_run=True)
 
     def perform(self, run: Run) -> bool:
         found = self.read(run.client)
-        held = digests_of(self.place.ref.kind, found)
+        held = digests_of(self.obj.ref.kind, found)
         if any(held.get(edit.key, "") not in (edit.before, edit.after) for edit in self.edits):
             raise self.edited()
         if any(held.get(edit.key, "") != edit.after for edit in self.edits):
             run.remember(sent=True)
             with rejection_wrote_nothing():
-                self.send(run.client, found, run.material)
-        if run.memo.get("sent"):
+                self.send(run.client, found, run.contents)
+        if run.status.get("sent"):
             run.audit("object.written", keys=self.keys)
         return True
 
-    def reverse(self, memo: Memo) -> Action:
+    def reverse(self, status: Status) -> Action:
         edits = tuple(Edit(edit.key, edit.after, edit.before) for edit in self.edits)
-        return Write(edits, "Restore", place=self.place)
+        return Write(edits, "Restore", obj=self.obj)
 
     def read(self, client: "Client") -> Json:
-        found = client.find(path_of(self.place.ref))
+        found = client.find(path_of(self.obj.ref))
         if found is None:
-            raise NothingWritten(f"{self.place} has been deleted since the plan was made.")
+            raise NothingWritten(f"{self.obj} has been deleted since the plan was made.")
         return found
 
-    def send(self, client: "Client", found: Json, values: Material, dry_run: bool = False) -> None:
+    def send(self, client: "Client", found: Json, values: Contents, dry_run: bool = False) -> None:
         changes = {edit.key: values[edit.after] if edit.after else None for edit in self.edits}
-        body, style = objects.patch_of(self.place.ref.kind, found, changes)
-        client.patch(path_of(self.place.ref), body, style=style, dry_run=dry_run)
+        body, style = objects.patch_of(self.obj.ref.kind, found, changes)
+        client.patch(path_of(self.obj.ref), body, style=style, dry_run=dry_run)
 
     def edited(self) -> NothingWritten:
-        return NothingWritten(f"Someone has changed {self.place} since the plan was made.")
+        return NothingWritten(f"Someone has changed {self.obj} since the plan was made.")
 
 
 class Create(Action, frozen=True):
@@ -114,52 +114,52 @@ class Create(Action, frozen=True):
     # A digest, too: the object less its values. Annotations may hold anything.
     frame: str
     purpose: str = ""
-    succeeds: Place | None = None  # the immutable object that it takes over from
+    succeeds: ClusterObject | None = None  # the immutable object that it takes over from
     edits: tuple[Edit, ...] = ()  # how it differs from that
 
     def describe(self) -> str:
-        return f"Create {self.place} ({', '.join(self.values)}) {self.purpose}".rstrip()
+        return f"Create {self.obj} ({', '.join(self.values)}) {self.purpose}".rstrip()
 
     def needs(self) -> Iterable[Permission]:
-        ref = self.place.ref
+        ref = self.obj.ref
         # RBAC cannot limit `create` by name.
         yield from objects.permissions(Ref(ref.kind, ref.namespace, ""), "create")
         yield from objects.permissions(ref, "get")
         if self.succeeds:
             yield from objects.permissions(self.succeeds.ref, "patch")
 
-    def locks(self) -> Iterable[Place]:
+    def locks(self) -> Iterable[ClusterObject]:
         return [self.succeeds] if self.succeeds else []
 
     def recheck(self, client: "Client") -> None:
         self.exists(client)
 
-    def rehearse(self, client: "Client", material: Material) -> None:
+    def dry_run(self, client: "Client", contents: Contents) -> None:
         if not self.exists(client):
-            self.send(client, material, dry_run=True)
+            self.send(client, contents, dry_run=True)
 
     def perform(self, run: Run) -> bool:
         if not self.exists(run.client):
             run.remember(sent=True)
             with rejection_wrote_nothing():
-                self.send(run.client, run.material)
-        if run.memo.get("sent"):
+                self.send(run.client, run.contents)
+        if run.status.get("sent"):
             run.audit("object.created", keys=list(self.values))
         return True
 
-    def reverse(self, memo: Memo) -> Action | None:
-        return Delete(self.values, place=self.place) if memo.get("sent") else None
+    def reverse(self, status: Status) -> Action | None:
+        return Delete(self.values, obj=self.obj) if status.get("sent") else None
 
     def exists(self, client: "Client") -> bool:
-        found = client.find(path_of(self.place.ref))
-        if found and digests_of(self.place.ref.kind, found) != self.values:
-            raise NothingWritten(f"{self.place} exists already, with other content.")
+        found = client.find(path_of(self.obj.ref))
+        if found and digests_of(self.obj.ref.kind, found) != self.values:
+            raise NothingWritten(f"{self.obj} exists already, with other content.")
         return found is not None
 
-    def send(self, client: "Client", material: Material, dry_run: bool = False) -> None:
-        ref = self.place.ref
-        values = {key: material[value] for key, value in self.values.items()}
-        body = objects.new_object(ref, material[self.frame], values)
+    def send(self, client: "Client", contents: Contents, dry_run: bool = False) -> None:
+        ref = self.obj.ref
+        values = {key: contents[value] for key, value in self.values.items()}
+        body = objects.new_object(ref, contents[self.frame], values)
         client.create(resource_of(ref.kind).path(ref.namespace), body, dry_run=dry_run)
 
 
@@ -171,13 +171,13 @@ class Delete(Action, frozen=True):
     values: dict[str, str]
 
     def describe(self) -> str:
-        return f"Delete {self.place}, which this rotation created"
+        return f"Delete {self.obj}, which this rotation created"
 
     def perform(self, run: Run) -> bool:
-        path = path_of(self.place.ref)
+        path = path_of(self.obj.ref)
         if found := run.client.find(path):
-            if digests_of(self.place.ref.kind, found) != self.values:
-                raise StepFailed(f"Someone has changed {self.place} since it was created.")
+            if digests_of(self.obj.ref.kind, found) != self.values:
+                raise StepFailed(f"Someone has changed {self.obj} since it was created.")
             run.remember(sent=True)
             try:
                 run.client.delete(
@@ -185,7 +185,7 @@ class Delete(Action, frozen=True):
                 )
             except Forbidden:
                 # Nothing uses it any more, so it is no reason to hold up the way back.
-                run.remember(sent=False, left=f"{self.place} may not be deleted by certdash")
-        if run.memo.get("sent"):
+                run.remember(sent=False, left=f"{self.obj} may not be deleted by certdash")
+        if run.status.get("sent"):
             run.audit("object.deleted")
         return True

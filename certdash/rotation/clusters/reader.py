@@ -22,7 +22,7 @@ from certdash.rotation.actions.objects import Json
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.shared_reads import Read, SharedReads
 from certdash.rotation.errors import Refused
-from certdash.rotation.plan import Place, Problem
+from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner.checks import hides_workloads
 from certdash.rotation.planner.context import Remote
 
@@ -46,7 +46,7 @@ class FreshReader:
         self.connections, self.access, self.progress = connections, access, progress
         self.namespaces, self.with_history = set(namespaces) - {""}, with_history
         self.readings: dict[str, Reading] = {}
-        self.objects: dict[Place, Json | None] = {}
+        self.objects: dict[ClusterObject, Json | None] = {}
         self.listed_services: dict[tuple[str, str], list[Json] | None] = {}
 
     def snapshot(self, cluster: str) -> Snapshot:
@@ -81,21 +81,21 @@ class FreshReader:
             snapshot = replace(snapshot, gaps=(*snapshot.gaps, OTHER_NAMESPACES))
         return snapshot
 
-    def snapshot_with(self, place: Place, planned: Json) -> Snapshot:
+    def snapshot_with(self, obj: ClusterObject, planned: Json) -> Snapshot:
         assert not self.shared, "This changes the read."
-        reading = self.readings[place.cluster]
-        resource = resource_of(place.ref.kind)
+        reading = self.readings[obj.cluster]
+        resource = resource_of(obj.ref.kind)
         reading.collector.put(resource, *digest_document(resource, planned, reading.reader))
         return reading.snapshot()
 
-    def object(self, place: Place) -> Json | None:
-        if place not in self.objects:
-            client = self.connections.client(place.cluster)
+    def object(self, obj: ClusterObject) -> Json | None:
+        if obj not in self.objects:
+            client = self.connections.client(obj.cluster)
             try:
-                self.objects[place] = client.find(path_of(place.ref))
+                self.objects[obj] = client.find(path_of(obj.ref))
             except Forbidden as error:
-                raise Refused([Problem("missing-permission", str(error), place)]) from None
-        return self.objects[place]
+                raise Refused([Problem("missing-permission", str(error), obj)]) from None
+        return self.objects[obj]
 
     def services(self, cluster: str, namespace: str) -> list[Json] | None:
         if (cluster, namespace) not in self.listed_services:
@@ -124,8 +124,8 @@ class FreshReader:
             leaf = row.certificate.parsed() if row.has_key and row.certificate else None
             signers = (each for each in wanted.values() if leaf and chains.signed_by(leaf, each))
             if leaf is None or leaf.sha256 in wanted or any(signers):
-                found.append(Remote(Place(row.cluster.name, row.ref), leaf))
+                found.append(Remote(ClusterObject(row.cluster.name, row.ref), leaf))
         return found
 
-    def allows(self, place: Place) -> bool:
-        return self.access.allows(Role.OPERATOR, place.cluster, place.ref.namespace)
+    def allows(self, obj: ClusterObject) -> bool:
+        return self.access.allows(Role.OPERATOR, obj.cluster, obj.ref.namespace)

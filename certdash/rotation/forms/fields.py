@@ -18,7 +18,7 @@ from certdash.inventory.models import Cluster
 PRIVATE = {"spellcheck": "false", "autocomplete": "off", "autocapitalize": "off"}
 
 
-class WizardForm(forms.Form):
+class RotationForm(forms.Form):
     def __init__(self, request: HttpRequest, **options: Any) -> None:
         posted = (request.POST.copy(), request.FILES) if request.method == "POST" else ()
         super().__init__(*posted, **options)

@@ -13,7 +13,7 @@ from certdash.errors import CertdashError
 from certdash.inventory.models import Location
 from certdash.pki import chains, uploads
 from certdash.rotation import goals
-from certdash.rotation.forms.fields import Files, Names, Pasted, WizardForm, validator
+from certdash.rotation.forms.fields import Files, Names, Pasted, RotationForm, validator
 from certdash.rotation.sources import issuers, origins, renewal
 from certdash.rotation.sources.issuer import Issuer
 
@@ -47,13 +47,13 @@ class Subject:
 
     def obvious_source(self) -> goals.Source | None:
         """The source that needs no answer from a person, if there is one."""
-        if self.owner and renewal.can_be_asked(self.owner):
+        if self.owner and renewal.can_renew(self.owner):
             # For External Secrets someone must first put a new certificate in the store.
             return renewal.Renewal() if self.owner.manager == "cert-manager" else None
         return goals.Reissue() if self.signer or self.is_self_signed else None
 
 
-class Method(WizardForm):
+class Method(RotationForm):
     slug: ClassVar[str]
     title: ClassVar[str]
     summary: ClassVar[str]
@@ -83,7 +83,7 @@ class Renew(Method):
 
     @classmethod
     def is_offered(cls, subject: Subject) -> bool:
-        return renewal.can_be_asked(subject.owner)
+        return renewal.can_renew(subject.owner)
 
     @property
     def tool(self) -> str:

@@ -10,12 +10,12 @@ from certdash.rotation.models.rotations import Rotation
 from certdash.runtime.encryption import SealedField
 
 
-class ErrandQuerySet(models.QuerySet["Errand"]):
-    def open(self) -> "ErrandQuerySet":
+class PlanRequestQuerySet(models.QuerySet["PlanRequest"]):
+    def open(self) -> "PlanRequestQuerySet":
         return self.filter(rotation=None, error="")
 
 
-class Errand(models.Model):
+class PlanRequest(models.Model):
     """A plan or an undo that a page asked for. Both read the cluster, so no request waits on one.
 
     It ends with a rotation or with an error.
@@ -44,7 +44,7 @@ class Errand(models.Model):
     rotation = models.ForeignKey(Rotation, models.CASCADE, null=True, related_name="+")
     error = models.TextField(blank=True)
 
-    objects = ErrandQuerySet.as_manager()
+    objects = PlanRequestQuerySet.as_manager()
 
     class Meta:
         ordering = ["pk"]

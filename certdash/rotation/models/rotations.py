@@ -16,7 +16,7 @@ from certdash.inventory.models import Cluster
 from certdash.rotation.actions import decode_action
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.writes import Create, Edit, Write
-from certdash.rotation.plan import Material, Place, Plan
+from certdash.rotation.plan import ClusterObject, Contents, Plan
 from certdash.runtime.encryption import SealedField, unseal
 
 DEFAULT_TIMEOUT = 600
@@ -40,7 +40,7 @@ NOT_BEGUN = (State.DRAFT, State.AWAITING_APPROVAL, State.SCHEDULED)
 MOVING = (State.RUNNING, State.ROLLING_BACK)
 UNDER_WAY = (*MOVING, State.WAITING)
 # No other rotation may have its objects.
-PROMISED = (State.AWAITING_APPROVAL, State.SCHEDULED, *UNDER_WAY)
+RESERVED = (State.AWAITING_APPROVAL, State.SCHEDULED, *UNDER_WAY)
 
 
 def unless_unfinished(collector: Any, field: Any, rows: Any, using: str) -> None:
@@ -57,7 +57,7 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         inside = access.q(role, "cluster__name", "namespace")
         if not inside:
             return self
-        return self.exclude(pk__in=Touched.objects.exclude(inside).values("rotation"))
+        return self.exclude(pk__in=RotationObject.objects.exclude(inside).values("rotation"))
 
     def due(self, now: dt.datetime) -> "RotationQuerySet":
         """Those that a runner should be at."""
@@ -65,7 +65,7 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         return self.filter(models.Q(state__in=MOVING) | models.Q(is_time, state=State.SCHEDULED))
 
     def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
-        rows = Touched.objects.filter(
+        rows = RotationObject.objects.filter(
             cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name
         )
         return self.filter(pk__in=rows.values("rotation"))
@@ -82,8 +82,8 @@ class Rotation(models.Model):
     # reissue, upload, new-ca, renewal, trust, restart or create
     method = models.CharField(max_length=16)
     title = models.TextField()
-    facts = models.TextField()  # the Plan as JSON
-    material = SealedField()  # erased at `keys_kept_until`
+    spec = models.TextField()  # the Plan as JSON
+    encrypted_values = SealedField()  # erased at `keys_kept_until`
     keys_kept_until = models.DateTimeField(null=True, blank=True, db_index=True)
 
     state = models.CharField(max_length=20, choices=State, default=State.DRAFT, db_index=True)
@@ -91,7 +91,7 @@ class Rotation(models.Model):
     # Why it waits, as a code; docs/rotating.md lists them.
     waiting_for = models.CharField(max_length=20, blank=True)
     failure = models.TextField(blank=True)  # why it turned back, unless a person asked it to
-    going_back = models.BooleanField(default=False)
+    in_rollback = models.BooleanField(default=False)
 
     created_by = models.TextField()
     started_by = models.TextField(blank=True)
@@ -131,29 +131,29 @@ class Rotation(models.Model):
 
     @cached_property
     def plan(self) -> Plan:
-        return msgspec.json.decode(self.facts, type=Plan)
+        return msgspec.json.decode(self.spec, type=Plan)
 
     def plan_for(self, access: Access) -> Plan:
         """What to show: a plan names objects that it does not touch, such as copies."""
         return self.plan.seen_through(
-            lambda place: access.allows(Role.VIEWER, place.cluster, place.ref.namespace)
+            lambda obj: access.allows(Role.VIEWER, obj.cluster, obj.ref.namespace)
         )
 
-    def audit(self, actor: str, action: str, place: Place, **detail: Any) -> None:
+    def audit(self, actor: str, action: str, obj: ClusterObject, **detail: Any) -> None:
         audit.record(
             actor,
             action,
-            cluster=place.cluster,
-            namespace=place.ref.namespace,
-            target=str(place),
+            cluster=obj.cluster,
+            namespace=obj.ref.namespace,
+            target=str(obj),
             rotation=self.pk,
             **detail,
         )
 
-    def unsealed_material(self) -> Material:
-        if not self.material:
+    def decrypted_values(self) -> Contents:
+        if not self.encrypted_values:
             return {}
-        return msgspec.msgpack.decode(unseal(self.material), type=Material)
+        return msgspec.msgpack.decode(unseal(self.encrypted_values), type=Contents)
 
     @property
     def is_moving(self) -> bool:
@@ -176,7 +176,7 @@ class Rotation(models.Model):
     def can_undo(self) -> bool:
         """Its undo window is open, and it wrote something that can be put back."""
         in_time = self.keys_kept_until is not None and timezone.now() < self.keys_kept_until
-        return self.state == State.DONE and in_time and bool(self.material)
+        return self.state == State.DONE and in_time and bool(self.encrypted_values)
 
 
 class Step(models.Model):
@@ -188,35 +188,35 @@ class Step(models.Model):
         SKIPPED = "skipped", "Not done"
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="steps")
-    going_back = models.BooleanField(default=False)  # it undoes a step of the same stage
-    stage = models.PositiveSmallIntegerField()  # plan.passes[stage - 1]
+    in_rollback = models.BooleanField(default=False)  # it undoes a step of the same stage
+    phase = models.PositiveSmallIntegerField()  # plan.passes[stage - 1]
     batch = models.PositiveIntegerField()
     wave = models.PositiveIntegerField(default=0)  # of a restart, from 1, which is the canary
     kind = models.CharField(max_length=20)
-    facts = models.TextField()  # the Action as JSON
+    spec = models.TextField()  # the Action as JSON
     state = models.CharField(max_length=10, choices=State, default=State.PENDING)
     message = models.TextField(blank=True)
-    memo = models.JSONField(default=dict, blank=True)
+    status = models.JSONField(default=dict, blank=True)
     started_at = models.DateTimeField(null=True, blank=True)
     deadline = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
-        ordering = ["going_back", "batch", "pk"]
+        ordering = ["in_rollback", "batch", "pk"]
 
     def __str__(self) -> str:
         return self.action.describe()
 
     @cached_property
     def action(self) -> Action:
-        return decode_action(self.kind, self.facts)
+        return decode_action(self.kind, self.spec)
 
     @property
     def edits(self) -> tuple[Edit, ...]:
         return self.action.edits if isinstance(self.action, Write | Create) else ()
 
 
-class Touched(models.Model):
+class RotationObject(models.Model):
     """An object that a plan writes, restarts or takes a CA's key from; or its target."""
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="touched")
@@ -229,6 +229,8 @@ class Touched(models.Model):
     retired = models.JSONField(default=dict, blank=True)
 
     class Meta:
+        # `certdash scan` reads this table in databases that it does not migrate; see reverted.py.
+        db_table = "rotation_touched"
         indexes = [models.Index(fields=["namespace", "name"])]
 
     @property
@@ -236,5 +238,5 @@ class Touched(models.Model):
         return Ref(self.kind, self.namespace, self.name)
 
     @property
-    def place(self) -> Place:
-        return Place(self.cluster.name, self.ref)
+    def obj(self) -> ClusterObject:
+        return ClusterObject(self.cluster.name, self.ref)

@@ -15,13 +15,13 @@ from certdash.rotation.goals import (
     Replace,
     RestartStale,
 )
-from certdash.rotation.plan import Place, Plan
+from certdash.rotation.plan import ClusterObject, Plan
 from certdash.rotation.planner import checks, others, pairs
-from certdash.rotation.planner.context import Pace, Survey
+from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import Draft, Planned
 from certdash.rotation.planner.schedule import Schedule
 
-Ask = Callable[[OwnerSource, Location], Action]
+RequestRenewal = Callable[[OwnerSource, Location], Action]
 
 TITLES = {
     "reissue": "Reissue {}",
@@ -52,18 +52,20 @@ def title_of(goal: Goal) -> str:
 
 
 def refusal(cluster: str, goal: Goal, refused: Refused) -> Planned:
-    plan = Plan(title_of(goal), Place(cluster, goal.ref), problems=refused.problems)
+    plan = Plan(title_of(goal), ClusterObject(cluster, goal.ref), problems=refused.problems)
     return Planned(plan, [], {})
 
 
-def make_plan(survey: Survey, goal: Goal, pace: Pace, ask: Ask) -> Planned:
-    draft = Draft(survey, Place(survey.home, goal.ref), title_of(goal))
+def make_plan(
+    context: PlanningContext, goal: Goal, rollout: RolloutOptions, ask: RequestRenewal
+) -> Planned:
+    draft = Draft(context, ClusterObject(context.home, goal.ref), title_of(goal))
     try:
         fill(draft, goal, ask)
-        steps = Schedule(draft, pace).build()
+        steps = Schedule(draft, rollout).build()
     except Refused as refused:
         draft.problems |= dict.fromkeys(refused.problems)
-        draft.passes, draft.material, steps = [], {}, []
+        draft.phases, draft.contents, steps = [], {}, []
     if not isinstance(goal, CreateSecrets):
         checks.check_owners(draft)
         checks.check_gaps(draft)
@@ -74,10 +76,10 @@ def make_plan(survey: Survey, goal: Goal, pace: Pace, ask: Ask) -> Planned:
     return draft.finish(steps)
 
 
-def fill(draft: Draft, goal: Goal, ask: Ask) -> None:
+def fill(draft: Draft, goal: Goal, ask: RequestRenewal) -> None:
     match goal:
         case Replace(source=OwnerSource() as source):
-            target = pairs.find_target(draft.survey, draft.target, goal.key)
+            target = pairs.find_target(draft.context, draft.target, goal.key)
             others.plan_renewal(draft, target, ask(source, target.location))
         case Replace():
             pairs.plan_pair(draft, goal)

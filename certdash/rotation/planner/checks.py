@@ -9,7 +9,7 @@ from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
 from certdash.rotation.plan import Problem
-from certdash.rotation.planner.context import Held, Survey
+from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
 from certdash.rules.strength import weakness
 
@@ -20,26 +20,28 @@ RENEWING_OWNERS = ("cert-manager", "external-secrets")
 RSA_USAGES = ("keyEncipherment", "dataEncipherment")
 
 
-def wrong_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+def wrong_key(context: PlanningContext, old: Certificate | None, new: Pair) -> Iterator[Problem]:
     if not new.matches:
         label = new.certificate.label
         yield Problem("key-mismatch", f"The private key does not match the certificate {label}.")
 
 
-def out_of_date(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+def out_of_date(context: PlanningContext, old: Certificate | None, new: Pair) -> Iterator[Problem]:
     for each in new.chain:
-        yield from validity_problems(survey, each)
+        yield from validity_problems(context, each)
 
 
-def validity_problems(survey: Survey, each: Certificate) -> Iterator[Problem]:
-    if each.not_after <= survey.now:
+def validity_problems(context: PlanningContext, each: Certificate) -> Iterator[Problem]:
+    if each.not_after <= context.now:
         yield Problem("expired", f"{each.label} expired at {each.not_after:%Y-%m-%d %H:%M} UTC.")
-    elif each.not_before > survey.now:
+    elif each.not_before > context.now:
         start = f"{each.not_before:%Y-%m-%d %H:%M} UTC"
         yield Problem("not-yet-valid", f"{each.label} is not yet valid: it starts at {start}.")
 
 
-def dropped_names(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+def dropped_names(
+    context: PlanningContext, old: Certificate | None, new: Pair
+) -> Iterator[Problem]:
     if not old:
         return
     kept = new.certificate.names
@@ -53,7 +55,9 @@ def dropped_names(survey: Survey, old: Certificate | None, new: Pair) -> Iterato
         yield Problem("name-dropped", f"The new certificate is not valid for {listed}.")
 
 
-def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
+def dropped_usages(
+    context: PlanningContext, old: Certificate | None, new: Pair
+) -> Iterator[Problem]:
     if not old:
         return
     leaf, dropped = new.certificate, []
@@ -63,7 +67,7 @@ def dropped_usages(survey: Survey, old: Certificate | None, new: Pair) -> Iterat
     if leaf.key_usages:
         moot = () if leaf.key_type == "RSA" else RSA_USAGES
         dropped += [usage for usage in old.key_usages if usage not in (*leaf.key_usages, *moot)]
-    if survey.has_issued(old) and not leaf.may_sign:
+    if context.has_issued(old) and not leaf.may_sign:
         dropped.append("signing certificates")
     if dropped:
         listed = ", ".join(dropped)
@@ -77,14 +81,16 @@ def needed_usages(old: Certificate) -> tuple[str, ...]:
     return ("serverAuth",) if any(map(names.is_host, old.names)) else ()
 
 
-def published_key(survey: Survey, old: Certificate | None, new: Pair) -> Iterator[Problem]:
-    if new.certificate.key_sha256 in survey.published_keys:
+def published_key(
+    context: PlanningContext, old: Certificate | None, new: Pair
+) -> Iterator[Problem]:
+    if new.certificate.key_sha256 in context.published_keys:
         yield Problem(
             "published-key", "The new private key is public: anyone can pose as its owner."
         )
 
 
-PAIR_CHECKS: list[Callable[[Survey, Certificate | None, Pair], Iterator[Problem]]] = [
+PAIR_CHECKS: list[Callable[[PlanningContext, Certificate | None, Pair], Iterator[Problem]]] = [
     wrong_key,
     out_of_date,
     dropped_names,
@@ -95,7 +101,7 @@ PAIR_CHECKS: list[Callable[[Survey, Certificate | None, Pair], Iterator[Problem]
 
 def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
     for check in PAIR_CHECKS:
-        for problem in check(draft.survey, old, new):
+        for problem in check(draft.context, old, new):
             draft.problem(problem.code, problem.message)
     if flaw := weakness(new.certificate):
         draft.note(f"The new certificate has {flaw}.")
@@ -106,13 +112,15 @@ def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
         draft.note(f"The old certificate had every usage; the new has {', '.join(usages)}.")
 
 
-def check_chain(draft: Draft, target: Held, new: Pair, cas: tuple[Certificate, ...]) -> None:
+def check_chain(
+    draft: Draft, target: ClusterLocation, new: Pair, cas: tuple[Certificate, ...]
+) -> None:
     """cert.pem in place of fullchain.pem. No bundle here need show it; every browser would."""
     if not target.leaf or chains.is_self_signed(top := new.chain[-1]):
         return
     before = chains.build_chain(target.leaf, target.location.certificates)[1:]
     sent = [each for each in before if not chains.is_self_signed(each)]
-    known = (*draft.survey.issuers(top), *cas, *(roots.public_roots() if sent else ()))
+    known = (*draft.context.issuers(top), *cas, *(roots.public_roots() if sent else ()))
     if not sent or any(chains.signed_by(top, c) and chains.is_self_signed(c) for c in known):
         return
     if not new.chain[1:] or any(chains.issued_by(top, each) for each in sent):
@@ -124,29 +132,29 @@ def check_chain(draft: Draft, target: Held, new: Pair, cas: tuple[Certificate, .
 
 
 def check_owners(draft: Draft) -> None:
-    written = {place.ref for each in draft.passes for place in each.changes}
-    for each in draft.passes:
-        for held in each.reached:
-            owner = held.location.owner
-            if held.place not in each.changes or not owner or owner.source in written:
+    written = {obj.ref for each in draft.phases for obj in each.changes}
+    for each in draft.phases:
+        for loc in each.reached:
+            owner = loc.location.owner
+            if loc.obj not in each.changes or not owner or owner.source in written:
                 continue
-            message = f"{held.place}: {owners.explain(owner)}"
-            if owner.manager in RENEWING_OWNERS and owner.source and held.place == draft.target:
+            message = f"{loc.obj}: {owners.explain(owner)}"
+            if owner.manager in RENEWING_OWNERS and owner.source and loc.obj == draft.target:
                 message += " --renew asks it, and rolls the result out."
             if owner.direct_write == "undone":
-                draft.problem("owner-will-undo", message, held.place)
+                draft.problem("owner-will-undo", message, loc.obj)
             elif owner.direct_write == "overwritten-later" or owner.note:
-                draft.note(message, held.place)
+                draft.note(message, loc.obj)
 
 
 def check_gaps(draft: Draft) -> None:
     """What was not read is always said, and must be accepted where it could hide an outage."""
-    reached = {draft.target, *(held.place for each in draft.passes for held in each.reached)}
-    for cluster, snapshot in draft.survey.snapshots.items():
+    reached = {draft.target, *(loc.obj for each in draft.phases for loc in each.reached)}
+    for cluster, snapshot in draft.context.snapshots.items():
         gaps = [gap for gap in snapshot.gaps if gap.kind != "Namespace"]
         if not gaps:
             continue
-        namespaces = {place.ref.namespace for place in reached if place.cluster == cluster} - {""}
+        namespaces = {obj.ref.namespace for obj in reached if obj.cluster == cluster} - {""}
         if blind := [gap for gap in gaps if hides_workloads(gap, namespaces)]:
             message = f"The plan may miss workloads that need a restart: {unread(cluster, blind)}"
             draft.problem("partial-read", message)

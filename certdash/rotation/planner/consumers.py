@@ -9,10 +9,10 @@ from certdash.discovery.snapshot import Consumer, Ref
 from certdash.rotation.actions import workloads
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.objects import Json, dig
-from certdash.rotation.actions.restarts import Leave, Repoint, Restart
+from certdash.rotation.actions.restarts import Repoint, Restart, SkipRestart
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS, Rename
-from certdash.rotation.plan import Place
-from certdash.rotation.planner.context import Held, Pace
+from certdash.rotation.plan import ClusterObject
+from certdash.rotation.planner.context import ClusterLocation, RolloutOptions
 from certdash.rotation.planner.draft import Draft
 
 # These depend on a certificate without naming the object that holds it.
@@ -20,7 +20,7 @@ INDIRECT_ROUTES = ("webhook", "api-service", "conversion", "service-backend")
 
 
 @dataclass
-class Need:
+class ConsumerChange:
     """What one pass asks of one consumer."""
 
     uses: list[Consumer] = field(default_factory=list)
@@ -29,109 +29,114 @@ class Need:
 
 
 def plan_consumers(
-    draft: Draft, reached: list[Held], renames: dict[Place, Rename], pace: Pace
+    draft: Draft,
+    reached: list[ClusterLocation],
+    renames: dict[ClusterObject, Rename],
+    rollout: RolloutOptions,
 ) -> tuple[list[list[Restart]], list[Action]]:
     """The waves of restarts, and the steps for those that are not restarted."""
     needs = gather_needs(draft, reached, renames)
-    planned = (action_for(draft, place, need, pace) for place, need in sorted(needs.items()))
+    planned = (action_for(draft, obj, need, rollout) for obj, need in sorted(needs.items()))
     actions = [action for action in planned if action]
     restarts = [action for action in actions if isinstance(action, Restart)]
     others = [action for action in actions if not isinstance(action, Restart)]
-    return in_waves(draft, restarts, pace.wave_size), others
+    return in_waves(draft, restarts, rollout.wave_size), others
 
 
 def gather_needs(
-    draft: Draft, reached: list[Held], renames: dict[Place, Rename]
-) -> dict[Place, Need]:
-    needs: dict[Place, Need] = defaultdict(Need)
-    beside = [held for place in renames for held in draft.survey.within(place)]
-    for held in dict.fromkeys(reached + beside):
-        rename = renames.get(held.place)
-        for consumer in held.location.consumers:
-            place = Place(held.cluster, consumer.workload or consumer.ref)
+    draft: Draft, reached: list[ClusterLocation], renames: dict[ClusterObject, Rename]
+) -> dict[ClusterObject, ConsumerChange]:
+    needs: dict[ClusterObject, ConsumerChange] = defaultdict(ConsumerChange)
+    beside = [loc for obj in renames for loc in draft.context.within(obj)]
+    for loc in dict.fromkeys(reached + beside):
+        rename = renames.get(loc.obj)
+        for consumer in loc.location.consumers:
+            obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
             if consumer.via in INDIRECT_ROUTES:
                 continue
             if consumer.uptake == "live" and not rename:
-                draft.note(f"{place} takes up the change by itself, with no restart.", place)
+                draft.note(f"{obj} takes up the change by itself, with no restart.", obj)
                 continue
-            needs[place].uses.append(consumer)
+            needs[obj].uses.append(consumer)
             if rename:
-                needs[place].renames.add(rename)
-                needs[place].stranded |= consumer.uptake == "live" and consumer.via != "ingress-tls"
-    return {place: need for place, need in needs.items() if not is_stand_in(place, needs)}
+                needs[obj].renames.add(rename)
+                needs[obj].stranded |= consumer.uptake == "live" and consumer.via != "ingress-tls"
+    return {obj: need for obj, need in needs.items() if not is_listed_as_deployment(obj, needs)}
 
 
-def is_stand_in(place: Place, needs: dict[Place, Need]) -> bool:
+def is_listed_as_deployment(obj: ClusterObject, needs: dict[ClusterObject, ConsumerChange]) -> bool:
     """Where ReplicaSets cannot be listed, a Deployment's pods show under their ReplicaSet."""
-    kind, namespace, name = place.ref.kind, place.ref.namespace, place.ref.name
+    kind, namespace, name = obj.ref.kind, obj.ref.namespace, obj.ref.name
     parent = Ref("Deployment", namespace, name.rpartition("-")[0])
-    return kind == "ReplicaSet" and Place(place.cluster, parent) in needs
+    return kind == "ReplicaSet" and ClusterObject(obj.cluster, parent) in needs
 
 
-def action_for(draft: Draft, place: Place, need: Need, pace: Pace) -> Action | None:
-    kind, renames = place.ref.kind, tuple(sorted(need.renames))
+def action_for(
+    draft: Draft, obj: ClusterObject, need: ConsumerChange, rollout: RolloutOptions
+) -> Action | None:
+    kind, renames = obj.ref.kind, tuple(sorted(need.renames))
     if need.stranded:
-        return leave(draft, place, f"point it at {renames[0].new} yourself")
+        return skip_restart(draft, obj, f"point it at {renames[0].new} yourself")
     if kind in RESTARTABLE_KINDS:
-        return restart_of(draft, place, need, pace)
+        return restart_of(draft, obj, need, rollout)
     if kind in ("CronJob", "Ingress") and renames:
-        check_repointing(draft, place)
-        return Repoint(renames, place=place)
+        check_repointing(draft, obj)
+        return Repoint(renames, obj=obj)
     if kind == "CronJob":
-        draft.note(f"{place} takes up the change at its next run.", place)
+        draft.note(f"{obj} takes up the change at its next run.", obj)
     elif kind in ("Pod", "Job") or renames or any(use.pods for use in need.uses):
-        return leave(draft, place, f"certdash cannot restart a {kind}")
+        return skip_restart(draft, obj, f"certdash cannot restart a {kind}")
     return None
 
 
-def restart_of(draft: Draft, place: Place, need: Need, pace: Pace) -> Action | None:
-    workload, renames = draft.survey.object(place), tuple(sorted(need.renames))
+def restart_of(
+    draft: Draft, obj: ClusterObject, need: ConsumerChange, rollout: RolloutOptions
+) -> Action | None:
+    workload, renames = draft.context.object(obj), tuple(sorted(need.renames))
     if not workloads.replicas(workload) and not renames:
-        draft.note(f"{place} runs no pod, so it needs no restart.", place)
+        draft.note(f"{obj} runs no pod, so it needs no restart.", obj)
         return None
     if reason := workloads.why_it_will_not_roll(workload):
         also = f"; point it at {renames[0].new} yourself" if renames else ""
-        return leave(draft, place, reason + also)
+        return skip_restart(draft, obj, reason + also)
     if reason := workloads.why_it_goes_down(workload):
-        draft.problem("downtime", f"{place} will be down for a while: {reason}.", place)
+        draft.problem("downtime", f"{obj} will be down for a while: {reason}.", obj)
     if workloads.is_ailing(workload):
         count = f"{workloads.available(workload)} of {workloads.replicas(workload)}"
-        message = f"{place} has only {count} pods available. If that lasts, its rollout will fail."
-        draft.note(message, place)
+        message = f"{obj} has only {count} pods available. If that lasts, its rollout will fail."
+        draft.note(message, obj)
     if renames:
-        check_repointing(draft, place)
+        check_repointing(draft, obj)
     elif any(use.workload for use in need.uses):
-        message = f"If its operator undoes the restart of {place}, its pods are deleted one by one."
-        draft.note(message, place)
+        message = f"If its operator undoes the restart of {obj}, its pods are deleted one by one."
+        draft.note(message, obj)
     by_reloader = any(use.reloader for use in need.uses) and not renames
-    return Restart(pace.reloader_seconds if by_reloader else 0, renames, place=place)
+    return Restart(rollout.reloader_seconds if by_reloader else 0, renames, obj=obj)
 
 
-def leave(draft: Draft, place: Place, reason: str) -> Leave:
-    message = f"{place} will not roll, and keeps the old content until you see to it: {reason}."
-    draft.problem("will-not-roll", message, place)
-    return Leave(reason, place=place)
+def skip_restart(draft: Draft, obj: ClusterObject, reason: str) -> SkipRestart:
+    message = f"{obj} will not roll, and keeps the old content until you see to it: {reason}."
+    draft.problem("will-not-roll", message, obj)
+    return SkipRestart(reason, obj=obj)
 
 
-def check_repointing(draft: Draft, place: Place) -> None:
-    found = draft.survey.object(place)
+def check_repointing(draft: Draft, obj: ClusterObject) -> None:
+    found = draft.context.object(obj)
     metadata: Json = found["metadata"]
     managers = frozenset(entry.get("manager", "") for entry in metadata.get("managedFields") or [])
     labels, annotations = dig(metadata, "labels"), dig(metadata, "annotations")
-    owner = identify(Markers(place.ref, labels, annotations, managers=managers))
+    owner = identify(Markers(obj.ref, labels, annotations, managers=managers))
     operators = [
         ref["kind"] for ref in metadata.get("ownerReferences") or [] if ref.get("controller")
     ]
     if not owner and not operators:
         return
     tool = owners.tool_name(owner) if owner else f"its {operators[0]}"
-    message = (
-        f"{place} is managed by {tool}, which will put the old name back; change it there too."
-    )
+    message = f"{obj} is managed by {tool}, which will put the old name back; change it there too."
     if operators or (owner and owner.direct_write == "undone"):
-        draft.problem("gitops-repoint", message, place)
+        draft.problem("gitops-repoint", message, obj)
     else:
-        draft.note(message, place)
+        draft.note(message, obj)
 
 
 def in_waves(draft: Draft, restarts: list[Restart], size: int) -> list[list[Restart]]:
@@ -140,10 +145,10 @@ def in_waves(draft: Draft, restarts: list[Restart], size: int) -> list[list[Rest
     Reloader does not wait for a wave, so what it restarts is watched first.
     """
 
-    def risk(restart: Restart) -> tuple[bool, bool, Place]:
-        workload = draft.survey.object(restart.place)
+    def risk(restart: Restart) -> tuple[bool, bool, ClusterObject]:
+        workload = draft.context.object(restart.obj)
         goes_down = bool(workloads.why_it_goes_down(workload))
-        return goes_down, restart.place.ref.kind != "Deployment", restart.place
+        return goes_down, restart.obj.ref.kind != "Deployment", restart.obj
 
     rest = sorted((each for each in restarts if not each.reloader_seconds), key=risk)
     first = [each for each in restarts if each.reloader_seconds]

@@ -12,31 +12,31 @@ from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.objects import Json
 from certdash.rotation.errors import Refused
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 
 KEYSTORES = ("pkcs12", "jks", "jceks")
 
 
 @dataclass(frozen=True)
-class Pace:
+class RolloutOptions:
     wave_size: int = 5  # workloads restarted together, after the canary
     reloader_seconds: int = 20
     settle_seconds: int = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class ClusterLocation:
     """A location, and the cluster that it is in."""
 
     cluster: str
     location: Location
 
     def __str__(self) -> str:
-        return f"{self.place} ({self.location.key})"
+        return f"{self.obj} ({self.location.key})"
 
     @cached_property
-    def place(self) -> Place:
-        return Place(self.cluster, self.location.ref)
+    def obj(self) -> ClusterObject:
+        return ClusterObject(self.cluster, self.location.ref)
 
     @property
     def has_key(self) -> bool:
@@ -57,7 +57,7 @@ class Held:
 class Remote(NamedTuple):
     """A location in a cluster that was not read, as its last scan saw it."""
 
-    place: Place
+    obj: ClusterObject
     leaf: Certificate | None  # None where no private key lies beside it
 
 
@@ -66,10 +66,10 @@ class Reader(Protocol):
 
     def snapshot(self, cluster: str) -> Snapshot: ...
 
-    def snapshot_with(self, place: Place, planned: Json) -> Snapshot:
+    def snapshot_with(self, obj: ClusterObject, planned: Json) -> Snapshot:
         """As it would be if the object were like this."""
 
-    def object(self, place: Place) -> Json | None: ...
+    def object(self, obj: ClusterObject) -> Json | None: ...
 
     def services(self, cluster: str, namespace: str) -> list[Json] | None:
         """None where they cannot be listed."""
@@ -79,11 +79,11 @@ class Reader(Protocol):
     def remote(self, certificates: Iterable[Certificate]) -> list[Remote]:
         """Where clusters that were not read hold any of these, or a pair that one has signed."""
 
-    def allows(self, place: Place) -> bool:
+    def allows(self, obj: ClusterObject) -> bool:
         """Whether the person who asks may act on it."""
 
 
-class Survey:
+class PlanningContext:
     def __init__(
         self,
         reader: Reader,
@@ -94,8 +94,8 @@ class Survey:
         self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
         self.home = home  # the cluster of the target
         self.snapshots: dict[str, Snapshot] = {}
-        self.held: list[Held] = []
-        self._by_place: dict[Place, list[Held]] = defaultdict(list)
+        self.locations: list[ClusterLocation] = []
+        self._by_place: dict[ClusterObject, list[ClusterLocation]] = defaultdict(list)
         self._by_subject: dict[str, set[Certificate]] = defaultdict(set)
         self._ancestors: dict[Certificate, tuple[Certificate, ...]] = {}
 
@@ -103,24 +103,26 @@ class Survey:
         if cluster in self.snapshots:
             return
         self.snapshots[cluster] = self.reader.snapshot(cluster)
-        found = [Held(cluster, location) for location in self.snapshots[cluster].locations]
-        self.held += found
-        for held in found:
-            self._by_place[held.place].append(held)
-        for certificate in {each for held in found for each in held.location.certificates}:
+        found = [
+            ClusterLocation(cluster, location) for location in self.snapshots[cluster].locations
+        ]
+        self.locations += found
+        for loc in found:
+            self._by_place[loc.obj].append(loc)
+        for certificate in {each for loc in found for each in loc.location.certificates}:
             self._by_subject[chains.name_key(certificate.subject)].add(certificate)
         self._ancestors.clear()
 
-    def within(self, place: Place) -> list[Held]:
-        return self._by_place.get(place, [])
+    def within(self, obj: ClusterObject) -> list[ClusterLocation]:
+        return self._by_place.get(obj, [])
 
-    def object(self, place: Place) -> Json:
-        if (found := self.reader.object(place)) is None:
+    def object(self, obj: ClusterObject) -> Json:
+        if (found := self.reader.object(obj)) is None:
             raise Refused.because("changed", "An object went away while the plan was being made.")
         return found
 
-    def pairs(self) -> Iterator[tuple[Held, Certificate]]:
-        return ((held, held.leaf) for held in self.held if held.may_have_key and held.leaf)
+    def pairs(self) -> Iterator[tuple[ClusterLocation, Certificate]]:
+        return ((loc, loc.leaf) for loc in self.locations if loc.may_have_key and loc.leaf)
 
     def issuers(self, certificate: Certificate) -> list[Certificate]:
         """The longest-lived first; a renewed CA is here once for each of its certificates."""
@@ -155,9 +157,9 @@ class Survey:
     def _cluster_keys(self) -> set[str]:
         published = (
             each
-            for held in self.held
-            if held.location.ref.name == "kube-root-ca.crt"
-            for each in held.location.certificates
+            for loc in self.locations
+            if loc.location.ref.name == "kube-root-ca.crt"
+            for each in loc.location.certificates
         )
         named = (each for cluster in self.snapshots for each in self.reader.cluster_cas(cluster))
         return {each.key_sha256 for each in (*published, *named)}

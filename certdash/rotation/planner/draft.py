@@ -11,8 +11,8 @@ from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.waits import Pause
 from certdash.rotation.errors import Refused
-from certdash.rotation.plan import Material, Note, Place, Plan, Problem, digest
-from certdash.rotation.planner.context import Held, Survey
+from certdash.rotation.plan import ClusterObject, Contents, Note, Plan, Problem, digest
+from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 
 # Accepting a code accepts its unlisted problems too, and the plan says how many there are.
 MOST_LISTED = 25
@@ -21,7 +21,7 @@ MOST_LISTED = 25
 class Planned(NamedTuple):
     plan: Plan
     steps: list[PlannedStep]
-    material: Material
+    contents: Contents
 
 
 @dataclass
@@ -35,11 +35,13 @@ class Change:
 
 
 @dataclass
-class Pass:
+class Phase:
     title: str
     opening: list[Action] = field(default_factory=list)  # steps that come before its writes
-    changes: dict[Place, Change] = field(default_factory=dict)
-    reached: list[Held] = field(default_factory=list)  # the locations whose consumers restart
+    changes: dict[ClusterObject, Change] = field(default_factory=dict)
+    reached: list[ClusterLocation] = field(
+        default_factory=list
+    )  # the locations whose consumers restart
     closing: Pause | None = None
 
     def __bool__(self) -> bool:
@@ -47,11 +49,11 @@ class Pass:
 
 
 class Draft:
-    def __init__(self, survey: Survey, target: Place, title: str) -> None:
-        self.survey, self.target = survey, target
-        self.facts: dict[str, Any] = {"title": title}  # further fields of the Plan
-        self.passes: list[Pass] = []
-        self.material: Material = {}
+    def __init__(self, context: PlanningContext, target: ClusterObject, title: str) -> None:
+        self.context, self.target = context, target
+        self.fields: dict[str, Any] = {"title": title}  # further fields of the Plan
+        self.phases: list[Phase] = []
+        self.contents: Contents = {}
         self.needs_whole_read = False  # what it has not seen could break
         self.problems: dict[Problem, None] = {}
         self.notes: dict[Note, None] = {}
@@ -59,66 +61,68 @@ class Draft:
         self.read = Reader().read
         self.add_certificate = cache(editing.add_certificate)
         self.remove_certificate = cache(editing.remove_certificate)
-        self._values: dict[Place, dict[str, bytes]] = {}
+        self._values: dict[ClusterObject, dict[str, bytes]] = {}
 
-    def problem(self, code: str, message: str, place: Place | None = None) -> None:
-        self.problems[Problem(code, message, place)] = None
+    def problem(self, code: str, message: str, obj: ClusterObject | None = None) -> None:
+        self.problems[Problem(code, message, obj)] = None
 
-    def note(self, message: str, place: Place | None = None) -> None:
-        self.notes[Note(message, place)] = None
+    def note(self, message: str, obj: ClusterObject | None = None) -> None:
+        self.notes[Note(message, obj)] = None
 
     def keep(self, value: bytes) -> str:
-        self.material[name := digest(value)] = value
+        self.contents[name := digest(value)] = value
         return name
 
-    def begin(self, title: str) -> Pass:
-        self.passes.append(Pass(title))
-        return self.passes[-1]
+    def begin(self, title: str) -> Phase:
+        self.phases.append(Phase(title))
+        return self.phases[-1]
 
-    def values(self, place: Place) -> dict[str, bytes]:
+    def values(self, obj: ClusterObject) -> dict[str, bytes]:
         """As they will be once the changes so far are made."""
-        if place not in self._values:
-            self._values[place] = objects.values_of(place.ref.kind, self.survey.object(place))
-            self._check_against_snapshot(place)
-        return self._values[place]
+        if obj not in self._values:
+            self._values[obj] = objects.values_of(obj.ref.kind, self.context.object(obj))
+            self._check_against_snapshot(obj)
+        return self._values[obj]
 
-    def value(self, held: Held) -> bytes:
-        return self.values(held.place).get(held.location.key, b"")
+    def value(self, loc: ClusterLocation) -> bytes:
+        return self.values(loc.obj).get(loc.location.key, b"")
 
-    def has_key_of_leaf(self, held: Held) -> bool:
+    def has_key_of_leaf(self, loc: ClusterLocation) -> bool:
         """Anyone can copy a certificate; only its key shows a right to its successor's."""
-        stored = self.values(held.place).get(held.location.private_key, b"")
-        return held.leaf is not None and held.leaf.key_sha256 in self.read(stored).keys
+        stored = self.values(loc.obj).get(loc.location.private_key, b"")
+        return loc.leaf is not None and loc.leaf.key_sha256 in self.read(stored).keys
 
-    def put(self, held: Held, values: dict[str, bytes], purpose: str, pair: bool = False) -> None:
+    def put(
+        self, loc: ClusterLocation, values: dict[str, bytes], purpose: str, pair: bool = False
+    ) -> None:
         """Change some keys of the location's object, in the pass that was begun last."""
-        current, step = self.values(held.place), self.passes[-1]
+        current, step = self.values(loc.obj), self.phases[-1]
         changed = {key: value for key, value in values.items() if current.get(key) != value}
         if not changed:
             return
-        change = step.changes.setdefault(held.place, Change(purpose, dict(current)))
+        change = step.changes.setdefault(loc.obj, Change(purpose, dict(current)))
         change.after |= changed
         if pair:
-            change.pair_keys.add(held.location.key)
+            change.pair_keys.add(loc.location.key)
         current |= changed
-        step.reached.append(held)
+        step.reached.append(loc)
 
     def finish(self, steps: list[PlannedStep]) -> Planned:
         plan = Plan(
             target=self.target,
-            passes=tuple(each.title for each in self.passes if each),
+            phases=tuple(each.title for each in self.phases if each),
             problems=tuple(shortened(list(self.problems))),
             notes=some_of(list(self.notes)),
-            **self.facts,
+            **self.fields,
         )
-        return Planned(plan, steps, self.material)
+        return Planned(plan, steps, self.contents)
 
-    def _check_against_snapshot(self, place: Place) -> None:
-        for held in self.survey.within(place):
-            value = self._values[place].get(held.location.key, b"")
-            if self.read(value).certificates != held.location.certificates:
-                message = f"{place} changed while the plan was being made; plan again."
-                raise Refused([Problem("changed", message, place)])
+    def _check_against_snapshot(self, obj: ClusterObject) -> None:
+        for loc in self.context.within(obj):
+            value = self._values[obj].get(loc.location.key, b"")
+            if self.read(value).certificates != loc.location.certificates:
+                message = f"{obj} changed while the plan was being made; plan again."
+                raise Refused([Problem("changed", message, obj)])
 
 
 def some_of(notes: list[Note]) -> tuple[Note, ...]:

@@ -12,10 +12,10 @@ from certdash.rotation.actions.waits import AwaitRenewal
 from certdash.rotation.actions.writes import Create
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import CreateSecrets, EditTrust, RestartStale
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import validity_problems
-from certdash.rotation.planner.context import Held
+from certdash.rotation.planner.context import ClusterLocation
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.replacements import refuse_cluster_ca
 from certdash.rules.stale import stale_pods
@@ -26,54 +26,54 @@ SHORTEST_FINGERPRINT = 8
 def plan_trust(draft: Draft, goal: EditTrust) -> None:
     if not (goal.add or goal.remove):
         raise UsageError("Name a CA to add, or one to remove.")
-    held = trust_location(draft, goal)
-    present, key = held.location.certificates, held.location.key
-    leaving = [c for each in goal.remove if (c := named(held, each)) not in goal.add]
-    draft.facts |= {"key": key, "old_der": tuple(each.der for each in leaving)}
-    draft.facts["new_der"] = tuple(each.der for each in goal.add)
+    loc = trust_location(draft, goal)
+    present, key = loc.location.certificates, loc.location.key
+    leaving = [c for each in goal.remove if (c := named(loc, each)) not in goal.add]
+    draft.fields |= {"key": key, "old_der": tuple(each.der for each in leaving)}
+    draft.fields["new_der"] = tuple(each.der for each in goal.add)
     check_additions(draft, goal.add)
     check_removals(draft, leaving, [c for c in (*present, *goal.add) if c not in leaving])
     try:
-        value = trust.writable_value(draft, held)
+        value = trust.writable_value(draft, loc)
         for each in reversed(goal.add) if leaving else goal.add:
             value = editing.add_certificate(value, each, leaving[0] if leaving else None)
         for each in leaving:
             value = editing.remove_certificate(value, each)
     except editing.NotEditable as error:
-        raise Refused.because("not-editable", f"{held}: {error}") from None
+        raise Refused.because("not-editable", f"{loc}: {error}") from None
     verb = "Replace" if goal.add and leaving else "Add" if goal.add else "Remove"
     draft.begin(f"{verb} the CA")
-    draft.put(held, {key: value}, f"{verb} the CA in")
+    draft.put(loc, {key: value}, f"{verb} the CA in")
 
 
-def trust_location(draft: Draft, goal: EditTrust) -> Held:
-    place, survey = draft.target, draft.survey
-    bundles = {held.location.key: held for held in survey.within(place) if not held.has_key}
+def trust_location(draft: Draft, goal: EditTrust) -> ClusterLocation:
+    obj, context = draft.target, draft.context
+    bundles = {loc.location.key: loc for loc in context.within(obj) if not loc.has_key}
     if not goal.key and len(bundles) != 1:
         hint = f" Its bundles are {', '.join(bundles)}." if bundles else ""
-        raise UsageError(f"Name the key of {place} to change, with --data-key.{hint}")
+        raise UsageError(f"Name the key of {obj} to change, with --data-key.{hint}")
     key = goal.key or next(iter(bundles))
     if key in bundles:
         return bundles[key]
-    if not goal.add or draft.values(place).get(key, b"").strip():
-        raise CertdashError(f"{place} holds no CA bundle under {key}.")
-    if not DATA_KEY.fullmatch(key) or place.ref.kind not in ("Secret", "ConfigMap"):
-        raise UsageError(f"{key!r} cannot be a key of {place}; use letters, digits, '-', '_', '.'.")
+    if not goal.add or draft.values(obj).get(key, b"").strip():
+        raise CertdashError(f"{obj} holds no CA bundle under {key}.")
+    if not DATA_KEY.fullmatch(key) or obj.ref.kind not in ("Secret", "ConfigMap"):
+        raise UsageError(f"{key!r} cannot be a key of {obj}; use letters, digits, '-', '_', '.'.")
     # No scan shows who uses a key that holds nothing yet.
-    found = survey.object(place)
-    added = objects.data_fields(place.ref.kind, {key: goal.add[0].pem}, set())
+    found = context.object(obj)
+    added = objects.data_fields(obj.ref.kind, {key: goal.add[0].pem}, set())
     planned = found | {"data": objects.dig(found, "data") | added["data"]}
-    snapshot = survey.reader.snapshot_with(place, planned)
-    location = next(each for each in snapshot.locations if each.identity == (place.ref, key))
-    return Held(place.cluster, replace(location, certificates=()))
+    snapshot = context.reader.snapshot_with(obj, planned)
+    location = next(each for each in snapshot.locations if each.identity == (obj.ref, key))
+    return ClusterLocation(obj.cluster, replace(location, certificates=()))
 
 
-def named(held: Held, fingerprint: str) -> Certificate:
+def named(loc: ClusterLocation, fingerprint: str) -> Certificate:
     wanted = fingerprint.lower().replace(":", "").strip()
-    found = {each for each in held.location.certificates if each.sha256.startswith(wanted)}
+    found = {each for each in loc.location.certificates if each.sha256.startswith(wanted)}
     if len(found) != 1 or len(wanted) < SHORTEST_FINGERPRINT:
         raise CertdashError(
-            f"{fingerprint!r} does not name one certificate of {held}. Give its SHA-256 "
+            f"{fingerprint!r} does not name one certificate of {loc}. Give its SHA-256 "
             f"fingerprint, or at least the first {SHORTEST_FINGERPRINT} digits."
         )
     return found.pop()
@@ -81,58 +81,60 @@ def named(held: Held, fingerprint: str) -> Certificate:
 
 def check_additions(draft: Draft, added: tuple[Certificate, ...]) -> None:
     for each in added:
-        for problem in validity_problems(draft.survey, each):
+        for problem in validity_problems(draft.context, each):
             if problem.code == "expired":  # one that is yet to start may well be trusted early
                 draft.problem(problem.code, problem.message)
-        if each.key_sha256 in draft.survey.published_keys:
+        if each.key_sha256 in draft.context.published_keys:
             draft.problem("published-key", f"The private key of {each.label} is public.")
         if not each.may_sign:
             draft.note(f"{each.label} is no CA, so it vouches only for itself.")
 
 
 def check_removals(draft: Draft, leaving: list[Certificate], rest: list[Certificate]) -> None:
-    survey = draft.survey
-    refuse_cluster_ca(survey, *leaving)
+    context = draft.context
+    refuse_cluster_ca(context, *leaving)
     for each in leaving:
         if roots.is_public_root(each):
             draft.problem("public-root", f"{each.label} is a public root, which is never removed.")
-        if each.not_after <= survey.now:
+        if each.not_after <= context.now:
             continue
         draft.needs_whole_read = True
         covered = [
-            held
-            for held, leaf in survey.pairs()
-            if (leaf == each or survey.is_under(leaf, each))
-            and chains.is_trusted(chains.order_chain(held.location.certificates), rest, survey.now)
+            loc
+            for loc, leaf in context.pairs()
+            if (leaf == each or context.is_under(leaf, each))
+            and chains.is_trusted(chains.order_chain(loc.location.certificates), rest, context.now)
         ]
-        for place in trust.dependents(survey, each, covered):
-            message = f"{place} depends on {each.label}, and would no longer be trusted."
-            draft.problem("ca-in-use", message, place)
+        for obj in trust.dependents(context, each, covered):
+            message = f"{obj} depends on {each.label}, and would no longer be trusted."
+            draft.problem("ca-in-use", message, obj)
 
 
 def plan_restart(draft: Draft, goal: RestartStale) -> None:
-    within = draft.survey.within(draft.target)
-    chosen = [held for held in within if goal.key in ("", held.location.key)]
+    within = draft.context.within(draft.target)
+    chosen = [loc for loc in within if goal.key in ("", loc.location.key)]
     if not chosen:
         raise CertdashError(f"{draft.target} holds no certificate under that key.")
-    draft.facts["key"] = goal.key
+    draft.fields["key"] = goal.key
     current = draft.begin("Restart the stale pods")
-    for held in chosen:
-        location = held.location
-        stale = [c for c in location.consumers if stale_pods(location, c, draft.survey.now)]
+    for loc in chosen:
+        location = loc.location
+        stale = [c for c in location.consumers if stale_pods(location, c, draft.context.now)]
         # The content does not change, so Reloader has no cause to act.
         consumers = tuple(replace(consumer, reloader=False) for consumer in stale)
         if consumers:
-            current.reached.append(Held(held.cluster, replace(location, consumers=consumers)))
+            current.reached.append(
+                ClusterLocation(loc.cluster, replace(location, consumers=consumers))
+            )
 
 
-def plan_renewal(draft: Draft, target: Held, ask: Action) -> None:
+def plan_renewal(draft: Draft, target: ClusterLocation, ask: Action) -> None:
     old, key = target.leaf, target.location.key
-    draft.facts |= {"key": key, "old_der": (old.der,) if old else ()}
-    draft.facts["source"] = str(ask.place)
+    draft.fields |= {"key": key, "old_der": (old.der,) if old else ()}
+    draft.fields["source"] = str(ask.obj)
     current = draft.begin("Have the owner renew it")
-    current.opening += [ask, AwaitRenewal(key, old.sha256 if old else "", place=target.place)]
-    current.reached += draft.survey.within(target.place)
+    current.opening += [ask, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
+    current.reached += draft.context.within(target.obj)
     draft.note("The owner writes the new certificate, so certdash can neither check nor undo it.")
 
 
@@ -143,10 +145,10 @@ def plan_secrets(draft: Draft, goal: CreateSecrets) -> None:
     if len({secret.ref for secret in goal.secrets}) < len(goal.secrets):
         raise UsageError("Each Secret needs a name of its own.")
     for secret in goal.secrets:
-        place = Place(draft.target.cluster, secret.ref)
-        if draft.survey.reader.allows(place) and draft.survey.reader.object(place):
-            message = f"{place} exists already. Choose another name, or rotate it."
-            draft.problem("exists", message, place)
+        obj = ClusterObject(draft.target.cluster, secret.ref)
+        if draft.context.reader.allows(obj) and draft.context.reader.object(obj):
+            message = f"{obj} exists already. Choose another name, or rotate it."
+            draft.problem("exists", message, obj)
         frame = objects.frame_of({"type": secret.type, "metadata": {"labels": secret.labels}}, [])
         values = {key: draft.keep(value) for key, value in secret.data.items()}
-        current.opening.append(Create(values, draft.keep(frame), place=place))
+        current.opening.append(Create(values, draft.keep(frame), obj=obj))

@@ -4,56 +4,58 @@ from collections.abc import Iterator
 
 from certdash.rotation.actions.objects import Json, dig
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
-from certdash.rotation.plan import Note, Place
-from certdash.rotation.planner.context import Held, Survey
-from certdash.rotation.planner.replacements import Succession
+from certdash.rotation.plan import ClusterObject, Note
+from certdash.rotation.planner.context import ClusterLocation, PlanningContext
+from certdash.rotation.planner.replacements import Replacements
 from certdash.rotation.planner.trust import Bundle, is_anchor
 
 GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTCP", "Route")
 
 
-def outside_signs(survey: Survey, succession: Succession, bundles: list[Bundle]) -> list[Note]:
+def outside_signs(
+    context: PlanningContext, replacements: Replacements, bundles: list[Bundle]
+) -> list[Note]:
     pairs = [
-        s.held for s in succession.swaps if s.new.certificate.names or not s.new.certificate.is_ca
+        s.loc for s in replacements.pairs if s.new.certificate.names or not s.new.certificate.is_ca
     ]
-    homes = {swap.held.place for swap in succession.swaps} - {held.place for held in pairs}
-    stores = pairs + [bundle.held for bundle in bundles if bundle.held.place not in homes]
+    homes = {replacement.loc.obj for replacement in replacements.pairs} - {loc.obj for loc in pairs}
+    stores = pairs + [bundle.loc for bundle in bundles if bundle.loc.obj not in homes]
     signs = [
-        *unmounted(survey, stores),
+        *unmounted(context, stores),
         *gateways(stores),
-        *open_services(survey, stores),
-        *keyless_leaves(survey, succession, bundles),
-        *other_clusters(survey, succession),
+        *open_services(context, stores),
+        *keyless_leaves(context, replacements, bundles),
+        *other_clusters(context, replacements),
     ]
     return list(dict.fromkeys(signs))
 
 
-def unmounted(survey: Survey, stores: list[Held]) -> Iterator[Note]:
-    for held in stores:
-        if not any(each.location.consumers for each in survey.within(held.place)):
-            yield Note(f"Nothing in the cluster is seen to use {held.place}.", held.place)
+def unmounted(context: PlanningContext, stores: list[ClusterLocation]) -> Iterator[Note]:
+    for loc in stores:
+        if not any(each.location.consumers for each in context.within(loc.obj)):
+            yield Note(f"Nothing in the cluster is seen to use {loc.obj}.", loc.obj)
 
 
-def gateways(stores: list[Held]) -> Iterator[Note]:
-    for held in stores:
-        for consumer in held.location.consumers:
+def gateways(stores: list[ClusterLocation]) -> Iterator[Note]:
+    for loc in stores:
+        for consumer in loc.location.consumers:
             if consumer.ref.kind in GATEWAYS or consumer.via == "default-ssl-certificate":
-                place = Place(held.cluster, consumer.ref)
-                yield Note(f"{consumer.ref} takes traffic from outside.", place)
+                obj = ClusterObject(loc.cluster, consumer.ref)
+                yield Note(f"{consumer.ref} takes traffic from outside.", obj)
 
 
-def open_services(survey: Survey, stores: list[Held]) -> Iterator[Note]:
+def open_services(context: PlanningContext, stores: list[ClusterLocation]) -> Iterator[Note]:
     users = {
-        Place(held.cluster, consumer.workload or consumer.ref)
-        for held in stores
-        for consumer in held.location.consumers
+        ClusterObject(loc.cluster, consumer.workload or consumer.ref)
+        for loc in stores
+        for consumer in loc.location.consumers
         if consumer.uptake != "live"
     }
     for user in sorted(user for user in users if user.ref.kind in RESTARTABLE_KINDS):
-        services = survey.reader.services(user.cluster, user.ref.namespace)
+        services = context.reader.services(user.cluster, user.ref.namespace)
         if services is None:
             yield Note(f"The Services of {user} cannot be listed.", user)
-        labels = dig(survey.object(user), "spec", "template", "metadata", "labels")
+        labels = dig(context.object(user), "spec", "template", "metadata", "labels")
         for service in services or ():
             if is_open(service) and selects(service, labels):
                 name = service["metadata"]["name"]
@@ -70,20 +72,22 @@ def selects(service: Json, labels: Json) -> bool:
     return bool(selector) and selector.items() <= labels.items()
 
 
-def keyless_leaves(survey: Survey, succession: Succession, bundles: list[Bundle]) -> Iterator[Note]:
+def keyless_leaves(
+    context: PlanningContext, replacements: Replacements, bundles: list[Bundle]
+) -> Iterator[Note]:
     cas = {ca for bundle in bundles if bundle.lacks for ca in bundle.anchors}
-    accounted_for = {each for _, each in survey.pairs()}
-    for held in survey.held if cas else ():
-        for each in held.location.certificates:
-            if each in accounted_for or is_anchor(each) or each.not_after < survey.now:
+    accounted_for = {each for _, each in context.pairs()}
+    for loc in context.locations if cas else ():
+        for each in loc.location.certificates:
+            if each in accounted_for or is_anchor(each) or each.not_after < context.now:
                 continue
-            if cas.intersection(survey.ancestors(each)):
-                message = f"{held} holds {each.label}, whose key is not in the cluster."
-                yield Note(message, held.place)
+            if cas.intersection(context.ancestors(each)):
+                message = f"{loc} holds {each.label}, whose key is not in the cluster."
+                yield Note(message, loc.obj)
 
 
-def other_clusters(survey: Survey, succession: Succession) -> Iterator[Note]:
-    old = {up for each in succession.successors for up in (each, *survey.ancestors(each))}
-    trusting = (each.place for each in survey.reader.remote(old) if each.leaf is None)
-    for cluster, place in {place.cluster: place for place in trusting}.items():
-        yield Note(f"{place} in cluster {cluster} trusts the old certificate.", place)
+def other_clusters(context: PlanningContext, replacements: Replacements) -> Iterator[Note]:
+    old = {up for each in replacements.successors for up in (each, *context.ancestors(each))}
+    trusting = (each.obj for each in context.reader.remote(old) if each.leaf is None)
+    for cluster, obj in {obj.cluster: obj for obj in trusting}.items():
+        yield Note(f"{obj} in cluster {cluster} trusts the old certificate.", obj)

@@ -10,14 +10,14 @@ from certdash.pki import chains
 from certdash.rotation.actions import locks, objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.objects import Json, dig
-from certdash.rotation.actions.restarts import Leave
+from certdash.rotation.actions.restarts import SkipRestart
 from certdash.rotation.actions.waits import Pause, Settle
 from certdash.rotation.actions.workloads import Rename
 from certdash.rotation.actions.writes import Create, Edit, Write
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner.consumers import plan_consumers
-from certdash.rotation.planner.context import Pace
-from certdash.rotation.planner.draft import Change, Draft, Pass
+from certdash.rotation.planner.context import RolloutOptions
+from certdash.rotation.planner.draft import Change, Draft, Phase
 
 # Leaves room for a step that is chosen at the start, such as the handshake.
 BATCH_SPACING = 10
@@ -30,57 +30,57 @@ OWNER_MARKS = re.compile(
 
 
 class Schedule:
-    def __init__(self, draft: Draft, pace: Pace) -> None:
-        self.draft, self.pace = draft, pace
+    def __init__(self, draft: Draft, rollout: RolloutOptions) -> None:
+        self.draft, self.rollout = draft, rollout
         self.steps: list[PlannedStep] = []
         self.batches = itertools.count(BATCH_SPACING, BATCH_SPACING)
-        self.written: set[Place] = set()
-        self.names: dict[Place, str] = {}  # the latest successor of each immutable object
+        self.written: set[ClusterObject] = set()
+        self.names: dict[ClusterObject, str] = {}  # the latest successor of each immutable object
 
     def build(self) -> list[PlannedStep]:
-        passes = [each for each in self.draft.passes if each]
-        for stage, each in enumerate(passes, 1):
-            self.add_pass(stage, each, is_last=each is passes[-1])
+        phases = [each for each in self.draft.phases if each]
+        for phase, each in enumerate(phases, 1):
+            self.add_phase(phase, each, is_last=each is phases[-1])
         return self.steps
 
-    def add(self, stage: int, actions: Iterable[Action], wave: int = 0) -> None:
+    def add(self, phase: int, actions: Iterable[Action], wave: int = 0) -> None:
         batch = next(self.batches)
-        self.steps += [PlannedStep(action, stage, batch, wave) for action in actions]
+        self.steps += [PlannedStep(action, phase, batch, wave) for action in actions]
 
-    def add_pass(self, stage: int, current: Pass, is_last: bool) -> None:
-        renames: dict[Place, Rename] = {}
+    def add_phase(self, phase: int, current: Phase, is_last: bool) -> None:
+        renames: dict[ClusterObject, Rename] = {}
         for action in (*current.opening, *self.writes(current, renames)):
-            self.add(stage, [action])
-        waves, others = plan_consumers(self.draft, current.reached, renames, self.pace)
+            self.add(phase, [action])
+        waves, others = plan_consumers(self.draft, current.reached, renames, self.rollout)
         for wave, restarts in enumerate(waves, 1):
-            self.add(stage, restarts, wave)
-        self.add(stage, others)
+            self.add(phase, restarts, wave)
+        self.add(phase, others)
         if is_last:
             return
         target = self.draft.target
-        if is_read_live(current) and self.pace.settle_seconds:
-            self.add(stage, [Settle(self.pace.settle_seconds, place=target)])
-        if left := [str(each.place) for each in others if isinstance(each, Leave)]:
+        if is_read_live(current) and self.rollout.settle_seconds:
+            self.add(phase, [Settle(self.rollout.settle_seconds, obj=target)])
+        if left := [str(each.obj) for each in others if isinstance(each, SkipRestart)]:
             until = f"the pods of {', '.join(left)} have been replaced"
-            self.add(stage, [Pause("will-not-roll", until, place=target)])
+            self.add(phase, [Pause("will-not-roll", until, obj=target)])
         if current.closing:
-            self.add(stage, [current.closing])
+            self.add(phase, [current.closing])
 
-    def writes(self, current: Pass, renames: dict[Place, Rename]) -> Iterator[Action]:
-        for place, change in current.changes.items():
-            found = self.draft.survey.object(place)
+    def writes(self, current: Phase, renames: dict[ClusterObject, Rename]) -> Iterator[Action]:
+        for obj, change in current.changes.items():
+            found = self.draft.context.object(obj)
             edits = tuple(self.edit(change, key) for key in change.after)
             if found.get("immutable"):
-                create = self.successor(place, found, change, edits)
-                old, new = self.names.get(place, place.ref.name), create.place.ref.name
-                renames[place], self.names[place] = Rename(place.ref.kind, old, new), new
+                create = self.successor(obj, found, change, edits)
+                old, new = self.names.get(obj, obj.ref.name), create.obj.ref.name
+                renames[obj], self.names[obj] = Rename(obj.ref.kind, old, new), new
                 yield create
             else:
                 expected = (
-                    "" if place in self.written else objects.content_digest(found, change.before)
+                    "" if obj in self.written else objects.content_digest(found, change.before)
                 )
-                self.written.add(place)
-                yield Write(edits, change.purpose, expected, place=place)
+                self.written.add(obj)
+                yield Write(edits, change.purpose, expected, obj=obj)
 
     def edit(self, change: Change, key: str) -> Edit:
         before, after = change.before.get(key), change.after[key]
@@ -97,13 +97,13 @@ class Schedule:
         )
 
     def successor(
-        self, place: Place, found: Json, change: Change, edits: tuple[Edit, ...]
+        self, obj: ClusterObject, found: Json, change: Change, edits: tuple[Edit, ...]
     ) -> Create:
         """Nodes go on serving an immutable object that was deleted and made again."""
         values = change.before | change.after
-        stem = dig(found, "metadata", "annotations").get(SUCCEEDS) or place.ref.name
-        if not place.ref.name.startswith(stem):
-            stem = place.ref.name
+        stem = dig(found, "metadata", "annotations").get(SUCCEEDS) or obj.ref.name
+        if not obj.ref.name.startswith(stem):
+            stem = obj.ref.name
         suffix = objects.content_digest(found, values)[:8]
         name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{suffix}"
         metadata = {
@@ -116,22 +116,22 @@ class Schedule:
         fields = {key: found[key] for key in ("type", "immutable") if key in found}
         frame = objects.frame_of(fields | {"metadata": metadata}, list(dig(found, "binaryData")))
         self.draft.note(
-            f"{place} is immutable, so its consumers move to a new name. It stays as it is; "
+            f"{obj} is immutable, so its consumers move to a new name. It stays as it is; "
             "delete it once you no longer need the way back.",
-            place,
+            obj,
         )
         return Create(
             {key: self.draft.keep(value) for key, value in values.items()},
             self.draft.keep(frame),
-            f"to succeed {place.ref.name}",
-            place,
+            f"to succeed {obj.ref.name}",
+            obj,
             edits,
-            place=Place(place.cluster, Ref(place.ref.kind, place.ref.namespace, name)),
+            obj=ClusterObject(obj.cluster, Ref(obj.ref.kind, obj.ref.namespace, name)),
         )
 
 
-def is_read_live(current: Pass) -> bool:
+def is_read_live(current: Phase) -> bool:
     return any(
-        not held.place.ref.namespace or any(c.uptake == "live" for c in held.location.consumers)
-        for held in current.reached
+        not loc.obj.ref.namespace or any(c.uptake == "live" for c in loc.location.consumers)
+        for loc in current.reached
     )

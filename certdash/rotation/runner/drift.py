@@ -10,19 +10,19 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.models import Rotation, Step
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import trust
-from certdash.rotation.planner.context import Survey
+from certdash.rotation.planner.context import PlanningContext
 
 
 def newcomers(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
     """In words, the objects that the pass with these steps would leave out; "" for none."""
     if not any(step.edits for step in steps):
         return ""
-    plan, touched = rotation.plan, places_of(rotation)
-    survey, known = fresh_survey(rotation, touched, connections), set(plan.footprint)
-    found = {p for p in trust.involved(survey, set(plan.old_trust)) if p.token() not in known}
-    return in_words(found - touched | set(new_workloads(survey, steps)), touched)
+    plan, touched = rotation.plan, objects_of(rotation)
+    context, known = fresh_context(rotation, touched, connections), set(plan.footprint)
+    found = {p for p in trust.involved(context, set(plan.old_trust)) if p.token() not in known}
+    return in_words(found - touched | set(new_workloads(context, steps)), touched)
 
 
 def stranded(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
@@ -30,48 +30,50 @@ def stranded(rotation: Rotation, steps: list[Step], connections: Connections) ->
     plan, done = rotation.plan, [step for step in steps if step.state == Step.State.DONE]
     if not (plan.old_trust and any(edit.is_pair for step in done for edit in step.edits)):
         return ""
-    touched = places_of(rotation)
-    survey = fresh_survey(rotation, touched, connections)
-    found = set(new_workloads(survey, steps))
+    touched = objects_of(rotation)
+    context = fresh_context(rotation, touched, connections)
+    found = set(new_workloads(context, steps))
     if rotation.method == "new-ca":
         # Whatever else holds this CA, or a pair under it, came after the plan.
-        root = (plan.new[0], *survey.ancestors(plan.new[0]))[-1]
-        found |= trust.involved(survey, {root.sha256}) - touched
+        root = (plan.new[0], *context.ancestors(plan.new[0]))[-1]
+        found |= trust.involved(context, {root.sha256}) - touched
     return in_words(found, touched)
 
 
-def places_of(rotation: Rotation) -> set[Place]:
-    return {row.place for row in rotation.touched.select_related("cluster")}
+def objects_of(rotation: Rotation) -> set[ClusterObject]:
+    return {row.obj for row in rotation.touched.select_related("cluster")}
 
 
-def fresh_survey(rotation: Rotation, touched: set[Place], connections: Connections) -> Survey:
-    namespaces = {place.ref.namespace for place in touched}
+def fresh_context(
+    rotation: Rotation, touched: set[ClusterObject], connections: Connections
+) -> PlanningContext:
+    namespaces = {obj.ref.namespace for obj in touched}
     # The rotations of a bulk reissue all ask at once.
     access, shared = Access.unrestricted("certdash"), SharedReads()
     reader = FreshReader(connections, access, namespaces, shared=shared)
-    survey = Survey(reader, rotation.plan.target.cluster, timezone.now())
-    for cluster in sorted({place.cluster for place in touched}):
-        survey.include(cluster)
-    return survey
+    context = PlanningContext(reader, rotation.plan.target.cluster, timezone.now())
+    for cluster in sorted({obj.cluster for obj in touched}):
+        context.include(cluster)
+    return context
 
 
-def in_words(found: set[Place], touched: set[Place]) -> str:
+def in_words(found: set[ClusterObject], touched: set[ClusterObject]) -> str:
     # Whoever may see the rotation may see only the namespaces that it touches.
-    scopes = {(place.cluster, place.ref.namespace) for place in touched}
+    scopes = {(obj.cluster, obj.ref.namespace) for obj in touched}
     names = [
-        str(place) if (place.cluster, place.ref.namespace) in scopes else "an object elsewhere"
-        for place in sorted(found)
+        str(obj) if (obj.cluster, obj.ref.namespace) in scopes else "an object elsewhere"
+        for obj in sorted(found)
     ]
     return ", ".join(list(dict.fromkeys(names))[:10])
 
 
-def new_workloads(survey: Survey, steps: list[Step]) -> Iterator[Place]:
-    planned = {step.action.place for step in steps}
+def new_workloads(context: PlanningContext, steps: list[Step]) -> Iterator[ClusterObject]:
+    planned = {step.action.obj for step in steps}
     for step in steps:
         keys = {edit.key for edit in step.edits}
-        for held in (held for place in step.action.locks() for held in survey.within(place)):
-            for consumer in held.location.consumers if held.location.key in keys else ():
-                place = Place(held.cluster, consumer.workload or consumer.ref)
+        for loc in (loc for obj in step.action.locks() for loc in context.within(obj)):
+            for consumer in loc.location.consumers if loc.location.key in keys else ():
+                obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
                 runs = consumer.pods and consumer.uptake != "live"
-                if runs and place.ref.kind in RESTARTABLE_KINDS and place not in planned:
-                    yield place
+                if runs and obj.ref.kind in RESTARTABLE_KINDS and obj not in planned:
+                    yield obj

@@ -14,13 +14,13 @@ from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
 from certdash.rotation import planning, store
 from certdash.rotation.clusters.connections import Connections
-from certdash.rotation.errors import NeedsPerson, NothingWritten, StepFailed
+from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.plan import UNSAFE_ROLLBACK
 from certdash.rotation.runner import concurrency, drift, notifications, object_locks, rollback
 from certdash.rotation.runner.lease import claim
-from certdash.rotation.runner.steps import OUT_OF_REACH, Hold, LeaseLost, StepRun
+from certdash.rotation.runner.steps import OUT_OF_REACH, LeaseLost, RunContext, StepRun
 from certdash.text import storable
 
 logger = logging.getLogger(__name__)
@@ -53,40 +53,40 @@ def run_claimed(
     row = Rotation.objects.filter(pk=rotation_id)
     row.due(timezone.now()).filter(state=State.SCHEDULED).update(state=State.RUNNING)
     with closing(connections or Connections()) as opened, suppress(LeaseLost):
-        Runner(Hold(row.get(), token, opened), on_step or (lambda step: None)).run()
+        Runner(RunContext(row.get(), token, opened), on_step or (lambda step: None)).run()
 
 
 class Runner:
-    def __init__(self, hold: Hold, on_step: Callable[[Step], None]) -> None:
-        self.hold, self.rotation, self.on_step = hold, hold.rotation, on_step
+    def __init__(self, context: RunContext, on_step: Callable[[Step], None]) -> None:
+        self.context, self.rotation, self.on_step = context, context.rotation, on_step
         self.steps = list(self.rotation.steps.all())
         self.locked = sorted(planning.locked_by(step.action for step in self.steps))
-        self.workloads = {step.action.place for step in self.steps if step.kind == "restart"}
+        self.workloads = {step.action.obj for step in self.steps if step.kind == "restart"}
 
     @property
     def current(self) -> list[Step]:
-        return [step for step in self.steps if step.going_back == self.rotation.going_back]
+        return [step for step in self.steps if step.in_rollback == self.rotation.in_rollback]
 
     def run(self) -> None:
         # The time that nobody was watching does not count against a rollout.
         self.reset_deadlines()
         pause = QUICKEST_POLL
         while self.rotation.state in MOVING:
-            if self.guarded_look():
+            if self.guarded_reconcile():
                 pause = QUICKEST_POLL
             elif self.rotation.state in MOVING:
                 time.sleep(pause)
                 pause = min(pause * 1.2, SLOWEST_POLL)
 
-    def guarded_look(self) -> bool:
+    def guarded_reconcile(self) -> bool:
         try:
-            progressed = self.look()
-        except NeedsPerson as need:
+            progressed = self.reconcile()
+        except NeedsConfirmation as need:
             self.wait(need.reason, str(need))
         except StepFailed as failure:
             self.fail(str(failure))
         except (*OUT_OF_REACH, KubeError) as error:
-            self.endure(error)
+            self.retry_unreachable(error)
             return False
         except (LeaseLost, DatabaseError):
             raise
@@ -96,36 +96,36 @@ class Runner:
             self.wait("error", describe(error))
         else:
             if self.rotation.troubled_since and self.rotation.state in MOVING:
-                self.hold.update(troubled_since=None, message="")
+                self.context.update(troubled_since=None, message="")
             return progressed
         return True
 
-    def look(self) -> bool:
+    def reconcile(self) -> bool:
         """One look at the steps that are due. True if there is more to do at once."""
         rotation = self.rotation
         rotation.refresh_from_db(fields=["stopped_by", "abandoned_by", "accepted"])
         if freeze := Freeze.current():
             self.freeze(str(freeze))
         elif rotation.abandoned_by:
-            standing = rollback.whereabouts(rotation, self.steps)
+            standing = rollback.describe_state(rotation, self.steps)
             self.finish(State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}")
-        elif (rotation.stopped_by or rotation.failure) and not rotation.going_back:
-            self.turn_back()
+        elif (rotation.stopped_by or rotation.failure) and not rotation.in_rollback:
+            self.begin_rollback()
         elif rotation.started_at:
-            object_locks.keep(self.hold, self.locked)
-            return self.has_its_turn() and self.advance()
-        elif self.has_its_turn():
+            object_locks.keep(self.context, self.locked)
+            return self.may_proceed() and self.advance()
+        elif self.may_proceed():
             self.begin()
         else:
             return False
         return True
 
-    def has_its_turn(self) -> bool:
+    def may_proceed(self) -> bool:
         """If not, the next step says why."""
-        obstacle = concurrency.take(self.hold, self.workloads)
+        obstacle = concurrency.take(self.context, self.workloads)
         step = next((step for step in self.current if step.state in OPEN), None)
-        if step and (obstacle or step.memo.get("queued")):
-            run = StepRun(self.hold, step)
+        if step and (obstacle or step.status.get("queued")):
+            run = StepRun(self.context, step)
             run.remember(queued=bool(obstacle))
             run.report(obstacle)
             self.on_step(step)
@@ -137,11 +137,11 @@ class Runner:
                 raise NothingWritten(f"{each.label} has expired since the plan was made.")
         try:
             for action in (step.action for step in self.steps):
-                action.recheck(self.hold.client(action.place.cluster))
-            object_locks.keep(self.hold, self.locked)
-        except (NeedsPerson, Forbidden) as error:
+                action.recheck(self.context.client(action.obj.cluster))
+            object_locks.keep(self.context, self.locked)
+        except (NeedsConfirmation, Forbidden) as error:
             raise NothingWritten(str(error)) from None
-        self.hold.update(started_at=timezone.now())
+        self.context.update(started_at=timezone.now())
 
     def advance(self) -> bool:
         steps = self.current
@@ -150,53 +150,55 @@ class Runner:
         if (first := next((step for step in steps if step.state in OPEN), None)) is None:
             self.conclude()
             return True
-        own_pass = [step for step in steps if step.stage == first.stage]
-        if all(step.state == Step.State.PENDING for step in own_pass):
-            self.open_pass(own_pass)
-        batch = [step for step in own_pass if step.batch == first.batch and step.state in OPEN]
+        own_phase = [step for step in steps if step.phase == first.phase]
+        if all(step.state == Step.State.PENDING for step in own_phase):
+            self.open_phase(own_phase)
+        batch = [step for step in own_phase if step.batch == first.batch and step.state in OPEN]
         for step in batch:
-            StepRun(self.hold, step).advance()
+            StepRun(self.context, step).advance()
             self.on_step(step)
         return any(step.state not in OPEN for step in batch)
 
-    def open_pass(self, steps: list[Step]) -> None:
-        if not self.rotation.going_back:
+    def open_phase(self, steps: list[Step]) -> None:
+        if not self.rotation.in_rollback:
             self.check_writes_stand()
             self.check_plan_is_current(steps)
         for step in steps:
-            run = StepRun(self.hold, step)
+            run = StepRun(self.context, step)
             run.remember(**step.action.observe(run))
 
     def check_writes_stand(self) -> None:
-        for place, _ in rollback.overwritten(self.rotation, self.steps, self.hold.connections):
-            raise StepFailed(f"Something has overwritten what certdash wrote to {place}.")
+        for obj, _ in rollback.overwritten(self.rotation, self.steps, self.context.connections):
+            raise StepFailed(f"Something has overwritten what certdash wrote to {obj}.")
 
     def check_plan_is_current(self, steps: list[Step]) -> None:
         if timezone.now() - self.rotation.checked_at < FRESH:
             return
         # On a large cluster the page would otherwise stand still, with no word of why.
-        first = StepRun(self.hold, steps[0])
+        first = StepRun(self.context, steps[0])
         first.report("Comparing the plan with a fresh read of the cluster.")
         try:
-            names = drift.newcomers(self.rotation, steps, self.hold.connections)
+            names = drift.newcomers(self.rotation, steps, self.context.connections)
         finally:
             first.report("")
         if names:
             message = f"The plan leaves out what has come to use the old certificate: {names}."
             if not any(map(rollback.has_begun, self.steps)):
                 raise NothingWritten(message)
-            raise NeedsPerson("plan-outdated", f"{message} See to that and confirm, or roll back.")
-        self.hold.update(checked_at=timezone.now())
+            raise NeedsConfirmation(
+                "plan-outdated", f"{message} See to that and confirm, or roll back."
+            )
+        self.context.update(checked_at=timezone.now())
 
     def fail(self, reason: str) -> None:
-        if not self.rotation.going_back:
-            return self.hold.update(failure=reason)
+        if not self.rotation.in_rollback:
+            return self.context.update(failure=reason)
         return self.wait("rollback-failed", f"{self.cause()} The way back failed: {reason}")
 
     def cause(self) -> str:
         return self.rotation.failure or f"{self.rotation.stopped_by} asked to go back."
 
-    def turn_back(self) -> None:
+    def begin_rollback(self) -> None:
         rotation = self.rotation
         if not any(map(rollback.has_begun, self.steps)):
             if rotation.failure:
@@ -206,40 +208,40 @@ class Runner:
             return self.finish(State.ROLLED_BACK, f"{self.cause()} Nothing had been written.")
         if rotation.method == "renewal":
             if rotation.stopped_by:
-                return self.hold.update(abandoned_by=rotation.stopped_by)
+                return self.context.update(abandoned_by=rotation.stopped_by)
             message = f"{self.cause()} What the owner writes, certdash cannot put back."
             return self.wait("no-way-back", message)
-        if dangers := self.dangers():
-            message = f"{self.cause()} Going back would {' and '.join(dangers[:5])}."
+        if rollback_risks := self.rollback_risks():
+            message = f"{self.cause()} Going back would {' and '.join(rollback_risks[:5])}."
             return self.wait(UNSAFE_ROLLBACK, message)
-        back = rollback.steps_back(self.steps, after_failure=not rotation.stopped_by)
-        with self.hold.fenced():
-            store.add_steps(rotation, back, going_back=True)
-            forward = rotation.steps.filter(going_back=False)
+        back = rollback.rollback_steps(self.steps, after_failure=not rotation.stopped_by)
+        with self.context.fenced():
+            store.add_steps(rotation, back, in_rollback=True)
+            forward = rotation.steps.filter(in_rollback=False)
             forward.filter(state=Step.State.PENDING).update(state=Step.State.SKIPPED)
             forward.filter(state=Step.State.RUNNING).update(
                 state=Step.State.FAILED, message="Stopped."
             )
-            self.hold.update(going_back=True, state=State.ROLLING_BACK, message=self.cause())
+            self.context.update(in_rollback=True, state=State.ROLLING_BACK, message=self.cause())
         self.steps = list(rotation.steps.all())
         return None
 
-    def dangers(self) -> list[str]:
+    def rollback_risks(self) -> list[str]:
         rotation = self.rotation
         if UNSAFE_ROLLBACK in rotation.accepted:
             return []
-        found = rollback.dangers(rotation, self.steps)
+        found = rollback.rollback_risks(rotation, self.steps)
         # A failure goes back at once; a person may ask days later.
         if rotation.stopped_by and (
-            names := drift.stranded(rotation, self.steps, self.hold.connections)
+            names := drift.stranded(rotation, self.steps, self.context.connections)
         ):
             found.append(f"cut off what has come to use the new certificates: {names}")
         return found
 
     def conclude(self) -> None:
-        left = dict.fromkeys(step.memo["left"] for step in self.current if "left" in step.memo)
+        left = dict.fromkeys(step.status["left"] for step in self.current if "left" in step.status)
         rest = f" Still to be seen to: {'; '.join(left)}." if left else ""
-        if self.rotation.going_back:
+        if self.rotation.in_rollback:
             return self.finish(State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}")
         self.check_writes_stand()
         return self.finish(State.DONE, f"Finished.{rest}" if self.steps else "Nothing to do.")
@@ -248,13 +250,13 @@ class Runner:
         if self.rotation.started_at:
             return self.wait("frozen", notice)
         # Starting whenever the freeze is lifted would not be the time that was chosen.
-        self.hold.update(failure=notice)
+        self.context.update(failure=notice)
         return self.settle(State.REFUSED, f"{notice} Nothing was written; plan again.")
 
-    def endure(self, error: Exception) -> None:
+    def retry_unreachable(self, error: Exception) -> None:
         """Waits out a cluster that does not answer."""
         now, since = timezone.now(), self.rotation.troubled_since
-        self.hold.update(troubled_since=since or now, message=str(error))
+        self.context.update(troubled_since=since or now, message=str(error))
         self.reset_deadlines()
         patience = dt.timedelta(seconds=max(self.rotation.timeout, LEAST_PATIENCE))
         if isinstance(error, Forbidden) or not isinstance(error, KubeError):
@@ -263,42 +265,42 @@ class Runner:
             self.wait("unreachable", str(error))
 
     def reset_deadlines(self) -> None:
-        with self.hold.fenced():
+        with self.context.fenced():
             self.rotation.steps.filter(state=Step.State.RUNNING).update(deadline=None)
         for step in self.steps:
             step.deadline = None
 
     def wait(self, reason: str, message: str) -> None:
         if reason not in notifications.EXPECTED_WAITS:
-            message = f"{message} {rollback.whereabouts(self.rotation, self.steps)}".strip()
+            message = f"{message} {rollback.describe_state(self.rotation, self.steps)}".strip()
         if reason not in ("frozen", "unreachable"):
             with suppress(CertdashError):
-                object_locks.take(self.hold, self.locked, object_locks.WAITING_TERM)
-            notifications.leave_event(self.hold, State.WAITING, message)
+                object_locks.take(self.context, self.locked, object_locks.WAITING_TERM)
+            notifications.leave_event(self.context, State.WAITING, message)
         self.settle(State.WAITING, message, reason)
 
     def finish(self, state: State, message: str) -> None:
-        object_locks.release(self.hold, self.locked)
-        notifications.leave_event(self.hold, state, message)
+        object_locks.release(self.context, self.locked)
+        notifications.leave_event(self.context, state, message)
         self.settle(state, message)
 
     def settle(self, state: State, message: str, waiting_for: str = "") -> None:
         rotation, seen = self.rotation, (self.rotation.stopped_by, self.rotation.accepted)
-        with self.hold.fenced():
+        with self.context.fenced():
             rotation.refresh_from_db(fields=["stopped_by", "accepted"])
             if (rotation.stopped_by, rotation.accepted) != seen:
                 return  # a person has just had a say; the next look hears it
             if waiting_for == "frozen" and not Freeze.current():
                 return
-            self.hold.update(state=state, message=storable(message), waiting_for=waiting_for)
+            self.context.update(state=state, message=storable(message), waiting_for=waiting_for)
             if state != State.WAITING:
-                self.close_books(state)
+                self.finalize(state)
             detail = {"message": message, "waiting_for": waiting_for}
-            rotation.audit(self.hold.actor, f"rotation.{state}", rotation.plan.target, **detail)
+            rotation.audit(self.context.actor, f"rotation.{state}", rotation.plan.target, **detail)
             notifications.alert(rotation)
             notifications.ask_for_scans(rotation)
 
-    def close_books(self, state: State) -> None:
+    def finalize(self, state: State) -> None:
         rotation, now = self.rotation, timezone.now()
         rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
         can_undo = state == State.DONE and any(
@@ -306,10 +308,10 @@ class Runner:
         )
         if can_undo:
             window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
-            self.hold.update(keys_kept_until=rotation.keys_kept_until or now + window)
+            self.context.update(keys_kept_until=rotation.keys_kept_until or now + window)
         elif state == State.DONE:
-            self.hold.update(material="", keys_kept_until=None)
+            self.context.update(encrypted_values="", keys_kept_until=None)
         else:
             # Long enough to plan again with the same upload.
-            self.hold.update(keys_kept_until=now + store.DRAFT_LIFETIME)
-        self.hold.update(finished_at=now, troubled_since=None)
+            self.context.update(keys_kept_until=now + store.DRAFT_LIFETIME)
+        self.context.update(finished_at=now, troubled_since=None)

@@ -12,7 +12,7 @@ from certdash.rotation.actions import objects
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.plan import OUTSIDE_CLIENTS
-from certdash.rotation.runner.steps import Hold
+from certdash.rotation.runner.steps import RunContext
 
 logger = logging.getLogger(__name__)
 
@@ -49,18 +49,18 @@ def ask_for_scans(rotation: Rotation) -> None:
     clusters.update(scan_due_at=timezone.now())
 
 
-def leave_event(hold: Hold, state: State, message: str) -> None:
+def leave_event(context: RunContext, state: State, message: str) -> None:
     """On the target. Without the right to, the rotation does without."""
-    rotation, target = hold.rotation, hold.rotation.plan.target
+    rotation, target = context.rotation, context.rotation.plan.target
     if state not in EVENT_REASONS or not rotation.started_at:
         return
     try:
-        client = hold.client(target.cluster)
+        client = context.client(target.cluster)
         if found := client.find(path_of(target.ref)):
-            text = f"{rotation} ({rotation.title}), by {hold.actor}: {message}"
+            text = f"{rotation} ({rotation.title}), by {context.actor}: {message}"
             namespace = target.ref.namespace or "default"
             client.create(api_path("", "v1", "events", namespace), event(found, state, text))
-            rotation.audit(hold.actor, "event.created", target, reason=EVENT_REASONS[state])
+            rotation.audit(context.actor, "event.created", target, reason=EVENT_REASONS[state])
     except CertdashError as error:
         logger.info("%s leaves no Event. %s", rotation, error)
 

@@ -16,9 +16,9 @@ from certdash.errors import CertdashError, describe
 from certdash.kube.client import Client
 from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
 from certdash.rotation.clusters.connections import Connections
-from certdash.rotation.errors import NeedsPerson, NothingWritten, Refused
+from certdash.rotation.errors import NeedsConfirmation, NothingWritten, Refused
 from certdash.rotation.models import Rotation, Step
-from certdash.rotation.plan import Material
+from certdash.rotation.plan import Contents
 from certdash.text import storable
 
 logger = logging.getLogger(__name__)
@@ -31,15 +31,15 @@ class LeaseLost(Exception):
     """Another runner has taken over."""
 
 
-class Hold:
+class RunContext:
     """A rotation in the hands of one runner."""
 
     def __init__(self, rotation: Rotation, token: str, connections: Connections) -> None:
         self.rotation, self.token, self.connections = rotation, token, connections
 
     @cached_property
-    def material(self) -> Material:
-        return self.rotation.unsealed_material()
+    def contents(self) -> Contents:
+        return self.rotation.decrypted_values()
 
     def client(self, cluster: str) -> Client:
         return self.connections.client(cluster, self.rotation.plan.servers[cluster])
@@ -64,43 +64,47 @@ class Hold:
     def actor(self) -> str:
         """On whose behalf it writes."""
         rotation = self.rotation
-        return (rotation.going_back and rotation.stopped_by) or rotation.started_by
+        return (rotation.in_rollback and rotation.stopped_by) or rotation.started_by
 
 
 class StepRun:
     """The Run that a step is given."""
 
-    def __init__(self, hold: Hold, step: Step) -> None:
-        self.hold, self.step, self.memo = hold, step, step.memo
-        self.accepted, self.timeout = hold.rotation.accepted, hold.rotation.timeout
-        self.client = hold.client(step.action.place.cluster)
-        self.material = hold.material
+    def __init__(self, context: RunContext, step: Step) -> None:
+        self.context, self.step, self.status = context, step, step.status
+        self.accepted, self.timeout = context.rotation.accepted, context.rotation.timeout
+        self.client = context.client(step.action.obj.cluster)
+        self.contents = context.contents
 
     def save(self, **columns: Any) -> None:
-        with self.hold.fenced():
+        with self.context.fenced():
             Step.objects.filter(pk=self.step.pk).update(**columns)
         for name, value in columns.items():
             setattr(self.step, name, value)
 
     def remember(self, **notes: Any) -> None:
-        if any(name not in self.memo or self.memo[name] != value for name, value in notes.items()):
-            self.memo.update(notes)
-            self.save(memo=self.memo)
+        if any(
+            name not in self.status or self.status[name] != value for name, value in notes.items()
+        ):
+            self.status.update(notes)
+            self.save(status=self.status)
 
     def report(self, progress: str) -> None:
         if progress != self.step.message:
             self.save(message=storable(progress))
 
     def audit(self, action: str, **detail: Any) -> None:
-        entry, done = f"{action} {detail}", self.memo.get("audited", [])
+        entry, done = f"{action} {detail}", self.status.get("audited", [])
         if entry not in done:
-            with self.hold.fenced():
-                self.hold.rotation.audit(self.hold.actor, action, self.step.action.place, **detail)
+            with self.context.fenced():
+                self.context.rotation.audit(
+                    self.context.actor, action, self.step.action.obj, **detail
+                )
                 self.remember(audited=[*done, entry])
 
     def seconds_since(self, moment: str) -> float:
-        self.remember(**{moment: self.memo.get(moment, time.time())})
-        return float(time.time() - self.memo[moment])
+        self.remember(**{moment: self.status.get(moment, time.time())})
+        return float(time.time() - self.status[moment])
 
     def extend_deadline(self) -> None:
         self.save(deadline=timezone.now() + dt.timedelta(seconds=self.timeout))
@@ -116,7 +120,7 @@ class StepRun:
         looked_at = timezone.now()
         try:
             is_finished = self.attempt()
-        except NeedsPerson as need:
+        except NeedsConfirmation as need:
             self.remember(asks=need.reason)
             raise
         except (*OUT_OF_REACH, LeaseLost, DatabaseError):
@@ -124,7 +128,7 @@ class StepRun:
         except Exception as error:
             return self.fail(error)
         if is_finished:
-            self.end(Step.State.SKIPPED if self.memo.get("left") else Step.State.DONE)
+            self.end(Step.State.SKIPPED if self.status.get("left") else Step.State.DONE)
         elif step.deadline and step.deadline < looked_at:
             late = f"{step} did not finish within {self.timeout} s. {step.message}".strip()
             self.end(Step.State.FAILED, message=late)
@@ -141,7 +145,7 @@ class StepRun:
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, CertdashError):
-            logger.exception("A step of %s failed.", self.hold.rotation)
+            logger.exception("A step of %s failed.", self.context.rotation)
         if isinstance(error, NothingWritten):
             self.remember(sent=False)
         self.end(Step.State.FAILED, message=describe(error))

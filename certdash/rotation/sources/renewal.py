@@ -8,34 +8,38 @@ from certdash.discovery.snapshot import Location, Owner
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
 from certdash.rotation.actions.base import Action
-from certdash.rotation.actions.renewals import Ask, AskCertManager, AskExternalSecrets
+from certdash.rotation.actions.renewals import (
+    RenewWithCertManager,
+    RenewWithExternalSecrets,
+    RequestRenewal,
+)
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import OwnerSource
-from certdash.rotation.plan import Place
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.sources import origins
 
-ASKS: dict[str, type[Ask]] = {
-    "cert-manager": AskCertManager,
-    "external-secrets": AskExternalSecrets,
+RENEWALS: dict[str, type[RequestRenewal]] = {
+    "cert-manager": RenewWithCertManager,
+    "external-secrets": RenewWithExternalSecrets,
 }
 
 
 class Renewal(OwnerSource):
     def ask(self, client: Client, location: Location) -> Action:
         owner = location.owner
-        if not (owner and owner.source and can_be_asked(owner)):
+        if not (owner and owner.source and can_renew(owner)):
             advice = " ".join([owners.explain(owner), *map(str, origins.instructions(location))])
             raise Refused.because(
                 "cannot-renew", f"Nothing can be asked to renew {location.ref}. {advice}"
             )
-        shape = ASKS[owner.manager]
+        shape = RENEWALS[owner.manager]
         # External Secrets served only v1beta1 at first, and later only v1.
         version = client.get(api_path(shape.group))["preferredVersion"]["version"]
-        ask = shape(place=Place(client.name, owner.source), version=version)
+        ask = shape(obj=ClusterObject(client.name, owner.source), version=version)
         with suppress(Forbidden):  # the plan names each permission that is missing
             ask.check(client.get(ask.path))
         return ask
 
 
-def can_be_asked(owner: Owner | None) -> bool:
-    return bool(owner and owner.source and owner.manager in ASKS)
+def can_renew(owner: Owner | None) -> bool:
+    return bool(owner and owner.source and owner.manager in RENEWALS)

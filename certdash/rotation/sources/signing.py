@@ -105,5 +105,5 @@ def erase_spent(now: dt.datetime) -> None:
 
 
 def record(actor: str, action: str, request: SigningRequest) -> None:
-    place = {"cluster": request.cluster.name, "namespace": request.namespace}
-    audit.record(actor, action, **place, target=str(request.ref), request=request.pk)
+    obj = {"cluster": request.cluster.name, "namespace": request.namespace}
+    audit.record(actor, action, **obj, target=str(request.ref), request=request.pk)

@@ -9,13 +9,13 @@ from django.db.models.lookups import IsNull
 from certdash.accounts.access import access_of
 from certdash.inventory.models import Certificate, Location
 from certdash.inventory.templatetags.ui import badge
-from certdash.rotation.models import Rotation, Touched
+from certdash.rotation.models import Rotation, RotationObject
 from certdash.rotation.models.rotations import State
 from certdash.rotation.views.listing import NEVER_STARTED
 
 register = template.Library()
 
-FEW_PLACES = 200
+FEW_LOCATIONS = 200
 MOST_SHOWN = 10
 TONES = {
     State.DRAFT: "info",
@@ -43,7 +43,9 @@ def rotations_of(context: template.Context, subject: Location | Certificate) -> 
         found = visible.touching(subject.cluster, subject.ref)
     else:
         found = visible.filter(_wrote_where_stored(subject))
-    return {"rotations": found.select_related("cluster").defer("facts", "material")[:MOST_SHOWN]}
+    return {
+        "rotations": found.select_related("cluster").defer("spec", "encrypted_values")[:MOST_SHOWN]
+    }
 
 
 def _wrote_where_stored(certificate: Certificate) -> Q:
@@ -54,20 +56,20 @@ def _wrote_where_stored(certificate: Certificate) -> Q:
     )
     namespaces = [
         name
-        for places in (holding, held)
-        for name in places.values_list("namespace", flat=True)[: FEW_PLACES + 1]
+        for objs in (holding, held)
+        for name in objs.values_list("namespace", flat=True)[: FEW_LOCATIONS + 1]
     ]
     writes = writes_where_stored(certificate)
-    if len(namespaces) <= FEW_PLACES:
+    if len(namespaces) <= FEW_LOCATIONS:
         return Q(pk__in=writes.filter(namespace__in=namespaces).values("rotation"))
     return _any(writes.filter(rotation=OuterRef("pk")))
 
 
-def writes_where_stored(certificate: Certificate) -> QuerySet[Touched]:
+def writes_where_stored(certificate: Certificate) -> QuerySet[RotationObject]:
     same_object = {column: OuterRef(column) for column in ("cluster", "kind", "namespace", "name")}
     holds_it = Location.objects.filter(bundle__entries__certificate=certificate, **same_object)
     held_it = Location.objects.filter(previous__entries__certificate=certificate, **same_object)
-    return Touched.objects.filter(_any(holds_it) | _any(held_it))
+    return RotationObject.objects.filter(_any(holds_it) | _any(held_it))
 
 
 def _any(rows: QuerySet[Any]) -> Q:

@@ -17,7 +17,7 @@ from certdash.errors import CertdashError
 from certdash.inventory.models import Location
 from certdash.rotation import plan_requests, planning, service
 from certdash.rotation.forms import sources
-from certdash.rotation.models import Errand, Rotation
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.views import pending, source
 from certdash.rotation.views.lookups import location_to_change, numbers
@@ -33,7 +33,7 @@ class Row:
     location: Location
     rotation: Rotation | None = None
     obstacle: str = ""
-    errand: Errand | None = None
+    errand: PlanRequest | None = None
 
     @property
     def is_unasked(self) -> bool:
@@ -99,11 +99,11 @@ def rows(locations: list[Location], after: int, access: Access, since: int = 0) 
     made = {each.pk: each for each in named.order_by("pk")}
     latest = {(each.cluster_id, each.ref, each.key): each for each in made.values()}
     for location in locations:
-        place = (location.cluster_id, location.ref, location.key)
-        errand = asked.get(place)
+        obj = (location.cluster_id, location.ref, location.key)
+        errand = asked.get(obj)
         # A plan that was refused outright names no key, so only its errand leads to it.
         answer = errand.rotation_id if errand else None
-        if rotation := latest.get(place) or made.get(answer or 0):
+        if rotation := latest.get(obj) or made.get(answer or 0):
             yield row_for(location, rotation, access)
         elif answer:
             yield Row(location, obstacle=planning.OUT_OF_SCOPE)
@@ -120,7 +120,7 @@ def row_for(location: Location, rotation: Rotation, access: Access) -> Row:
     if problems := plan.refusals or plan.problems:
         return Row(location, rotation, problems[0].message)
     # "Select all" must not tick a change of CA, which rewrites all that the CA signed.
-    is_ca_change = len(plan.passes) > 1 or any(
+    is_ca_change = len(plan.phases) > 1 or any(
         each.is_ca and not each.names for each in plan.old[:1]
     )
     return Row(location, rotation, CHANGES_A_CA if is_ca_change else "")
@@ -136,7 +136,7 @@ def obstacle(location: Location, access: Access) -> str:
     return "" if sources.Subject(location, access).obvious_source() else NO_SOURCE
 
 
-def errand_for(location: Location, access: Access) -> Errand:
+def errand_for(location: Location, access: Access) -> PlanRequest:
     if not (obvious := sources.Subject(location, access).obvious_source()):
         raise CertdashError(NO_SOURCE)
     back = reverse("rotation:source", args=[location.pk])

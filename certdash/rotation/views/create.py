@@ -8,7 +8,7 @@ from django.views.decorators.http import require_http_methods
 
 from certdash.accounts.access import Role, access_of
 from certdash.discovery.names import check_namespace
-from certdash.rotation.forms.fields import ClusterChoice, Names, WizardForm, validator
+from certdash.rotation.forms.fields import ClusterChoice, Names, RotationForm, validator
 from certdash.rotation.sources import presets
 from certdash.rotation.sources.presets import PARTS, PRESETS, Preset, Slot
 from certdash.rotation.views import pending
@@ -21,7 +21,7 @@ COLUMNS = {
 }
 
 
-class CreateForm(WizardForm):
+class CreateForm(RotationForm):
     namespace = forms.CharField(validators=[validator(check_namespace)])
     names = Names(
         label="Server names",

@@ -16,8 +16,8 @@ from certdash.accounts.access import access_of
 from certdash.errors import CertdashError
 from certdash.rotation import goals, plan_requests, service, store
 from certdash.rotation.actions.waits import split_address
-from certdash.rotation.forms.fields import WizardForm, validator
-from certdash.rotation.models import Errand, Rotation
+from certdash.rotation.forms.fields import RotationForm, validator
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, State
 from certdash.rotation.sources.renewal import Renewal
 from certdash.rotation.views import display, pending
@@ -34,7 +34,7 @@ POLL_SECONDS = {
 }
 
 
-class StartForm(WizardForm):
+class StartForm(RotationForm):
     not_before = forms.DateTimeField(
         label="Start at", required=False, widget=forms.DateTimeInput({"type": "datetime-local"})
     )
@@ -128,13 +128,13 @@ def button(act: Callable[[HttpRequest, Rotation], object]) -> Callable[..., Http
         except CertdashError as error:
             messages.error(request, str(error))
             return redirect(rotation)
-        return redirect(outcome if isinstance(outcome, Rotation | Errand) else rotation)
+        return redirect(outcome if isinstance(outcome, Rotation | PlanRequest) else rotation)
 
     return view
 
 
 @button
-def replan(request: HttpRequest, rotation: Rotation) -> Rotation | Errand:
+def replan(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
     access, back = access_of(request), rotation.get_absolute_url()
     if rotation.method == "renewal":
         goal = goals.Replace(rotation.ref, Renewal(), key=rotation.key)
@@ -156,7 +156,7 @@ def confirm(request: HttpRequest, rotation: Rotation) -> None:
 
 
 @button
-def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | Errand:
+def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
     access, accept = access_of(request), accepted(request)
     if rotation.can_undo:
         # Unlike a stop, an undo first looks at every object that was written.

@@ -13,12 +13,12 @@ from certdash.pki.certificates import Certificate
 from certdash.pki.names import covered
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import NOT_BEGUN, UNDER_WAY, State
-from certdash.rotation.plan import JUDGEMENT_CALLS, Plan
+from certdash.rotation.plan import CONFIRMATIONS, Plan
 
 TRUSTS, RETIRES = "Trust the new CA", "Remove the old CA"
 REPLACING = ("reissue", "upload", "new-ca", "renewal")
 STEP_TONES = {"pending": "plain", "running": "busy", "done": "ok", "failed": "critical"}
-LONG_PASS = 100
+LONG_PHASE = 100
 MOST_STEPS_SHOWN = 30  # of a long pass, unless all are asked for
 STEPS_OF_LEAD_IN = 3
 
@@ -35,7 +35,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Pass:
+class Phase:
     number: int
     title: str
     steps: list[Step]
@@ -61,7 +61,7 @@ class Pass:
     def lines(self) -> list[Line]:
         """Of a long pass: its failures, and the stretch where the work is."""
         states = [step.state for step in self.steps]
-        most = len(states) if self.unfolded or len(states) <= LONG_PASS else MOST_STEPS_SHOWN
+        most = len(states) if self.unfolded or len(states) <= LONG_PHASE else MOST_STEPS_SHOWN
         at_work = next((at for at, state in enumerate(states) if state != Step.State.DONE), 0)
         first = max(0, min(at_work - STEPS_OF_LEAD_IN, len(states) - most))
         failed = [at for at, state in enumerate(states) if state == Step.State.FAILED][:most]
@@ -91,15 +91,15 @@ class Call:
     messages: list[str]
 
 
-def passes(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[Pass]:
-    titles = dict(enumerate(plan.passes, 1))
+def phases(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[Phase]:
+    titles = dict(enumerate(plan.phases, 1))
     return [
-        Pass(stage, titles.get(stage, ""), list(within), unfolded)
-        for stage, within in groupby(steps, key=lambda step: step.stage)
+        Phase(phase, titles.get(phase, ""), list(within), unfolded)
+        for phase, within in groupby(steps, key=lambda step: step.phase)
     ]
 
 
-def drawing(drawn: list[Pass], is_under_way: bool) -> list[Frame]:
+def drawing(drawn: list[Phase], is_under_way: bool) -> list[Frame]:
     """A change of CA, as how things stand before it and after each of its passes."""
     if not any(each.title in (TRUSTS, RETIRES) for each in drawn):
         return []
@@ -117,9 +117,9 @@ def drawing(drawn: list[Pass], is_under_way: bool) -> list[Frame]:
 
 def calls(plan: Plan) -> list[Call]:
     by_code = defaultdict(list)
-    for problem in plan.judgement_calls:
+    for problem in plan.confirmations:
         by_code[problem.code].append(problem.message)
-    return [Call(code, JUDGEMENT_CALLS[code], messages) for code, messages in by_code.items()]
+    return [Call(code, CONFIRMATIONS[code], messages) for code, messages in by_code.items()]
 
 
 def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, list[str]]:
@@ -154,10 +154,10 @@ def version(rotation: Rotation) -> str:
 
 def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, Any]:
     plan, steps = rotation.plan_for(access), list(rotation.steps.all())
-    forward = [step for step in steps if not step.going_back]
-    backward = [step for step in steps if step.going_back]
+    forward = [step for step in steps if not step.in_rollback]
+    backward = [step for step in steps if step.in_rollback]
     old, new = next(iter(plan.old), None), next(iter(plan.new), None)
-    ahead, counted = passes(plan, forward, unfolded), backward or forward
+    ahead, counted = phases(plan, forward, unfolded), backward or forward
     return {
         "rotation": rotation,
         "plan": plan,
@@ -173,13 +173,13 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "new": new,
         "sides": [old, new],
         "changes": name_changes(old, new),
-        "passes": ahead,
-        "drawing": drawing(ahead, rotation.state in UNDER_WAY and not rotation.going_back),
+        "phases": ahead,
+        "drawing": drawing(ahead, rotation.state in UNDER_WAY and not rotation.in_rollback),
         "replaces_pair": rotation.method in REPLACING,
-        "passes_back": passes(plan, backward, unfolded),
-        "writes": len({step.action.place for step in forward if step.action.role == "write"}),
+        "rollback_phases": phases(plan, backward, unfolded),
+        "writes": len({step.action.obj for step in forward if step.action.role == "write"}),
         "restarts": list(
-            dict.fromkeys(step.action.place for step in forward if step.action.role == "restart")
+            dict.fromkeys(step.action.obj for step in forward if step.action.role == "restart")
         ),
         "reversible": rotation.method not in ("renewal", "restart"),
         "steps_done": sum(step.state == Step.State.DONE for step in counted),

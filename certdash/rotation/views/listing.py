@@ -11,7 +11,7 @@ from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import Role, access_of, admin_required
 from certdash.rotation import service
-from certdash.rotation.forms.fields import WizardForm
+from certdash.rotation.forms.fields import RotationForm
 from certdash.rotation.models import Freeze, Remediation, Rotation
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.sources import signing
@@ -28,7 +28,7 @@ TABS = {
 }
 
 
-class FreezeForm(WizardForm):
+class FreezeForm(RotationForm):
     reason = forms.CharField(required=False, max_length=200)
 
 
@@ -39,7 +39,9 @@ def rotations(request: HttpRequest) -> HttpResponse:
     shown = request.GET.get("show", "")
     shown = shown if shown in TABS else ""
     counts = visible.aggregate(**{f"n{k}": Count("pk", filter=q) for k, (_, q) in TABS.items()})
-    rows = visible.filter(TABS[shown][1]).select_related("cluster").defer("facts", "material")
+    rows = (
+        visible.filter(TABS[shown][1]).select_related("cluster").defer("spec", "encrypted_values")
+    )
     requests = signing.live_requests().filter(access.q(Role.OPERATOR))
     held_back = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
     errands = pending.errands_of(access).filter(rotation=None).order_by("-pk")[:MOST_ERRANDS]

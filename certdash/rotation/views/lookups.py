@@ -31,7 +31,7 @@ def request_to_change(request: HttpRequest, pk: int) -> SigningRequest:
 
 def visible_rotation(request: HttpRequest, pk: int) -> Rotation:
     visible = Rotation.objects.visible_to(access_of(request)).select_related("cluster")
-    if rotation := visible.defer("facts").filter(pk=pk).first():
+    if rotation := visible.defer("spec").filter(pk=pk).first():
         return rotation
     raise Http404
 

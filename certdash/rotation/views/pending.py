@@ -12,8 +12,8 @@ from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.rotation import plan_requests
 from certdash.rotation.goals import Goal
-from certdash.rotation.models import Errand, Rotation
-from certdash.rotation.models.plan_requests import ErrandQuerySet
+from certdash.rotation.models import PlanRequest, Rotation
+from certdash.rotation.models.plan_requests import PlanRequestQuerySet
 from certdash.rotation.views.lookups import numbers
 from certdash.rotation.wishes import Wish
 
@@ -26,29 +26,29 @@ def is_large(cluster: Cluster, limit: int = SLOW_TO_READ) -> bool:
     return cluster.locations.all()[limit:].exists()
 
 
-def plan(cluster: Cluster, goal: Goal, access: Access, back: str = "") -> Rotation | Errand:
+def plan(cluster: Cluster, goal: Goal, access: Access, back: str = "") -> Rotation | PlanRequest:
     return outcome_of(plan_requests.to_plan(cluster, Wish(goal), access, back))
 
 
-def outcome_of(errand: Errand) -> Rotation | Errand:
+def outcome_of(errand: PlanRequest) -> Rotation | PlanRequest:
     """The rotation, or the error, if it comes quickly; else the errand, whose page waits."""
     if is_large(errand.cluster):
         plan_requests.send([errand])
     else:
         plan_requests.send_and_wait(errand)
     if errand.error:
-        Errand.objects.filter(pk=errand.pk).delete()
+        PlanRequest.objects.filter(pk=errand.pk).delete()
         raise CertdashError(errand.error)
     return errand.rotation or errand
 
 
-def errands_of(access: Access) -> ErrandQuerySet:
+def errands_of(access: Access) -> PlanRequestQuerySet:
     """Only who asked may see one: its error can name whatever they may see."""
-    own = Errand.objects.filter(access.q(Role.OPERATOR), created_by=access.actor)
+    own = PlanRequest.objects.filter(access.q(Role.OPERATOR), created_by=access.actor)
     return own.select_related("cluster").defer("wish")
 
 
-def undo_of(rotation: Rotation, access: Access) -> Errand | None:
+def undo_of(rotation: Rotation, access: Access) -> PlanRequest | None:
     """This person's last one, if it still waits or has failed."""
     if not rotation.can_undo:
         return None

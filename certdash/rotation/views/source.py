@@ -17,7 +17,7 @@ from certdash.errors import CertdashError
 from certdash.inventory.models import Location
 from certdash.rotation import goals, service
 from certdash.rotation.forms import sources
-from certdash.rotation.models import Errand, Rotation, SigningRequest
+from certdash.rotation.models import PlanRequest, Rotation, SigningRequest
 from certdash.rotation.models.rotations import UNDER_WAY, State
 from certdash.rotation.sources import origins, signing
 from certdash.rotation.views import pending
@@ -71,7 +71,7 @@ def rotation_in_hand(location: Location, access: Access) -> Rotation | None:
     )
 
 
-def errand_in_hand(location: Location, access: Access) -> Errand | None:
+def errand_in_hand(location: Location, access: Access) -> PlanRequest | None:
     return pending.errands_of(access).open().filter(about(location), method__in=OBVIOUS).last()
 
 
@@ -82,7 +82,7 @@ def about(location: Location) -> Q:
 
 def ask_for_replacement(
     location: Location, source: goals.Source, access: Access, slug: str = ""
-) -> Rotation | Errand:
+) -> Rotation | PlanRequest:
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
     return pending.plan(location.cluster, replacement(location, source), access, back)
 
@@ -124,7 +124,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     return render(request, f"rotation/sources/{chosen.slug}.html", context)
 
 
-def _answer(form: sources.Method) -> Rotation | Errand | SigningRequest:
+def _answer(form: sources.Method) -> Rotation | PlanRequest | SigningRequest:
     subject = form.subject
     if isinstance(form, sources.Request) and subject.location.certificate:
         return act_on(form)

@@ -19,7 +19,7 @@ from certdash.inventory.models import BundleEntry, Certificate, Issuance, Locati
 from certdash.inventory.queries import lineage
 from certdash.pki import uploads
 from certdash.rotation import goals
-from certdash.rotation.forms.fields import ClusterChoice, Files, Pasted, WizardForm, validator
+from certdash.rotation.forms.fields import ClusterChoice, Files, Pasted, RotationForm, validator
 from certdash.rotation.sources import origins
 from certdash.rotation.views import pending
 from certdash.rotation.views.lookups import location_to_change
@@ -34,7 +34,7 @@ class Family(NamedTuple):
     size: int
 
 
-class AddForm(WizardForm):
+class AddForm(RotationForm):
     certificate_file = Files("CA file", "PEM, DER or PKCS#7.")
     certificate = Pasted("Or paste the CA", "-----BEGIN CERTIFICATE-----")
     key = forms.CharField(

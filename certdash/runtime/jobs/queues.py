@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 from redis import RedisError
 
 from certdash.runtime.jobs import concurrency
-from certdash.runtime.processes.loops import Complaint
+from certdash.runtime.processes.loops import LogThrottle
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ MOST_WAITING_JOBS = 32
 
 
 @dataclass
-class Lane:
+class QueueLimits:
     """How one worker runs the jobs of one queue."""
 
     most_jobs: int
@@ -38,16 +38,16 @@ class Lane:
         return len(self.jobs) >= self.most_jobs or self.is_backed_up()
 
 
-LANES: dict[str, Lane] = {
+QUEUE_LIMITS: dict[str, QueueLimits] = {
     # While a scan waits for its turn, further ones are left to other workers.
-    "scans": Lane(256, is_backed_up=lambda: bool(concurrency.scans.line)),
-    "rotations": Lane(128),
+    "scans": QueueLimits(256, is_backed_up=lambda: bool(concurrency.scans.line)),
+    "rotations": QueueLimits(128),
     # Mail servers turn away a client that opens many connections at once.
-    "alerts": Lane(MOST_WAITING_JOBS, PATIENCE_SECONDS),
+    "alerts": QueueLimits(MOST_WAITING_JOBS, PATIENCE_SECONDS),
 }
 
 running: set[str] = set()
-outage = Complaint()
+outage = LogThrottle()
 
 
 def enqueue(queue: QueueName, job: Callable[..., object], *ids: int | str) -> None:
@@ -72,7 +72,7 @@ def pending_marker(path: str, ids: tuple[int | str, ...]) -> str:
 
 def run(queue: QueueName, path: str, *ids: int | str) -> None:
     """Starts a job in a thread, so that a long rotation or a hung server holds up no other."""
-    marker, lane = pending_marker(path, ids), LANES[queue]
+    marker, limits = pending_marker(path, ids), QUEUE_LIMITS[queue]
     django_rq.get_connection(queue).delete(marker)
     if marker in running:
         return
@@ -83,8 +83,8 @@ def run(queue: QueueName, path: str, *ids: int | str) -> None:
     except RuntimeError:  # at a limit on threads; the tick queues it again
         running.discard(marker)
         raise
-    lane.jobs.append(job)
-    job.join(lane.patience)
+    limits.jobs.append(job)
+    job.join(limits.patience)
 
 
 def perform(marker: str, path: str, ids: tuple[int | str, ...]) -> None:

@@ -16,7 +16,7 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 
-from certdash.runtime.jobs.queues import LANES
+from certdash.runtime.jobs.queues import QUEUE_LIMITS
 from certdash.runtime.processes import liveness
 from certdash.runtime.processes.limits import allow_more_sockets
 
@@ -51,7 +51,7 @@ class Worker(SimpleWorker):
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         super().execute_job(job, queue)
-        while LANES[queue.name].is_full() and not self.told_to_stop:
+        while QUEUE_LIMITS[queue.name].is_full() and not self.told_to_stop:
             liveness.beat()
             time.sleep(FULL_CHECK_SECONDS)
 

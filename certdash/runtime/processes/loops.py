@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 COMPLAIN_SECONDS = 60
 
 
-class Complaint:
+class LogThrottle:
     """Keeps a fault that recurs at every tick from filling the log."""
 
     quiet_until = 0.0
@@ -38,7 +38,7 @@ def stop_on_signals() -> threading.Event:
 
 def repeat(tasks: Sequence[Callable[[], object]], seconds: float, stop: threading.Event) -> None:
     """Run the tasks until `stop` is set. One that fails holds up no other."""
-    complaints = [Complaint() for _ in tasks]
+    complaints = [LogThrottle() for _ in tasks]
     while not stop.is_set():
         for task, complaint in zip(tasks, complaints, strict=True):
             liveness.beat()

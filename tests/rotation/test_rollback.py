@@ -99,7 +99,7 @@ def test_undo_goes_in_order_and_ends_with_its_window(site, command):
     first = command("rotate", site.target, "--reissue", "--yes").id
     second = command("rotate", site.target, "--reissue", "--yes").id
     stored = str(list(Rotation.objects.values())) + str(
-        list(Rotation.objects.values("steps__facts"))
+        list(Rotation.objects.values("steps__spec"))
     )
     assert site.data()["tls.key"].splitlines()[1].decode() not in stored
 
@@ -113,9 +113,9 @@ def test_undo_goes_in_order_and_ends_with_its_window(site, command):
 
     third = command("rotate", site.target, "--reissue", "--yes").id
     jobs.erase_keys(timezone.now() + dt.timedelta(days=6))
-    assert Rotation.objects.get(pk=third).material
+    assert Rotation.objects.get(pk=third).encrypted_values
     jobs.erase_keys(timezone.now() + dt.timedelta(days=7, minutes=1))
-    assert not Rotation.objects.exclude(material="").exists()
+    assert not Rotation.objects.exclude(encrypted_values="").exists()
     assert command("rollback", third).codes == {"undo-closed"}
 
 

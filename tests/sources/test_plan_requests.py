@@ -18,7 +18,7 @@ from certdash.kube.reading import Reading
 from certdash.pki.uploads import read_pair
 from certdash.rotation import goals, jobs, plan_requests, wishes
 from certdash.rotation.clusters import shared_reads
-from certdash.rotation.models import Errand, Rotation
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.sources import issuers
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.sources.issuers import FromIssuer
@@ -67,7 +67,7 @@ def hang(lab, tmp_path, monkeypatch):
 
 
 def work():
-    for batch in set(Errand.objects.open().values_list("batch", flat=True)):
+    for batch in set(PlanRequest.objects.open().values_list("batch", flat=True)):
         plan_requests.run(batch)
 
 
@@ -81,23 +81,23 @@ def test_an_upload_waits_sealed_and_outlives_its_worker_and_the_queue(
     assert "Waiting for a worker" in words(as_operator.get(page)) and not reads
     assert page in as_operator.get(url("list")).text
     assert as_admin.get(page).status_code == 404
-    assert new.key_pem.decode().splitlines()[1] not in str(Errand.objects.values().get())
+    assert new.key_pem.decode().splitlines()[1] not in str(PlanRequest.objects.values().get())
     (job,) = django_rq.get_queue("rotations").jobs
     assert list(job.args) == [
         "rotations",
         "certdash.rotation.plan_requests.run",
-        Errand.objects.get().batch,
+        PlanRequest.objects.get().batch,
     ]
 
     valkey.client.flushall()
-    Errand.objects.update(attempts=1, lease_until=timezone.now())
+    PlanRequest.objects.update(attempts=1, lease_until=timezone.now())
     assert "Its worker stopped" in words(as_operator.get(page, headers=POLL))
     jobs.enqueue_due(timezone.now())
     valkey.run_jobs("rotations")
     wait_for(lambda: as_operator.get(page, headers=POLL).has_header("HX-Refresh"))
     rotation = as_operator.get(page, follow=True).context["rotation"]
     assert (rotation.plan.new[0], rotation.created_by) == (new.parsed, "operator@example.com")
-    assert Errand.objects.get().wish == ""
+    assert PlanRequest.objects.get().wish == ""
 
 
 @pytest.mark.database
@@ -118,7 +118,7 @@ def test_a_bulk_reissue_reads_once_and_misses_no_consumer(
     work()
     assert words(as_operator.get(page)).count("Ready") == 3 and len(reads) == 1
     restarted = {
-        each.name: [step.action.place.ref.name for step in each.steps.filter(kind="restart")]
+        each.name: [step.action.obj.ref.name for step in each.steps.filter(kind="restart")]
         for each in Rotation.objects.all()
     }
     assert restarted == {"tls": ["web"], "second": ["other"], "third": []}
@@ -141,7 +141,7 @@ def test_a_hung_cluster_gets_a_page_then_an_error_and_a_second_try(
     assert "Making the plan" in words(as_operator.get(page))
     assert as_operator.get(url("start", location)).url == page
     wait_for(lambda: "No plan could be made" in words(as_operator.get(page)))
-    assert "answer" in Errand.objects.get().error
+    assert "answer" in PlanRequest.objects.get().error
     mend()
     as_operator.post(page)
     work()
@@ -188,7 +188,7 @@ def test_an_undo_that_waits_is_done_only_if_it_is_still_wanted_and_allowed(
     as_admin.post(page, {"discard": ""})
     as_admin.post(url("rollback", rotation))
     work()
-    assert not Errand.objects.filter(rotation=None).exists()
+    assert not PlanRequest.objects.filter(rotation=None).exists()
     assert "had already begun" in words(as_operator.post(page, {"discard": ""}, follow=True))
     assert len(undone) == 1 and not AuditEntry.objects.filter(action="rotation.stopped").exists()
 
@@ -199,7 +199,7 @@ def test_a_plan_is_not_made_for_someone_who_has_been_disabled_since(
     as_operator.post(url("start", location))
     User.objects.update(is_active=False)
     work()
-    assert "outside the clusters" in Errand.objects.get().error and not reads
+    assert "outside the clusters" in PlanRequest.objects.get().error and not reads
 
 
 def test_an_undo_that_is_slow_to_check_does_not_hold_its_request(
@@ -235,14 +235,14 @@ def test_one_that_is_cancelled_kills_its_workers_or_is_forgotten_leaves_no_plan(
 
     monkeypatch.setattr(plan_requests.planning, "plan", cancel_meanwhile)
     work()
-    assert not Errand.objects.exists()
+    assert not PlanRequest.objects.exists()
 
     page = as_operator.post(url("restart", location)).url
-    Errand.objects.update(attempts=plan_requests.MOST_ATTEMPTS)
+    PlanRequest.objects.update(attempts=plan_requests.MOST_ATTEMPTS)
     work()
     assert "cut short 3 times" in words(as_operator.get(page))
-    plan_requests.enqueue_due(timezone.now() + Errand.KEPT_FOR)
-    assert not Errand.objects.exists() and not Rotation.objects.exists()
+    plan_requests.enqueue_due(timezone.now() + PlanRequest.KEPT_FOR)
+    assert not PlanRequest.objects.exists() and not Rotation.objects.exists()
 
 
 def test_a_new_issuer_is_one_class_and_one_line(
