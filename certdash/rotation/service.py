@@ -19,6 +19,7 @@ from certdash.inventory.models import Cluster
 from certdash.rotation import planning, store
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.waits import Verify, server_name_for
+from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import Goal
@@ -99,7 +100,7 @@ def refuse_if_blocked(
 ) -> None:
     actions = [step.action for step in rotation.steps.all()]
     blockers = rotation.plan_for(access).blockers(accepted)
-    if problems := blockers or list(planning.obstacles(actions, own=rotation.pk)):
+    if problems := blockers or list(preflight.obstacles(actions, own=rotation.pk)):
         raise Refused(problems)
     if not rotation.encrypted_values:
         raise Refused.because("changed", "This plan is too old; plan again.")

@@ -14,6 +14,7 @@ from certdash.pki.uploads import read_certificates, read_pair
 from certdash.rotation import planning
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.writes import Create, Write
+from certdash.rotation.clusters import preflight
 from certdash.rotation.errors import WrongState
 from certdash.rotation.goals import (
     EditTrust,
@@ -92,7 +93,7 @@ def touched_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
     for action in actions:
         for edit in action.edits if isinstance(action, Write) else ():
             retired[action.obj].setdefault(edit.key, []).extend(edit.retired)
-    written = planning.locked_by(actions) | {a.obj for a in actions if isinstance(a, Create)}
+    written = preflight.locked_by(actions) | {a.obj for a in actions if isinstance(a, Create)}
     objs = sorted(planning.touched_by(planned))
     clusters = Cluster.objects.in_bulk({obj.cluster for obj in objs}, field_name="name")
     return [

@@ -64,6 +64,9 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         is_time = models.Q(not_before=None) | models.Q(not_before__lte=now)
         return self.filter(models.Q(state__in=MOVING) | models.Q(is_time, state=State.SCHEDULED))
 
+    def erase_keys(self) -> None:
+        self.update(encrypted_values="", keys_kept_until=None)
+
     def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
         rows = RotationObject.objects.filter(
             cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name

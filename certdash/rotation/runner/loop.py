@@ -12,7 +12,8 @@ from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
-from certdash.rotation import planning, store
+from certdash.rotation import store
+from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
@@ -60,7 +61,7 @@ class Runner:
     def __init__(self, context: RunContext, on_step: Callable[[Step], None]) -> None:
         self.context, self.rotation, self.on_step = context, context.rotation, on_step
         self.steps = list(self.rotation.steps.all())
-        self.locked = sorted(planning.locked_by(step.action for step in self.steps))
+        self.locked = sorted(preflight.locked_by(step.action for step in self.steps))
         self.workloads = {step.action.obj for step in self.steps if step.kind == "restart"}
 
     @property
@@ -310,7 +311,7 @@ class Runner:
             window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
             self.context.update(keys_kept_until=rotation.keys_kept_until or now + window)
         elif state == State.DONE:
-            self.context.update(encrypted_values="", keys_kept_until=None)
+            Rotation.objects.filter(pk=rotation.pk).erase_keys()
         else:
             # Long enough to plan again with the same upload.
             self.context.update(keys_kept_until=now + store.DRAFT_LIFETIME)

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from certdash.discovery.resources import path_of
 from certdash.pki.reading import read_value
-from certdash.rotation import planning
 from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.restarts import Restart, SkipRestart
 from certdash.rotation.actions.waits import Pause, Settle
 from certdash.rotation.actions.writes import Delete, Write, digests_of
+from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused
 from certdash.rotation.models import Rotation, RotationObject, Step
@@ -33,7 +33,7 @@ def has_begun(step: Step) -> bool:
 
 def rollback_risks(rotation: Rotation, steps: list[Step]) -> list[str]:
     """Why what going back would restore is worse than what is there."""
-    contents, published, found = rotation.decrypted_values(), planning.published_keys(), []
+    contents, published, found = rotation.decrypted_values(), preflight.published_keys(), []
     for step in filter(has_begun, steps):
         for edit in (edit for edit in step.edits if edit.is_pair):
             held = read_value(contents[edit.before]).certificates
@@ -137,8 +137,8 @@ def check_undo(rotation: Rotation, connections: Connections) -> None:
     def read(obj: ClusterObject) -> objects.Json | None:
         return connections.client(obj.cluster).find(path_of(obj.ref))
 
-    problems += planning.missing_rights(back, connections)
-    problems += planning.obstacles(back, read, rotation.pk)
+    problems += preflight.missing_rights(back, connections)
+    problems += preflight.obstacles(back, read, rotation.pk)
     if problems:
         raise Refused(problems)
 
