@@ -16,8 +16,10 @@ from certdash.accounts.access import Access
 from certdash.inventory.models import Severity
 from certdash.inventory.queries.periods import in_viewers_zone
 from certdash.inventory.views.navigation import menu
+from certdash.text import and_more
 
 register = template.Library()
+register.filter(and_more)
 
 DAY = 86400
 # A unit is used from this many seconds up, so that 45 days is not rounded to "1 month".
