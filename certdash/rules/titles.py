@@ -1,0 +1,26 @@
+"""A short title for each finding code, for badges, headings and mail subjects."""
+
+TITLES = {
+    "expired": "Expired",
+    "expiring": "Expires soon",
+    "chain-expires-first": "Issuer expires first",
+    "renewal-overdue": "Renewal overdue",
+    "not-yet-valid": "Not yet valid",
+    "key-mismatch": "Private key does not match",
+    "chain-order": "Chain out of order",
+    "weak-key": "Weak key or signature",
+    "published-key": "Private key is public",
+    "unreadable": "Unreadable certificate or key",
+    "locked-keystore": "Keystore needs a password",
+    "name-mismatch": "Host name not covered",
+    "untrusted-webhook": "Webhook not trusted",
+    "missing-secret": "TLS Secret missing",
+    "stale-pods": "Pods need a restart",
+    "policy-violation": "Policy violation",
+    "rotation-reverted": "Rotation reverted",
+    "scan-incomplete": "Scan incomplete",
+}
+
+
+def title_of(code: str) -> str:
+    return TITLES.get(code, code)
