@@ -6,6 +6,6 @@ class RotationConfig(AppConfig):
 
     def ready(self) -> None:
         from certdash.inventory.signals import snapshot_recorded
-        from certdash.rotation.reverts import check_reverts
+        from certdash.rotation.reverted.receivers import check_reverts
 
         snapshot_recorded.connect(check_reverts)

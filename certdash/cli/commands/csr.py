@@ -67,7 +67,7 @@ def open_request(
     from certdash.rotation.clusters.connections import Connections
     from certdash.rotation.clusters.reader import FreshReader
     from certdash.rotation.plan import ClusterObject
-    from certdash.rotation.planner.pairs import find_target
+    from certdash.rotation.planner.replace_certificate import find_target
     from certdash.rotation.sources import signing
 
     cluster, goal = register(target), goals.Replace(ref, goals.Reissue())

@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from certdash.cli.scanning import as_csv, as_json, as_table, sources
     from certdash.cli.scanning.report import Report
-    from certdash.rotation.reverted import reverted_in
+    from certdash.rotation.reverted.findings import reverted_in
     from certdash.rules.strength import all_published_keys
     from certdash.text import count
 

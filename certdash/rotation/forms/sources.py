@@ -217,3 +217,8 @@ class AtOrigin(Method):
 
 
 METHODS: list[type[Method]] = [Renew, Reissue, Upload, Request, FromIssuer, NewCa, AtOrigin]
+
+
+class AnswerForm(RotationForm):
+    certificate_file = Files("Certificate file", "PEM, DER or PKCS#7, with its chain.")
+    certificate = Pasted("Or paste the certificate", "-----BEGIN CERTIFICATE-----")

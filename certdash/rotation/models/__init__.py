@@ -1,7 +1,7 @@
-from certdash.rotation.models.drafts import Remediation, SigningRequest
 from certdash.rotation.models.freezes import Freeze
 from certdash.rotation.models.plan_requests import PlanRequest
 from certdash.rotation.models.rotations import Rotation, RotationObject, Step
+from certdash.rotation.models.secrets import Remediation, SigningRequest
 
 __all__ = [
     "Freeze",

@@ -16,9 +16,12 @@ from certdash.rotation.goals import (
     RestartStale,
 )
 from certdash.rotation.plan import ClusterObject, Plan
-from certdash.rotation.planner import checks, others, pairs
+from certdash.rotation.planner import checks, edit_trust, replace_certificate
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
+from certdash.rotation.planner.create_secrets import plan_secrets
 from certdash.rotation.planner.draft import Draft, Planned
+from certdash.rotation.planner.renewal import plan_renewal
+from certdash.rotation.planner.restart_stale import plan_restart
 from certdash.rotation.planner.schedule import Schedule
 
 RequestRenewal = Callable[[OwnerSource, Location], Action]
@@ -79,13 +82,13 @@ def make_plan(
 def fill(draft: Draft, goal: Goal, ask: RequestRenewal) -> None:
     match goal:
         case Replace(source=OwnerSource() as source):
-            target = pairs.find_target(draft.context, draft.target, goal.key)
-            others.plan_renewal(draft, target, ask(source, target.location))
+            target = replace_certificate.find_target(draft.context, draft.target, goal.key)
+            plan_renewal(draft, target, ask(source, target.location))
         case Replace():
-            pairs.plan_pair(draft, goal)
+            replace_certificate.plan_pair(draft, goal)
         case EditTrust():
-            others.plan_trust(draft, goal)
+            edit_trust.plan_trust(draft, goal)
         case RestartStale():
-            others.plan_restart(draft, goal)
+            plan_restart(draft, goal)
         case CreateSecrets():
-            others.plan_secrets(draft, goal)
+            plan_secrets(draft, goal)

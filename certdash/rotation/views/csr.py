@@ -9,15 +9,10 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from certdash.accounts.access import access_of
 from certdash.rotation import goals
-from certdash.rotation.forms.fields import Files, Pasted, RotationForm
+from certdash.rotation.forms.sources import AnswerForm
 from certdash.rotation.sources import signing
 from certdash.rotation.views import pending
 from certdash.rotation.views.lookups import location_of, request_to_change
-
-
-class AnswerForm(RotationForm):
-    certificate_file = Files("Certificate file", "PEM, DER or PKCS#7, with its chain.")
-    certificate = Pasted("Or paste the certificate", "-----BEGIN CERTIFICATE-----")
 
 
 @sensitive_post_parameters()

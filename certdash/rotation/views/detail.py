@@ -3,22 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils import timezone
 from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import access_of
 from certdash.errors import CertdashError
 from certdash.rotation import goals, plan_requests, service, store
-from certdash.rotation.actions.waits import split_address
-from certdash.rotation.forms.fields import RotationForm, validator
+from certdash.rotation.forms.controls import StartForm
 from certdash.rotation.models import PlanRequest, Rotation
-from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, State
+from certdash.rotation.models.rotations import State
 from certdash.rotation.sources.renewal import Renewal
 from certdash.rotation.views import display, pending
 from certdash.rotation.views.csr import attachment
@@ -32,37 +29,6 @@ POLL_SECONDS = {
     State.WAITING: 3,
     State.AWAITING_APPROVAL: 3,
 }
-
-
-class StartForm(RotationForm):
-    not_before = forms.DateTimeField(
-        label="Start at", required=False, widget=forms.DateTimeInput({"type": "datetime-local"})
-    )
-    timeout = forms.IntegerField(
-        label="Seconds allowed for each rollout",
-        required=False,
-        initial=DEFAULT_TIMEOUT,
-        min_value=1,
-        max_value=service.LONGEST_TIMEOUT,
-    )
-    verify_address = forms.CharField(
-        label="Address to verify",
-        required=False,
-        max_length=300,
-        validators=[validator(split_address)],
-        help_text="HOST:PORT. A TLS handshake must then show the new certificate.",
-    )
-
-    def __init__(self, request: HttpRequest) -> None:
-        super().__init__(request)
-        zone = timezone.get_current_timezone_name()
-        self.fields["not_before"].help_text = f"In {zone}. Leave it empty to start now."
-
-    def clean_not_before(self) -> Any:
-        moment = self.cleaned_data["not_before"]
-        if moment and moment < timezone.now().replace(second=0, microsecond=0):
-            raise forms.ValidationError("That time has passed. Leave it empty to start now.")
-        return moment
 
 
 @require_GET

@@ -1,6 +1,5 @@
 """The list of rotations, and the freeze."""
 
-from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db.models import Count, Q
@@ -11,7 +10,7 @@ from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import Role, access_of, admin_required
 from certdash.rotation import service
-from certdash.rotation.forms.fields import RotationForm
+from certdash.rotation.forms.controls import FreezeForm
 from certdash.rotation.models import Freeze, Remediation, Rotation
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.sources import signing
@@ -26,10 +25,6 @@ TABS = {
     "active": ("Scheduled or running", Q(state__in=(*MOVING, State.SCHEDULED))),
     "drafts": ("Plans not started", Q(state=State.DRAFT)),
 }
-
-
-class FreezeForm(RotationForm):
-    reason = forms.CharField(required=False, max_length=200)
 
 
 @require_GET

@@ -1,9 +1,8 @@
 """Adding, replacing or removing one CA in a ConfigMap or Secret."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django import forms
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -12,19 +11,14 @@ from django.views.decorators.http import require_http_methods
 
 from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
-from certdash.discovery.names import check_key, check_name, check_namespace
 from certdash.discovery.snapshot import Ref
-from certdash.errors import UsageError
 from certdash.inventory.models import BundleEntry, Certificate, Issuance, Location
 from certdash.inventory.queries import lineage
-from certdash.pki import uploads
-from certdash.rotation import goals
-from certdash.rotation.forms.fields import ClusterChoice, Files, Pasted, RotationForm, validator
+from certdash.rotation.forms.trust import EDITABLE_KINDS, AnywhereForm, EditForm
 from certdash.rotation.sources import origins
 from certdash.rotation.views import pending
 from certdash.rotation.views.lookups import location_to_change
 
-EDITABLE_KINDS = ("ConfigMap", "Secret")
 MOST_CAS_SHOWN = 20
 
 
@@ -32,43 +26,6 @@ class Family(NamedTuple):
     issuer: str
     first: int  # the location to start from
     size: int
-
-
-class AddForm(RotationForm):
-    certificate_file = Files("CA file", "PEM, DER or PKCS#7.")
-    certificate = Pasted("Or paste the CA", "-----BEGIN CERTIFICATE-----")
-    key = forms.CharField(
-        label="Data key",
-        validators=[validator(check_key)],
-        help_text="A key that does not exist yet is added. Argo CD names its keys after hosts.",
-    )
-
-    def goal(self, ref: Ref) -> goals.EditTrust:
-        values = self.supplied("certificate_file", "certificate")
-        remove = tuple(self.cleaned_data.get("remove", ()))
-        if not (values or remove):
-            raise UsageError("Give a CA to add, or tick one to remove, or both to replace it.")
-        add = uploads.read_certificates(*values) if values else ()
-        return goals.EditTrust(ref, self.cleaned_data["key"], add, remove)
-
-
-class EditForm(AddForm):
-    def __init__(self, request: HttpRequest, location: Location, held: list[Certificate]) -> None:
-        super().__init__(request, initial={"key": location.key})
-        choices = [(each.sha256, each.label) for each in held]
-        self.fields["remove"] = forms.MultipleChoiceField(choices=choices, required=False)
-
-
-class AnywhereForm(AddForm):
-    """For an object that holds no certificate yet, and so is not in the inventory."""
-
-    kind = forms.ChoiceField(choices=[(kind, kind) for kind in EDITABLE_KINDS])
-    namespace = forms.CharField(validators=[validator(check_namespace)])
-    name = forms.CharField(validators=[validator(check_name)])
-
-    def __init__(self, request: HttpRequest, **options: Any) -> None:
-        super().__init__(request, **options)
-        self.fields["cluster"] = ClusterChoice(access_of(request))
 
 
 @sensitive_post_parameters()

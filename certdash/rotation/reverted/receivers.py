@@ -7,7 +7,7 @@ from certdash.inventory.models import Cluster
 from certdash.inventory.store import sync_findings
 from certdash.rotation.models import RotationObject
 from certdash.rotation.models.rotations import State
-from certdash.rotation.reverted import CODE, UNFINISHED, Retired, reverted
+from certdash.rotation.reverted.findings import CODE, UNFINISHED, Retired, reverted
 from certdash.rules.verdicts import Finding
 
 

@@ -1,4 +1,4 @@
-"""Plans for the goals that issue nothing: trust edits, restarts, renewals and new Secrets."""
+"""Plans adding CAs to one bundle, removing some from it, or both."""
 
 from msgspec.structs import replace
 
@@ -7,18 +7,13 @@ from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
 from certdash.pki.certificates import Certificate
 from certdash.rotation.actions import objects
-from certdash.rotation.actions.base import Action
-from certdash.rotation.actions.waits import AwaitRenewal
-from certdash.rotation.actions.writes import Create
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import CreateSecrets, EditTrust, RestartStale
-from certdash.rotation.plan import ClusterObject
+from certdash.rotation.goals import EditTrust
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import validity_problems
 from certdash.rotation.planner.context import ClusterLocation
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.replacements import refuse_cluster_ca
-from certdash.rules.stale import stale_pods
 
 SHORTEST_FINGERPRINT = 8
 
@@ -108,47 +103,3 @@ def check_removals(draft: Draft, leaving: list[Certificate], rest: list[Certific
         for obj in trust.dependents(context, each, covered):
             message = f"{obj} depends on {each.label}, and would no longer be trusted."
             draft.problem("ca-in-use", message, obj)
-
-
-def plan_restart(draft: Draft, goal: RestartStale) -> None:
-    within = draft.context.within(draft.target)
-    chosen = [loc for loc in within if goal.key in ("", loc.location.key)]
-    if not chosen:
-        raise CertdashError(f"{draft.target} holds no certificate under that key.")
-    draft.fields["key"] = goal.key
-    current = draft.begin("Restart the stale pods")
-    for loc in chosen:
-        location = loc.location
-        stale = [c for c in location.consumers if stale_pods(location, c, draft.context.now)]
-        # The content does not change, so Reloader has no cause to act.
-        consumers = tuple(replace(consumer, reloader=False) for consumer in stale)
-        if consumers:
-            current.reached.append(
-                ClusterLocation(loc.cluster, replace(location, consumers=consumers))
-            )
-
-
-def plan_renewal(draft: Draft, target: ClusterLocation, ask: Action) -> None:
-    old, key = target.leaf, target.location.key
-    draft.fields |= {"key": key, "old_der": (old.der,) if old else ()}
-    draft.fields["source"] = str(ask.obj)
-    current = draft.begin("Have the owner renew it")
-    current.opening += [ask, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
-    current.reached += draft.context.within(target.obj)
-    draft.note("The owner writes the new certificate, so certdash can neither check nor undo it.")
-
-
-def plan_secrets(draft: Draft, goal: CreateSecrets) -> None:
-    current = draft.begin("Create the Secrets")
-    for note in goal.notes:
-        draft.note(note)
-    if len({secret.ref for secret in goal.secrets}) < len(goal.secrets):
-        raise UsageError("Each Secret needs a name of its own.")
-    for secret in goal.secrets:
-        obj = ClusterObject(draft.target.cluster, secret.ref)
-        if draft.context.reader.allows(obj) and draft.context.reader.object(obj):
-            message = f"{obj} exists already. Choose another name, or rotate it."
-            draft.problem("exists", message, obj)
-        frame = objects.frame_of({"type": secret.type, "metadata": {"labels": secret.labels}}, [])
-        values = {key: draft.keep(value) for key, value in secret.data.items()}
-        current.opening.append(Create(values, draft.keep(frame), obj=obj))

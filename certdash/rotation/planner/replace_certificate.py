@@ -18,7 +18,7 @@ from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft, Phase, some_of
-from certdash.rotation.planner.outside import outside_signs
+from certdash.rotation.planner.outside_clients import outside_signs
 from certdash.rotation.planner.replacements import Replacement, Replacements
 
 TLS = "kubernetes.io/tls"
