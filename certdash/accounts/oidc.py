@@ -35,7 +35,7 @@ class LocalAdapter(DefaultAccountAdapter):
 class ProviderAdapter(DefaultSocialAccountAdapter):
     def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: Any) -> User:
         """The one hook that runs before allauth stores the claims."""
-        sociallogin.account.extra_data = audit.storable(sociallogin.account.extra_data)
+        sociallogin.account.extra_data = audit.storable_json(sociallogin.account.extra_data)
         return sociallogin.user
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:

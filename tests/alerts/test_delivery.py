@@ -214,7 +214,7 @@ import json, sys, time_machine, django
 from django.conf import settings
 settings.DATABASES["default"].update(json.loads(sys.argv[1]))
 django.setup()
-from certdash.alerts import delivery
+from certdash.alerts.delivery import sending
 with time_machine.travel(float(sys.argv[2])):
     sending.deliver(int(sys.argv[3]))
 """
