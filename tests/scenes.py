@@ -22,9 +22,9 @@ def pair(*issued, name="tls", key_state="matches", **fields):
     return bundle(*issued, name=name, kind="Secret", key="tls.crt", key_state=key_state, **fields)
 
 
-def mounted(uptake="file", started=(), **fields):
+def mounted(update_mode="file", started=(), **fields):
     pods = tuple(Pod(f"web-{number}", at) for number, at in enumerate(started))
-    return (Consumer(WEB, "volume", uptake, pods=pods, **fields),)
+    return (Consumer(WEB, "volume", update_mode, pods=pods, **fields),)
 
 
 def judge(*locations, now=NOW, endpoints=(), **options):

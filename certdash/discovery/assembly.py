@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from certdash.discovery.consumers import Survey, Use
-from certdash.discovery.facts import Callee, Grant, Holder, Labels, Link
 from certdash.discovery.history import Hidden, route_of
 from certdash.discovery.owners import FOLLOWERS, SUPPLIER_KINDS, with_supplier
+from certdash.discovery.records import Callee, Grant, Holder, Labels, Link
 from certdash.discovery.reloader import will_restart
 from certdash.discovery.snapshot import (
     PAIR_ROUTES,
@@ -130,7 +130,7 @@ class Crossings:
 def pairs_taken(survey: Survey, workloads: list[Ref]) -> Iterator[Location]:
     for use in survey.local_uses:
         holder = survey.holders.get(use.link.target)
-        if holder and use.link.uptake != "live" and (use.workload or use.ref) in workloads:
+        if holder and use.link.update_mode != "live" and (use.workload or use.ref) in workloads:
             for location in holder.locations:
                 if location.key_state != "none" and use.link.takes(location):
                     yield location

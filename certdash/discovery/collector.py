@@ -14,8 +14,8 @@ from certdash.discovery.assembly import (
     with_inherited_renewal,
 )
 from certdash.discovery.consumers import Survey, Use
-from certdash.discovery.facts import Callee, Fact, Facts, Holder
 from certdash.discovery.history import Hidden
+from certdash.discovery.records import Callee, Fact, Facts, Holder
 from certdash.discovery.resources import SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from certdash.discovery.facts import (
+from certdash.discovery.records import (
     Callee,
     Contact,
     Fact,
@@ -52,7 +52,7 @@ class Use(Struct, frozen=True, gc=False):
             self.ref,
             link.via,
             # Nodes stop watching an immutable object, even if it is deleted and made again.
-            "start" if immutable and link.uptake == "file" else link.uptake,
+            "start" if immutable and link.update_mode == "file" else link.update_mode,
             link.container,
             link.mount_path,
             link.hosts,
@@ -173,7 +173,7 @@ def pods_by_link(siblings: dict[tuple[Link, ...], list[Workload]]) -> dict[Link,
                 Pod(member.ref.name, started)
                 for member in members
                 for container, started in member.starts
-                if container == link.container and link.uptake != "live"
+                if container == link.container and link.update_mode != "live"
             )
     for running in pods.values():
         running.sort(key=lambda pod: pod.name)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from certdash.discovery.facts import Contact, Facts, Link, Service, Supplier, shared
 from certdash.discovery.objects import ApiObject, Loose, Shape, Time, nodes, text, texts
 from certdash.discovery.pods import CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG, looks_like_tls
+from certdash.discovery.records import Contact, Facts, Link, Service, Supplier, shared
 from certdash.discovery.snapshot import Ref
 
 CONTACT = "certdash.io/contact"

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from certdash.discovery.facts import Facts, Oddity
 from certdash.discovery.objects import ApiObject, Json, text
+from certdash.discovery.records import Facts, Oddity
 from certdash.discovery.resources import Resource
 from certdash.discovery.snapshot import Gap, Ref
 from certdash.pki.reading import Reader
@@ -50,10 +50,10 @@ def digest_json(resource: Resource, document: bytes | Raw, reader: Reader) -> Di
         loose = without_nulls(msgspec.json.decode(bytes(document).decode(errors="replace")))
     except MALFORMED:
         return oddity(Ref(resource.kind, "", "(unnamed)"), "its JSON cannot be decoded")
-    return digest_document(resource, loose, reader)
+    return decode_document(resource, loose, reader)
 
 
-def digest_document(resource: Resource, document: Json, reader: Reader) -> Digested:
+def decode_document(resource: Resource, document: Json, reader: Reader) -> Digested:
     try:
         item = msgspec.json.decode(msgspec.json.encode(document), type=resource.shape)
     except MALFORMED as error:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from certdash.discovery import reloader
 from certdash.discovery.changes import with_change_times, with_object_times
-from certdash.discovery.facts import Facts, Holder, Link, Referrer, shared
 from certdash.discovery.markers import Markers, identify
 from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
 from certdash.discovery.pairing import Keyring
+from certdash.discovery.records import Facts, Holder, Link, Referrer, shared
 from certdash.discovery.snapshot import ONLY_A_CA, Location, Ref
 from certdash.pki.reading import NOTHING, Contents, Reader
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import digest_document
+from certdash.discovery.decoding import decode_document
 from certdash.discovery.documents import Unparsable, documents
-from certdash.discovery.facts import Facts, Holder
 from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME
 from certdash.discovery.objects import Json, nodes, text
+from certdash.discovery.records import Facts, Holder
 from certdash.discovery.resources import RESOURCES, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
@@ -53,7 +53,7 @@ class Manifests:
             if "/" not in text(item, "apiVersion") and spelt in ("secret", "configmap"):
                 raise Unparsable(f"kind {item['kind']!r} must be spelt Secret or ConfigMap")
             return
-        ref, facts = digest_document(resource, self._as_stored(item), self.reader)
+        ref, facts = decode_document(resource, self._as_stored(item), self.reader)
         if not is_valid_name(ref):
             self._note(ref, "has a name or namespace that Kubernetes would refuse")
         if "sops" in item:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from certdash.discovery.facts import Supplier
+from certdash.discovery.records import Supplier
 from certdash.discovery.snapshot import Owner
 
 # The managers that mirror another object.

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import replace
 
-from certdash.discovery.facts import Link
 from certdash.discovery.objects import Shape, qualified
-from certdash.discovery.snapshot import Ref, Uptake
+from certdash.discovery.records import Link
+from certdash.discovery.snapshot import Ref, UpdateMode
 
 DEFAULT_CERTIFICATE_FLAG = "--default-ssl-certificate"
 CLUSTER_RESOURCE_FLAG = "--cluster-resource-namespace"
@@ -119,7 +119,7 @@ class PodSpec(Shape):
 
 
 # Where a volume appears in one container, and how that container gets new content.
-Place = tuple[str, Mount, Uptake]
+Place = tuple[str, Mount, UpdateMode]
 UNMOUNTED: list[Place] = [("", Mount(), "file")]
 
 
@@ -172,13 +172,13 @@ def driver_link(target: Ref, via: str, container: str, mount: Mount) -> Link:
 
 
 def file_link(target: Ref, via: str, source: Source, place: Place) -> Link:
-    container, mount, uptake = place
+    container, mount, update_mode = place
     keys = mounted_keys(source.items, mount.sub_path.removeprefix("./").strip("/"))
     return Link(
         target,
         via,
         keys,
-        uptake,
+        update_mode,
         container,
         mount.mount_path,
         mount.sub_path or mount.sub_path_expr,

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from certdash.discovery.facts import Holder, Link, ReloadRule
+from certdash.discovery.records import Holder, Link, ReloadRule
 
 DOMAIN = "reloader.stakater.com"
 IGNORE = f"{DOMAIN}/ignore"

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from certdash.discovery import controllers, holders, routing, webhooks, workloads
-from certdash.discovery.facts import Facts, Link, Referrer
 from certdash.discovery.objects import ApiObject, Loose
+from certdash.discovery.records import Facts, Link, Referrer
 from certdash.discovery.snapshot import Ref
 from certdash.pki.reading import Reader
 

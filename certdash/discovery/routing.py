@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from certdash.discovery.facts import Facts, Grant, Link
 from certdash.discovery.objects import Json, Loose, nodes, qualified, text, texts
+from certdash.discovery.records import Facts, Grant, Link
 from certdash.discovery.snapshot import Ref
 
 SERVED = ("tls.crt",)

@@ -6,14 +6,14 @@ These are stored as JSON, so a new field needs a default and a field keeps its n
 import datetime as dt
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from certdash.pki.certificates import Certificate
 
 KeyState = Literal["none", "matches", "mismatch", "unreadable", "encrypted"]
 # How new content reaches a consumer: only at container start (env, subPath), as a file that the
 # process may not reread (a whole volume), or live (a controller that watches the object).
-Uptake = Literal["start", "file", "live"]
+UpdateMode = Literal["start", "file", "live"]
 DirectWrite = Literal["kept", "overwritten-later", "undone"]
 
 # The routes by which a controller takes a Secret's pair, and so cannot do without its tls.crt.
@@ -61,7 +61,7 @@ class Pod(Struct, frozen=True, array_like=True):
 class Consumer(Struct, frozen=True, omit_defaults=True):
     ref: Ref  # the top controller, or the Ingress, Gateway or webhook configuration
     via: str  # volume, projected, env, ingress-tls, webhook, ...
-    uptake: Uptake = "live"
+    update_mode: UpdateMode = field(default="live", name="uptake")
     container: str = ""
     mount_path: str = ""
     hosts: tuple[str, ...] = ()

@@ -6,8 +6,8 @@ from msgspec import field
 
 from certdash.discovery import holders
 from certdash.discovery.changes import with_object_times
-from certdash.discovery.facts import Callee, Fact, Facts, Link, Referrer
 from certdash.discovery.objects import ApiObject, Json, Loose, Shape, nodes, text
+from certdash.discovery.records import Callee, Fact, Facts, Link, Referrer
 from certdash.discovery.snapshot import Endpoint, Ref
 from certdash.pki.reading import Reader
 

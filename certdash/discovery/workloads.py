@@ -7,9 +7,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from certdash.discovery import pods
-from certdash.discovery.facts import Facts, Workload, shared
 from certdash.discovery.objects import ApiObject, Shape, Time
 from certdash.discovery.pods import PodSpec
+from certdash.discovery.records import Facts, Workload, shared
 from certdash.discovery.reloader import reload_rules
 from certdash.discovery.snapshot import Ref
 

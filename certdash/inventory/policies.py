@@ -6,7 +6,7 @@ from functools import cache
 from django.db.models import Q
 
 from certdash.inventory.models import Cluster, Policy
-from certdash.rules import verdicts
+from certdash.rules import types
 
 
 def policies_in_force(cluster: Cluster) -> list[Policy]:
@@ -18,26 +18,26 @@ def policies_in_force(cluster: Cluster) -> list[Policy]:
     )
 
 
-def policy_lookup(cluster: Cluster) -> Callable[[str], verdicts.Policy]:
+def policy_lookup(cluster: Cluster) -> Callable[[str], types.Policy]:
     """One query now; the function that it returns makes none."""
     policies = policies_in_force(cluster)
 
     @cache
-    def policy_for(namespace: str) -> verdicts.Policy:
+    def policy_for(namespace: str) -> types.Policy:
         return combine([policy for policy in policies if policy.covers(cluster, namespace)])
 
     return policy_for
 
 
-def combine(policies: list[Policy]) -> verdicts.Policy:
+def combine(policies: list[Policy]) -> types.Policy:
     """The strictest of each limit, and the narrowest policy's issuers and days of warning."""
 
     def given(field: str) -> Iterable:
         return filter(None, (getattr(policy, field) for policy in policies))
 
-    return verdicts.Policy(
+    return types.Policy(
         name=" + ".join(policy.name for policy in policies if policy.has_limits),
-        warning_days=next(iter(given("warning_days")), verdicts.Policy().warning_days),
+        warning_days=next(iter(given("warning_days")), types.Policy().warning_days),
         max_lifetime_days=min(given("max_lifetime_days"), default=None),
         min_rsa_bits=max(given("min_rsa_bits"), default=None),
         min_ec_bits=max(given("min_ec_bits"), default=None),

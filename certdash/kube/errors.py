@@ -78,7 +78,7 @@ def redacting(cluster: str, wanted: bool) -> Iterator[None]:
         ) from None
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(c for c in " ".join(text.split()) if c.isprintable())[:LONGEST_REASON]
 
 
@@ -88,7 +88,7 @@ def refusal(cluster: str, status: int, body: bytes) -> KubeError:
         message = msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, UnicodeError):
         message = ""
-    reason = printable(QUOTED_CONTENT.sub("[value left out]", message)).rstrip(".")
+    reason = one_line(QUOTED_CONTENT.sub("[value left out]", message)).rstrip(".")
     if status == 401:
         reason = "they are wrong or have expired"
     return error(f"Cluster {cluster} {verdict} (HTTP {status}){reason and ': '}{reason}.", status)
@@ -110,6 +110,6 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, OSError):
-        return (error.strerror or printable(str(error))).lower()
+        return (error.strerror or one_line(str(error))).lower()
     inner = [cause for cause in (error.__cause__, *error.args) if isinstance(cause, Exception)]
     return cause_of(inner[0]) if inner else "the connection broke"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 import yaml
 
-from certdash.kube.errors import KubeconfigError, printable
+from certdash.kube.errors import KubeconfigError, one_line
 from certdash.kube.targets import Target
 
 Json = dict[str, Any]
@@ -120,7 +120,7 @@ def choose_context(documents: dict[Path, Json], wanted: str | None, source: str)
         raise KubeconfigError(f"{source} defines no context.")
     if not wanted or wanted not in contexts:
         fault = f"has no context {wanted!r}" if wanted else "sets no current context"
-        raise KubeconfigError(f"{source} {fault}; choose one of: {printable(', '.join(contexts))}.")
+        raise KubeconfigError(f"{source} {fault}; choose one of: {one_line(', '.join(contexts))}.")
 
     def entry_for(section: str) -> Json:
         name = str(contexts[wanted].get(SECTIONS[section]) or "")
@@ -131,7 +131,7 @@ def choose_context(documents: dict[Path, Json], wanted: str | None, source: str)
         return merged[section].get(name, {})
 
     namespace = str(contexts[wanted].get("namespace") or "default")
-    context = Context(printable(wanted), entry_for("clusters"), entry_for("users"), namespace)
+    context = Context(one_line(wanted), entry_for("clusters"), entry_for("users"), namespace)
     if not context.cluster.get("server") or not is_server_address(context.server):
         raise KubeconfigError(f"{source} gives context {wanted!r} no valid server address.")
     return context

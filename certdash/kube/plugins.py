@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import msgspec
 
-from certdash.kube.errors import Unauthorized, printable
+from certdash.kube.errors import Unauthorized, one_line
 from certdash.kube.kubeconfig import Context, Json
 
 PLUGIN_SECONDS = 30.0
@@ -110,7 +110,7 @@ def run_plugin(context: Context) -> Credential:
     except subprocess.TimeoutExpired:
         raise failure(f"did not finish within {PLUGIN_SECONDS:g} s") from None
     if process.returncode:
-        said = printable(TOKEN_LIKE.sub("[left out]", process.stderr.decode(errors="replace")))
+        said = one_line(TOKEN_LIKE.sub("[left out]", process.stderr.decode(errors="replace")))
         raise failure(f"exited with status {process.returncode}{said and ': '}{said.rstrip('.')}")
     try:
         credential = msgspec.json.decode(process.stdout, type=ExecCredential).status

@@ -11,9 +11,9 @@ import msgspec
 
 from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, digest_page
-from certdash.discovery.facts import Facts, Holder
 from certdash.discovery.names import NAMESPACE_NAME
 from certdash.discovery.objects import ApiObject, nodes, text, texts
+from certdash.discovery.records import Facts, Holder
 from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.kube.client import Client
@@ -51,12 +51,12 @@ def read_cluster(
     client: Client, namespaces: Iterable[str] = (), progress: Progress | None = None
 ) -> Snapshot:
     """Raises KubeError only if nothing at all can be read; any other failure is a gap."""
-    reading = Reading(client, namespaces, progress)
+    reading = ClusterReader(client, namespaces, progress)
     reading.start()
     return reading.snapshot()
 
 
-class Reading:
+class ClusterReader:
     def __init__(
         self, client: Client, namespaces: Iterable[str], progress: Progress | None = None
     ) -> None:

@@ -11,14 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from certdash.discovery.decoding import MALFORMED, digest_json
-from certdash.discovery.facts import Fact, Facts, Holder
 from certdash.discovery.history import dated
 from certdash.discovery.objects import ApiObject, Shape
+from certdash.discovery.records import Fact, Facts, Holder
 from certdash.discovery.resources import DEFINITIONS, SECRETS
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
-from certdash.kube.reading import Reading, Stream
+from certdash.kube.reading import ClusterReader, Stream
 
 # Changes come in bursts, as in a rollout; those within this span make one snapshot.
 GATHER_SECONDS = 0.2
@@ -56,7 +56,7 @@ def follow_cluster(
     Raises KubeError when a watch cannot be kept up, as its kind would silently go stale; and
     Forbidden when trying again is no use until someone changes the RBAC.
     """
-    follower = Follower(Reading(client, namespaces), stop)
+    follower = Follower(ClusterReader(client, namespaces), stop)
     try:
         current_at, last = follower.start(), None
         while not stop.is_set():
@@ -74,7 +74,7 @@ def utc_now() -> dt.datetime:
 
 
 class Follower:
-    def __init__(self, reading: Reading, stop: threading.Event) -> None:
+    def __init__(self, reading: ClusterReader, stop: threading.Event) -> None:
         self.reading, self.stop = reading, stop
         self.ended = threading.Event()
         self.events: queue.Queue[tuple[Stream, Event | Exception]] = queue.Queue(EVENTS_IN_WAITING)

@@ -20,7 +20,7 @@ from certdash.rotation.errors import WrongState
 from certdash.rotation.models import Freeze, Remediation, Rotation
 from certdash.rotation.models.rotations import MOVING, NOT_BEGUN, UNDER_WAY, State
 from certdash.rotation.plan import Plan
-from certdash.rules import verdicts
+from certdash.rules import types
 from certdash.rules.policies import breaches
 from certdash.runtime.jobs.queues import enqueue
 
@@ -100,12 +100,12 @@ def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Loc
             yield policy, location
 
 
-def breaks_limits(certificate: Certificate, limits: verdicts.Policy) -> bool:
+def breaks_limits(certificate: Certificate, limits: types.Policy) -> bool:
     """A reissue keeps the issuer, so it cannot mend a breach of that limit."""
     return any(limit != "issuer" for limit, _ in breaches(certificate, limits))
 
 
-def is_due(certificate: Certificate, limits: verdicts.Policy, now: dt.datetime) -> bool:
+def is_due(certificate: Certificate, limits: types.Policy, now: dt.datetime) -> bool:
     # Without the second bound, a short-lived certificate would be due as soon as it was issued.
     margin = min(dt.timedelta(days=limits.warning_days), certificate.lifetime / 2)
     return breaks_limits(certificate, limits) or certificate.not_after - now <= margin
@@ -183,7 +183,7 @@ def start_alone(rotation: Rotation, claimed: Remediation, access: Access) -> Rot
     return None
 
 
-def reissue_within(location: Location, limits: verdicts.Policy) -> goals.Reissue:
+def reissue_within(location: Location, limits: types.Policy) -> goals.Reissue:
     assert location.certificate
     old = location.certificate.parsed()
     longest = dt.timedelta(days=limits.max_lifetime_days) if limits.max_lifetime_days else None

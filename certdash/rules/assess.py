@@ -7,7 +7,7 @@ from certdash.discovery.snapshot import Snapshot
 from certdash.pki.certificates import Certificate
 from certdash.rules import coverage, material, policies, serving, stale, strength, validity
 from certdash.rules.cases import Case, Scene
-from certdash.rules.verdicts import Assessment, Finding, Policy
+from certdash.rules.types import Assessment, Finding, Policy
 
 LOCATION_RULES: list[Callable[[Case], Iterator[Finding]]] = [
     validity.leaf_dates,
@@ -49,8 +49,8 @@ def assess(
         scene.graph.issuers(certificate)
     findings = [found for case in scene.cases for rule in LOCATION_RULES for found in rule(case)]
     findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, scene)]
-    standings = {case.location.identity: validity.standing(case) for case in scene.cases}
-    return Assessment(_distinct(findings), standings, scene.graph.links())
+    statuses = {case.location.identity: validity.standing(case) for case in scene.cases}
+    return Assessment(_distinct(findings), statuses, scene.graph.links())
 
 
 def _distinct(findings: list[Finding]) -> tuple[Finding, ...]:

@@ -9,7 +9,7 @@ from certdash.discovery.snapshot import Location, Owner, Snapshot
 from certdash.pki.certificates import Certificate
 from certdash.rules.holdings import Holding, holdings_of
 from certdash.rules.trust import Path, TrustGraph, expiry
-from certdash.rules.verdicts import Finding, Policy, Severity
+from certdash.rules.types import Finding, Policy, Severity
 
 CRITICAL_WITHIN = dt.timedelta(days=7)
 CLOCK_SKEW = dt.timedelta(minutes=5)

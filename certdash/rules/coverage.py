@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from certdash.discovery.snapshot import BrokenReference, Gap, Ref, Snapshot
 from certdash.pki.certificates import printable
 from certdash.rules.cases import Scene
-from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.types import Finding, Severity
 
 # By these routes a pod cannot start without the Secret. A proxy falls back to another certificate.
 POD_ROUTES = ("volume", "projected", "env", "envFrom", "csi")

@@ -6,7 +6,7 @@ from certdash.discovery.snapshot import ONLY_A_CA, PAIR_ROUTES
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case
-from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.types import Finding, Severity
 
 
 def unreadable(case: Case) -> Iterator[Finding]:

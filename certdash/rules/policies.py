@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.cases import Case
-from certdash.rules.verdicts import Finding, Policy
+from certdash.rules.types import Finding, Policy
 
 BACKDATING = dt.timedelta(hours=1)  # issuers add up to this much to the lifetime asked for
 DAY = dt.timedelta(days=1)

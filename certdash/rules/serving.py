@@ -6,7 +6,7 @@ from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot, servi
 from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case, Scene
-from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.types import Finding, Severity
 from certdash.rules.wording import seen_from, some
 from certdash.text import count
 

@@ -12,7 +12,7 @@ from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rules.cases import Case
 from certdash.rules.trust import expiry
-from certdash.rules.verdicts import Finding, Severity
+from certdash.rules.types import Finding, Severity
 from certdash.rules.wording import moment, some
 from certdash.text import count
 
@@ -42,10 +42,10 @@ def stale_pods(
     location: Location, consumer: Consumer, now: dt.datetime | None = None
 ) -> tuple[StalePod, ...]:
     """Needs only the location's times of change, not its certificates."""
-    if consumer.uptake == "live":
+    if consumer.update_mode == "live":
         return ()
     after, before = location.changed_after, location.changed_before or now
-    known: Certainty = "certain" if consumer.uptake == "start" else "possible"
+    known: Certainty = "certain" if consumer.update_mode == "start" else "possible"
     return tuple(
         StalePod(pod, known if after and pod.started_at < after else "unknown")
         for pod in consumer.pods
@@ -63,7 +63,11 @@ def stale_pod_findings(case: Case) -> Iterator[Finding]:
             for stale in stale_pods(location, consumer, case.scene.now):
                 # Any edit of an object hides the time of change; with a whole volume, that is
                 # too little to go on.
-                if stale.certainty != "unknown" or consumer.uptake == "start" or location.previous:
+                if (
+                    stale.certainty != "unknown"
+                    or consumer.update_mode == "start"
+                    or location.previous
+                ):
                     by_workload[consumer.workload or consumer.ref].append(stale)
     for workload, pods in by_workload.items():
         yield _finding(case, workload, pods)

@@ -8,7 +8,7 @@ from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules import bundles
 from certdash.rules.cases import Case
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 
 MIN_BITS = {"RSA": 2048, "EC": 256}
 BROKEN_HASHES = {"md2": "MD2", "md5": "MD5", "sha1": "SHA-1"}

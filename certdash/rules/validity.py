@@ -11,7 +11,7 @@ from certdash.pki.certificates import Certificate
 from certdash.rules import bundles
 from certdash.rules.cases import CLOCK_SKEW, CRITICAL_WITHIN, Case
 from certdash.rules.trust import expiry
-from certdash.rules.verdicts import Finding, Severity, Standing
+from certdash.rules.types import ExpiryStatus, Finding, Severity
 from certdash.rules.wording import moment, some
 from certdash.text import count
 
@@ -22,7 +22,7 @@ RENEWAL_GRACE = dt.timedelta(hours=1)
 KEEP_COPIES_CURRENT = (*FOLLOWERS, "trust-manager", "operator", "kubernetes")
 
 
-def standing(case: Case) -> Standing:
+def standing(case: Case) -> ExpiryStatus:
     holding = case.holding
     if holding.leaf and not case.is_kubeconfig:
         return _standing_of(case, holding.leaf, case.limit(holding.leaf))
@@ -30,13 +30,13 @@ def standing(case: Case) -> Standing:
         lead, limit = min(((e, _limit(case, e)) for e in relied_on), key=lambda p: p[1].not_after)
         return _standing_of(case, lead, limit)
     if not holding.entries:
-        return Standing()
+        return ExpiryStatus()
     next_up = bisect.bisect_right(holding.entries, case.scene.now, key=expiry)
     lead = holding.entries[min(next_up, len(holding.entries) - 1)]
-    return Standing(lead.sha256, lead.not_after, lead.sha256, holding.is_stock, quiet=True)
+    return ExpiryStatus(lead.sha256, lead.not_after, lead.sha256, holding.is_stock, quiet=True)
 
 
-def _standing_of(case: Case, lead: Certificate, limit: Certificate) -> Standing:
+def _standing_of(case: Case, lead: Certificate, limit: Certificate) -> ExpiryStatus:
     owner = _renewer(case, lead)
     renews = (
         owner is not None
@@ -44,7 +44,7 @@ def _standing_of(case: Case, lead: Certificate, limit: Certificate) -> Standing:
         and not is_overdue(lead, owner, case)
         and (limit is lead or _renews_in_time(case, lead, limit))
     )
-    return Standing(lead.sha256, limit.not_after, limit.sha256, renews=renews)
+    return ExpiryStatus(lead.sha256, limit.not_after, limit.sha256, renews=renews)
 
 
 def _limit(case: Case, entry: Certificate) -> Certificate:

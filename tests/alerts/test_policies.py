@@ -9,7 +9,7 @@ from django.utils import timezone
 from certdash.accounts.models import AuditEntry
 from certdash.inventory.models import Cluster, Finding, Policy
 from certdash.inventory.policies import policy_lookup
-from certdash.rules import verdicts
+from certdash.rules import types
 from tests.alerts.world import Site
 from tests.certs import authority, issue
 
@@ -35,10 +35,10 @@ def test_every_policy_that_covers_a_namespace_holds(db):
     add(name="other", cluster=other, min_ec_bits=384)
     add(name="off", effect="disabled", max_lifetime_days=1)
     lookup = policy_lookup(prod)
-    assert lookup("pay-eu") == verdicts.Policy("pay + prod + all", 10, 90, 3072, None, ("B",))
-    assert lookup("") == verdicts.Policy("prod + all", 45, 400, 3072, None, ("B",))
+    assert lookup("pay-eu") == types.Policy("pay + prod + all", 10, 90, 3072, None, ("B",))
+    assert lookup("") == types.Policy("prod + all", 45, 400, 3072, None, ("B",))
     Policy.objects.all().delete()
-    assert policy_lookup(prod)("shop") == verdicts.Policy()
+    assert policy_lookup(prod)("shop") == types.Policy()
 
 
 @pytest.mark.parametrize(

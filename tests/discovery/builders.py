@@ -3,7 +3,7 @@
 import functools
 
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import digest_document
+from certdash.discovery.decoding import decode_document
 from certdash.discovery.manifests import resource_of
 from certdash.lab.manifests import manifest, secret
 from certdash.pki.reading import Reader
@@ -48,7 +48,7 @@ def running_pod(name, spec, started="2030-01-01T00:00:00Z", namespace="shop", **
 def put(collector, *objects):
     for item in objects:
         resource = resource_of(item)
-        collector.put(resource, *digest_document(resource, item, Reader()))
+        collector.put(resource, *decode_document(resource, item, Reader()))
 
 
 def snapshot_of(*objects, gaps=(), namespaces=()):

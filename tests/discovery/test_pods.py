@@ -73,14 +73,14 @@ def test_each_way_of_taking_a_secret_on_a_real_cluster(lab, namespace, scan):
     for name, (pod_spec, *_) in WAYS.items():
         lab.create(manifest("Pod", namespace, name, {"spec": pod_spec}))
     found = {
-        (consumer.ref.name, held.key, consumer.via, consumer.uptake, consumer.mount_path)
+        (consumer.ref.name, held.key, consumer.via, consumer.update_mode, consumer.mount_path)
         for held in scan(namespace).locations
         for consumer in held.consumers
         if consumer.container == "app"
     }
     assert found == {
-        (name, key, via, uptake, "/mnt" if "volumes" in pod_spec else "")
-        for name, (pod_spec, keys, via, uptake) in WAYS.items()
+        (name, key, via, update_mode, "/mnt" if "volumes" in pod_spec else "")
+        for name, (pod_spec, keys, via, update_mode) in WAYS.items()
         for key in keys
     }
 
@@ -123,7 +123,7 @@ def test_an_init_container_that_alone_mounts_a_volume_reads_it_once():
     pod_spec = spec(WHOLE)
     pod_spec["initContainers"], pod_spec["containers"] = pod_spec["containers"], [{"name": "main"}]
     (consumer,) = location(snapshot_of(tls_secret(), running_pod("p", pod_spec))).consumers
-    assert consumer.uptake == "start"
+    assert consumer.update_mode == "start"
 
 
 def test_each_container_that_shares_a_mount_has_its_own_start():
@@ -139,7 +139,9 @@ def test_each_container_that_shares_a_mount_has_its_own_start():
         {"name": "side", "state": {"waiting": {"reason": "CrashLoopBackOff"}}},
     ]
     consumers = location(snapshot_of(tls_secret(), pod)).consumers
-    assert {c.container: (c.uptake, [p.started_at.day for p in c.pods]) for c in consumers} == {
+    assert {
+        c.container: (c.update_mode, [p.started_at.day for p in c.pods]) for c in consumers
+    } == {
         "app": ("file", [3]),
         "init": ("file", [1]),
         "side": ("file", []),
@@ -148,7 +150,7 @@ def test_each_container_that_shares_a_mount_has_its_own_start():
 
 def test_an_immutable_secret_never_reaches_a_running_pod():
     snapshot = snapshot_of(tls_secret() | {"immutable": True}, running_pod("p", spec(WHOLE)))
-    assert [c.uptake for c in location(snapshot).consumers] == ["start"]
+    assert [c.update_mode for c in location(snapshot).consumers] == ["start"]
 
 
 def test_an_injected_sidecar_counts_for_the_operators_resource():

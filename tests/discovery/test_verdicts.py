@@ -129,7 +129,7 @@ def test_a_served_certificate_that_openssl_marked_as_a_ca_is_not_called_one():
 
 
 def test_a_kubeconfig_expires_with_its_first_certificate():
-    (standing,) = assess(snapshot_of(kubeconfig(300, 3.5)), NOW).standings.values()
+    (standing,) = assess(snapshot_of(kubeconfig(300, 3.5)), NOW).statuses.values()
     assert (standing.expires_at - NOW).days == 3
 
 

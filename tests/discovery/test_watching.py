@@ -88,8 +88,10 @@ def test_changes_that_touch_no_certificate_yield_nothing(
     lab, namespace, follow, wait_for, monkeypatch
 ):
     lab.create(tls_secret(namespace))
-    rounds, real = [], watching.Reading.snapshot
-    monkeypatch.setattr(watching.Reading, "snapshot", lambda self: rounds.append(1) or real(self))
+    rounds, real = [], watching.ClusterReader.snapshot
+    monkeypatch.setattr(
+        watching.ClusterReader, "snapshot", lambda self: rounds.append(1) or real(self)
+    )
     following = follow()
     lab.patch("Secret", namespace, "web-tls", {"metadata": {"annotations": {"a": "b"}}}, "other")
     lab.create(config_map(namespace, "settings", {"a": "b"}))

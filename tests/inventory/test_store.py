@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Consumer, Gap, Location, Owner, Pod, Ref, Snapshot
 from certdash.inventory import models, store
 from certdash.inventory.store.recording import failed_snapshot
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 from tests import certs
 
 CA = certs.authority()

@@ -31,9 +31,11 @@ def pair(place, *issued, **facts):
     return bundle(place, *issued, kind="Secret", key="tls.crt", **facts)
 
 
-def deployment(place, pods=(), uptake="file", **facts):
+def deployment(place, pods=(), update_mode="file", **facts):
     running = tuple(Pod(name, LONG_AGO + dt.timedelta(days=1)) for name in pods)
-    user = Consumer(ref("Deployment", place), "volume", uptake, "app", "/etc/tls", pods=running)
+    user = Consumer(
+        ref("Deployment", place), "volume", update_mode, "app", "/etc/tls", pods=running
+    )
     return replace(user, **facts)
 
 

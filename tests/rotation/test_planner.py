@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import digest_document
+from certdash.discovery.decoding import decode_document
 from certdash.discovery.resources import RESOURCES
 from certdash.discovery.snapshot import Ref
 from certdash.lab.manifests import b64, config_map, secret, service, workload
@@ -38,7 +38,7 @@ class Manifests:
         collector, reader = Collector(cluster, ()), Reader()
         for document in self.documents.values():
             resource = next(each for each in RESOURCES if each.kind == document["kind"])
-            collector.put(resource, *digest_document(resource, document, reader))
+            collector.put(resource, *decode_document(resource, document, reader))
         return collector.snapshot()
 
     def object(self, obj):

@@ -9,7 +9,7 @@ from certdash.errors import CertdashError
 from certdash.pki import roots
 from certdash.rules import strength
 from certdash.rules.assess import assess
-from certdash.rules.verdicts import Policy
+from certdash.rules.types import Policy
 from tests.certs import authority, issue, rsa_key
 from tests.scenes import NOW, WEB, bundle, found, judge, mounted, pair
 

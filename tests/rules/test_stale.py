@@ -8,8 +8,8 @@ from tests.scenes import NOW, bundle, days, found, judge, mounted, pair
 NEW = issue("a", 300)
 
 
-def changed(uptake, started, *, old=None, after=-1, before=-1, reloader=False, **fields):
-    consumers = mounted(uptake, [days(each) for each in started], reloader=reloader)
+def changed(update_mode, started, *, old=None, after=-1, before=-1, reloader=False, **fields):
+    consumers = mounted(update_mode, [days(each) for each in started], reloader=reloader)
     after, before = (None if each is None else days(each) for each in (after, before))
     previous = (old.parsed,) if old else ()
     times = {"changed_after": after, "changed_before": before, "previous": previous}
@@ -17,7 +17,7 @@ def changed(uptake, started, *, old=None, after=-1, before=-1, reloader=False, *
 
 
 @pytest.mark.parametrize(
-    ("uptake", "after", "before", "expected"),
+    ("update_mode", "after", "before", "expected"),
     [
         ("start", -2, -2, ["certain"]),
         ("file", -2, -2, ["possible"]),
@@ -26,14 +26,14 @@ def changed(uptake, started, *, old=None, after=-1, before=-1, reloader=False, *
         ("live", -2, -2, []),
     ],
 )
-def test_how_certain(uptake, after, before, expected):
-    location = changed(uptake, [-3, -2, -1], after=after, before=before)
+def test_how_certain(update_mode, after, before, expected):
+    location = changed(update_mode, [-3, -2, -1], after=after, before=before)
     stale = stale_pods(location, location.consumers[0], NOW)
     assert [each.certainty for each in stale] == expected
 
 
 @pytest.mark.parametrize(
-    ("uptake", "left", "severity"),
+    ("update_mode", "left", "severity"),
     [
         ("start", None, "warning"),
         ("start", 100, "warning"),
@@ -43,12 +43,12 @@ def test_how_certain(uptake, after, before, expected):
         ("file", 20, "warning"),
     ],
 )
-def test_severity_follows_the_route_and_the_old_certificate(uptake, left, severity):
-    location = changed(uptake, [-2, -2, 0], old=left and issue("a", left))
+def test_severity_follows_the_route_and_the_old_certificate(update_mode, left, severity):
+    location = changed(update_mode, [-2, -2, 0], old=left and issue("a", left))
     assert found(location) == [f"stale-pods {severity} tls"]
     message = judge(location).findings[0].message
     assert message.startswith("2 pods of Deployment shop/web (web-0 and web-1) started before")
-    assert ("file updated; the process may not have reloaded" in message) == (uptake == "file")
+    assert ("file updated; the process may not have reloaded" in message) == (update_mode == "file")
 
 
 def test_stale_pods_are_due_when_the_old_certificate_expires():

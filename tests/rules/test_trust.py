@@ -15,7 +15,7 @@ ROOT = authority("Root")
 
 
 def limit_of(location, *others, **options):
-    return judge(location, *others, **options).standings[location.identity].limited_by
+    return judge(location, *others, **options).statuses[location.identity].limited_by
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_ca_in_another_cluster_limits_a_leaf_here():
     middle = authority("Middle", 20, ROOT)
     location = pair(issue("a", 90, middle))
     assessment = judge(location, known_cas=[middle.parsed, ROOT.parsed, authority("B").parsed])
-    assert assessment.standings[location.identity].limited_by == middle.sha256
+    assert assessment.statuses[location.identity].limited_by == middle.sha256
     assert assessment.issuers[middle.sha256] == (ROOT.sha256,)
 
 

@@ -5,7 +5,7 @@ import pytest
 from certdash.discovery.snapshot import Owner, Ref
 from certdash.pki import issuing, roots
 from certdash.pki.certificates import parse_certificate
-from certdash.rules.verdicts import Policy
+from certdash.rules.types import Policy
 from tests import oddities as odd
 from tests.certs import authority, issue
 from tests.scenes import NOW, bundle, days, found, judge, mounted, pair
@@ -75,7 +75,7 @@ def test_the_earlier_date_of_a_ca_counts(left, severity):
     location = pair(issue("a", 300, middle), middle)
     assessment = judge(location, bundle(CA))
     [finding] = assessment.findings
-    standing = assessment.standings[location.identity]
+    standing = assessment.statuses[location.identity]
     assert (finding.code, finding.severity) == ("chain-expires-first", severity)
     assert finding.sha256 == standing.limited_by == middle.sha256
     assert finding.deadline == standing.expires_at == middle.parsed.not_after
@@ -149,8 +149,8 @@ def test_the_standing_says_what_will_be_replaced_unasked():
         pair(issue("b", 60, short, lifetime=80), name="limited", owner=CERT_MANAGER),
     )
     for day, expected in [(0, ["tls"]), (40, [])]:
-        standings = judge(*locations, now=days(day)).standings
-        assert [ref.name for (ref, _), each in standings.items() if each.renews] == expected
+        statuses = judge(*locations, now=days(day)).statuses
+        assert [ref.name for (ref, _), each in statuses.items() if each.renews] == expected
 
 
 def test_a_short_lived_ca_that_renews_in_time_is_no_warning():
@@ -171,7 +171,7 @@ def test_expired_roots_in_a_public_bundle_are_visible_and_quiet(stock):
     [finding] = assessment.findings
     assert (finding.code, finding.severity, finding.deadline) == ("expired", "info", None)
     assert "Lapsed 400 and Lapsed 5" in finding.message
-    standing = assessment.standings[location.identity]
+    standing = assessment.statuses[location.identity]
     assert (standing.public_roots, standing.quiet) == (True, True)
 
 
@@ -198,7 +198,7 @@ def test_a_ca_beside_its_successor_is_superseded(old, new):
     assert found(bundle(authority(old, 3), successor)) == []
     location = bundle(authority(old, -3), successor)
     assert found(location) == ["expired info trust"]
-    assert judge(location).standings[location.identity].lead == successor.sha256
+    assert judge(location).statuses[location.identity].primary == successor.sha256
 
 
 def test_certdashs_own_successor_is_known_as_one():

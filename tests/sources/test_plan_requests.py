@@ -14,7 +14,7 @@ from certdash.accounts.models import AuditEntry, Grant
 from certdash.cli.commands import restore
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
-from certdash.kube.reading import Reading
+from certdash.kube.reading import ClusterReader
 from certdash.pki.uploads import read_pair
 from certdash.rotation import goals, jobs, plan_requests, wishes
 from certdash.rotation.clusters import shared_reads
@@ -45,8 +45,8 @@ def large(monkeypatch):
 
 @pytest.fixture
 def reads(monkeypatch):
-    begun, start = [], Reading.start
-    monkeypatch.setattr(Reading, "start", lambda self: (begun.append(self), start(self)))
+    begun, start = [], ClusterReader.start
+    monkeypatch.setattr(ClusterReader, "start", lambda self: (begun.append(self), start(self)))
     return begun
 
 

@@ -8,7 +8,7 @@ from certdash.cli.scanning.report import Entry, Report
 from certdash.discovery.objects import Json
 from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 from certdash.spreadsheet import csv_lines
 
 # Scripts depend on this order: add columns at the end.
@@ -53,7 +53,7 @@ def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
         return
     # A finding goes on its certificate's row; one about the whole value goes on the lead's.
     held = [certificate.sha256 for certificate in location.certificates]
-    lead = entry.standing.lead if entry.standing.lead in held else held[0]
+    lead = entry.standing.primary if entry.standing.primary in held else held[0]
     by_certificate: dict[str, list[Finding]] = {}
     for finding in entry.findings:
         by_certificate.setdefault(finding.sha256 if finding.sha256 in held else lead, []).append(

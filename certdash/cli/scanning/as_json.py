@@ -109,7 +109,7 @@ def consumer_json(consumer: Consumer, location: Location, report: Report) -> Jso
         "mount_path": consumer.mount_path or None,
         "sub_path": consumer.sub_path or None,
         "hosts": consumer.hosts,
-        "uptake": consumer.uptake,
+        "uptake": consumer.update_mode,
         "reloader": consumer.reloader,
         "running_pods": len(consumer.pods),
         "stale_pods": [

@@ -81,7 +81,7 @@ def contents(entry: Entry, report: Report) -> str:
     location = entry.location
     if not location.certificates:
         return "(locked keystore)" if location.locked else "(unreadable)"
-    label = report.certificates.get(entry.standing.lead, location.certificates[0]).label
+    label = report.certificates.get(entry.standing.primary, location.certificates[0]).label
     if len(label) > LONGEST_LABEL:
         label = label[: LONGEST_LABEL - 3] + "..."
     others = len(location.certificates) - 1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.rules.assess import assess
-from certdash.rules.verdicts import Assessment, Finding, Standing
+from certdash.rules.types import Assessment, ExpiryStatus, Finding
 
 RANKS = {"info": 0, "warning": 1, "critical": 2}
 
@@ -15,7 +15,7 @@ RANKS = {"info": 0, "warning": 1, "critical": 2}
 class Entry(NamedTuple):
     cluster: str
     location: Location
-    standing: Standing
+    standing: ExpiryStatus
     findings: list[Finding]  # worst first
 
 
@@ -60,5 +60,5 @@ class Report:
                 findings[finding.ref, finding.key].append(finding)
             for location in snapshot.locations:
                 identity = location.identity
-                standing = assessment.standings.get(identity) or Standing()
+                standing = assessment.statuses.get(identity) or ExpiryStatus()
                 yield Entry(snapshot.cluster, location, standing, findings.get(identity, []))

@@ -6,7 +6,7 @@ from django.db import models
 
 from certdash.discovery.names import namespace_matches
 from certdash.inventory.models.clusters import Cluster
-from certdash.rules import verdicts
+from certdash.rules import types
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -50,10 +50,10 @@ class Policy(models.Model):
         sizes = (self.max_lifetime_days, self.min_rsa_bits, self.min_ec_bits)
         return any(sizes) or bool(self.allowed_issuers)
 
-    def limits(self) -> verdicts.Policy:
-        return verdicts.Policy(
+    def limits(self) -> types.Policy:
+        return types.Policy(
             name=self.name,
-            warning_days=self.warning_days or verdicts.Policy().warning_days,
+            warning_days=self.warning_days or types.Policy().warning_days,
             max_lifetime_days=self.max_lifetime_days,
             min_rsa_bits=self.min_rsa_bits,
             min_ec_bits=self.min_ec_bits,

@@ -16,7 +16,7 @@ from certdash.inventory.models.findings import FindingQuerySet
 from certdash.inventory.store import readmodel
 from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.inserts import insert
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 
 # Raised by another app through `sync_findings`, so a scan leaves them alone.
 FOREIGN_CODES = ("rotation-reverted",)

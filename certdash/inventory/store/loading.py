@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
 from certdash.inventory import models
 from certdash.inventory.store.content import Library
-from certdash.rules.verdicts import Standing
+from certdash.rules.types import ExpiryStatus
 
 Identity = tuple[Ref, str]
 
@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
     pk: int
     location: Location
-    standing: Standing
+    standing: ExpiryStatus
     severity: int
     listing: dict[str, str]
 
@@ -42,8 +42,8 @@ def standing_from(
     limited_by: str | None,
     public_roots: bool,
     quiet: bool,
-) -> Standing:
-    return Standing(lead or "", expires_at, limited_by or "", public_roots, quiet)
+) -> ExpiryStatus:
+    return ExpiryStatus(lead or "", expires_at, limited_by or "", public_roots, quiet)
 
 
 def load_consumers(cluster: models.Cluster) -> dict[int, list[Consumer]]:

@@ -15,11 +15,11 @@ from certdash.inventory.store.content import bundle_digest
 from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import Identity, Row
-from certdash.rules.verdicts import Assessment, Standing
+from certdash.rules.types import Assessment, ExpiryStatus
 
 PLACE = ("kind", "namespace", "name", "key")
 UNSAVED = 0
-UNJUDGED = Standing()
+UNJUDGED = ExpiryStatus()
 
 
 @dataclass
@@ -41,7 +41,7 @@ def judged_rows(
     for location in snapshot.locations:
         identity = location.identity
         old, severity = before.get(identity), severities.get(identity, 0)
-        standing = assessment.standings.get(identity, UNJUDGED)
+        standing = assessment.statuses.get(identity, UNJUDGED)
         if old and (old.location, old.standing, old.severity) == (location, standing, severity):
             rows[identity] = old
         else:
@@ -69,7 +69,7 @@ def location_model(cluster: models.Cluster, row: Row) -> models.Location:
         bundle_id=bundle_digest(location.certificates),
         previous_id=bundle_digest(location.previous),
         facts=msgspec.json.encode(facts).decode(),
-        certificate_id=standing.lead or None,
+        certificate_id=standing.primary or None,
         expires_at=standing.expires_at,
         limited_by_id=standing.limited_by or None,
         public_roots=standing.public_roots,

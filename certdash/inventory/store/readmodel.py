@@ -13,7 +13,7 @@ from certdash.inventory.models.locations import LEAD_DIGITS
 from certdash.inventory.queries.query_hints import Ids
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, printable
-from certdash.rules.verdicts import Standing
+from certdash.rules.types import ExpiryStatus
 
 # A bundle of more certificates than this keeps its words to itself, once for all its copies.
 LONG_BUNDLE = 8
@@ -28,14 +28,14 @@ def expiry_key(moment: dt.datetime) -> str:
 
 
 def listing_columns(
-    cluster: Cluster, location: snapshot.Location, standing: Standing
+    cluster: Cluster, location: snapshot.Location, standing: ExpiryStatus
 ) -> dict[str, str]:
     """Location's listing columns.
 
     The listing key is the effective expiry and then the lead certificate, so one index both orders
     the inventory and brings copies together.
     """
-    lead = next((c for c in location.certificates if c.sha256 == standing.lead), None)
+    lead = next((c for c in location.certificates if c.sha256 == standing.primary), None)
     if lead and standing.expires_at:
         key = expiry_key(standing.expires_at) + lead.sha256[:LEAD_DIGITS]
     else:
@@ -49,7 +49,7 @@ def listing_columns(
     }
 
 
-def _renewal(standing: Standing) -> Renewal:
+def _renewal(standing: ExpiryStatus) -> Renewal:
     if not standing.expires_at:
         return Renewal.UNKNOWN
     if standing.quiet or standing.public_roots:

@@ -20,7 +20,7 @@ from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import Stored, load
 from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess
-from certdash.rules.verdicts import Assessment
+from certdash.rules.types import Assessment
 
 logger = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from certdash.accounts.access import Access, Role
-from certdash.discovery.decoding import digest_document
+from certdash.discovery.decoding import decode_document
 from certdash.discovery.history import carry_over
 from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Gap, Snapshot
 from certdash.inventory import models
 from certdash.inventory.store import load_snapshot
 from certdash.kube.errors import Forbidden
-from certdash.kube.reading import Reading
+from certdash.kube.reading import ClusterReader
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.objects import Json
@@ -45,7 +45,7 @@ class FreshReader:
         self.shared = shared if connections.targets is None else None
         self.connections, self.access, self.progress = connections, access, progress
         self.namespaces, self.with_history = set(namespaces) - {""}, with_history
-        self.readings: dict[str, Reading] = {}
+        self.readings: dict[str, ClusterReader] = {}
         self.objects: dict[ClusterObject, Json | None] = {}
         self.listed_services: dict[tuple[str, str], list[Json] | None] = {}
 
@@ -67,7 +67,7 @@ class FreshReader:
         client, scope = self.connections.client(cluster), frozenset(namespaces)
 
         def read() -> Read:
-            reading = Reading(client, scope, self.progress)
+            reading = ClusterReader(client, scope, self.progress)
             reading.start()
             return Read(reading, reading.snapshot(), timezone.now())
 
@@ -85,7 +85,7 @@ class FreshReader:
         assert not self.shared, "This changes the read."
         reading = self.readings[obj.cluster]
         resource = resource_of(obj.ref.kind)
-        reading.collector.put(resource, *digest_document(resource, planned, reading.reader))
+        reading.collector.put(resource, *decode_document(resource, planned, reading.reader))
         return reading.snapshot()
 
     def object(self, obj: ClusterObject) -> Json | None:

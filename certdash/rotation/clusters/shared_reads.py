@@ -13,12 +13,12 @@ from django.utils import timezone
 
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.errors import KubeError
-from certdash.kube.reading import Reading
+from certdash.kube.reading import ClusterReader
 from certdash.runtime.jobs.concurrency import Turns
 
 
 class Read(NamedTuple):
-    reading: Reading
+    reading: ClusterReader
     snapshot: Snapshot
     ended: dt.datetime
 

@@ -54,13 +54,15 @@ def gather_needs(
             obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
             if consumer.via in INDIRECT_ROUTES:
                 continue
-            if consumer.uptake == "live" and not rename:
+            if consumer.update_mode == "live" and not rename:
                 draft.note(f"{obj} takes up the change by itself, with no restart.", obj)
                 continue
             needs[obj].uses.append(consumer)
             if rename:
                 needs[obj].renames.add(rename)
-                needs[obj].stranded |= consumer.uptake == "live" and consumer.via != "ingress-tls"
+                needs[obj].stranded |= (
+                    consumer.update_mode == "live" and consumer.via != "ingress-tls"
+                )
     return {obj: need for obj, need in needs.items() if not is_listed_as_deployment(obj, needs)}
 
 

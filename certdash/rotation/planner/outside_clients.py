@@ -49,7 +49,7 @@ def open_services(context: PlanningContext, stores: list[ClusterLocation]) -> It
         ClusterObject(loc.cluster, consumer.workload or consumer.ref)
         for loc in stores
         for consumer in loc.location.consumers
-        if consumer.uptake != "live"
+        if consumer.update_mode != "live"
     }
     for user in sorted(user for user in users if user.ref.kind in RESTARTABLE_KINDS):
         services = context.reader.services(user.cluster, user.ref.namespace)

@@ -132,6 +132,6 @@ class Schedule:
 
 def is_read_live(current: Phase) -> bool:
     return any(
-        not loc.obj.ref.namespace or any(c.uptake == "live" for c in loc.location.consumers)
+        not loc.obj.ref.namespace or any(c.update_mode == "live" for c in loc.location.consumers)
         for loc in current.reached
     )

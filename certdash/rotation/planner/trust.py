@@ -33,7 +33,7 @@ def is_bundle(loc: ClusterLocation) -> bool:
     location = loc.location
     if not location.format.endswith(("pem", "der", *KEYSTORES)):
         return True  # a document such as a kubeconfig, with a CA beside its pair
-    is_mounted = any(consumer.uptake != "live" for consumer in location.consumers)
+    is_mounted = any(consumer.update_mode != "live" for consumer in location.consumers)
     return is_mounted and bool(loc.leaf and loc.leaf.is_ca and not loc.leaf.names)
 
 

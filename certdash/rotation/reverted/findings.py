@@ -15,7 +15,7 @@ from certdash.discovery.snapshot import Ref, Snapshot
 from certdash.home import data_path
 from certdash.kube.kubeconfig import resolve
 from certdash.kube.targets import Target
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 
 CODE = "rotation-reverted"
 # After these, the old certificate's return is no news. The last rotation of a location counts.

@@ -8,7 +8,7 @@ from certdash.inventory.store import sync_findings
 from certdash.rotation.models import RotationObject
 from certdash.rotation.models.rotations import State
 from certdash.rotation.reverted.findings import CODE, UNFINISHED, Retired, reverted
-from certdash.rules.verdicts import Finding
+from certdash.rules.types import Finding
 
 
 def check_reverts(cluster: Cluster, snapshot: Snapshot, **signal: object) -> None:

@@ -74,6 +74,6 @@ def new_workloads(context: PlanningContext, steps: list[Step]) -> Iterator[Clust
         for loc in (loc for obj in step.action.locks() for loc in context.within(obj)):
             for consumer in loc.location.consumers if loc.location.key in keys else ():
                 obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
-                runs = consumer.pods and consumer.uptake != "live"
+                runs = consumer.pods and consumer.update_mode != "live"
                 if runs and obj.ref.kind in RESTARTABLE_KINDS and obj not in planned:
                     yield obj

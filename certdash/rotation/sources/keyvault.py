@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from certdash.discovery.names import matches
 from certdash.errors import CertdashError
-from certdash.kube.errors import printable
+from certdash.kube.errors import one_line
 from certdash.pki import uploads
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
@@ -104,4 +104,4 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
 
 def said(error: Exception) -> str:
     """The SDK's first line; the rest repeats it."""
-    return printable(str(error).partition("\n")[0])
+    return one_line(str(error).partition("\n")[0])

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from cryptography import x509
 
 from certdash.errors import CertdashError
-from certdash.kube.errors import printable
+from certdash.kube.errors import one_line
 from certdash.pki import issuing, profiles, uploads
 from certdash.pki.certificates import Certificate
 from certdash.rotation.sources.issuer import (
@@ -57,7 +57,7 @@ class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
             )
             signed: dict[str, Any] = reply["data"]
         except hvac.exceptions.VaultError as error:
-            cause = printable("; ".join(error.errors or [])) or type(error).__name__
+            cause = one_line("; ".join(error.errors or [])) or type(error).__name__
             raise self.failure(f"did not sign with {self.mount}/{self.role}", cause) from None
         except OSError as error:
             raise self.failure("cannot be reached", connection_fault(error)) from None

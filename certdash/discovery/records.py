@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from certdash.discovery.snapshot import Endpoint, Gap, Location, Ref, Uptake
+from certdash.discovery.snapshot import Endpoint, Gap, Location, Ref, UpdateMode
 
 Labels = frozenset[tuple[str, str]]
 H = TypeVar("H", bound=Hashable)
@@ -26,7 +26,7 @@ class Link(Struct, frozen=True, gc=False):
     target: Ref
     via: str
     keys: tuple[str, ...] | None = None  # None takes every key
-    uptake: Uptake = "live"
+    update_mode: UpdateMode = "live"
     container: str = ""
     mount_path: str = ""
     sub_path: str = ""

@@ -32,11 +32,13 @@ class Finding(Struct, frozen=True):
     deadline: dt.datetime | None = None  # when it breaks, for the expiry codes and stale-pods
 
 
-class Standing(Struct, frozen=True):
+class ExpiryStatus(Struct, frozen=True):
     """How one location fares."""
 
-    lead: str = ""  # the certificate that stands for it: its leaf, or the CA that matters first
-    expires_at: dt.datetime | None = None  # the earliest expiry on the lead's best path
+    primary: str = ""  # its leaf, or in a bundle the first CA to expire that matters
+    expires_at: dt.datetime | None = (
+        None  # the earliest expiry on the primary certificate's best path
+    )
     limited_by: str = ""  # the certificate that sets `expires_at`
     public_roots: bool = False  # a stock bundle that nothing here chains to
     quiet: bool = False  # its expiry breaks nothing
@@ -45,5 +47,5 @@ class Standing(Struct, frozen=True):
 
 class Assessment(Struct, frozen=True):
     findings: tuple[Finding, ...]
-    standings: dict[tuple[Ref, str], Standing]
+    statuses: dict[tuple[Ref, str], ExpiryStatus]
     issuers: dict[str, tuple[str, ...]]  # certificate -> the other certificates that signed it
