@@ -85,7 +85,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "certdash.runtime.processes.health.health_middleware",
-    "certdash.accounts.addresses.proxy_middleware",
+    "certdash.accounts.proxy.proxy_middleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 
 from certdash.accounts import audit
-from certdash.accounts.addresses import client_address
+from certdash.accounts.proxy import client_address
 
 STRANGER = "(stranger)"
 

@@ -44,7 +44,7 @@ if not _proxies.isdecimal():
 CERTDASH_PROXY_COUNT = int(_proxies)
 
 AXES_HANDLER = "certdash.accounts.throttle.Throttle"
-AXES_CLIENT_IP_CALLABLE = "certdash.accounts.addresses.client_address"
+AXES_CLIENT_IP_CALLABLE = "certdash.accounts.proxy.client_address"
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = dt.timedelta(minutes=15)

@@ -6,8 +6,8 @@ from collections import defaultdict
 from django.db.models import Q, QuerySet
 from icalendar import Calendar, Event
 
-from certdash.alerts.delivery.wording import LONGEST_TITLE, link, one_line
 from certdash.alerts.models import Place
+from certdash.alerts.wording import LONGEST_TITLE, link, one_line
 from certdash.inventory.models import Location, Severity
 
 PAST = dt.timedelta(days=30)

@@ -4,7 +4,7 @@ import pytest
 from django.http import HttpResponse
 from django.middleware.security import SecurityMiddleware
 
-from certdash.accounts.addresses import proxy_middleware
+from certdash.accounts.proxy import proxy_middleware
 
 PUBLIC = "certs.example.com"
 

@@ -9,8 +9,8 @@ import time_machine
 from django.test import Client
 from django.utils import timezone
 
-from certdash.accounts.addresses import client_address
 from certdash.accounts.models import AuditEntry
+from certdash.accounts.proxy import client_address
 from tests.fixtures.people import PASSWORD
 
 LOGIN = "/accounts/login/"

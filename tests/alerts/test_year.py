@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 import pytest
 from django.utils import timezone
 
-from certdash.alerts.delivery import mail, sending
-from certdash.alerts.evaluation import incidents, outbox
+from certdash.alerts.delivery import mail, outbox, sending
+from certdash.alerts.evaluation import incidents
 from certdash.alerts.models import Route
 from certdash.runtime.jobs.leases import Lease
 from tests.alerts.world import OPERATOR, START, text

@@ -15,7 +15,7 @@ from certdash.accounts import people
 from certdash.accounts.access import View, access_of, admin_required
 from certdash.accounts.forms import GroupForm, InviteForm, RightForm
 from certdash.accounts.models import Grant
-from certdash.accounts.views.requests import posted, refusal_shown
+from certdash.accounts.views.submissions import posted, refusal_shown
 
 PAGE_SIZE = 100
 

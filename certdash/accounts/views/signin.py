@@ -22,7 +22,7 @@ from certdash.accounts import audit, firstrun, links, oidc, people
 from certdash.accounts.access import Right, Role, access_of
 from certdash.accounts.models import Link
 from certdash.accounts.sessions import sign_in
-from certdash.accounts.views.requests import posted, signed_in
+from certdash.accounts.views.submissions import posted, signed_in
 
 
 class SignIn(auth_views.LoginView):
@@ -35,7 +35,7 @@ class SignIn(auth_views.LoginView):
 
 
 def link_is_dead(request: HttpRequest) -> HttpResponse:
-    return render(request, "accounts/dead_link.html", status=410)
+    return render(request, "accounts/expired_link.html", status=410)
 
 
 @login_not_required

@@ -13,7 +13,7 @@ from certdash.accounts import tokens
 from certdash.accounts.access import access_of
 from certdash.accounts.forms import TokenForm
 from certdash.accounts.models import Token
-from certdash.accounts.views.requests import posted, refusal_shown, signed_in
+from certdash.accounts.views.submissions import posted, refusal_shown, signed_in
 
 
 def manageable(request: HttpRequest) -> QuerySet[Token]:

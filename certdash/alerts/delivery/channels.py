@@ -5,8 +5,8 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from certdash.alerts.delivery import wording
-from certdash.alerts.delivery.failures import DeliveryError
+from certdash.alerts import wording
+from certdash.alerts.delivery.errors import DeliveryError
 from certdash.alerts.models import CHANNEL_PREFIX, Alert, Channel, Message
 from certdash.errors import CertdashError
 from certdash.runtime.encryption import unseal

@@ -10,8 +10,9 @@ from django.conf import settings
 from django.template.loader import render_to_string
 from django.utils import timezone
 
+from certdash.alerts import wording
 from certdash.alerts.addresses import parse_addresses
-from certdash.alerts.delivery import digest, wording
+from certdash.alerts.evaluation import digest
 from certdash.alerts.models import Message
 
 # These keep a mail under about 3 MB, which any server takes. The rest is a count and a link.

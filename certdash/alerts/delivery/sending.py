@@ -12,7 +12,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from certdash.alerts.delivery import channels, mail, smtp
-from certdash.alerts.delivery.failures import Refused, ServerUnavailable, Unanswered
+from certdash.alerts.delivery.errors import Refused, ServerUnavailable, Unanswered
 from certdash.alerts.evaluation.due import NO_MAIL_SERVER
 from certdash.alerts.models import CHANNEL_PREFIX, Alert, Message, is_channel
 from certdash.errors import CertdashError, describe

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from certdash.alerts.delivery.failures import Refused, ServerUnavailable, Unanswered
+from certdash.alerts.delivery.errors import Refused, ServerUnavailable, Unanswered
 from certdash.errors import CertdashError
 
 Security = Literal["none", "STARTTLS", "TLS"]

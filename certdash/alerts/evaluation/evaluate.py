@@ -9,8 +9,8 @@ from django.db.models import Max
 from django.utils.crypto import salted_hmac
 
 from certdash.alerts import snoozing
-from certdash.alerts.delivery import digest
-from certdash.alerts.evaluation import incidents, outbox
+from certdash.alerts.delivery import outbox
+from certdash.alerts.evaluation import digest, incidents
 from certdash.alerts.evaluation.due import needs_of
 from certdash.alerts.evaluation.problems import gather
 from certdash.alerts.evaluation.routing import Directory

@@ -11,7 +11,7 @@ from certdash.alerts.models import Channel
 register = template.Library()
 
 
-@register.inclusion_tag("alerts/unheard.html", takes_context=True)
+@register.inclusion_tag("alerts/no_delivery.html", takes_context=True)
 def unheard_notice(context: template.Context) -> dict[str, Any]:
     """Tells an admin that no alert can leave, which nothing else on a quiet overview would."""
     is_admin = access_of(context["request"]).is_admin

@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role, access_of, admin_required
-from certdash.alerts.delivery import wording
+from certdash.alerts import wording
 from certdash.alerts.evaluation.due import NO_RECIPIENT
 from certdash.alerts.evaluation.problems import EXPIRY_CODES
 from certdash.alerts.models import (

@@ -12,9 +12,9 @@ from django.views.decorators.http import require_POST
 from certdash.accounts import audit
 from certdash.accounts.access import access_of, admin_required
 from certdash.alerts.addresses import sift_addresses
-from certdash.alerts.delivery import sending
+from certdash.alerts.delivery import outbox, sending
 from certdash.alerts.delivery.smtp import parse_mail_url
-from certdash.alerts.evaluation import outbox, routing
+from certdash.alerts.evaluation import routing
 from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
 from certdash.alerts.models import Channel, Rounds, Route
 from certdash.alerts.views.editing import edit

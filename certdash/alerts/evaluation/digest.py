@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from certdash.alerts.delivery import wording
+from certdash.alerts import wording
 from certdash.alerts.evaluation.due import listing_order
 from certdash.alerts.evaluation.problems import Sighting, gather
 from certdash.alerts.evaluation.routing import Audience, Directory
