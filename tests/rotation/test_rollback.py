@@ -24,9 +24,9 @@ def restore(site, data):
 def test_a_failed_canary_restores_the_content_and_spares_the_rest(site, command, monkeypatch):
     site.deploy("worker")
     data, pods = site.data(), {app: site.pods(app) for app in ("web", "worker")}
-    site.fail_pods(monkeypatch, lambda app: True, hurry=False)
+    site.fail_pods(monkeypatch, lambda app: True)
 
-    outcome = command("rotate", site.target, "--reissue", "--yes", "--timeout", 5)
+    outcome = command("rotate", site.target, "--reissue", "--yes")
 
     assert outcome.status == 4
     assert site.data() == data

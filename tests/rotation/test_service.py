@@ -20,6 +20,7 @@ from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Re
 from certdash.rotation.models import Rotation
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner import concurrency, loop
+from certdash.rotation.runner.clock import Clock
 from certdash.rotation.runner.lease import claim
 from certdash.rotation.runner.steps import RunContext
 from tests import certs
@@ -225,11 +226,13 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
 
     with claim(first.pk) as token:
         Rotation.objects.filter(pk=first.pk).update(state="running")
-        assert not concurrency.take(RunContext(first, token, None), {first.steps.last().action.obj})
+        assert not concurrency.take(
+            RunContext(first, token, None, Clock()), {first.steps.last().action.obj}
+        )
         web = {ClusterObject(cluster.name, Ref("Deployment", site.namespace, "web"))}
-        assert not concurrency.ahead_of(second, web)
+        assert not concurrency.ahead_of(second, web, timezone.now())
         monkeypatch.setattr(concurrency, "MOST_AT_ONCE", 1)
-        assert "running in this cluster" in concurrency.ahead_of(second, web)
+        assert "running in this cluster" in concurrency.ahead_of(second, web, timezone.now())
         loop.run(second.pk, on_step=meanwhile)
 
     assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")

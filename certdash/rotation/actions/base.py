@@ -1,5 +1,6 @@
 """What every kind of step has in common."""
 
+import datetime as dt
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from certdash.kube.client import Client
 
 Status = dict[str, Any]
+# A dry run stores nothing, so any time will do in its request.
+DRY_RUN_TIME = "2000-01-01T00:00:00Z"
 
 
 class Run(Protocol):
@@ -22,6 +25,9 @@ class Run(Protocol):
     status: Status  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
     accepted: list[str]
     timeout: int
+
+    def now(self) -> dt.datetime:
+        """The time by the runner's clock."""
 
     def remember(self, **notes: Any) -> None:
         """Add to the memo, and commit it before going on."""

@@ -1,5 +1,6 @@
 """Where each kind of object keeps its values, and the patches that change them."""
 
+import datetime as dt
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -52,6 +53,10 @@ def dig(node: Any, *fields: str) -> Json:
 
 def nested(fields: tuple[str, ...], innermost: Json) -> Json:
     return {fields[0]: nested(fields[1:], innermost)} if fields else innermost
+
+
+def timestamp(moment: dt.datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def unless_changed(found: Json) -> Json:

@@ -1,13 +1,12 @@
 """The steps that ask a Secret's owner to renew it."""
 
-import datetime as dt
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 from certdash.discovery.resources import api_path
-from certdash.rotation.actions.base import Action, Run
-from certdash.rotation.actions.objects import Json, Permission
+from certdash.rotation.actions.base import DRY_RUN_TIME, Action, Run
+from certdash.rotation.actions.objects import Json, Permission, timestamp
 from certdash.rotation.errors import NothingWritten, Refused
 from certdash.rotation.plan import Contents
 
@@ -45,14 +44,14 @@ class RequestRenewal(Action, frozen=True):
         return False
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
-        self.send(client, client.get(self.path), timestamp(), dry_run=True)
+        self.send(client, client.get(self.path), DRY_RUN_TIME, dry_run=True)
 
     def perform(self, run: Run) -> bool:
         resource = run.client.find(self.path)
         if resource is None:
             raise NothingWritten(f"{self.obj} is gone, so nothing renews the Secret.")
         if "stamp" not in run.status:
-            run.remember(stamp=timestamp(), revision=revision_of(resource))
+            run.remember(stamp=timestamp(run.now()), revision=revision_of(resource))
         if not self.was_heard(run.status, resource):
             self.send(run.client, resource, run.status["stamp"])
         run.audit("renewal.requested")
@@ -124,7 +123,3 @@ class RenewWithExternalSecrets(RequestRenewal, frozen=True):
 
 def revision_of(resource: Json) -> int:
     return int((resource.get("status") or {}).get("revision") or 0)
-
-
-def timestamp() -> str:
-    return dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

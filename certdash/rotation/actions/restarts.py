@@ -1,6 +1,5 @@
 """The steps that get new content into pods."""
 
-import datetime as dt
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
@@ -9,7 +8,7 @@ from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.errors import NotFound
 from certdash.rotation.actions import objects, workloads
-from certdash.rotation.actions.base import Action, Run, Status
+from certdash.rotation.actions.base import DRY_RUN_TIME, Action, Run, Status
 from certdash.rotation.actions.objects import Json, Permission, dig
 from certdash.rotation.actions.workloads import Rename
 from certdash.rotation.errors import NeedsConfirmation, StepFailed
@@ -52,7 +51,7 @@ class Restart(Action, frozen=True):
         return objects.permissions(self.obj.ref, "get", "patch") + objects.permissions(pods, "list")
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
-        self.mark(client, client.get(path_of(self.obj.ref)), new_marker(), dry_run=True)
+        self.mark(client, client.get(path_of(self.obj.ref)), DRY_RUN_TIME, dry_run=True)
 
     def observe(self, run: Run) -> Status:
         workload = run.client.find(path_of(self.obj.ref))
@@ -118,7 +117,8 @@ class Restart(Action, frozen=True):
     def restart(self, run: Run, workload: Json) -> None:
         # Noting the marker first is what keeps a kill at any point from restarting it twice.
         if "marker" not in run.status:
-            run.remember(marker=new_marker(), replaced=workloads.restart_marker(workload))
+            marker = run.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            run.remember(marker=marker, replaced=workloads.restart_marker(workload))
         if workloads.restart_marker(workload) == run.status["replaced"]:
             self.mark(run.client, workload, run.status["marker"])
         run.audit("workload.restarted")
@@ -137,7 +137,7 @@ class Restart(Action, frozen=True):
         pods = self.pods(run.client, workload)
         staying = [pod for pod in pods if not workloads.is_leaving(pod)]
         stale = [pod for pod in staying if pod["metadata"]["uid"] in run.status["pods"]]
-        if remainder := workloads.rollout_remainder(workload, pods, dt.datetime.now(dt.UTC)):
+        if remainder := workloads.rollout_remainder(workload, pods, run.now()):
             run.report(f"Rolling out: {remainder}.")
             self.give_up_with_kubernetes(run, workload)
             self.unstick(run, workload, staying)
@@ -201,10 +201,6 @@ class Restart(Action, frozen=True):
         path = resource_of("Pod").path(self.obj.ref.namespace)
         found = client.items(path, labelSelector=workloads.label_selector(workload))
         return [pod for pod in found if workloads.runs_for(pod, workload)]
-
-
-def new_marker() -> str:
-    return dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Repoint(Action, frozen=True):

@@ -2,36 +2,35 @@
 
 from collections.abc import Iterator
 
-from django.utils import timezone
-
 from certdash.accounts.access import Access
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
-from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.context import PlanningContext
+from certdash.rotation.runner.steps import RunContext
 
 
-def newcomers(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
+def newcomers(run: RunContext, steps: list[Step]) -> str:
     """In words, the objects that the pass with these steps would leave out; "" for none."""
     if not any(step.edits for step in steps):
         return ""
-    plan, touched = rotation.plan, objects_of(rotation)
-    context, known = fresh_context(rotation, touched, connections), set(plan.footprint)
+    plan, touched = run.rotation.plan, objects_of(run.rotation)
+    context, known = fresh_context(run, touched), set(plan.footprint)
     found = {p for p in trust.involved(context, set(plan.old_trust)) if p.token() not in known}
     return in_words(found - touched | set(new_workloads(context, steps)), touched)
 
 
-def stranded(rotation: Rotation, steps: list[Step], connections: Connections) -> str:
+def stranded(run: RunContext, steps: list[Step]) -> str:
     """In words, the newcomers that going back on a change of CA would leave untrusted."""
+    rotation = run.rotation
     plan, done = rotation.plan, [step for step in steps if step.state == Step.State.DONE]
     if not (plan.old_trust and any(edit.is_pair for step in done for edit in step.edits)):
         return ""
     touched = objects_of(rotation)
-    context = fresh_context(rotation, touched, connections)
+    context = fresh_context(run, touched)
     found = set(new_workloads(context, steps))
     if rotation.method == "new-ca":
         # Whatever else holds this CA, or a pair under it, came after the plan.
@@ -44,14 +43,12 @@ def objects_of(rotation: Rotation) -> set[ClusterObject]:
     return {row.obj for row in rotation.touched.select_related("cluster")}
 
 
-def fresh_context(
-    rotation: Rotation, touched: set[ClusterObject], connections: Connections
-) -> PlanningContext:
+def fresh_context(run: RunContext, touched: set[ClusterObject]) -> PlanningContext:
     namespaces = {obj.ref.namespace for obj in touched}
     # The rotations of a bulk reissue all ask at once.
     access, shared = Access.unrestricted("certdash"), SharedReads()
-    reader = FreshReader(connections, access, namespaces, shared=shared)
-    context = PlanningContext(reader, rotation.plan.target.cluster, timezone.now())
+    reader = FreshReader(run.connections, access, namespaces, shared=shared)
+    context = PlanningContext(reader, run.rotation.plan.target.cluster, run.clock.now())
     for cluster in sorted({obj.cluster for obj in touched}):
         context.include(cluster)
     return context

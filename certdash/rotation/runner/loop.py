@@ -2,13 +2,11 @@
 
 import datetime as dt
 import logging
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
@@ -20,6 +18,7 @@ from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.plan import UNSAFE_ROLLBACK
 from certdash.rotation.runner import concurrency, drift, notifications, object_locks, rollback
+from certdash.rotation.runner.clock import Clock
 from certdash.rotation.runner.lease import claim
 from certdash.rotation.runner.steps import OUT_OF_REACH, LeaseLost, RunContext, StepRun
 from certdash.text import storable
@@ -37,11 +36,12 @@ def run(
     rotation_id: int,
     connections: Connections | None = None,
     on_step: Callable[[Step], None] | None = None,
+    clock: Clock | None = None,
 ) -> bool:
     """Until it ends or waits. False if another runner has it."""
     with claim(rotation_id) as token:
         if token:
-            run_claimed(rotation_id, token, connections, on_step)
+            run_claimed(rotation_id, token, connections, on_step, clock)
         return bool(token)
 
 
@@ -50,16 +50,18 @@ def run_claimed(
     token: str,
     connections: Connections | None = None,
     on_step: Callable[[Step], None] | None = None,
+    clock: Clock | None = None,
 ) -> None:
-    row = Rotation.objects.filter(pk=rotation_id)
-    row.due(timezone.now()).filter(state=State.SCHEDULED).update(state=State.RUNNING)
+    row, clock = Rotation.objects.filter(pk=rotation_id), clock or Clock()
+    row.due(clock.now()).filter(state=State.SCHEDULED).update(state=State.RUNNING)
     with closing(connections or Connections()) as opened, suppress(LeaseLost):
-        Runner(RunContext(row.get(), token, opened), on_step or (lambda step: None)).run()
+        Runner(RunContext(row.get(), token, opened, clock), on_step or (lambda step: None)).run()
 
 
 class Runner:
     def __init__(self, context: RunContext, on_step: Callable[[Step], None]) -> None:
         self.context, self.rotation, self.on_step = context, context.rotation, on_step
+        self.clock = context.clock
         self.steps = list(self.rotation.steps.all())
         self.locked = sorted(preflight.locked_by(step.action for step in self.steps))
         self.workloads = {step.action.obj for step in self.steps if step.kind == "restart"}
@@ -76,7 +78,7 @@ class Runner:
             if self.guarded_reconcile():
                 pause = QUICKEST_POLL
             elif self.rotation.state in MOVING:
-                time.sleep(pause)
+                self.clock.sleep(pause)
                 pause = min(pause * 1.2, SLOWEST_POLL)
 
     def guarded_reconcile(self) -> bool:
@@ -134,7 +136,7 @@ class Runner:
 
     def begin(self) -> None:
         for each in self.rotation.plan.new:
-            if each.not_after <= timezone.now():
+            if each.not_after <= self.clock.now():
                 raise NothingWritten(f"{each.label} has expired since the plan was made.")
         try:
             for action in (step.action for step in self.steps):
@@ -142,7 +144,7 @@ class Runner:
             object_locks.keep(self.context, self.locked)
         except (NeedsConfirmation, Forbidden) as error:
             raise NothingWritten(str(error)) from None
-        self.context.update(started_at=timezone.now())
+        self.context.update(started_at=self.clock.now())
 
     def advance(self) -> bool:
         steps = self.current
@@ -173,13 +175,13 @@ class Runner:
             raise StepFailed(f"Something has overwritten what certdash wrote to {obj}.")
 
     def check_plan_is_current(self, steps: list[Step]) -> None:
-        if timezone.now() - self.rotation.checked_at < FRESH:
+        if self.clock.now() - self.rotation.checked_at < FRESH:
             return
         # On a large cluster the page would otherwise stand still, with no word of why.
         first = StepRun(self.context, steps[0])
         first.report("Comparing the plan with a fresh read of the cluster.")
         try:
-            names = drift.newcomers(self.rotation, steps, self.context.connections)
+            names = drift.newcomers(self.context, steps)
         finally:
             first.report("")
         if names:
@@ -189,7 +191,7 @@ class Runner:
             raise NeedsConfirmation(
                 "plan-outdated", f"{message} See to that and confirm, or roll back."
             )
-        self.context.update(checked_at=timezone.now())
+        self.context.update(checked_at=self.clock.now())
 
     def fail(self, reason: str) -> None:
         if not self.rotation.in_rollback:
@@ -231,11 +233,9 @@ class Runner:
         rotation = self.rotation
         if UNSAFE_ROLLBACK in rotation.accepted:
             return []
-        found = rollback.rollback_risks(rotation, self.steps)
+        found = rollback.rollback_risks(rotation, self.steps, self.clock.now())
         # A failure goes back at once; a person may ask days later.
-        if rotation.stopped_by and (
-            names := drift.stranded(rotation, self.steps, self.context.connections)
-        ):
+        if rotation.stopped_by and (names := drift.stranded(self.context, self.steps)):
             found.append(f"cut off what has come to use the new certificates: {names}")
         return found
 
@@ -256,7 +256,7 @@ class Runner:
 
     def retry_unreachable(self, error: Exception) -> None:
         """Waits out a cluster that does not answer."""
-        now, since = timezone.now(), self.rotation.troubled_since
+        now, since = self.clock.now(), self.rotation.troubled_since
         self.context.update(troubled_since=since or now, message=str(error))
         self.reset_deadlines()
         patience = dt.timedelta(seconds=max(self.rotation.timeout, LEAST_PATIENCE))
@@ -298,11 +298,11 @@ class Runner:
                 self.finalize(state)
             detail = {"message": message, "waiting_for": waiting_for}
             rotation.audit(self.context.actor, f"rotation.{state}", rotation.plan.target, **detail)
-            notifications.alert(rotation)
-            notifications.ask_for_scans(rotation)
+            notifications.alert(rotation, self.clock.now())
+            notifications.ask_for_scans(rotation, self.clock.now())
 
     def finalize(self, state: State) -> None:
-        rotation, now = self.rotation, timezone.now()
+        rotation, now = self.rotation, self.clock.now()
         rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
         can_undo = state == State.DONE and any(
             step.edits or step.kind == "create" for step in self.steps

@@ -1,8 +1,7 @@
 """Tells people and the cluster how a rotation has fared."""
 
+import datetime as dt
 import logging
-
-from django.utils import timezone
 
 from certdash.alerts.notices import notify
 from certdash.discovery.resources import api_path, path_of
@@ -27,14 +26,14 @@ LONGEST_EVENT = 1000
 EXPECTED_WAITS = (OUTSIDE_CLIENTS, "will-not-roll", "frozen")
 
 
-def alert(rotation: Rotation) -> None:
+def alert(rotation: Rotation, now: dt.datetime) -> None:
     is_waiting = rotation.state == State.WAITING
     if not (is_waiting or rotation.failure) or rotation.state == State.ABANDONED:
         return
     is_grave = is_waiting and rotation.waiting_for not in EXPECTED_WAITS
     outcome = "waits for a person" if is_waiting else "failed"
     notify(
-        f"rotation:{rotation.pk}:{rotation.state}:{timezone.now().isoformat()}",
+        f"rotation:{rotation.pk}:{rotation.state}:{now.isoformat()}",
         cluster=rotation.cluster,
         namespace=rotation.namespace,
         severity="critical" if is_grave or not is_waiting else "warning",
@@ -44,9 +43,9 @@ def alert(rotation: Rotation) -> None:
     )
 
 
-def ask_for_scans(rotation: Rotation) -> None:
+def ask_for_scans(rotation: Rotation, now: dt.datetime) -> None:
     clusters = Cluster.objects.filter(pk__in=rotation.touched.values("cluster"))
-    clusters.update(scan_due_at=timezone.now())
+    clusters.update(scan_due_at=now)
 
 
 def leave_event(context: RunContext, state: State, message: str) -> None:
@@ -59,14 +58,15 @@ def leave_event(context: RunContext, state: State, message: str) -> None:
         if found := client.find(path_of(target.ref)):
             text = f"{rotation} ({rotation.title}), by {context.actor}: {message}"
             namespace = target.ref.namespace or "default"
-            client.create(api_path("", "v1", "events", namespace), event(found, state, text))
+            body = event(found, state, text, context.clock.now())
+            client.create(api_path("", "v1", "events", namespace), body)
             rotation.audit(context.actor, "event.created", target, reason=EVENT_REASONS[state])
     except CertdashError as error:
         logger.info("%s leaves no Event. %s", rotation, error)
 
 
-def event(about: objects.Json, state: State, text: str) -> objects.Json:
-    metadata, now = about["metadata"], timezone.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+def event(about: objects.Json, state: State, text: str, now: dt.datetime) -> objects.Json:
+    metadata = about["metadata"]
     identity = {field: metadata.get(field, "") for field in ("namespace", "name", "uid")}
     return {
         "metadata": {"generateName": "certdash-"},
@@ -75,7 +75,7 @@ def event(about: objects.Json, state: State, text: str) -> objects.Json:
         "reason": EVENT_REASONS[state],
         "message": text[:LONGEST_EVENT],
         "source": {"component": "certdash"},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
+        "firstTimestamp": objects.timestamp(now),
+        "lastTimestamp": objects.timestamp(now),
         "count": 1,
     }

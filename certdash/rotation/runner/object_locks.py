@@ -3,8 +3,6 @@
 import datetime as dt
 import logging
 
-from django.utils import timezone
-
 from certdash.errors import CertdashError
 from certdash.rotation.actions import locks
 from certdash.rotation.plan import ClusterObject
@@ -21,12 +19,12 @@ WAITING_TERM = dt.timedelta(hours=24)
 
 def keep(context: RunContext, objs: list[ClusterObject]) -> None:
     term, until = TERM + TERM_PER_OBJECT * len(objs), context.rotation.locked_until
-    if until is None or not term / 2 < until - timezone.now() <= term:
+    if until is None or not term / 2 < until - context.clock.now() <= term:
         take(context, objs, term)
 
 
 def take(context: RunContext, objs: list[ClusterObject], term: dt.timedelta) -> None:
-    rotation, now = context.rotation, timezone.now()
+    rotation, now = context.rotation, context.clock.now()
     holder = f"number {rotation.pk}, started by {rotation.started_by}"
     lock = locks.Lock(rotation.lock_token, holder, (now + term).replace(microsecond=0))
     for obj in objs:

@@ -1,10 +1,10 @@
 """The way back: whether it is safe, what its steps are, and where things stand meanwhile."""
 
+import datetime as dt
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from django.utils import timezone
 from msgspec.structs import replace
 
 from certdash.discovery.resources import path_of
@@ -31,14 +31,14 @@ def has_begun(step: Step) -> bool:
     return step.state in BEGUN and step.action.role != "wait"
 
 
-def rollback_risks(rotation: Rotation, steps: list[Step]) -> list[str]:
+def rollback_risks(rotation: Rotation, steps: list[Step], now: dt.datetime) -> list[str]:
     """Why what going back would restore is worse than what is there."""
     contents, published, found = rotation.decrypted_values(), preflight.published_keys(), []
     for step in filter(has_begun, steps):
         for edit in (edit for edit in step.edits if edit.is_pair):
             held = read_value(contents[edit.before]).certificates
             old = next(each for each in held if each.sha256 == edit.retired[0])
-            if old.not_after <= timezone.now():
+            if old.not_after <= now:
                 found.append(f"restore {old.label}, which expired on {old.not_after.date()}")
             elif old.key_sha256 in published:
                 found.append(f"restore the key of {old.label}, which is public")

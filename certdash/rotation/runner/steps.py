@@ -2,7 +2,6 @@
 
 import datetime as dt
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 from django.db import transaction
-from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.client import Client
@@ -19,6 +17,7 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, Refused
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import Contents
+from certdash.rotation.runner.clock import Clock
 from certdash.text import storable
 
 logger = logging.getLogger(__name__)
@@ -34,8 +33,11 @@ class LeaseLost(Exception):
 class RunContext:
     """A rotation in the hands of one runner."""
 
-    def __init__(self, rotation: Rotation, token: str, connections: Connections) -> None:
+    def __init__(
+        self, rotation: Rotation, token: str, connections: Connections, clock: Clock
+    ) -> None:
         self.rotation, self.token, self.connections = rotation, token, connections
+        self.clock = clock
 
     @cached_property
     def contents(self) -> Contents:
@@ -76,6 +78,9 @@ class StepRun:
         self.client = context.client(step.action.obj.cluster)
         self.contents = context.contents
 
+    def now(self) -> dt.datetime:
+        return self.context.clock.now()
+
     def save(self, **columns: Any) -> None:
         with self.context.fenced():
             Step.objects.filter(pk=self.step.pk).update(**columns)
@@ -103,21 +108,22 @@ class StepRun:
                 self.remember(audited=[*done, entry])
 
     def seconds_since(self, moment: str) -> float:
-        self.remember(**{moment: self.status.get(moment, time.time())})
-        return float(time.time() - self.status[moment])
+        now = self.now().timestamp()
+        self.remember(**{moment: self.status.get(moment, now)})
+        return float(now - self.status[moment])
 
     def extend_deadline(self) -> None:
-        self.save(deadline=timezone.now() + dt.timedelta(seconds=self.timeout))
+        self.save(deadline=self.now() + dt.timedelta(seconds=self.timeout))
 
     def advance(self) -> None:
         """Leaves the step running, done or failed."""
         step = self.step
         if step.state == Step.State.PENDING:
-            self.save(state=Step.State.RUNNING, started_at=timezone.now())
+            self.save(state=Step.State.RUNNING, started_at=self.now())
         if step.deadline is None:
             self.extend_deadline()
         # Judged on a look that began after the deadline, so that a slow look fails nothing.
-        looked_at = timezone.now()
+        looked_at = self.now()
         try:
             is_finished = self.attempt()
         except NeedsConfirmation as need:
@@ -151,4 +157,4 @@ class StepRun:
         self.end(Step.State.FAILED, message=describe(error))
 
     def end(self, state: Step.State, **columns: Any) -> None:
-        self.save(state=state, finished_at=timezone.now(), **columns)
+        self.save(state=state, finished_at=self.now(), **columns)
