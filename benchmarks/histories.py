@@ -6,7 +6,7 @@ import msgspec
 from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry
-from certdash.alerts.evaluation.evaluate import run_round
+from certdash.alerts.evaluation import evaluate
 from certdash.inventory.models import Location, Policy
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import RotationObject
@@ -21,7 +21,7 @@ def add_history() -> None:
     """It grows with the inventory. A real round raises the alerts, and nothing sends them. The
     rotations are finished ones with no steps, since planning one takes a control plane."""
     Policy.objects.create(name="Keys", min_rsa_bits=2048)
-    run_round(timezone.now())
+    evaluate.run(timezone.now())
     pairs = Location.objects.filter(has_key=True).select_related("cluster").order_by("pk")
     rotated = list(islice(pairs.iterator(), 0, None, PAIRS_PER_ROTATION))
     rotations = Rotation.objects.bulk_create(map(rotation_of, rotated))

@@ -10,17 +10,17 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.accounts.models import Link
+from certdash.accounts.models import OneTimeLink
 
 LIFETIMES = {
-    Link.Purpose.FIRST_ADMIN: dt.timedelta(days=1),
-    Link.Purpose.SIGN_IN: dt.timedelta(days=1),
-    Link.Purpose.PASSWORD: dt.timedelta(days=3),
+    OneTimeLink.Purpose.FIRST_ADMIN: dt.timedelta(days=1),
+    OneTimeLink.Purpose.SIGN_IN: dt.timedelta(days=1),
+    OneTimeLink.Purpose.PASSWORD: dt.timedelta(days=3),
 }
 ROUTES = {
-    Link.Purpose.FIRST_ADMIN: "first_admin",
-    Link.Purpose.SIGN_IN: "sign_in_link",
-    Link.Purpose.PASSWORD: "choose_password",
+    OneTimeLink.Purpose.FIRST_ADMIN: "first_admin",
+    OneTimeLink.Purpose.SIGN_IN: "sign_in_link",
+    OneTimeLink.Purpose.PASSWORD: "choose_password",
 }
 
 
@@ -29,23 +29,23 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def issue(purpose: Link.Purpose, user: User | None = None) -> str:
+def issue(purpose: OneTimeLink.Purpose, user: User | None = None) -> str:
     """A new link's address. It replaces the person's earlier link for the same purpose."""
     now, secret = timezone.now(), secrets.token_urlsafe(32)
     replaced = Q(user=user, purpose=purpose) if user else Q()
-    Link.objects.filter(Q(expires_at__lte=now) | replaced).delete()
-    Link.objects.create(
+    OneTimeLink.objects.filter(Q(expires_at__lte=now) | replaced).delete()
+    OneTimeLink.objects.create(
         digest=digest_of(secret), purpose=purpose, user=user, expires_at=now + LIFETIMES[purpose]
     )
     return settings.CERTDASH_URL + reverse(ROUTES[purpose], args=[secret])
 
 
-def find(purpose: Link.Purpose, secret: str) -> Link | None:
-    live = Link.objects.filter(purpose=purpose, expires_at__gt=timezone.now())
+def find(purpose: OneTimeLink.Purpose, secret: str) -> OneTimeLink | None:
+    live = OneTimeLink.objects.filter(purpose=purpose, expires_at__gt=timezone.now())
     return live.filter(digest=digest_of(secret)).exclude(user__is_active=False).first()
 
 
-def spend(link: Link) -> bool:
+def use(link: OneTimeLink) -> bool:
     """False if another request got there first."""
-    deleted, _ = Link.objects.filter(purpose=link.purpose, user=link.user).delete()
+    deleted, _ = OneTimeLink.objects.filter(purpose=link.purpose, user=link.user).delete()
     return deleted > 0

@@ -48,7 +48,7 @@ class Membership(models.Model):
     group = models.TextField()
 
 
-class Link(models.Model):
+class OneTimeLink(models.Model):
     """A link that works once. Only its hash is kept."""
 
     class Purpose(models.TextChoices):

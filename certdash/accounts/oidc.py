@@ -19,7 +19,7 @@ from django.shortcuts import redirect
 from certdash.accounts import audit
 from certdash.accounts.access import access_of_user
 from certdash.accounts.models import Grant, Membership
-from certdash.accounts.sessions import STRANGER, origin
+from certdash.accounts.sessions import ANONYMOUS, origin
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class ProviderAdapter(DefaultSocialAccountAdapter):
         if sociallogin.is_existing and access_of_user(sociallogin.user).rights:
             return
         name = sociallogin.user.username if sociallogin.is_existing else name_in(claims)
-        audit.record(STRANGER, "sign-in.refused", target=name, groups=groups, **origin(request))
+        audit.record(ANONYMOUS, "sign-in.refused", target=name, groups=groups, **origin(request))
         refuse(
             request, "Your account is disabled, or none of your groups has a role; ask an admin."
         )

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from certdash.accounts import audit, links
 from certdash.accounts.access import Right, Role, access_of_user
-from certdash.accounts.models import Grant, Link
+from certdash.accounts.models import Grant, OneTimeLink
 from certdash.errors import CertdashError
 
 
@@ -113,7 +113,7 @@ def password_link(actor: str, user: User) -> str:
         raise CertdashError(f"{user.username} signs in through the identity provider.")
     forget_failures(username=user.username)
     audit.record(actor, "password.link-issued", target=user.username)
-    return links.issue(Link.Purpose.PASSWORD, user)
+    return links.issue(OneTimeLink.Purpose.PASSWORD, user)
 
 
 @transaction.atomic

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from certdash.accounts import audit
 from certdash.accounts.proxy import client_address
 
-STRANGER = "(stranger)"
+ANONYMOUS = "(stranger)"
 
 
 def sign_in(request: HttpRequest, user: User) -> None:
@@ -38,4 +38,4 @@ def record_failure(credentials: dict[str, str], request: HttpRequest | None, **_
     # A name that is nobody's may be a password, typed in the wrong box.
     known = User.objects.filter(username=credentials.get("username")).first()
     target = known.username if known else ""
-    audit.record(STRANGER, "sign-in.failed", target=target, **origin(request))
+    audit.record(ANONYMOUS, "sign-in.failed", target=target, **origin(request))

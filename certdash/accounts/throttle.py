@@ -11,7 +11,7 @@ from django.utils import timezone
 
 # An address that tries many names, or a name tried from many addresses, gets this many times the
 # usual limit: an office shares one address, and a stranger should not lock a person out cheaply.
-LENIENCE = 10
+WIDE_LIMIT_FACTOR = 10
 
 
 class Throttle(AxesDatabaseHandler):
@@ -19,7 +19,7 @@ class Throttle(AxesDatabaseHandler):
         name = (credentials or {}).get("username")
         address = request.axes_ip_address  # type: ignore[attr-defined]
         widest = max(recent_failures(username=name), recent_failures(ip_address=address))
-        return max(super().get_failures(request, credentials), widest // LENIENCE)
+        return max(super().get_failures(request, credentials), widest // WIDE_LIMIT_FACTOR)
 
 
 def recent_failures(**by: str | None) -> int:

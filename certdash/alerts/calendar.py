@@ -6,21 +6,21 @@ from collections import defaultdict
 from django.db.models import Q, QuerySet
 from icalendar import Calendar, Event
 
-from certdash.alerts.models import Place
+from certdash.alerts.models import AffectedObject
 from certdash.alerts.wording import LONGEST_TITLE, link, one_line
 from certdash.inventory.models import Location, Severity
 
 PAST = dt.timedelta(days=30)
 AHEAD = dt.timedelta(days=2 * 366)
 MOST_EVENTS = 5000
-MOST_PLACES = 20
+MOST_OBJECTS = 20
 EVENT_LENGTH = dt.timedelta(minutes=30)
 
 
 def feed(locations: QuerySet[Location], now: dt.datetime) -> bytes:
-    needs_a_person = Q(renews=False) | Q(severity__gte=Severity.WARNING)
+    needs_manual_renewal = Q(renews=False) | Q(severity__gte=Severity.WARNING)
     rows = (
-        locations.filter(needs_a_person, quiet=False, public_roots=False)
+        locations.filter(needs_manual_renewal, quiet=False, public_roots=False)
         .filter(expires_at__range=(now - PAST, now + AHEAD), limited_by__isnull=False)
         .order_by("expires_at", "limited_by_id", "-has_key", "pk")
         .values_list(
@@ -28,14 +28,16 @@ def feed(locations: QuerySet[Location], now: dt.datetime) -> bytes:
             *("pk", "cluster__name", "kind", "namespace", "name"),
         )
     )
-    expiries: dict[tuple[dt.datetime, str, str], list[Place]] = defaultdict(list)
+    expiries: dict[tuple[dt.datetime, str, str], list[AffectedObject]] = defaultdict(list)
     for moment, sha256, label, pk, cluster, kind, namespace, name in rows.iterator():
         if len(expiries) == MOST_EVENTS and (moment, sha256, label) not in expiries:
             break
         places = expiries[moment, sha256, label]
-        if len(places) <= MOST_PLACES:
+        if len(places) <= MOST_OBJECTS:
             places.append(
-                Place(location_id=pk, cluster=cluster, kind=kind, namespace=namespace, name=name)
+                AffectedObject(
+                    location_id=pk, cluster=cluster, kind=kind, namespace=namespace, name=name
+                )
             )
     calendar = Calendar()
     calendar.add("prodid", "-//certdash//expiries//EN")
@@ -47,11 +49,11 @@ def feed(locations: QuerySet[Location], now: dt.datetime) -> bytes:
 
 
 def event(
-    moment: dt.datetime, sha256: str, label: str, places: list[Place], now: dt.datetime
+    moment: dt.datetime, sha256: str, label: str, places: list[AffectedObject], now: dt.datetime
 ) -> Event:
     url = link("inventory:location", places[0].location_id)
-    lines = [one_line(str(place)) for place in places[:MOST_PLACES]]
-    lines += ["and more places"] if places[MOST_PLACES:] else []
+    lines = [one_line(str(place)) for place in places[:MOST_OBJECTS]]
+    lines += ["and more places"] if places[MOST_OBJECTS:] else []
     entry = Event()
     entry.add("uid", f"{sha256}@certdash")
     entry.add("dtstamp", now)

@@ -17,19 +17,19 @@ CACHE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Compliance:
-    judged: int
+    evaluated: int
     breaching: int
     is_pending: bool  # a policy changed after the last scan
     is_partial: bool  # the last scan did not see everything
 
     @property
     def compliant(self) -> int:
-        return self.judged - self.breaching
+        return self.evaluated - self.breaching
 
     @property
     def percent(self) -> int:
         """Rounded down, so that 100 means every one."""
-        return 100 * self.compliant // self.judged if self.judged else 100
+        return 100 * self.compliant // self.evaluated if self.evaluated else 100
 
 
 def auditing_policies() -> list[Policy]:
@@ -54,7 +54,7 @@ def compliance(
     counts |= fresh
     return {
         cluster.pk: Compliance(
-            judged=counts[keys[cluster]][0],
+            evaluated=counts[keys[cluster]][0],
             breaching=counts[keys[cluster]][1],
             is_pending=is_pending(cluster, own),
             is_partial=cluster.scan_outcome != Cluster.Outcome.COMPLETE or cluster.is_overdue(),
@@ -64,8 +64,8 @@ def compliance(
 
 
 def is_pending(cluster: Cluster, policies: list[Policy]) -> bool:
-    judged_at = max(filter(None, (cluster.read_at, cluster.scanned_at)), default=None)
-    return judged_at is None or any(policy.changed_at > judged_at for policy in policies)
+    evaluated_at = max(filter(None, (cluster.read_at, cluster.scanned_at)), default=None)
+    return evaluated_at is None or any(policy.changed_at > evaluated_at for policy in policies)
 
 
 def cache_key(cluster: Cluster, policies: list[Policy], access: Access) -> str:
@@ -75,7 +75,7 @@ def cache_key(cluster: Cluster, policies: list[Policy], access: Access) -> str:
 
 
 def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster, tuple[int, int]]:
-    """Locations judged and in breach, in one query however many clusters there are."""
+    """Locations evaluated and in breach, in one query however many clusters there are."""
     counts = dict.fromkeys(assigned, (0, 0))
     clusters = {cluster.pk: cluster for cluster in assigned}
     breach = Exists(Finding.objects.open().filter(code=VIOLATION, location=OuterRef("pk")))
@@ -83,12 +83,12 @@ def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster
         scope.locations(access)
         .filter(own_certificates() | breach, cluster__in=clusters)
         .values_list("cluster_id", "namespace")
-        .annotate(judged=Count("pk"), breaching=Count("pk", filter=breach))
+        .annotate(evaluated=Count("pk"), breaching=Count("pk", filter=breach))
     )
-    for cluster_id, namespace, judged, breaching in rows:
+    for cluster_id, namespace, evaluated, breaching in rows:
         cluster = clusters[cluster_id]
         if any(policy.covers(cluster, namespace) for policy in assigned[cluster]):
-            counts[cluster] = counts[cluster][0] + judged, counts[cluster][1] + breaching
+            counts[cluster] = counts[cluster][0] + evaluated, counts[cluster][1] + breaching
     return counts
 
 

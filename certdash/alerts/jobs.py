@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from certdash.alerts.delivery import heartbeat, sending
 from certdash.alerts.evaluation import evaluate
-from certdash.alerts.models import Message, Rounds
+from certdash.alerts.models import Evaluation, Message
 from certdash.runtime.jobs.leases import lapsed
 from certdash.runtime.jobs.queues import enqueue
 
@@ -15,14 +15,16 @@ MESSAGES_PER_TICK = 100
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    state, inputs = Rounds.load(), evaluate.inputs_digest(now)
+    state, inputs = Evaluation.load(), evaluate.inputs_digest(now)
     clock_was_set_back = state.due_at > now + 2 * evaluate.INTERVAL
-    if state.inputs != inputs or clock_was_set_back:
+    if state.inputs_digest != inputs or clock_was_set_back:
         # A round that is running sees the new inputs as it ends, and has another follow it.
-        Rounds.objects.update(inputs=inputs, due_at=Least("due_at", now + evaluate.GATHERING))
+        Evaluation.objects.update(
+            inputs_digest=inputs, due_at=Least("due_at", now + evaluate.BATCHING_DELAY)
+        )
     if state.due_at <= now:
         # It goes first, since after downtime it replaces messages that are out of date.
-        enqueue("alerts", run_round)
+        enqueue("alerts", run_evaluation)
     else:
         enqueue_messages(now)
 
@@ -33,13 +35,13 @@ def enqueue_messages(now: dt.datetime) -> None:
         enqueue("alerts", sending.deliver, pk)
 
 
-def run_round() -> None:
+def run_evaluation() -> None:
     now = timezone.now()
     # The tick queues this again while it runs; the second job finds nothing due.
-    if Rounds.load().due_at > now:
+    if Evaluation.load().due_at > now:
         return
     try:
-        evaluate.run_round(now)
+        evaluate.run(now)
     finally:
         enqueue_messages(now)
-    heartbeat.beat(now)
+    heartbeat.send(now)

@@ -1,4 +1,4 @@
-"""Who is told (Route, Channel), of what (Case, Alert, Place), and in which Message."""
+"""Who is told (Route, Channel), of what (Incident, Alert, AffectedObject), and in which Message."""
 
 import uuid
 
@@ -83,26 +83,26 @@ class Notice(models.Model):
     delivered = models.BooleanField(default=False, db_index=True)
 
     @property
-    def problem(self) -> str:
+    def problem_key(self) -> str:
         return f"{NOTICE}:{self.pk}"
 
 
-class Case(models.Model):
+class Incident(models.Model):
     """One occurrence of one problem, as one recipient follows it from first alert to resolution."""
 
-    problem = models.TextField()
+    problem_key = models.TextField()
     recipient = models.TextField(blank=True)
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, blank=True)
     # Its oldest open finding, by which a problem that went and came back is recognised.
-    witness = models.BigIntegerField(null=True, blank=True)
+    first_finding_id = models.BigIntegerField(null=True, blank=True)
 
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["problem", "recipient"],
+                fields=["problem_key", "recipient"],
                 condition=models.Q(closed_at=None),
-                name="one_open_case",
+                name="one_open_incident",
             )
         ]
 
@@ -132,7 +132,7 @@ class Message(models.Model):
 
 
 class Alert(models.Model):
-    """The outbox: one step in a case, such as a threshold crossed or its resolution."""
+    """The outbox: one step in a incident, such as a threshold crossed or its resolution."""
 
     class State(models.TextChoices):
         WAITING = "waiting"
@@ -142,17 +142,17 @@ class Alert(models.Model):
 
     UNSENT = (State.WAITING, State.HELD)
 
-    case = models.ForeignKey(Case, models.CASCADE, related_name="alerts", db_index=False)
+    incident = models.ForeignKey(Incident, models.CASCADE, related_name="alerts", db_index=False)
     step = models.IntegerField(default=0)
     threshold = models.IntegerField(null=True, blank=True)  # days before the deadline
     severity = models.SmallIntegerField(choices=Severity)
-    news_at = models.DateTimeField(null=True, blank=True)
+    triggered_at = models.DateTimeField(null=True, blank=True)
     resolved = models.BooleanField(default=False)
     code = models.CharField(max_length=40)
     title = models.TextField()
     sha256 = models.CharField(max_length=64, blank=True)
     deadline = models.DateTimeField(null=True, blank=True)
-    places_digest = models.CharField(max_length=64, blank=True)
+    affected_digest = models.CharField(max_length=64, blank=True)
     created_at = models.DateTimeField(db_index=True)
     state = models.CharField(max_length=8, choices=State, default=State.WAITING, db_index=True)
     reason = models.TextField(blank=True)  # why it is held back, or was dropped
@@ -161,21 +161,21 @@ class Alert(models.Model):
     )
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["case", "step"], name="one_alert")]
+        constraints = [models.UniqueConstraint(fields=["incident", "step"], name="one_alert")]
 
     def get_absolute_url(self) -> str:
         return reverse("alerts:alert", args=[self.pk])
 
     @property
-    def is_loose(self) -> bool:
+    def is_unpacked(self) -> bool:
         """In no message yet, so what it says may still change."""
         return self.state in self.UNSENT and self.message_id is None
 
 
-class Place(models.Model):
+class AffectedObject(models.Model):
     """Where an alert's problem is. It is a copy, since the alert outlives what it names."""
 
-    alert = models.ForeignKey(Alert, models.CASCADE, related_name="places")
+    alert = models.ForeignKey(Alert, models.CASCADE, related_name="affected")
     cluster = models.TextField(blank=True)
     kind = models.TextField(blank=True)
     namespace = models.TextField(blank=True)
@@ -198,19 +198,19 @@ class Place(models.Model):
         return self.cluster, self.namespace, self.name, self.kind, self.key
 
 
-class Rounds(models.Model):
+class Evaluation(models.Model):
     """One row: when alerts are next worked out. Its lock lets one worker at a time write them."""
 
     due_at = models.DateTimeField(default=timezone.now)
     ran_at = models.DateTimeField(null=True, blank=True)
-    finished = models.BigIntegerField(default=0)  # how many rounds have been written
-    inputs = models.CharField(max_length=64, blank=True)
-    mail_settings = models.CharField(max_length=64, blank=True)
+    runs = models.BigIntegerField(default=0)  # how many evaluation have been written
+    inputs_digest = models.CharField(max_length=64, blank=True)
+    mail_settings_digest = models.CharField(max_length=64, blank=True)
     unscanned_since = models.JSONField(default=dict, blank=True)  # cluster name -> timestamp
     digest_at = models.DateTimeField(default=timezone.now)
     heartbeat_at = models.DateTimeField(null=True, blank=True)
     heartbeat_error = models.TextField(blank=True)
 
     @classmethod
-    def load(cls) -> "Rounds":
+    def load(cls) -> "Evaluation":
         return cls.objects.get_or_create(pk=1)[0]

@@ -7,8 +7,16 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.alerts.evaluation.affected import MOST_WORKLOADS, places_of
-from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, WITHDRAWN, Alert, Message, Place
+from certdash.alerts.evaluation.affected import MOST_WORKLOADS, affected_by
+from certdash.alerts.models import (
+    EXPIRY,
+    NOTICE,
+    OVERDUE,
+    WITHDRAWN,
+    AffectedObject,
+    Alert,
+    Message,
+)
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
 
@@ -50,10 +58,10 @@ def link(name: str, *args: object) -> str:
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class ObjectDisplay:
     """One place, ready to show."""
 
-    place: str
+    name: str
     advice: str
     workloads: str
     is_location: bool
@@ -67,17 +75,17 @@ class Whereabouts:
 
 
 @dataclass(frozen=True)
-class Story:
+class AlertDisplay:
     """One alert, ready to show."""
 
     alert: Alert
-    places: list[Whereabouts]
+    affected: list[ObjectDisplay]
     unlisted: int
 
     @property
     def is_finding(self) -> bool:
         """And so can be acknowledged or snoozed."""
-        return any(where.is_finding for where in self.places)
+        return any(where.is_finding for where in self.affected)
 
     @property
     def headline(self) -> str:
@@ -97,7 +105,7 @@ class Story:
         return f"{moment.date().isoformat()} {moment:%H:%M} UTC" if moment else ""
 
 
-def whereabouts(alert: Alert, place: Place) -> Whereabouts:
+def display_object(alert: Alert, place: AffectedObject) -> ObjectDisplay:
     if place.path:
         action, path = "Open", place.path
     elif not place.location_id:
@@ -106,8 +114,8 @@ def whereabouts(alert: Alert, place: Place) -> Whereabouts:
         action, path = "Open", reverse("inventory:location", args=[place.location_id])
     else:
         action, path = "Rotate", reverse("rotation:start", args=[place.location_id])
-    return Whereabouts(
-        place=one_line(str(place)),
+    return ObjectDisplay(
+        name=one_line(str(place)),
         advice=one_line(place.advice),
         workloads=one_line(list_workloads(place.workloads), 8000),
         is_location=bool(place.location_id),
@@ -122,18 +130,18 @@ def list_workloads(workloads: list[list[str]]) -> str:
     return ", ".join(names[:MOST_WORKLOADS]) + (" and more" if names[MOST_WORKLOADS:] else "")
 
 
-def stories_in(message: Message, most_alerts: int, most_places: int) -> list[Story]:
-    """The most urgent first. When `most_places` is spent, each further one lists a single place."""
+def display_alerts(message: Message, most_alerts: int, most_objects: int) -> list[AlertDisplay]:
+    """The most urgent first. Once `most_objects` are listed, each further alert lists only one."""
     alerts = sorted(message.alerts.all(), key=urgency)[:most_alerts]
-    places = places_of(alerts)
-    stories = []
+    places = affected_by(alerts)
+    displayed = []
     for alert in alerts:
-        listed = places[alert.pk][: max(most_places // 2, 1)]
-        most_places -= len(listed)
+        listed = places[alert.pk][: max(most_objects // 2, 1)]
+        most_objects -= len(listed)
         unlisted = len(places[alert.pk]) - len(listed)
-        shown = [whereabouts(alert, place) for place in listed]
-        stories.append(Story(alert, shown, unlisted))
-    return stories
+        shown = [display_object(alert, place) for place in listed]
+        displayed.append(AlertDisplay(alert, shown, unlisted))
+    return displayed
 
 
 def urgency(alert: Alert) -> tuple[object, ...]:

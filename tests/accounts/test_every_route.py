@@ -86,7 +86,7 @@ def walker(ids_from_one, estate, admin, make_person, settings, valkey):
     Policy.objects.create(name="both", namespaces=["shop", HIDDEN], max_lifetime_days=9)
     Policy.objects.create(name="canary-policy", cluster=estate.other)
     settings.CERTDASH_ALERT_TO = ["operator@example.com"]
-    evaluate.run_round(timezone.now() + dt.timedelta(minutes=1))
+    evaluate.run(timezone.now() + dt.timedelta(minutes=1))
     return Walker(estate)
 
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from certdash.accounts import firstrun
 from certdash.accounts.access import access_of_user
-from certdash.accounts.models import Link
+from certdash.accounts.models import OneTimeLink
 from tests.fixtures.people import PASSWORD
 
 pytestmark = pytest.mark.django_db
@@ -53,7 +53,7 @@ def test_a_wrong_or_old_link_creates_nobody(client):
 
 def test_only_a_hash_of_the_link_is_stored():
     secret = firstrun.first_admin_link().split("/")[-2]
-    assert secret not in str(Link.objects.values().get())
+    assert secret not in str(OneTimeLink.objects.values().get())
 
 
 def test_createsuperuser_makes_an_admin_and_kills_the_link(client):

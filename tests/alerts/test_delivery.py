@@ -161,7 +161,7 @@ def test_workers_that_race_send_each_message_once(world, settings):
 
     def worker(_):
         together.wait()
-        evaluate.run_round(timezone.now())
+        evaluate.run(timezone.now())
         for pk in Message.objects.values_list("pk", flat=True):
             sending.deliver(pk)
         connection.close()
@@ -193,7 +193,7 @@ def test_a_round_looks_without_the_lock_and_yields_to_one_that_overtook_it(world
 
     def overtake():
         assert len(connection.atomic_blocks) == outside
-        evaluate.run_round(timezone.now())
+        evaluate.run(timezone.now())
 
     meanwhile(overtake)
     assert len(world.work()) == 1 == Message.objects.count()
@@ -224,7 +224,7 @@ with time_machine.travel(float(sys.argv[2])):
 def test_a_worker_killed_after_the_hand_over_repeats_the_same_message_id(world):
     world.put("shop/web", issue("web", 20))
     world.scan()
-    evaluate.run_round(timezone.now())
+    evaluate.run(timezone.now())
     keep = world.mailbox.handle_DATA
     workers = []
 

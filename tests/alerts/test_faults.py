@@ -2,7 +2,7 @@
 
 import pytest
 
-from certdash.alerts.models import Rounds, Route
+from certdash.alerts.models import Evaluation, Route
 from certdash.alerts.notices import notify
 from tests.alerts.world import OPERATOR, subjects, text
 from tests.certs import issue, rsa_key
@@ -148,4 +148,4 @@ def test_one_refused_address_does_not_stop_the_heartbeat(world, monitor):
 def test_a_failing_monitor_is_reported_without_its_address(world, monitor):
     monitor.status = 404
     world.after()
-    assert Rounds.objects.get().heartbeat_error == "The monitor answered 404."
+    assert Evaluation.objects.get().heartbeat_error == "The monitor answered 404."

@@ -74,7 +74,7 @@ def test_a_new_policy_audits_and_gives_a_figure_within_each_viewers_scope(
     as_admin.post(reverse("alerts:new_policy"), FORM | {"namespaces": "shop, else*"})
     assert AuditEntry.objects.get(action="policy.created").target == "Short lives"
     assert Cluster.objects.get().scan_due_at <= timezone.now()
-    assert "Not judged yet" in as_admin.get(POLICIES).text
+    assert "Not evaluated yet" in as_admin.get(POLICIES).text
 
     assert world.after(seconds=1) == [], "a breach is a warning, which the default route leaves out"
     assert Finding.objects.open().get(code="policy-violation").name == "long"

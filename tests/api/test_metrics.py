@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from prometheus_client.parser import text_string_to_metric_families
 
-from certdash.alerts.models import Alert, Case, Place
+from certdash.alerts.models import AffectedObject, Alert, Incident
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.inventory.models import Finding
 from certdash.lab.processes import Server, free_port
@@ -91,9 +91,9 @@ def test_the_cluster_parameter_narrows_and_never_widens(estate, api):
 def test_outbox_depth_counts_only_alerts_in_scope(estate, api):
     for namespace, state in (("shop", "waiting"), ("shop", "sent"), ("bank", "waiting")):
         now = estate.prod.scanned_at
-        case = Case.objects.create(problem=f"{namespace}{state}", opened_at=now)
-        alert = Alert.objects.create(case=case, severity=3, created_at=now, state=state)
-        Place.objects.create(alert=alert, cluster="prod", namespace=namespace)
+        incident = Incident.objects.create(problem_key=f"{namespace}{state}", opened_at=now)
+        alert = Alert.objects.create(incident=incident, severity=3, created_at=now, state=state)
+        AffectedObject.objects.create(alert=alert, cluster="prod", namespace=namespace)
     for client, waiting in ((api(), 2), (api(namespaces=["shop"]), 1)):
         depth = {one.labels["state"]: one.value for one in scrape(client)["certdash_outbox_alerts"]}
         assert depth == {"waiting": waiting, "held": 0}

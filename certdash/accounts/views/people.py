@@ -15,7 +15,7 @@ from certdash.accounts import people
 from certdash.accounts.access import View, access_of, admin_required
 from certdash.accounts.forms import GroupForm, InviteForm, RightForm
 from certdash.accounts.models import Grant
-from certdash.accounts.views.submissions import posted, refusal_shown
+from certdash.accounts.views.submissions import posted, showing_errors
 
 PAGE_SIZE = 100
 
@@ -25,7 +25,7 @@ PAGE_SIZE = 100
 def index(request: HttpRequest) -> HttpResponse:
     form = InviteForm(posted(request))
     if form.is_valid():
-        with refusal_shown(request, form):
+        with showing_errors(request, form):
             actor = access_of(request).actor
             user = people.add(actor, form.cleaned_data["username"], form.right())
             return show_password_link(request, user)
@@ -39,7 +39,7 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
     user = get_object_or_404(people.everyone(), pk=pk)
     form = RightForm(posted(request))
     if form.is_valid():
-        with refusal_shown(request, form):
+        with showing_errors(request, form):
             people.grant(access_of(request).actor, form.right(), user=user)
             messages.success(request, f"{user.username} is now {form.right()}.")
             return redirect("person", pk)
@@ -52,7 +52,7 @@ def change(apply: Callable[[str, User], None]) -> View:
     @admin_required
     @require_POST
     def view(request: HttpRequest, pk: int) -> HttpResponse:
-        with refusal_shown(request):
+        with showing_errors(request):
             apply(access_of(request).actor, get_object_or_404(User, pk=pk))
         return redirect("person", pk)
 
@@ -63,7 +63,7 @@ def change(apply: Callable[[str, User], None]) -> View:
 @require_POST
 @never_cache
 def password_link(request: HttpRequest, pk: int) -> HttpResponse:
-    with refusal_shown(request):
+    with showing_errors(request):
         return show_password_link(request, get_object_or_404(User, pk=pk))
     return redirect("person", pk)
 
@@ -77,7 +77,7 @@ def show_password_link(request: HttpRequest, user: User) -> HttpResponse:
 def groups(request: HttpRequest) -> HttpResponse:
     form = GroupForm(posted(request))
     if form.is_valid():
-        with refusal_shown(request, form):
+        with showing_errors(request, form):
             people.grant(access_of(request).actor, form.right(), group=form.cleaned_data["group"])
             return redirect("groups")
     grants = Grant.objects.filter(user=None)
@@ -89,7 +89,7 @@ def groups(request: HttpRequest) -> HttpResponse:
 @require_POST
 def revoke(request: HttpRequest, pk: int) -> HttpResponse:
     grant = get_object_or_404(Grant, pk=pk)
-    with refusal_shown(request):
+    with showing_errors(request):
         people.revoke(access_of(request).actor, grant)
         messages.success(request, f"Revoked from {grant.holder}: {grant.right}.")
     return redirect("person", grant.user_id) if grant.user_id else redirect("groups")

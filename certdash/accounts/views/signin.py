@@ -20,7 +20,7 @@ from requests import RequestException
 
 from certdash.accounts import audit, firstrun, links, oidc, people
 from certdash.accounts.access import Right, Role, access_of
-from certdash.accounts.models import Link
+from certdash.accounts.models import OneTimeLink
 from certdash.accounts.sessions import sign_in
 from certdash.accounts.views.submissions import posted, signed_in
 
@@ -30,26 +30,28 @@ class SignIn(auth_views.LoginView):
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         provider = settings.CERTDASH_OIDC_NAME if settings.CERTDASH_OIDC_ISSUER else ""
-        unclaimed = firstrun.is_unclaimed()
-        return super().get_context_data(provider=provider, unclaimed=unclaimed, **context)
+        has_no_accounts = firstrun.has_no_accounts()
+        return super().get_context_data(
+            provider=provider, has_no_accounts=has_no_accounts, **context
+        )
 
 
-def link_is_dead(request: HttpRequest) -> HttpResponse:
+def link_expired(request: HttpRequest) -> HttpResponse:
     return render(request, "accounts/expired_link.html", status=410)
 
 
 @login_not_required
 @never_cache
 def first_admin(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(Link.Purpose.FIRST_ADMIN, secret)
-    if link is None or not firstrun.is_unclaimed():
-        return link_is_dead(request)
+    link = links.find(OneTimeLink.Purpose.FIRST_ADMIN, secret)
+    if link is None or not firstrun.has_no_accounts():
+        return link_expired(request)
     form: UserCreationForm[User] = UserCreationForm(posted(request))
     if not form.is_valid():
         return render(request, "accounts/first_admin.html", {"form": form})
     with transaction.atomic():
-        if not links.spend(link):
-            return link_is_dead(request)
+        if not links.use(link):
+            return link_expired(request)
         user = form.save()
         audit.record(user.username, "person.added", target=user.username)
         people.grant(user.username, Right(Role.ADMIN), user=user)
@@ -61,26 +63,26 @@ def first_admin(request: HttpRequest, secret: str) -> HttpResponse:
 @never_cache
 @require_GET
 def sign_in_link(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(Link.Purpose.SIGN_IN, secret)
-    if link and link.user and links.spend(link):
+    link = links.find(OneTimeLink.Purpose.SIGN_IN, secret)
+    if link and link.user and links.use(link):
         sign_in(request, link.user)
     elif not request.user.is_authenticated:
-        return link_is_dead(request)
+        return link_expired(request)
     return redirect(settings.LOGIN_REDIRECT_URL)
 
 
 @login_not_required
 @never_cache
 def choose_password(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(Link.Purpose.PASSWORD, secret)
+    link = links.find(OneTimeLink.Purpose.PASSWORD, secret)
     if link is None or link.user is None:
-        return link_is_dead(request)
+        return link_expired(request)
     form = SetPasswordForm(link.user, posted(request))
     if not form.is_valid():
         return render(request, "accounts/choose_password.html", {"form": form})
     with transaction.atomic():
-        if not links.spend(link):
-            return link_is_dead(request)
+        if not links.use(link):
+            return link_expired(request)
         user = form.save()
         audit.record(user.username, "password.changed", target=user.username)
     sign_in(request, user)

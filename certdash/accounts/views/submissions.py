@@ -23,7 +23,7 @@ def signed_in(request: HttpRequest) -> User:
 
 
 @contextmanager
-def refusal_shown(request: HttpRequest, form: Form | None = None) -> Iterator[None]:
+def showing_errors(request: HttpRequest, form: Form | None = None) -> Iterator[None]:
     """Puts a refusal on the form that caused it, or else at the top of the next page."""
     try:
         yield

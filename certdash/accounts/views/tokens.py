@@ -13,7 +13,7 @@ from certdash.accounts import tokens
 from certdash.accounts.access import access_of
 from certdash.accounts.forms import TokenForm
 from certdash.accounts.models import Token
-from certdash.accounts.views.submissions import posted, refusal_shown, signed_in
+from certdash.accounts.views.submissions import posted, showing_errors, signed_in
 
 
 def manageable(request: HttpRequest) -> QuerySet[Token]:
@@ -25,7 +25,7 @@ def manageable(request: HttpRequest) -> QuerySet[Token]:
 def index(request: HttpRequest) -> HttpResponse:
     form = TokenForm(posted(request), initial={"purpose": request.GET.get("purpose")})
     if form.is_valid():
-        with refusal_shown(request, form):
+        with showing_errors(request, form):
             return create(request, form)
     return render(request, "accounts/tokens.html", {"form": form, "tokens": manageable(request)})
 

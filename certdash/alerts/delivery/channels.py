@@ -29,7 +29,7 @@ FORBIDDEN_OPTIONS = {"template", "overflow"}
 SERVICE_HOSTS = re.compile(r"(^|\.)(slack\.com|azure\.com|powerplatform\.com|office\.com)$")
 KINDS = {"critical": "failure", "warning": "warning", "info": "info", "resolved": "success"}
 MOST_ALERTS = 30
-MOST_PLACES = 20
+MOST_OBJECTS = 20
 
 # Its log lines can quote an address, or what the other side answered.
 logging.getLogger("apprise").propagate = False
@@ -104,11 +104,11 @@ def post(message: Message) -> None:
 
 
 def incident_key(message: Message, alerts: list[Alert]) -> str:
-    """The same for every step of a case, so that its resolution closes the incident."""
+    """The same for every step of a incident, so that its resolution closes the incident."""
     if not alerts:
         return f"certdash-test-{message.token.hex}"
-    case = alerts[0].case
-    return f"certdash-{case.pk}-{case.opened_at:%Y%m%d%H%M%S}"
+    incident = alerts[0].incident
+    return f"certdash-{incident.pk}-{incident.opened_at:%Y%m%d%H%M%S}"
 
 
 def without_markup(text: str) -> str:
@@ -125,8 +125,8 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
     outbox = wording.link("alerts:outbox")
     room = min(longest, 8000) - len(title) - len(outbox) - 50
     paragraphs: list[str] = []
-    for story in wording.stories_in(message, MOST_ALERTS, MOST_PLACES):
-        paragraph = tell(story, room if not paragraphs else min(room, 1500))
+    for item in wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS):
+        paragraph = tell(item, room if not paragraphs else min(room, 1500))
         if paragraphs and len(paragraph) > room:
             break
         paragraphs.append(paragraph)
@@ -138,22 +138,22 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
     return title, "\n\n".join(paragraphs)
 
 
-def tell(story: wording.Story, room: int) -> str:
+def tell(item: wording.AlertDisplay, room: int) -> str:
     """Its headline, first place and link, and further places while there is room."""
-    resolved = story.alert.resolved
-    first, *others = story.places
-    lines = [f"{story.tone.capitalize()}: {story.headline}", wording.one_line(first.place, 200)]
+    resolved = item.alert.resolved
+    first, *others = item.affected
+    lines = [f"{item.tone.capitalize()}: {item.headline}", wording.one_line(first.name, 200)]
     ending = [] if resolved else [f"{first.action}: {first.url}"]
     details = [] if resolved else [first.workloads and f"At risk: {first.workloads}", first.advice]
     room -= sum(map(len, lines + ending)) + 40
-    unlisted = story.unlisted + len(others)
+    unlisted = item.unlisted + len(others)
     for detail in filter(None, details):
         if room > 40:
             lines.append(wording.one_line(detail, min(room, 400)))
             room -= len(lines[-1]) + 1
     for place in others:
-        if len(place.place) + 9 <= room:
-            lines.append(f"Also in {place.place}")
+        if len(place.name) + 9 <= room:
+            lines.append(f"Also in {place.name}")
             room, unlisted = room - len(lines[-1]) - 1, unlisted - 1
     if unlisted:
         lines.append(f"and {unlisted:,} more places")

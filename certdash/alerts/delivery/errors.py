@@ -9,9 +9,9 @@ class ServerUnavailable(DeliveryError):
     """No mail can go out at present, whoever it is for."""
 
 
-class Refused(DeliveryError):
+class MessageRejected(DeliveryError):
     """The mail server works, but will not take this message or its recipient."""
 
 
-class Unanswered(DeliveryError):
+class ConnectionLost(DeliveryError):
     """The connection broke in mid-send, so the message may have been taken."""

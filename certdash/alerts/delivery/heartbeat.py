@@ -6,24 +6,24 @@ import requests
 from django.conf import settings
 
 from certdash.alerts.evaluation.due import NO_MAIL_SERVER
-from certdash.alerts.models import Alert, Message, Rounds
+from certdash.alerts.models import Alert, Evaluation, Message
 from certdash.inventory.models import Cluster
 
 LEAST_GAP = dt.timedelta(seconds=50)
 TIMEOUT_SECONDS = 5
 
 
-def beat(now: dt.datetime) -> None:
-    last = Rounds.load().heartbeat_at
+def send(now: dt.datetime) -> None:
+    last = Evaluation.load().heartbeat_at
     if not settings.CERTDASH_HEARTBEAT_URL or (last and last <= now < last + LEAST_GAP):
         return
-    if fault := what_is_wrong(now):
-        Rounds.objects.update(heartbeat_error=f"Withheld, because {fault}.")
+    if fault := fault_in_alerting(now):
+        Evaluation.objects.update(heartbeat_error=f"Withheld, because {fault}.")
     else:
-        Rounds.objects.update(heartbeat_at=now, heartbeat_error=ping())
+        Evaluation.objects.update(heartbeat_at=now, heartbeat_error=ping())
 
 
-def what_is_wrong(now: dt.datetime) -> str:
+def fault_in_alerting(now: dt.datetime) -> str:
     if any(cluster.is_overdue(now) for cluster in Cluster.objects.defer("contacts")):
         return "a cluster has not been scanned in time"
     failing = Message.objects.filter(due_at__isnull=False).exclude(error="")

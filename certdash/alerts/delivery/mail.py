@@ -17,7 +17,7 @@ from certdash.alerts.models import Message
 
 # These keep a mail under about 3 MB, which any server takes. The rest is a count and a link.
 MOST_ALERTS = 1000
-MOST_PLACES = 2000
+MOST_OBJECTS = 2000
 # Seven-bit throughout, so that it passes a server without 8BITMIME.
 POLICY = policy.SMTP.clone(cte_type="7bit")
 
@@ -58,5 +58,5 @@ def contents(message: Message) -> tuple[str, dict[str, Any]]:
     if message.kind == Message.Kind.DIGEST:
         return digest.contents(message)
     alerts = list(message.alerts.all())
-    stories = wording.stories_in(message, MOST_ALERTS, MOST_PLACES)
-    return wording.summary(alerts), {"stories": stories, "unlisted": len(alerts) - len(stories)}
+    displayed = wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS)
+    return wording.summary(alerts), {"alerts": displayed, "unlisted": len(alerts) - len(displayed)}

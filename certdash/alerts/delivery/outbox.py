@@ -9,8 +9,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from certdash.alerts.delivery.channels import paging_recipients
 from certdash.alerts.evaluation.due import NO_MAIL_SERVER
-from certdash.alerts.evaluation.problems import Sighting
-from certdash.alerts.models import NOTICE, Alert, Case, Message, Notice
+from certdash.alerts.evaluation.problems import ActiveProblem
+from certdash.alerts.models import NOTICE, Alert, Incident, Message, Notice
 from certdash.inventory.store.batches import batches
 from certdash.runtime.jobs.leases import lapsed
 
@@ -19,8 +19,8 @@ REPLACED = "A later alert took its place."
 ENDED = "The problem ended, or was routed elsewhere, before this could be sent."
 UNROUTED = "Its recipient was removed before this could be sent."
 
-LATER_STEP = Exists(Alert.objects.filter(case=OuterRef("case"), step__gt=OuterRef("step")))
-OBSOLETE = Q(LATER_STEP) | Q(case__closed_at__isnull=False, resolved=False)
+LATER_STEP = Exists(Alert.objects.filter(incident=OuterRef("incident"), step__gt=OuterRef("step")))
+OBSOLETE = Q(LATER_STEP) | Q(incident__closed_at__isnull=False, resolved=False)
 
 
 def unsent_alerts() -> QuerySet[Alert]:
@@ -43,14 +43,14 @@ def pack(recipients: set[str], now: dt.datetime) -> None:
         loose.filter(reason=NO_MAIL_SERVER).update(reason="")
     ready = defaultdict(list)
     most_urgent_first = ready_alerts().order_by("-severity", "deadline", "pk")
-    for pk, recipient in most_urgent_first.values_list("pk", "case__recipient"):
+    for pk, recipient in most_urgent_first.values_list("pk", "incident__recipient"):
         ready[recipient].append(pk)
     for recipient, alerts in ready.items():
         if recipient not in recipients:
             for batch in batches(alerts):
                 loose.filter(pk__in=batch).update(state=Alert.State.DROPPED, reason=UNROUTED)
             continue
-        # A pager opens and resolves an incident for each case.
+        # PagerDuty opens and resolves each incident separately.
         for load in [[pk] for pk in alerts] if recipient in pagers else [alerts]:
             message = Message.objects.create(
                 recipient=recipient, created_at=now, due_at=now, attempts=attempts[recipient]
@@ -73,7 +73,7 @@ def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) ->
     packed = unsent_alerts().exclude(message=None)
     with_obsolete = set(packed.filter(OBSOLETE).values_list("message_id", flat=True))
     with_current = set(packed.exclude(OBSOLETE).values_list("message_id", flat=True))
-    with_more = set(ready_alerts().values_list("case__recipient", flat=True)) - pagers
+    with_more = set(ready_alerts().values_list("incident__recipient", flat=True)) - pagers
     for message in idle:
         if message.recipient in recipients:
             if message.kind != Message.Kind.ALERTS:
@@ -89,12 +89,12 @@ def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) ->
     return attempts
 
 
-def settle_notices(sightings: Iterable[Sighting]) -> None:
+def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
     """A notice is done with when all who should have it do. It has no resolution to wait for."""
-    seen = {sighting.problem for sighting in sightings if sighting.code == NOTICE}
+    seen = {problem.problem_key for problem in problems if problem.code == NOTICE}
     if seen:
-        unsent = unsent_alerts().filter(code=NOTICE, case__closed_at=None)
-        done = seen - set(unsent.values_list("case__problem", flat=True))
+        unsent = unsent_alerts().filter(code=NOTICE, incident__closed_at=None)
+        done = seen - set(unsent.values_list("incident__problem_key", flat=True))
         for batch in batches([int(problem.removeprefix(f"{NOTICE}:")) for problem in done]):
             Notice.objects.filter(pk__in=batch).update(delivered=True)
 
@@ -104,7 +104,9 @@ def retry_now(now: dt.datetime) -> int:
 
 
 def prune(now: dt.datetime) -> None:
-    old = Case.objects.filter(closed_at__lt=now - KEPT_FOR).exclude(alerts__state__in=Alert.UNSENT)
+    old = Incident.objects.filter(closed_at__lt=now - KEPT_FOR).exclude(
+        alerts__state__in=Alert.UNSENT
+    )
     for batch in batches(list(old.values_list("pk", flat=True))):
-        Case.objects.filter(pk__in=batch).delete()
+        Incident.objects.filter(pk__in=batch).delete()
     Message.objects.filter(created_at__lt=now - KEPT_FOR, due_at=None, alerts=None).delete()

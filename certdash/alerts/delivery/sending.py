@@ -12,7 +12,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from certdash.alerts.delivery import channels, mail, smtp
-from certdash.alerts.delivery.errors import Refused, ServerUnavailable, Unanswered
+from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
 from certdash.alerts.evaluation.due import NO_MAIL_SERVER
 from certdash.alerts.models import CHANNEL_PREFIX, Alert, Message, is_channel
 from certdash.errors import CertdashError, describe
@@ -41,7 +41,7 @@ def attempt(message_id: int, condition: Q) -> None:
             return
         message = row.get()
         try:
-            with handed_over(message):
+            with transmitted(message):
                 record_sent(message)
         except DatabaseError:
             raise  # It stays marked as sending, and goes again as one that may have arrived.
@@ -51,14 +51,14 @@ def attempt(message_id: int, condition: Q) -> None:
             record_failure(message, error)
 
 
-def handed_over(message: Message) -> AbstractContextManager[None]:
+def transmitted(message: Message) -> AbstractContextManager[None]:
     if is_channel(message.recipient):
         channels.post(message)
         return nullcontext()
     if not settings.CERTDASH_EMAIL_URL:
         raise ServerUnavailable(NO_MAIL_SERVER)
     server = smtp.parse_mail_url(settings.CERTDASH_EMAIL_URL)
-    return smtp.handed_over(server, mail.build(message), mail.sender(), message.recipient)
+    return smtp.transmitted(server, mail.build(message), mail.sender(), message.recipient)
 
 
 @transaction.atomic
@@ -77,8 +77,8 @@ def record_failure(message: Message, error: Exception) -> None:
         sending=False,
         due_at=retry_at,
         error=describe(error),
-        refused=isinstance(error, Refused),
-        in_doubt=message.in_doubt or isinstance(error, Unanswered),
+        refused=isinstance(error, MessageRejected),
+        in_doubt=message.in_doubt or isinstance(error, ConnectionLost),
     )
     logger.warning("Message %s is unsent. %s", message.pk, describe(error))
     if isinstance(error, ServerUnavailable) and retry_at:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from certdash.alerts.delivery.errors import Refused, ServerUnavailable, Unanswered
+from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
 from certdash.errors import CertdashError
 
 Security = Literal["none", "STARTTLS", "TLS"]
@@ -71,7 +71,7 @@ def bad_url(fault: str) -> CertdashError:
 
 
 @contextmanager
-def handed_over(server: MailServer, mail: EmailMessage, sender: str, to: str) -> Iterator[None]:
+def transmitted(server: MailServer, mail: EmailMessage, sender: str, to: str) -> Iterator[None]:
     """The block runs as soon as the server has accepted the mail, before a goodbye can fail."""
     connection = open_connection(server)
     try:
@@ -125,15 +125,19 @@ def transmit(
     try:
         connection.send_message(mail, sender, [to])
     except smtplib.SMTPRecipientsRefused as error:
-        raise Refused(f"The mail server refused {to} ({reply(*error.recipients[to])}).") from None
+        raise MessageRejected(
+            f"The mail server refused {to} ({reply(*error.recipients[to])})."
+        ) from None
     except smtplib.SMTPSenderRefused as error:
         answer = reply(error.smtp_code, error.smtp_error)
         raise ServerUnavailable(f"The mail server refused mail from {sender} ({answer}).") from None
     except smtplib.SMTPResponseException as error:
         answer = reply(error.smtp_code, error.smtp_error)
-        raise Refused(f"The mail server refused the message ({answer}).") from None
+        raise MessageRejected(f"The mail server refused the message ({answer}).") from None
     except OSError:
-        raise Unanswered(f"The mail server {server} stopped answering in mid-message.") from None
+        raise ConnectionLost(
+            f"The mail server {server} stopped answering in mid-message."
+        ) from None
 
 
 def explain(error: OSError, server: MailServer) -> str:

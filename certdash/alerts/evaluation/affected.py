@@ -3,53 +3,53 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from certdash.alerts.evaluation.problems import Sighting
-from certdash.alerts.models import Alert, Place
+from certdash.alerts.evaluation.problems import ActiveProblem
+from certdash.alerts.models import AffectedObject, Alert
 from certdash.inventory.models import Consumer
 from certdash.inventory.store.batches import BATCH, batches
 
 MOST_WORKLOADS = 25
 
 
-def write_places(listings: list[tuple[Alert, list[Sighting]]]) -> None:
-    located = {sighting.location_id for _, listed in listings for sighting in listed}
+def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
+    located = {problem.location_id for _, listed in listings for problem in listed}
     workloads = workloads_at(list(filter(None, located)))
-    Place.objects.bulk_create(
+    AffectedObject.objects.bulk_create(
         (
-            Place(
+            AffectedObject(
                 alert=alert,
-                cluster=sighting.cluster,
-                kind=sighting.kind,
-                namespace=sighting.namespace,
-                name=sighting.name,
-                key=sighting.key,
-                location_id=sighting.location_id,
-                finding_id=sighting.finding_id,
-                advice=sighting.advice,
-                workloads=workloads.get(sighting.location_id, []),
-                path=sighting.path,
+                cluster=problem.cluster,
+                kind=problem.kind,
+                namespace=problem.namespace,
+                name=problem.name,
+                key=problem.key,
+                location_id=problem.location_id,
+                finding_id=problem.finding_id,
+                advice=problem.advice,
+                workloads=workloads.get(problem.location_id, []),
+                path=problem.path,
             )
             for alert, listed in listings
-            for sighting in listed
+            for problem in listed
         ),
         batch_size=BATCH,
     )
 
 
-def places_of(alerts: list[Alert]) -> dict[int, list[Place]]:
+def affected_by(alerts: list[Alert]) -> dict[int, list[AffectedObject]]:
     places = defaultdict(list)
-    for place in Place.objects.filter(alert__in=alerts).order_by("pk"):
+    for place in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
         places[place.alert_id].append(place)
     return places
 
 
-def copy_places(listings: Iterable[tuple[Alert, list[Place]]]) -> None:
+def copy_affected(listings: Iterable[tuple[Alert, list[AffectedObject]]]) -> None:
     copies = []
     for alert, places in listings:
         for place in places:
             place.pk, place.alert = None, alert
             copies.append(place)
-    Place.objects.bulk_create(copies, batch_size=BATCH)
+    AffectedObject.objects.bulk_create(copies, batch_size=BATCH)
 
 
 def workloads_at(location_ids: list[int]) -> dict[int | None, list[list[str]]]:

@@ -8,9 +8,9 @@ from django.conf import settings
 
 from certdash.alerts import wording
 from certdash.alerts.evaluation.due import listing_order
-from certdash.alerts.evaluation.problems import Sighting, gather
-from certdash.alerts.evaluation.routing import Audience, Directory
-from certdash.alerts.models import NOTICE, Alert, Message, Place, is_channel
+from certdash.alerts.evaluation.problems import ActiveProblem, gather
+from certdash.alerts.evaluation.routing import Audience, RoutingTable
+from certdash.alerts.models import NOTICE, AffectedObject, Alert, Message, is_channel
 from certdash.alerts.settings import DIGEST_TIME
 from certdash.inventory.models import Cluster, Severity
 from certdash.inventory.models.policies import WEEKDAYS
@@ -29,22 +29,22 @@ def is_due(last: dt.datetime, now: dt.datetime) -> bool:
     return (slot if slot > last else slot + dt.timedelta(weeks=1)) <= now
 
 
-def queue(directory: Directory, clusters: list[Cluster], now: dt.datetime) -> None:
+def queue(routing: RoutingTable, clusters: list[Cluster], now: dt.datetime) -> None:
     Message.objects.filter(kind=Message.Kind.DIGEST, sent_at=None, sending=False).delete()
     if not settings.CERTDASH_EMAIL_URL or not clusters:
         return
     # A route's recipients hear that all is well; a namespace's contact hears only of problems.
-    problems: dict[str, dict[str, list[Sighting]]] = {
-        reader: {} for route in directory.routes for reader in readers(route)
+    by_reader: dict[str, dict[str, list[ActiveProblem]]] = {
+        reader: {} for route in routing.routes for reader in readers(route)
     }
-    for sighting in gather(clusters, now, DAYS_AHEAD, with_labels=directory.uses_labels):
-        if sighting.code != NOTICE:
-            for reader in {r for each in directory.audiences_of(sighting) for r in readers(each)}:
-                problems.setdefault(reader, {}).setdefault(sighting.problem, []).append(sighting)
-    blind_spots = blind_spots_by_reader(directory, clusters, now)
-    for reader, open_problems in problems.items():
+    for problem in gather(clusters, now, DAYS_AHEAD, with_labels=routing.uses_labels):
+        if problem.code != NOTICE:
+            for reader in {r for each in routing.audiences_of(problem) for r in readers(each)}:
+                by_reader.setdefault(reader, {}).setdefault(problem.problem_key, []).append(problem)
+    incomplete = incomplete_clusters_by_reader(routing, clusters, now)
+    for reader, open_problems in by_reader.items():
         rows = sorted((row_for(group, now) for group in open_problems.values()), key=row_order)
-        content = {"rows": rows[:MOST_ROWS], "total": len(rows), "unknown": blind_spots[reader]}
+        content = {"rows": rows[:MOST_ROWS], "total": len(rows), "unknown": incomplete[reader]}
         Message.objects.create(
             kind=Message.Kind.DIGEST, recipient=reader, content=content, created_at=now, due_at=now
         )
@@ -54,8 +54,8 @@ def readers(audience: Audience) -> list[str]:
     return [each for each in audience.recipients if audience.digest and not is_channel(each)]
 
 
-def blind_spots_by_reader(
-    directory: Directory, clusters: list[Cluster], now: dt.datetime
+def incomplete_clusters_by_reader(
+    routing: RoutingTable, clusters: list[Cluster], now: dt.datetime
 ) -> dict[str, list[str]]:
     """The clusters whose last scan cannot vouch for what the digest leaves out."""
     doubtful = [
@@ -64,23 +64,23 @@ def blind_spots_by_reader(
         if cluster.is_overdue(now) or cluster.scan_outcome != Cluster.Outcome.COMPLETE
     ]
     found: dict[str, list[str]] = defaultdict(list)
-    for audience in [*directory.routes, *directory.contacts.values()]:
+    for audience in [*routing.routes, *routing.contacts.values()]:
         names = {name for name in doubtful if audience.cluster in (None, name)}
         for reader in readers(audience):
             found[reader] = sorted(names.union(found[reader]))
     return found
 
 
-def row_for(sightings: list[Sighting], now: dt.datetime) -> dict[str, Any]:
-    first = min(sightings, key=listing_order)
+def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
+    first = min(problems, key=listing_order)
     alert = Alert(code=first.code, title=first.title, deadline=first.deadline)
-    place = Place(
+    place = AffectedObject(
         cluster=first.cluster, kind=first.kind, namespace=first.namespace, name=first.name
     )
     note = ""
-    if all(sighting.is_snoozed(now) for sighting in sightings):
+    if all(problem.is_snoozed(now) for problem in problems):
         note = f"Snoozed until {first.snoozed_until:%Y-%m-%d}: {first.snooze_reason}"
-    elif all(sighting.acknowledged_by for sighting in sightings):
+    elif all(problem.acknowledged_by for problem in problems):
         note = f"Acknowledged by {first.acknowledged_by}"
     if first.location_id:
         url = wording.link("inventory:location", first.location_id)
@@ -88,14 +88,14 @@ def row_for(sightings: list[Sighting], now: dt.datetime) -> dict[str, Any]:
         url = (
             settings.CERTDASH_URL + first.path if first.path else wording.link("inventory:findings")
         )
-    critical = any(sighting.severity == Severity.CRITICAL for sighting in sightings)
-    early = all(sighting.is_early for sighting in sightings)
+    critical = any(problem.severity == Severity.CRITICAL for problem in problems)
+    early = all(problem.is_early for problem in problems)
     return {
         "tone": "critical" if critical else "upcoming" if early else "warning",
         "due": (first.deadline or now).timestamp(),
         "headline": wording.headline(alert, dated=True),
         "place": wording.one_line(str(place)),
-        "others": len(sightings) - 1,
+        "others": len(problems) - 1,
         "note": wording.one_line(note),
         "url": url,
     }

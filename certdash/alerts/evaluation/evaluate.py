@@ -11,62 +11,68 @@ from django.utils.crypto import salted_hmac
 from certdash.alerts import snoozing
 from certdash.alerts.delivery import outbox
 from certdash.alerts.evaluation import digest, incidents
-from certdash.alerts.evaluation.due import needs_of
+from certdash.alerts.evaluation.due import due_alerts
 from certdash.alerts.evaluation.problems import gather
-from certdash.alerts.evaluation.routing import Directory
-from certdash.alerts.models import Notice, Rounds
+from certdash.alerts.evaluation.routing import RoutingTable
+from certdash.alerts.models import Evaluation, Notice
 from certdash.inventory.models import Cluster
 
 # Thresholds pass and snoozes end with no write to announce it.
 INTERVAL = dt.timedelta(seconds=60)
 # Changes that come this close together, as from one `kubectl apply`, share a message.
-GATHERING = dt.timedelta(seconds=2)
+BATCHING_DELAY = dt.timedelta(seconds=2)
 SCAN_GRACE = dt.timedelta(seconds=60)
 
 
-def run_round(now: dt.datetime) -> None:
+def run(now: dt.datetime) -> None:
     """The looking is done outside the transaction, which on SQLite stops every other writer."""
     snoozing.carry_over(now)
-    before, clusters = Rounds.load(), list(Cluster.objects.all())
-    directory = Directory(clusters)
-    sightings = gather(clusters, now, directory.days_ahead, with_labels=directory.uses_labels)
-    needs, unscanned = needs_of(sightings, directory, now), awaiting_scan(before, clusters, now)
-    changes = incidents.compare(needs, sightings, {each.name for each in clusters}, unscanned, now)
+    before, clusters = Evaluation.load(), list(Cluster.objects.all())
+    routing = RoutingTable(clusters)
+    problems = gather(clusters, now, routing.days_ahead, with_labels=routing.uses_labels)
+    due, unscanned = due_alerts(problems, routing, now), awaiting_scan(before, clusters, now)
+    changes = incidents.compare(due, problems, {each.name for each in clusters}, unscanned, now)
     with transaction.atomic():
-        rounds = Rounds.objects.select_for_update().get()
-        if rounds.finished != before.finished:
+        evaluation = Evaluation.objects.select_for_update().get()
+        if evaluation.runs != before.runs:
             return  # Another worker's round came between, so `changes` is out of date.
         incidents.write(changes, now)
-        outbox.settle_notices(sightings)
-        outbox.pack(directory.recipients, now)
-        if digest.is_due(rounds.digest_at, now) and not unscanned:
-            rounds.digest_at = now
-            digest.queue(directory, clusters, now)
-        do_chores(rounds, now)
+        outbox.mark_notices_delivered(problems)
+        outbox.pack(routing.recipients, now)
+        if digest.is_due(evaluation.digest_at, now) and not unscanned:
+            evaluation.digest_at = now
+            digest.queue(routing, clusters, now)
+        do_housekeeping(evaluation, now)
         # What changed during the looking may have been missed, and gets a round of its own.
-        is_current = (rounds.inputs, rounds.due_at) == (before.inputs, before.due_at)
-        rounds.ran_at, rounds.due_at = now, now + (INTERVAL if is_current else GATHERING)
-        rounds.finished, rounds.unscanned_since = before.finished + 1, before.unscanned_since
-        rounds.save()
+        is_current = (evaluation.inputs_digest, evaluation.due_at) == (
+            before.inputs_digest,
+            before.due_at,
+        )
+        evaluation.ran_at, evaluation.due_at = (
+            now,
+            now + (INTERVAL if is_current else BATCHING_DELAY),
+        )
+        evaluation.runs, evaluation.unscanned_since = before.runs + 1, before.unscanned_since
+        evaluation.save()
 
 
-def do_chores(rounds: Rounds, now: dt.datetime) -> None:
-    if rounds.mail_settings != mail_settings_digest():
-        rounds.mail_settings = mail_settings_digest()
+def do_housekeeping(evaluation: Evaluation, now: dt.datetime) -> None:
+    if evaluation.mail_settings_digest != mail_settings_digest():
+        evaluation.mail_settings_digest = mail_settings_digest()
         outbox.retry_now(now)
-    if rounds.ran_at and rounds.ran_at.date() != now.date():
+    if evaluation.ran_at and evaluation.ran_at.date() != now.date():
         outbox.prune(now)
 
 
-def awaiting_scan(rounds: Rounds, clusters: list[Cluster], now: dt.datetime) -> set[str]:
+def awaiting_scan(evaluation: Evaluation, clusters: list[Cluster], now: dt.datetime) -> set[str]:
     """After downtime the inventory is stale, and a scan is about to say what still holds."""
-    rounds.unscanned_since = {
-        cluster.name: rounds.unscanned_since.get(cluster.name, now.timestamp())
+    evaluation.unscanned_since = {
+        cluster.name: evaluation.unscanned_since.get(cluster.name, now.timestamp())
         for cluster in clusters
         if is_unattempted(cluster, now)
     }
     earliest = (now - SCAN_GRACE).timestamp()
-    return {name for name, since in rounds.unscanned_since.items() if since > earliest}
+    return {name for name, since in evaluation.unscanned_since.items() if since > earliest}
 
 
 def is_unattempted(cluster: Cluster, now: dt.datetime) -> bool:

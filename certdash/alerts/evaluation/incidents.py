@@ -1,119 +1,138 @@
-"""Opens, advances and closes cases, so that the outbox says what each recipient should know."""
+"""Opens, advances and closes incidents, so that the outbox says what each recipient should know."""
 
 import datetime as dt
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from certdash.alerts.delivery.channels import paging_recipients
-from certdash.alerts.evaluation.affected import copy_places, places_of, write_places
-from certdash.alerts.evaluation.due import Need, obstacle
-from certdash.alerts.evaluation.problems import Sighting
-from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, WITHDRAWN, Alert, Case, Place
+from certdash.alerts.evaluation.affected import affected_by, copy_affected, write_affected
+from certdash.alerts.evaluation.due import DueAlert, why_unsendable
+from certdash.alerts.evaluation.problems import ActiveProblem
+from certdash.alerts.models import (
+    EXPIRY,
+    NOBODY,
+    NOTICE,
+    WITHDRAWN,
+    AffectedObject,
+    Alert,
+    Incident,
+)
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.store.batches import batches
 
-RESTATED = ("severity", "deadline", "places_digest", "state", "reason")
+UPDATED_FIELDS = ("severity", "deadline", "affected_digest", "state", "reason")
 
 
-Listing = tuple[Alert, list[Sighting]]
+Listing = tuple[Alert, list[ActiveProblem]]
 
 
 @dataclass
 class Changes:
-    """What a round has to write. Working it out only reads, so it needs no lock."""
+    """What an evaluation has to write. Working that out only reads, so it needs no lock."""
 
     raised: list[Listing] = field(default_factory=list)
-    restated: list[Listing] = field(default_factory=list)
-    rewitnessed: list[Case] = field(default_factory=list)
-    # The latest alert of each case that ends; of those, the ones whose problem has really gone.
+    updated: list[Listing] = field(default_factory=list)
+    first_finding_changed: list[Incident] = field(default_factory=list)
+    # The latest alert of each incident that ends; of those, the ones whose problem has really gone.
     ended: list[Alert] = field(default_factory=list)
     gone: set[int] = field(default_factory=set)
 
 
-def open_cases() -> dict[tuple[str, str], Alert]:
-    """The latest alert of each open case, by problem and recipient."""
-    alerts = Alert.objects.filter(case__closed_at=None).select_related("case").order_by("step")
-    return {(alert.case.problem, alert.case.recipient): alert for alert in alerts}
+def latest_of_open_incidents() -> dict[tuple[str, str], Alert]:
+    """The latest alert of each open incident, by problem and recipient."""
+    alerts = (
+        Alert.objects.filter(incident__closed_at=None).select_related("incident").order_by("step")
+    )
+    return {(alert.incident.problem_key, alert.incident.recipient): alert for alert in alerts}
 
 
 def compare(
-    needs: dict[tuple[str, str], Need],
-    sightings: list[Sighting],
+    due_alerts: dict[tuple[str, str], DueAlert],
+    problems: list[ActiveProblem],
     clusters: Container[str],
     unscanned: Container[str],
     now: dt.datetime,
 ) -> Changes:
-    latest = open_cases()
-    ended = [alert for key, alert in latest.items() if key not in needs]
-    changes = Changes(ended=ended, gone=really_gone(ended, sightings, clusters))
-    for (problem, recipient), need in needs.items():
-        alert, listed = need.draft(now, unscanned)
-        last, witness = latest.get((problem, recipient)), need.witness()
-        if last and last.case.witness != witness.finding_id:
-            if came_back(last.case, witness):
+    latest = latest_of_open_incidents()
+    ended = [alert for key, alert in latest.items() if key not in due_alerts]
+    changes = Changes(ended=ended, gone=fixed_incidents(ended, problems, clusters))
+    for (key, recipient), due in due_alerts.items():
+        alert, listed = due.draft(now, unscanned)
+        last, first = latest.get((key, recipient)), due.with_first_finding()
+        if last and last.incident.first_finding_id != first.finding_id:
+            if came_back(last.incident, first):
                 changes.ended.append(last)
                 last = None
             else:
-                last.case.witness = witness.finding_id
-                changes.rewitnessed.append(last.case)
+                last.incident.first_finding_id = first.finding_id
+                changes.first_finding_changed.append(last.incident)
         if last is None:
-            alert.case = Case(
-                problem=problem, recipient=recipient, opened_at=now, witness=witness.finding_id
+            alert.incident = Incident(
+                problem_key=key,
+                recipient=recipient,
+                opened_at=now,
+                first_finding_id=first.finding_id,
             )
             changes.raised.append((alert, listed))
-        elif need.is_news(alert, last):
+        elif due.needs_new_alert(alert, last):
             follow(alert, last)
             changes.raised.append((alert, listed))
-        elif last.is_loose and any(getattr(alert, f) != getattr(last, f) for f in RESTATED):
-            for name in RESTATED:
+        elif last.is_unpacked and any(
+            getattr(alert, f) != getattr(last, f) for f in UPDATED_FIELDS
+        ):
+            for name in UPDATED_FIELDS:
                 setattr(last, name, getattr(alert, name))
-            changes.restated.append((last, listed))
+            changes.updated.append((last, listed))
     return changes
 
 
 def write(changes: Changes, now: dt.datetime) -> None:
     close(changes.ended, changes.gone, now)
-    for case in changes.rewitnessed:
-        case.save(update_fields=["witness"])
-    Case.objects.bulk_create([alert.case for alert, _ in changes.raised if alert.case.pk is None])
+    for incident in changes.first_finding_changed:
+        incident.save(update_fields=["first_finding_id"])
+    Incident.objects.bulk_create(
+        [alert.incident for alert, _ in changes.raised if alert.incident.pk is None]
+    )
     Alert.objects.bulk_create([alert for alert, _ in changes.raised])
-    for alert, _ in changes.restated:
-        alert.save(update_fields=RESTATED)
-    for batch in batches([alert.pk for alert, _ in changes.restated]):
-        Place.objects.filter(alert__in=batch).delete()
-    write_places(changes.raised + changes.restated)
+    for alert, _ in changes.updated:
+        alert.save(update_fields=UPDATED_FIELDS)
+    for batch in batches([alert.pk for alert, _ in changes.updated]):
+        AffectedObject.objects.filter(alert__in=batch).delete()
+    write_affected(changes.raised + changes.updated)
 
 
 def follow(alert: Alert, last: Alert) -> None:
-    """Make `alert` the next step. A case never steps back, so nothing is said twice."""
-    alert.case, alert.step = last.case, last.step + 1
-    alert.news_at = max(filter(None, (alert.news_at, last.news_at)), default=None)
+    """Make `alert` the next step. An incident never steps back, so nothing is said twice."""
+    alert.incident, alert.step = last.incident, last.step + 1
+    alert.triggered_at = max(filter(None, (alert.triggered_at, last.triggered_at)), default=None)
     if alert.threshold is not None and last.threshold is not None:
         alert.threshold = min(alert.threshold, last.threshold)
 
 
-def came_back(case: Case, witness: Sighting) -> bool:
-    """Whether the case's problem went and returned between two rounds."""
-    if not (case.witness and witness.opened_at):
+def came_back(incident: Incident, first: ActiveProblem) -> bool:
+    """Whether the incident's problem went and returned between two evaluations."""
+    if not (incident.first_finding_id and first.opened_at):
         return False
-    return Finding.objects.filter(pk=case.witness, resolved_at__lt=witness.opened_at).exists()
+    return Finding.objects.filter(
+        pk=incident.first_finding_id, resolved_at__lt=first.opened_at
+    ).exists()
 
 
-def really_gone(
-    ended: list[Alert], sightings: Iterable[Sighting], clusters: Container[str]
+def fixed_incidents(
+    ended: list[Alert], problems: Iterable[ActiveProblem], clusters: Container[str]
 ) -> set[int]:
-    """A case also ends when its route or its cluster is removed, which mends nothing."""
+    """An incident also ends when its route or its cluster is removed, which fixes nothing."""
     gone: set[int] = set()
-    remaining = {(each.problem, *each.identity) for each in sightings} if ended else set()
+    remaining = {(each.problem_key, *each.identity) for each in problems} if ended else set()
     for batch in batches(ended):
-        places = places_of(batch)
+        places = affected_by(batch)
         unchanged = still_stored([place for listed in places.values() for place in listed])
         gone.update(
             last.pk
             for last in batch
             if any(place.cluster in clusters for place in places[last.pk])
             and not any(
-                (last.case.problem, *place.identity) in remaining
+                (last.incident.problem_key, *place.identity) in remaining
                 or (last.code == EXPIRY and (place.location_id, last.sha256) in unchanged)
                 for place in places[last.pk]
             )
@@ -121,8 +140,8 @@ def really_gone(
     return gone
 
 
-def still_stored(places: list[Place]) -> set[tuple[int | None, str]]:
-    """A shorter warning or threshold ends a sighting too, though the certificate is as it was."""
+def still_stored(places: list[AffectedObject]) -> set[tuple[int | None, str]]:
+    """A shorter warning period also ends an expiry, though the certificate is still there."""
     found: set[tuple[int | None, str]] = set()
     for batch in batches([place.location_id for place in places if place.location_id]):
         locations = Location.objects.filter(pk__in=batch, quiet=False)
@@ -132,29 +151,33 @@ def still_stored(places: list[Place]) -> set[tuple[int | None, str]]:
 
 
 def close(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
-    # A pager's incident is resolved however its case ends, since nothing else would ever close it.
+    # PagerDuty is told whatever ended the incident, since nothing else would close it there.
     pagers = paging_recipients() if ended else set()
     for batch in batches(ended):
         resolved = [
             last
             for last in batch
-            if last.code != NOTICE and (last.pk in gone or last.case.recipient in pagers)
+            if last.code != NOTICE and (last.pk in gone or last.incident.recipient in pagers)
         ]
         announce_resolved(resolved, gone, now)
-        cases = Case.objects.filter(pk__in=[last.case_id for last in batch])
-        cases.update(closed_at=now)
+        incidents = Incident.objects.filter(pk__in=[last.incident_id for last in batch])
+        incidents.update(closed_at=now)
         # What waited for a recipient to be set now has its own alert.
-        cases.filter(recipient=NOBODY).exclude(pk__in=[last.case_id for last in resolved]).delete()
+        incidents.filter(recipient=NOBODY).exclude(
+            pk__in=[last.incident_id for last in resolved]
+        ).delete()
 
 
 def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
     """To those who were told, or would have been but for an outage."""
-    posted = Alert.objects.filter(case__in=[last.case_id for last in ended]).exclude(message=None)
-    told = set(posted.values_list("case_id", flat=True))
-    ended = [last for last in ended if last.case_id in told]
+    posted = Alert.objects.filter(incident__in=[last.incident_id for last in ended]).exclude(
+        message=None
+    )
+    told = set(posted.values_list("incident_id", flat=True))
+    ended = [last for last in ended if last.incident_id in told]
     resolutions = Alert.objects.bulk_create(
         Alert(
-            case=last.case,
+            incident=last.incident,
             step=last.step + 1,
             resolved=True,
             severity=last.severity,
@@ -163,9 +186,9 @@ def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime
             sha256=last.sha256,
             deadline=last.deadline,
             created_at=now,
-            reason=obstacle(last.case.recipient),
+            reason=why_unsendable(last.incident.recipient),
         )
         for last in ended
     )
-    places = places_of(ended)
-    copy_places(zip(resolutions, (places[last.pk] for last in ended), strict=True))
+    places = affected_by(ended)
+    copy_affected(zip(resolutions, (places[last.pk] for last in ended), strict=True))

@@ -13,15 +13,15 @@ from certdash.inventory.models import Cluster, Finding, Location, Severity
 from certdash.inventory.store.batches import batches
 from certdash.rules.validity import SAME_TIME
 
-# One story under four names: the certificate stops working at the finding's deadline.
+# One item under four names: the certificate stops working at the finding's deadline.
 EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
 
 
 @dataclass(slots=True, kw_only=True)
-class Sighting:
-    """One problem in one place. Those with the same `problem` make one alert."""
+class ActiveProblem:
+    """One problem in one place. Those with the same `problem_key` make one alert."""
 
-    problem: str
+    problem_key: str
     code: str
     severity: int
     title: str
@@ -68,16 +68,16 @@ def labels_in(facts: str | None) -> dict[str, str]:
 
 def gather(
     clusters: Iterable[Cluster], now: dt.datetime, days_ahead: int, *, with_labels: bool
-) -> list[Sighting]:
+) -> list[ActiveProblem]:
     found = list(from_findings(with_labels))
     if days_ahead:
-        known = {sighting.location_id for sighting in found if sighting.code == EXPIRY}
+        known = {problem.location_id for problem in found if problem.code == EXPIRY}
         early = from_locations(now + dt.timedelta(days=days_ahead), with_labels)
-        found += [sighting for sighting in early if sighting.location_id not in known]
+        found += [problem for problem in early if problem.location_id not in known]
     return [*found, *from_clusters(clusters, now), *from_notices()]
 
 
-def from_findings(with_labels: bool) -> Iterator[Sighting]:
+def from_findings(with_labels: bool) -> Iterator[ActiveProblem]:
     rows = list(
         Finding.objects.open()
         .filter(severity__gte=Severity.WARNING)
@@ -92,15 +92,17 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
         )
     )
     # Asked of the rows as they were read, since a scan may be writing meanwhile.
-    handed_on = expiries_resolved_at({row.opened_at for row in rows if row.code == "expired"})
+    replaced_expiries = expiries_resolved_at(
+        {row.opened_at for row in rows if row.code == "expired"}
+    )
     for row in rows:
         expiry = row.code in EXPIRY_CODES and row.deadline is not None
         code = EXPIRY if expiry else row.code
         place = (row.cluster__name, row.kind, row.namespace, row.name, row.key, row.about)
         subject = row.certificate_id or hashlib.sha256(repr(place).encode()).hexdigest()
         name = "/".join(filter(None, (row.namespace, row.name))) or row.cluster__name
-        yield Sighting(
-            problem=f"{code}:{subject}",
+        yield ActiveProblem(
+            problem_key=f"{code}:{subject}",
             code=code,
             severity=row.severity,
             title=row.certificate__label or f"{row.kind} {name}".strip(),
@@ -118,7 +120,7 @@ def from_findings(with_labels: bool) -> Iterator[Sighting]:
             is_dependent=row.code == "chain-expires-first",
             finding_id=row.pk,
             opened_at=row.opened_at,
-            was_expiring=(row.location_id, row.certificate_id, row.opened_at) in handed_on,
+            was_expiring=(row.location_id, row.certificate_id, row.opened_at) in replaced_expiries,
             acknowledged_by=row.acknowledged_by,
             snoozed_until=row.snoozed_until,
             snooze_reason=row.snooze_reason,
@@ -133,7 +135,7 @@ def expiries_resolved_at(moments: set[dt.datetime]) -> set[tuple[object, ...]]:
     return found
 
 
-def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting]:
+def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActiveProblem]:
     # As in the rules, a copy that follows a source which renews itself needs nobody.
     source_renews = Exists(
         Location.objects.filter(certificate=OuterRef("certificate"), renews=True)
@@ -154,12 +156,12 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting
         )
     )
     for row in rows:
-        # Named as its finding will be, so that the finding continues the same case.
+        # Named as its finding will be, so that the finding continues the same incident.
         sha256, label, deadline = row.limited_by_id, row.limited_by__label, row.expires_at
         if row.certificate__not_after - deadline <= SAME_TIME:
             sha256, label = row.certificate_id, row.certificate__label
-        yield Sighting(
-            problem=f"{EXPIRY}:{sha256}",
+        yield ActiveProblem(
+            problem_key=f"{EXPIRY}:{sha256}",
             code=EXPIRY,
             severity=Severity.WARNING,
             title=label,
@@ -178,7 +180,7 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[Sighting
         )
 
 
-def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Sighting]:
+def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[ActiveProblem]:
     for cluster in clusters:
         if cluster.is_overdue(now):
             last = cluster.last_good_scan_at
@@ -186,8 +188,8 @@ def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Sig
                 f"was last scanned on {last:%Y-%m-%d at %H:%M} UTC" if last else "was never scanned"
             )
             cause = cluster.scan_error or "No scan has finished; check that a worker is running."
-            yield Sighting(
-                problem=f"{OVERDUE}:{cluster.pk}",
+            yield ActiveProblem(
+                problem_key=f"{OVERDUE}:{cluster.pk}",
                 code=OVERDUE,
                 severity=Severity.CRITICAL,
                 title=f"Cluster {cluster.name} has not been scanned in time",
@@ -197,10 +199,10 @@ def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Sig
             )
 
 
-def from_notices() -> Iterator[Sighting]:
+def from_notices() -> Iterator[ActiveProblem]:
     for notice in Notice.objects.filter(delivered=False):
-        yield Sighting(
-            problem=notice.problem,
+        yield ActiveProblem(
+            problem_key=notice.problem_key,
             code=NOTICE,
             severity=notice.severity,
             title=notice.title,

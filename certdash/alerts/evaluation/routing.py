@@ -1,4 +1,4 @@
-"""Who hears of a sighting, and from which threshold on."""
+"""Who hears of a problem, and from which threshold on."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from certdash.alerts.addresses import sift_addresses
-from certdash.alerts.evaluation.problems import Sighting
+from certdash.alerts.evaluation.problems import ActiveProblem
 from certdash.alerts.evaluation.selectors import Requirement, parse_selector
 from certdash.alerts.models import EXPIRY, FIRST_WARNING, NOBODY, NOTICE, Route
 from certdash.discovery.names import namespace_matches
@@ -30,29 +30,29 @@ class Audience:
     thresholds: tuple[int, ...] = ()
     digest: bool = True
 
-    def covers(self, sighting: Sighting) -> bool:
+    def covers(self, problem: ActiveProblem) -> bool:
         return (
-            self.cluster in (None, sighting.cluster)
-            and namespace_matches(sighting.namespace, self.namespaces)
-            and all(requirement.met_by(sighting.labels) for requirement in self.selector)
+            self.cluster in (None, problem.cluster)
+            and namespace_matches(problem.namespace, self.namespaces)
+            and all(requirement.met_by(problem.labels) for requirement in self.selector)
         )
 
-    def cares_about(self, sighting: Sighting) -> bool:
-        if sighting.severity == Severity.CRITICAL or self.level == Route.Level.WARNING:
+    def cares_about(self, problem: ActiveProblem) -> bool:
+        if problem.severity == Severity.CRITICAL or self.level == Route.Level.WARNING:
             return True
-        return self.level == Route.Level.STANDARD and sighting.code in (EXPIRY, NOTICE)
+        return self.level == Route.Level.STANDARD and problem.code in (EXPIRY, NOTICE)
 
-    def threshold_crossed(self, sighting: Sighting, now: dt.datetime) -> int | None:
+    def threshold_crossed(self, problem: ActiveProblem, now: dt.datetime) -> int | None:
         """The tightest one, by time left and not by the day: no downtime can skip it."""
-        if sighting.deadline is None or (sighting.is_early and not self.thresholds):
+        if problem.deadline is None or (problem.is_early and not self.thresholds):
             return None
-        days_left = (sighting.deadline - now) / dt.timedelta(days=1)
+        days_left = (problem.deadline - now) / dt.timedelta(days=1)
         # With no thresholds of its own, an audience hears as soon as a policy's warning begins.
         thresholds = (*(self.thresholds or (FIRST_WARNING, *STANDARD_THRESHOLDS)), 0)
         return min((days for days in thresholds if days_left <= days), default=None)
 
 
-class Directory:
+class RoutingTable:
     """Every audience, as configured at one moment."""
 
     def __init__(self, clusters: Iterable[Cluster]) -> None:
@@ -67,9 +67,9 @@ class Directory:
             if (addresses := contacts_in(annotation))
         }
 
-    def audiences_of(self, sighting: Sighting) -> list[Audience]:
-        audiences = [audience for audience in self.routes if audience.covers(sighting)]
-        if contacts := self.contacts.get((sighting.cluster, sighting.namespace)):
+    def audiences_of(self, problem: ActiveProblem) -> list[Audience]:
+        audiences = [audience for audience in self.routes if audience.covers(problem)]
+        if contacts := self.contacts.get((problem.cluster, problem.namespace)):
             audiences.append(contacts)
         return audiences or [Audience((NOBODY,), digest=False)]
 

@@ -1,4 +1,4 @@
-"""`{% load delivery %}{% unheard_notice %}`, for pages in the apps below this one."""
+"""`{% load delivery %}{% no_delivery_notice %}`, for pages in the apps below this one."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ register = template.Library()
 
 
 @register.inclusion_tag("alerts/no_delivery.html", takes_context=True)
-def unheard_notice(context: template.Context) -> dict[str, Any]:
+def no_delivery_notice(context: template.Context) -> dict[str, Any]:
     """Tells an admin that no alert can leave, which nothing else on a quiet overview would."""
     is_admin = access_of(context["request"]).is_admin
-    return {"unheard": is_admin and not (settings.CERTDASH_EMAIL_URL or Channel.objects.exists())}
+    return {
+        "has_no_delivery": is_admin
+        and not (settings.CERTDASH_EMAIL_URL or Channel.objects.exists())
+    }

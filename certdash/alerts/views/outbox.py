@@ -18,11 +18,11 @@ from certdash.alerts.evaluation.problems import EXPIRY_CODES
 from certdash.alerts.models import (
     EXPIRY,
     FIRST_WARNING,
+    AffectedObject,
     Alert,
     Channel,
+    Evaluation,
     Message,
-    Place,
-    Rounds,
     is_channel,
 )
 from certdash.inventory.models import Finding
@@ -39,15 +39,15 @@ TABS = {
 }
 
 
-def places_in_scope(access: Access) -> QuerySet[Place]:
-    return Place.objects.filter(access.q(cluster="cluster"))
+def affected_in_scope(access: Access) -> QuerySet[AffectedObject]:
+    return AffectedObject.objects.filter(access.q(cluster="cluster"))
 
 
 def alerts_in_scope(access: Access) -> QuerySet[Alert]:
-    alerts = Alert.objects.select_related("case", "message")
+    alerts = Alert.objects.select_related("incident", "message")
     if access.sees_everything:
         return alerts
-    return alerts.filter(Exists(places_in_scope(access).filter(alert=OuterRef("pk"))))
+    return alerts.filter(Exists(affected_in_scope(access).filter(alert=OuterRef("pk"))))
 
 
 def recipient_names() -> Callable[[str], str]:
@@ -66,7 +66,7 @@ class Row:
     alert: Alert
     recipient: str
     reason: str
-    place: Place | None
+    place: AffectedObject | None
     others: int
 
     @property
@@ -82,12 +82,12 @@ class Row:
 
 
 def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
-    places = places_in_scope(access).filter(alert__in=alerts)
+    places = affected_in_scope(access).filter(alert__in=alerts)
     tallies = {
         tally["alert"]: tally
         for tally in places.values("alert").annotate(first=Min("pk"), count=Count("pk"))
     }
-    first = Place.objects.in_bulk([tally["first"] for tally in tallies.values()])
+    first = AffectedObject.objects.in_bulk([tally["first"] for tally in tallies.values()])
     names = recipient_names()
     rows = []
     for alert in alerts:
@@ -97,13 +97,13 @@ def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
             # The reason may be one that was written for a place outside this viewer's scope.
             reason = "Snoozed, acknowledged or waiting for a scan; open it to see which."
         place = first.get(tally["first"])
-        rows.append(Row(alert, names(alert.case.recipient), reason, place, tally["count"] - 1))
+        rows.append(Row(alert, names(alert.incident.recipient), reason, place, tally["count"] - 1))
     return rows
 
 
 def _found_once(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
     found = by_id_if_few(Q(pk__in=alerts), alerts)
-    return Alert.objects.select_related("case", "message").filter(found)
+    return Alert.objects.select_related("incident", "message").filter(found)
 
 
 def outbox(request: HttpRequest) -> HttpResponse:
@@ -113,17 +113,19 @@ def outbox(request: HttpRequest) -> HttpResponse:
     alerts = visible = visible if access.sees_everything else _found_once(visible)
     state = request.GET.get("state", "") if request.GET.get("state") in TABS else ""
     if words := wording.one_line(request.GET.get("q", ""), 200):
-        named = places_in_scope(access).filter(
+        named = affected_in_scope(access).filter(
             Q(name__icontains=words) | Q(namespace__icontains=words), alert=OuterRef("pk")
         )
-        mentions = Q(title__icontains=words) | Q(case__recipient__icontains=words) | Exists(named)
+        mentions = (
+            Q(title__icontains=words) | Q(incident__recipient__icontains=words) | Exists(named)
+        )
         alerts = _found_once(alerts.filter(mentions))
     listed = alerts.filter(TABS[state][1]).order_by("-created_at", "deadline", "pk")
     page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
     counts = dict(alerts.values_list("state").annotate(Count("pk")).order_by())
     counts |= {"": sum(counts.values()), "unsent": counts.get(Alert.State.WAITING, 0)}
     waiting = visible.filter(state=Alert.State.WAITING)
-    rounds = Rounds.objects.first()
+    evaluation = Evaluation.objects.first()
     context = {
         "page": page,
         "rows": rows_for(list(page), access),
@@ -133,8 +135,8 @@ def outbox(request: HttpRequest) -> HttpResponse:
         "has_mail_server": bool(settings.CERTDASH_EMAIL_URL),
         "lacks_recipient": waiting.filter(reason=NO_RECIPIENT).exists(),
         "is_failing": waiting.filter(message__error__gt="").exists(),
-        "rounds": rounds,
-        "is_stalled": not rounds or timezone.now() - rounds.due_at > STALLED_AFTER,
+        "evaluation": evaluation,
+        "is_stalled": not evaluation or timezone.now() - evaluation.due_at > STALLED_AFTER,
     }
     return render(request, "alerts/outbox.html", context)
 
@@ -142,9 +144,9 @@ def outbox(request: HttpRequest) -> HttpResponse:
 def alert(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
     shown = get_object_or_404(alerts_in_scope(access), pk=pk)
-    places = places_in_scope(access).filter(alert=shown).order_by("pk")
+    places = affected_in_scope(access).filter(alert=shown).order_by("pk")
     page = Paginator(places, PAGE_SIZE).get_page(request.GET.get("page"))
-    on_page = Place.objects.filter(pk__in=[place.pk for place in page])
+    on_page = AffectedObject.objects.filter(pk__in=[place.pk for place in page])
     findings, behind = _findings_at(on_page, shown, access), findings_behind(shown, access)
     by_location = {finding.location_id: finding for finding in findings}
     by_id = {finding.pk: finding for finding in findings}
@@ -154,8 +156,8 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
             ref for ref in place.workloads if access.allows(Role.VIEWER, place.cluster, ref[1])
         ]
         finding = by_id.get(place.finding_id or 0) or by_location.get(place.location_id or 0)
-        lines.append((wording.whereabouts(shown, place), finding))
-    steps = alerts_in_scope(access).filter(case=shown.case).order_by("-step")[:PAGE_SIZE]
+        lines.append((wording.display_object(shown, place), finding))
+    steps = alerts_in_scope(access).filter(incident=shown.incident).order_by("-step")[:PAGE_SIZE]
     context = {
         "row": rows_for([shown], access)[0],
         "page": page,
@@ -170,10 +172,12 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
 
 def findings_behind(shown: Alert, access: Access) -> QuerySet[Finding]:
     """Those still open. An old mail's `expiring` may have become `expired` since."""
-    return _findings_at(shown.places.all(), shown, access)
+    return _findings_at(shown.affected.all(), shown, access)
 
 
-def _findings_at(places: QuerySet[Place], shown: Alert, access: Access) -> QuerySet[Finding]:
+def _findings_at(
+    places: QuerySet[AffectedObject], shown: Alert, access: Access
+) -> QuerySet[Finding]:
     same = Q(pk__in=places.values("finding_id"))
     if shown.code == EXPIRY:
         located = Q(location__in=places.values("location_id"), certificate=shown.sha256)

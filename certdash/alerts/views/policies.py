@@ -37,11 +37,11 @@ def policy(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     instance = None if pk is None else get_object_or_404(Policy, pk=pk)
     before = instance.cluster_id if instance else 0
 
-    def judge_again() -> None:
+    def scan_again() -> None:
         clusters = Cluster.objects.all()
         after = request.POST.get("cluster") if "delete" not in request.POST else before
         if before is not None and after:
             clusters = clusters.filter(pk__in=[before, after])
         clusters.update(scan_due_at=timezone.now())
 
-    return edit(request, PolicyForm, instance, "alerts:policies", judge_again, "alerts/policy.html")
+    return edit(request, PolicyForm, instance, "alerts:policies", scan_again, "alerts/policy.html")

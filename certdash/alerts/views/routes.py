@@ -16,7 +16,7 @@ from certdash.alerts.delivery import outbox, sending
 from certdash.alerts.delivery.smtp import parse_mail_url
 from certdash.alerts.evaluation import routing
 from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
-from certdash.alerts.models import Channel, Rounds, Route
+from certdash.alerts.models import Channel, Evaluation, Route
 from certdash.alerts.views.editing import edit
 from certdash.alerts.views.outbox import recipient_names
 from certdash.inventory.models import Cluster
@@ -39,7 +39,7 @@ def routes(request: HttpRequest) -> HttpResponse:
         "default_recipients": settings.CERTDASH_ALERT_TO,
         "digest": settings.CERTDASH_DIGEST,
         "has_heartbeat": bool(settings.CERTDASH_HEARTBEAT_URL),
-        "rounds": Rounds.objects.first(),
+        "evaluation": Evaluation.objects.first(),
     }
     return render(request, "alerts/routes.html", context)
 
@@ -56,22 +56,22 @@ def namespace_contacts() -> Iterator[dict[str, object]]:
             }
 
 
-def reconsider() -> None:
+def evaluate_and_retry() -> None:
     now = timezone.now()
-    Rounds.objects.update(due_at=now)
+    Evaluation.objects.update(due_at=now)
     outbox.retry_now(now)
 
 
 @admin_required
 def route(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     instance = None if pk is None else get_object_or_404(Route, pk=pk)
-    return edit(request, RouteForm, instance, "alerts:routes", reconsider)
+    return edit(request, RouteForm, instance, "alerts:routes", evaluate_and_retry)
 
 
 @admin_required
 def channel(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     instance = None if pk is None else get_object_or_404(Channel, pk=pk)
-    return edit(request, ChannelForm, instance, "alerts:routes", reconsider)
+    return edit(request, ChannelForm, instance, "alerts:routes", evaluate_and_retry)
 
 
 @admin_required
@@ -97,6 +97,6 @@ def send_test(request: HttpRequest) -> HttpResponse:
 @require_POST
 def retry(request: HttpRequest) -> HttpResponse:
     audit.record(access_of(request).actor, "alert.retried")
-    reconsider()
+    evaluate_and_retry()
     messages.success(request, "Unsent messages are being tried again.")
     return redirect("alerts:outbox")

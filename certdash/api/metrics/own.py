@@ -7,7 +7,7 @@ from django.db.models import Count, QuerySet
 from django.utils import timezone
 
 from certdash.accounts.access import Access
-from certdash.alerts.models import Alert, Place
+from certdash.alerts.models import AffectedObject, Alert
 from certdash.api.metrics.exposition import gauge, labels
 from certdash.inventory.models import Cluster, Finding, Location, Severity
 
@@ -66,7 +66,7 @@ def scans(rows: QuerySet[Cluster]) -> Iterator[str]:
 def outbox(access: Access) -> Iterator[str]:
     unsent = Alert.objects.filter(state__in=Alert.UNSENT)
     if not access.sees_everything:
-        places = Place.objects.filter(access.q(cluster="cluster"))
+        places = AffectedObject.objects.filter(access.q(cluster="cluster"))
         unsent = unsent.filter(pk__in=places.values("alert"))
     depth = Counter(dict(unsent.values_list("state").annotate(Count("pk"))))
     return gauge(
