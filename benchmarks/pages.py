@@ -33,8 +33,8 @@ LIMITED_PAGES = (
 
 
 def addresses() -> dict[str, str]:
+    from certdash.inventory.links import workload_url
     from certdash.inventory.models import Certificate, Consumer
-    from certdash.inventory.views.links import workload_url
 
     def certificate(label: str) -> Certificate:
         return Certificate.objects.get(label=label)

@@ -10,7 +10,7 @@ from certdash.inventory.views import (
     listing,
     locations,
     overview,
-    saved,
+    saved_views,
     time_travel,
 )
 
@@ -24,8 +24,8 @@ page_patterns = [
     path("", overview.overview, name="overview"),
     path("inventory/", listing.inventory, name="list"),
     path("inventory.csv", export.export, name="csv"),
-    path("inventory/views/", saved.save, name="save_view"),
-    path("inventory/views/<int:pk>/delete/", saved.delete, name="delete_view"),
+    path("inventory/views/", saved_views.save, name="save_view"),
+    path("inventory/views/<int:pk>/delete/", saved_views.delete, name="delete_view"),
     path("inventory/snooze/", bulk.for_locations, SNOOZE, name="bulk_snooze"),
     path("inventory/reissue/", bulk.for_locations, REISSUE, name="bulk_reissue"),
     re_path(CERTIFICATE + r"/\Z", certificate.certificate_page, name="certificate"),

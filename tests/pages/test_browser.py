@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from certdash.accounts.firstrun import sign_in_link
+from certdash.inventory.links import workload_url
 from certdash.inventory.models import Cluster, Finding
-from certdash.inventory.views.links import workload_url
 from tests.certs import issue
 from tests.fixtures.pagecheck import NARROW, faults_of
 from tests.pages.making import ingress, location_page, page_of, pair, ref, store

@@ -6,10 +6,10 @@ import pytest
 from django.utils import timezone
 
 from certdash.discovery.snapshot import Owner
+from certdash.inventory.links import workload_url
 from certdash.inventory.queries import impact
 from certdash.inventory.store import load_snapshot
 from certdash.inventory.views import graph
-from certdash.inventory.views.links import workload_url
 from certdash.rotation.models import Rotation
 from certdash.rotation.templatetags import rotations
 from certdash.rules.assess import assess

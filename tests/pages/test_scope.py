@@ -6,8 +6,8 @@ import re
 import pytest
 
 from certdash.accounts.access import Role
+from certdash.inventory.links import workload_url
 from certdash.inventory.models import Cluster, Finding, Location
-from certdash.inventory.views.links import workload_url
 from tests.pages.making import listed, location_page, page_of, ref, text
 
 HIDDEN = ("staging", "far", "blog", "copy-tls", "ledger", "controller", "root-ca", "hook", "kafka")

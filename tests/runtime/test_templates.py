@@ -13,7 +13,7 @@ def test_a_pages_data_is_freed_without_the_collector(rf):
     watched = weakref.ref(data)
     gc.disable()
     try:
-        render_to_string("inventory/parts/doubts.html", {"freshness": data}, rf.get("/"))
+        render_to_string("inventory/parts/scan_problems.html", {"freshness": data}, rf.get("/"))
         del data
         assert watched() is None
     finally:

@@ -10,8 +10,8 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from certdash.discovery.snapshot import Ref
+from certdash.inventory import links
 from certdash.inventory.queries import facets
-from certdash.inventory.views import links
 
 register = template.Library()
 

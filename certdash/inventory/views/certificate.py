@@ -14,12 +14,12 @@ from certdash.discovery.owners import explain
 from certdash.inventory.models import Certificate, Cluster, Issuance, Location, Renewal
 from certdash.inventory.queries import filters, lineage, scope
 from certdash.inventory.queries.chain import chain_of
+from certdash.inventory.queries.finding_rows import tasks_of
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.queries.history import history_of
 from certdash.inventory.queries.impact import MOST_PLACES, Impact, Place, counts_all, places_of
 from certdash.inventory.queries.query_hints import among
 from certdash.inventory.queries.stale import stale_locations
-from certdash.inventory.queries.tasks import tasks_of
 from certdash.inventory.views import graph
 
 PLACES_ON_A_PAGE = 20

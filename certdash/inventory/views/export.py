@@ -11,7 +11,7 @@ from certdash.inventory.models import Finding, Location
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.facets import STATUS_NAMES
 from certdash.inventory.queries.filters import LocationFilter
-from certdash.inventory.queries.rows import ordering
+from certdash.inventory.queries.location_rows import ordering
 from certdash.inventory.views.listing import page_filters, sort_of
 from certdash.spreadsheet import csv_lines
 

@@ -8,8 +8,8 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import access_of
 from certdash.inventory.queries.facets import STATUS_NAMES, Dimension, facet
 from certdash.inventory.queries.filters import FindingFilter
+from certdash.inventory.queries.finding_rows import Task, count_tasks, tasks_of
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.queries.tasks import Task, count_tasks, tasks_of
 from certdash.inventory.views.listing import render_list, tidy
 from certdash.inventory.views.paging import Page
 

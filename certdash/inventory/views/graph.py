@@ -9,12 +9,12 @@ from django.urls import reverse
 from django.utils import timezone
 
 from certdash.discovery.snapshot import Ref
+from certdash.inventory.links import inventory_url, workload_url
 from certdash.inventory.models import Certificate, Cluster, Severity
 from certdash.inventory.queries.chain import Chain
 from certdash.inventory.queries.facets import STATUS_NAMES, common_name
 from certdash.inventory.queries.impact import Impact, Place
 from certdash.inventory.queries.periods import in_viewers_zone
-from certdash.inventory.views.links import inventory_url, workload_url
 
 NODE_WIDTH, NODE_HEIGHT = 204, 40
 FULL_WIDTH, WIDEST_GAP, ROW_GAP, HEADING = 1160, 100, 8, 26

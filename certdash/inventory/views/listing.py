@@ -12,7 +12,7 @@ from certdash.inventory.queries import scope, search
 from certdash.inventory.queries.facets import COUNTED, break_down
 from certdash.inventory.queries.filters import LocationFilter
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.queries.rows import SORTS, Row, rows_of
+from certdash.inventory.queries.location_rows import SORTS, Row, rows_of
 from certdash.inventory.views.paging import Page
 
 PERIODS = {

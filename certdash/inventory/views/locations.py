@@ -12,11 +12,11 @@ from certdash.discovery.owners import explain
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import BundleEntry
 from certdash.inventory.queries import scope
+from certdash.inventory.queries.finding_rows import tasks_of
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.queries.history import history_of
 from certdash.inventory.queries.impact import MOST_PLACES
 from certdash.inventory.queries.stale import stale_locations
-from certdash.inventory.queries.tasks import tasks_of
 
 PAGE_SIZE = 50
 

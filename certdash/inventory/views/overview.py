@@ -16,9 +16,9 @@ from certdash.accounts.access import Access, access_of
 from certdash.inventory.models import Location, Renewal, Severity
 from certdash.inventory.queries import periods, scope
 from certdash.inventory.queries.filters import LocationFilter, awake
+from certdash.inventory.queries.finding_rows import count_tasks, tasks_of
 from certdash.inventory.queries.freshness import Freshness, freshness_of
-from certdash.inventory.queries.rows import rows_of
-from certdash.inventory.queries.tasks import count_tasks, tasks_of
+from certdash.inventory.queries.location_rows import rows_of
 
 WORK_ROWS = 7
 UPCOMING_ROWS = 6

@@ -15,7 +15,7 @@ from certdash.inventory.queries import lineage, periods, scope
 from certdash.inventory.queries.filters import DAYS
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.queries.impact import Impact, counts_all, places_of
-from certdash.inventory.queries.rows import Row, rows_of
+from certdash.inventory.queries.location_rows import Row, rows_of
 from certdash.inventory.views.listing import render_list, tidy
 from certdash.inventory.views.paging import Page
 

@@ -25,9 +25,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role
+from certdash.inventory.links import workload_url
 from certdash.inventory.models import Certificate, Finding, Severity
 from certdash.inventory.queries import scope
-from certdash.inventory.views.links import workload_url
 
 NO_DEADLINE = dt.datetime(9999, 12, 31, tzinfo=dt.UTC)
 OWN_COLUMNS = [field.name for field in Finding._meta.fields]
