@@ -93,7 +93,7 @@ const KEYS = {
   "/": () => document.querySelector("[data-search]")?.select(),
   j: () => moveRow(1),
   k: () => moveRow(-1),
-  x: () => document.activeElement.closest("tr")?.querySelector(".tick input")?.click(),
+  x: () => document.activeElement.closest("tr")?.querySelector("input[type=checkbox]")?.click(),
 };
 
 document.addEventListener("keydown", (event) => {

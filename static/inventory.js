@@ -1,25 +1,25 @@
-// Ticking rows, and telling screen readers what a filter found.
+// Selecting rows, and telling screen readers what a filter found.
 "use strict";
 
 function rowBoxes() {
-  return [...document.querySelectorAll("tbody .tick input")];
+  return [...document.querySelectorAll("tbody .select input")];
 }
 
-function reflectTicks() {
-  const ticked = rowBoxes().filter((box) => box.checked).length;
-  for (const button of document.querySelectorAll("[data-needs-tick]")) button.disabled = !ticked;
-  for (const all of document.querySelectorAll("[data-tick-all]")) {
-    all.checked = ticked > 0 && ticked === rowBoxes().length;
-    all.indeterminate = ticked > 0 && !all.checked;
+function showSelection() {
+  const selected = rowBoxes().filter((box) => box.checked).length;
+  for (const button of document.querySelectorAll("[data-needs-selection]")) button.disabled = !selected;
+  for (const all of document.querySelectorAll("[data-select-all]")) {
+    all.checked = selected > 0 && selected === rowBoxes().length;
+    all.indeterminate = selected > 0 && !all.checked;
   }
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-tick-all]")) for (const box of rowBoxes()) box.checked = target.checked;
-  reflectTicks();
+  if (target.matches("[data-select-all]")) for (const box of rowBoxes()) box.checked = target.checked;
+  showSelection();
 });
-addEventListener("pageshow", reflectTicks);
-document.addEventListener("htmx:load", reflectTicks);
+addEventListener("pageshow", showSelection);
+document.addEventListener("htmx:load", showSelection);
 
 document.addEventListener("htmx:afterSwap", ({ target }) => {
   const summary = target.querySelector("[data-summary]");

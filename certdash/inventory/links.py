@@ -9,8 +9,8 @@ from certdash.discovery.snapshot import Ref
 
 def workload_url(cluster_id: int, ref: Ref) -> str:
     # In the query, since an owner reference may give any text at all as a kind or name.
-    place = {"cluster": cluster_id, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
-    return f"{reverse('inventory:workload')}?{urlencode(place)}"
+    fields = {"cluster": cluster_id, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+    return f"{reverse('inventory:workload')}?{urlencode(fields)}"
 
 
 def inventory_url(**filters: str) -> str:

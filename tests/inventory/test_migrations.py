@@ -1,7 +1,7 @@
 import pytest
 from django.core.management import call_command
 
-from certdash.inventory.models import Tally
+from certdash.inventory.models import FacetCount
 from certdash.inventory.store.loading import load_snapshot
 from tests.certs import authority, issue
 from tests.pages.making import deployment, pair, store
@@ -13,11 +13,11 @@ def test_an_inventory_in_the_first_schema_opens_whole():
     leaf = issue("web", 20, ca)
     web = pair("a/web", leaf, ca, users=[deployment("a/web")])
     cluster = store("prod", web, pair("a/own", issue("own", 20)), pair("a/empty"))
-    columns = (*Tally.FIELDS, "issuer", "count")
-    before = load_snapshot(cluster), sorted(Tally.objects.values_list(*columns))
+    columns = (*FacetCount.FIELDS, "issuer", "count")
+    before = load_snapshot(cluster), sorted(FacetCount.objects.values_list(*columns))
 
     call_command("migrate", "inventory", "0001", verbosity=0)
     call_command("migrate", verbosity=0)
 
-    assert (load_snapshot(cluster), sorted(Tally.objects.values_list(*columns))) == before
-    assert {"", "CN=CA", "CN=own"} == set(Tally.objects.values_list("issuer", flat=True))
+    assert (load_snapshot(cluster), sorted(FacetCount.objects.values_list(*columns))) == before
+    assert {"", "CN=CA", "CN=own"} == set(FacetCount.objects.values_list("issuer", flat=True))

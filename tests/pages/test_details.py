@@ -28,8 +28,8 @@ from tests.pages.making import (
 )
 
 
-def names(casualties):
-    return sorted(f"{one.place.cluster.name} {one.ref}" for one in casualties)
+def names(dependents):
+    return sorted(f"{one.location.cluster.name} {one.ref}" for one in dependents)
 
 
 def test_a_certificate_shows_its_chain_places_and_consumers(estate, as_viewer):
@@ -104,7 +104,7 @@ def test_the_graph_stays_small_with_300_copies_and_keeps_the_problem(db, as_view
     problems = as_viewer.get(page_of(leaf), {"graph": "problems"}).context["graph"].columns
     assert [node.title for node in problems["Stored in"]] == ["broken · tls.crt"]
 
-    monkeypatch.setattr(impact, "MOST_PLACES", 100)
+    monkeypatch.setattr(impact, "MOST_LOCATIONS", 100)
     cut_short = as_viewer.get(page_of(leaf), {"graph": "problems"})
     assert "Stored in 100+ locations" in text(cut_short)
     assert cut_short.context["graph"].columns["Stored in"][0].title == "broken · tls.crt"
@@ -201,7 +201,7 @@ def test_an_intermediate_is_rotated_through_a_pair_that_presents_it(db, as_opera
 
 
 def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, monkeypatch):
-    monkeypatch.setattr(impact, "MOST_PLACES", 5)
+    monkeypatch.setattr(impact, "MOST_LOCATIONS", 5)
     ca = authority("CA", 3000)
     wildcard = issue("*.example.com", 20, ca)
     copies = [pair(f"n{n}/tls", wildcard) for n in range(9)]
@@ -213,7 +213,7 @@ def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, mon
 def test_an_intermediate_keeps_its_own_secret_apart_from_its_many_pairs(
     db, as_operator, monkeypatch
 ):
-    monkeypatch.setattr(impact, "MOST_PLACES", 4)
+    monkeypatch.setattr(impact, "MOST_LOCATIONS", 4)
     issuing = authority("Issuing", 900, authority("Root", 3000))
     pairs = [pair(f"n{n}/web", issue(f"web-{n}", 20, issuing), issuing) for n in range(20)]
     store("prod", *pairs, pair("pki/issuing", issuing))
@@ -233,7 +233,7 @@ def test_a_missing_name_is_not_offered_a_reissue_with_the_same_names(db, as_oper
 
 
 def test_a_blast_radius_that_was_cut_short_is_counted_on_request(db, as_viewer, monkeypatch):
-    monkeypatch.setattr(impact, "MOST_PLACES", 2)
+    monkeypatch.setattr(impact, "MOST_LOCATIONS", 2)
     ca = authority("CA", 3000)
     leaf = issue("*.example.com", 20, ca)
     copies = [pair(f"n{n}/tls", leaf, users=[ingress(f"n{n}/a", f"h{n}")]) for n in range(5)]
@@ -243,7 +243,7 @@ def test_a_blast_radius_that_was_cut_short_is_counted_on_request(db, as_viewer, 
         assert 'href="?count=all' in cut_short and ">0+<" not in cut_short
         counted = as_viewer.get(path, {"count": "all"})
         whole = counted.context["impact"]
-        assert (whole.whole, len(whole.workloads), len(whole.hosts)) == (True, 5, 5)
+        assert (whole.complete, len(whole.workloads), len(whole.hosts)) == (True, 5, 5)
         assert "Count them all" not in text(counted)
 
 

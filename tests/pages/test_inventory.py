@@ -186,18 +186,18 @@ def test_saved_views_are_personal(estate, as_viewer, as_operator):
 
 
 def test_single_rows_go_straight_to_the_snooze_form(estate, as_operator, as_viewer):
-    ticked = {"location": Location.objects.get(name="ledger-tls").pk}
-    response = as_operator.post("/inventory/snooze/", ticked)
+    selected = {"location": Location.objects.get(name="ledger-tls").pk}
+    response = as_operator.post("/inventory/snooze/", selected)
     assert (response.status_code, response.url) == (307, "/alerts/snooze/")
-    assert as_viewer.post("/inventory/snooze/", ticked).status_code == 403
+    assert as_viewer.post("/inventory/snooze/", selected).status_code == 403
 
 
 def test_a_folded_row_stands_for_the_copies_within_the_filter(estate, as_operator):
-    ticked = {"copies": Location.objects.get(name="web-tls").listing_key}
-    response = as_operator.post("/inventory/reissue/?cluster=prod", ticked)
+    selected = {"copies": Location.objects.get(name="web-tls").listing_key}
+    response = as_operator.post("/inventory/reissue/?cluster=prod", selected)
     assert {row.name for row in response.context["rows"]} == {"web-tls", "copy-tls"}
-    ticked = {"copies": Finding.objects.get(name="web-tls").pk}
-    response = as_operator.post("/findings/snooze/", ticked)
+    selected = {"copies": Finding.objects.get(name="web-tls").pk}
+    response = as_operator.post("/findings/snooze/", selected)
     assert {row.name for row in response.context["rows"]} == {"web-tls", "copy-tls", "far-tls"}
     assert "Tick a row" in text(as_operator.post("/inventory/snooze/", follow=True))
 
@@ -256,18 +256,18 @@ def form_values(response):
 def test_a_row_of_more_copies_than_a_form_has_fields_is_snoozed(db, as_operator):
     ca = authority("CA", 5)
     store("prod", *(bundle(f"n{n}/ca", ca, users=[deployment(f"n{n}/a")]) for n in range(1100)))
-    ticked = {"copies": Location.objects.first().listing_key}
-    choice = as_operator.post("/inventory/snooze/", ticked)
+    selected = {"copies": Location.objects.first().listing_key}
+    choice = as_operator.post("/inventory/snooze/", selected)
     assert "600 more, not listed" in text(choice)
-    *kept, unticked = form_values(choice)
+    *kept, deselected = form_values(choice)
     asking = as_operator.post("/alerts/snooze/", {"location": kept})
     until = timezone.now() + dt.timedelta(days=2)
     answer = {"location": form_values(asking), "reason": "planned", "until": until.isoformat()}
     assert as_operator.post("/alerts/snooze/", answer).status_code == 302
-    awake = Finding.objects.filter(snoozed_until=None, severity__gte=2)
-    assert [finding.location_id for finding in awake] == [int(unticked)]
+    unsnoozed = Finding.objects.filter(snoozed_until=None, severity__gte=2)
+    assert [finding.location_id for finding in unsnoozed] == [int(deselected)]
     assert AuditEntry.objects.filter(action="finding.snoozed").count() == 1099
-    assert "over 500 copies" in text(as_operator.post("/inventory/reissue/", ticked, follow=True))
+    assert "over 500 copies" in text(as_operator.post("/inventory/reissue/", selected, follow=True))
 
 
 @pytest.mark.parametrize("value", ["1,,2", "1,x", "1," * bulk.MOST_COPIES + "1"], ids=len)

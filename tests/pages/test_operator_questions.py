@@ -58,8 +58,8 @@ def test_what_breaks_if_a_ca_expires(lab, new_namespace, scanned, viewer, visit)
     page.get_by_role("link", name="Acme Root CA").click()
     breaks = page.get_by_role("region", name="What breaks when it expires")
     expect(breaks.get_by_role("listitem")).to_have_count(4)
-    for casualty in (f"{shop}/web Deployment", f"{shop}/front Ingress", "www.example"):
-        expect(breaks).to_contain_text(casualty)
+    for dependent in (f"{shop}/web Deployment", f"{shop}/front Ingress", "www.example"):
+        expect(breaks).to_contain_text(dependent)
 
 
 def test_the_pods_still_on_an_old_certificate(lab, namespace, scanned, wait_for, operator, visit):

@@ -48,11 +48,11 @@ def test_no_page_or_export_names_anything_else_and_no_link_is_dead(estate, as_sh
 def test_counts_are_of_the_scope_alone(estate, as_shop):
     overview = as_shop.get("/").context
     assert (overview["critical"], overview["warnings"], overview["unknown"]) == (0, 2, 0)
-    assert [(task.copies, task.uses) for task in overview["tasks"]] == [(1, 2), (1, 1)]
+    assert [(task.copies, task.consumers) for task in overview["tasks"]] == [(1, 2), (1, 1)]
     assert "1 of 1" in text(as_shop.get("/"))
     inventory = as_shop.get("/inventory/").context
     assert inventory["breakdown"].total == 2
-    assert [(row.copies, row.uses) for row in inventory["page"].items] == [(1, 2), (1, 1)]
+    assert [(row.copies, row.consumers) for row in inventory["page"].items] == [(1, 2), (1, 1)]
 
 
 def test_an_issuer_stored_elsewhere_is_only_a_name(estate, as_shop):
@@ -82,8 +82,8 @@ def test_search_finds_nothing_outside(estate, as_shop):
 def test_a_bulk_action_reaches_no_other_copy(estate, as_shop):
     row = {"copies": Location.objects.get(name="web-tls").listing_key}
     fault = {"copies": Finding.objects.get(name="web-tls").pk}
-    for path, ticked in (("/inventory/snooze/", row), ("/findings/snooze/", fault)):
-        assert [row.name for row in as_shop.post(path, ticked).context["rows"]] == ["web-tls"]
+    for path, selected in (("/inventory/snooze/", row), ("/findings/snooze/", fault)):
+        assert [row.name for row in as_shop.post(path, selected).context["rows"]] == ["web-tls"]
 
 
 def test_a_partial_scan_shows_without_its_reason(estate, as_shop):

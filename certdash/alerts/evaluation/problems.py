@@ -87,7 +87,7 @@ def from_findings(with_labels: bool) -> Iterator[ActiveProblem]:
             *("cluster__name", "kind", "namespace", "name", "key"),
             *("certificate_id", "certificate__label", "location_id", "location__has_key"),
             *("acknowledged_by", "snoozed_until", "snooze_reason"),
-            "location__facts" if with_labels else "nothing",
+            "location__details_json" if with_labels else "nothing",
             named=True,
         )
     )
@@ -145,13 +145,13 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActivePr
             expires_at__lte=horizon, quiet=False, renews=False, public_roots=False
         )
         .exclude(limited_by=None)
-        .exclude(source_renews & Q(facts__contains='"direct_write":"undone"'))
+        .exclude(source_renews & Q(details_json__contains='"direct_write":"undone"'))
         .annotate(nothing=Value(""))
         .values_list(
             *("pk", "cluster__name", "kind", "namespace", "name", "key", "has_key"),
             *("expires_at", "limited_by_id", "limited_by__label"),
             *("certificate_id", "certificate__label", "certificate__not_after"),
-            "facts" if with_labels else "nothing",
+            "details_json" if with_labels else "nothing",
             named=True,
         )
     )

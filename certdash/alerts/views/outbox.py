@@ -182,7 +182,7 @@ def _findings_at(
     if shown.code == EXPIRY:
         located = Q(location__in=places.values("location_id"), certificate=shown.sha256)
         same |= located & Q(code__in=EXPIRY_CODES)
-    return scope.findings(access).open_among().filter(same).select_related("cluster")
+    return scope.findings(access).still_open().filter(same).select_related("cluster")
 
 
 @admin_required

@@ -21,7 +21,7 @@ from certdash.inventory.models import Finding, Severity
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.query_hints import among
 from certdash.inventory.views.bulk import MOST_COPIES
-from certdash.inventory.views.redirects import way_back
+from certdash.inventory.views.redirects import return_url
 
 SELECTORS = ("finding", "location", "alert")
 MOST_SHOWN = 20
@@ -57,7 +57,7 @@ def chosen(request: HttpRequest) -> list[Finding]:
         alert = get_object_or_404(alerts_in_scope(access), pk=pk)
         # An alert can span teams, and each silences its own part.
         named |= Q(pk__in=findings_behind(alert, access).filter(access.q(Role.OPERATOR)))
-    found = scope.findings(access).open_among().filter(named).order_by("pk")
+    found = scope.findings(access).still_open().filter(named).order_by("pk")
     # Joined, each of thousands would carry its own copy of the cluster's contacts.
     found = found.prefetch_related("cluster")
     for finding in found:
@@ -70,7 +70,7 @@ def done(request: HttpRequest, findings: list[Finding], what: str) -> HttpRespon
         messages.success(request, f"{len(findings):,} finding{pluralize(len(findings))} {what}.")
     else:
         messages.info(request, "Nothing that you chose has an open warning or critical finding.")
-    return HttpResponseRedirect(way_back(request, reverse("alerts:outbox")))
+    return HttpResponseRedirect(return_url(request, reverse("alerts:outbox")))
 
 
 def snooze(request: HttpRequest) -> HttpResponse:
@@ -92,7 +92,7 @@ def snooze(request: HttpRequest) -> HttpResponse:
             for name in SELECTORS
             if (given := ids(request, name))
         ],
-        "next": way_back(request, reverse("alerts:outbox")),
+        "next": return_url(request, reverse("alerts:outbox")),
     }
     return render(request, "alerts/snooze.html", context)
 

@@ -1,7 +1,7 @@
 from certdash.inventory.models.certificates import Bundle, BundleEntry, Certificate, Issuance
-from certdash.inventory.models.clusters import Cluster, Wiring
+from certdash.inventory.models.clusters import Cluster, SnapshotMetadata
 from certdash.inventory.models.findings import Finding, Severity
-from certdash.inventory.models.listings import SavedView, SearchText, Tally
+from certdash.inventory.models.listings import FacetCount, SavedView, SearchText
 from certdash.inventory.models.locations import Change, Consumer, Location, Renewal
 from certdash.inventory.models.policies import Policy
 
@@ -12,6 +12,7 @@ __all__ = [
     "Change",
     "Cluster",
     "Consumer",
+    "FacetCount",
     "Finding",
     "Issuance",
     "Location",
@@ -20,6 +21,5 @@ __all__ = [
     "SavedView",
     "SearchText",
     "Severity",
-    "Tally",
-    "Wiring",
+    "SnapshotMetadata",
 ]

@@ -11,7 +11,7 @@ from certdash.runtime.encryption import SealedField, unseal
 
 # A scan is overdue when this many in a row have been missed.
 MISSED_SCANS = 3
-LEAST_PATIENCE = dt.timedelta(minutes=1)
+EARLIEST_OVERDUE = dt.timedelta(minutes=1)
 
 
 class Cluster(models.Model):
@@ -72,7 +72,7 @@ class Cluster(models.Model):
     def is_overdue(self, now: dt.datetime | None = None) -> bool:
         missed = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS * MISSED_SCANS)
         since = self.last_good_scan_at or self.added_at
-        return (now or timezone.now()) - since > max(missed, LEAST_PATIENCE)
+        return (now or timezone.now()) - since > max(missed, EARLIEST_OVERDUE)
 
     @property
     def is_scanning(self) -> bool:
@@ -85,8 +85,8 @@ class Cluster(models.Model):
         return bool(self.watch_lease and self.watch_lease > timezone.now())
 
 
-class Wiring(models.Model):
+class SnapshotMetadata(models.Model):
     """The parts of a cluster's stored snapshot that are not locations, as JSON."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True)
-    facts = models.TextField()
+    snapshot_json = models.TextField()

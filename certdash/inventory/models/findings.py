@@ -16,7 +16,7 @@ class FindingQuerySet(models.QuerySet["Finding"]):
     def open(self) -> "FindingQuerySet":
         return self.filter(resolved_at=None)
 
-    def open_among(self) -> "FindingQuerySet":
+    def still_open(self) -> "FindingQuerySet":
         """As `open`, where another condition picks out few rows. Spelled so that SQLite uses that
         condition's index, instead of walking every open finding."""
         return self.exclude(resolved_at__isnull=False)

@@ -19,7 +19,7 @@ class SearchText(models.Model):
     text = models.TextField()
 
 
-class Tally(models.Model):
+class FacetCount(models.Model):
     """How many locations share these values. The columns are named as Location's, so that one
     condition filters either table; `issuer` is that of its certificate."""
 

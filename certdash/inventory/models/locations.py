@@ -12,17 +12,17 @@ from certdash.inventory.models.clusters import Cluster
 
 
 class Renewal(models.TextChoices):
-    MANUAL = "manual", "Needs a person"
-    AUTOMATIC = "automatic", "Renews itself"
+    MANUAL = "manual", "Manual renewal"
+    AUTOMATIC = "automatic", "Automatic renewal"
     HARMLESS = "harmless", "Expiry breaks nothing"
     UNKNOWN = "unknown", "Expiry unknown"
 
 
 # A listing key ends in this much of its lead certificate's fingerprint.
-LEAD_DIGITS = 18
+FINGERPRINT_DIGITS = 18
 # What a list filters by and adds up. Indexes carry them, so that counting 50,000 copies of one
 # certificate never reads the table.
-LISTED = [
+LIST_COLUMNS = [
     *("public_roots", "renewal", "severity", "cluster", "namespace", "kind", "manager"),
     *("consumer_count", "id"),
 ]
@@ -41,7 +41,7 @@ class Location(models.Model):
         Bundle, models.PROTECT, null=True, related_name="+", db_index=False
     )
     # The snapshot's Location as JSON, less its certificates and consumers.
-    facts = models.TextField(default="")
+    details_json = models.TextField(default="")
 
     # The rest is derived when a snapshot is stored, so that lists filter and sort in SQL.
     certificate = models.ForeignKey(
@@ -65,10 +65,12 @@ class Location(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["listing_key", *LISTED], name="location_by_expiry"),
-            models.Index(fields=["sort_name", "listing_key", *LISTED], name="location_by_name"),
+            models.Index(fields=["listing_key", *LIST_COLUMNS], name="location_by_expiry"),
             models.Index(
-                fields=["-severity", "listing_key", *(f for f in LISTED if f != "severity")],
+                fields=["sort_name", "listing_key", *LIST_COLUMNS], name="location_by_name"
+            ),
+            models.Index(
+                fields=["-severity", "listing_key", *(f for f in LIST_COLUMNS if f != "severity")],
                 name="location_by_severity",
             ),
             models.Index(fields=["bundle", "severity", "listing_key"], name="location_by_bundle"),
@@ -82,7 +84,7 @@ class Location(models.Model):
             ),
             models.Index(fields=["namespace", "name", "id"], name="location_by_place"),
             models.Index(
-                fields=["listing_key", *LISTED],
+                fields=["listing_key", *LIST_COLUMNS],
                 condition=models.Q(public_roots=True),
                 name="public_roots",
             ),
@@ -106,7 +108,7 @@ class Location(models.Model):
     @cached_property
     def details(self) -> snapshot.Location:
         """Owner, problems, labels and the like; `certificates` and `consumers` are empty."""
-        return msgspec.json.decode(self.facts, type=snapshot.Location)
+        return msgspec.json.decode(self.details_json, type=snapshot.Location)
 
 
 class Consumer(models.Model):
@@ -115,7 +117,7 @@ class Consumer(models.Model):
     namespace = models.TextField(blank=True)
     name = models.TextField()
     via = models.TextField()
-    facts = models.TextField(default="")  # the snapshot's Consumer as JSON
+    details_json = models.TextField(default="")  # the snapshot's Consumer as JSON
 
     class Meta:
         indexes = [models.Index(fields=["namespace", "name"])]
@@ -126,7 +128,7 @@ class Consumer(models.Model):
 
     @cached_property
     def details(self) -> snapshot.Consumer:
-        return msgspec.json.decode(self.facts, type=snapshot.Consumer)
+        return msgspec.json.decode(self.details_json, type=snapshot.Consumer)
 
 
 class Change(models.Model):

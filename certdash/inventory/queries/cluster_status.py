@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Count, Sum
 
 from certdash.accounts.access import Access, Role
-from certdash.inventory.models import Cluster, Location, Severity, Tally
+from certdash.inventory.models import Cluster, FacetCount, Location, Severity
 
 BADGES = {
     Cluster.Outcome.NONE: "unknown",
@@ -17,7 +17,7 @@ BADGES = {
 
 
 @dataclass
-class Status:
+class ClusterStatus:
     cluster: Cluster
     # A scan's errors and progress name other namespaces, so they are for those who see them all.
     sees_all: bool
@@ -50,9 +50,9 @@ class Status:
         return self.cluster.scan_progress if self.sees_all else ""
 
 
-def statuses(access: Access, clusters: Iterable[Cluster]) -> list[Status]:
+def statuses(access: Access, clusters: Iterable[Cluster]) -> list[ClusterStatus]:
     rows = {
-        cluster.pk: Status(
+        cluster.pk: ClusterStatus(
             cluster,
             sees_all=access.allows(Role.VIEWER, cluster.name),
             can_scan=access.allows_somewhere(Role.OPERATOR, cluster.name),
@@ -61,14 +61,14 @@ def statuses(access: Access, clusters: Iterable[Cluster]) -> list[Status]:
         for cluster in clusters
     }
     whole = [pk for pk, row in rows.items() if row.sees_all]
-    tallied = Tally.objects.filter(cluster__in=whole).values_list("cluster", "severity")
+    precounted = FacetCount.objects.filter(cluster__in=whole).values_list("cluster", "severity")
     limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - whole)
     # Apart, since each then reads an index alone.
     for pk, count in limited.values_list("cluster").annotate(Count("pk")):
         rows[pk].locations = count
     at_risk = limited.filter(severity__in=[Severity.WARNING, Severity.CRITICAL])
     counted = at_risk.values_list("cluster", "severity").annotate(Count("pk"))
-    for pk, severity, count in (*tallied.annotate(Sum("count")), *counted):
+    for pk, severity, count in (*precounted.annotate(Sum("count")), *counted):
         rows[pk].locations += count * rows[pk].sees_all
         rows[pk].critical += count * (severity == Severity.CRITICAL)
         rows[pk].warning += count * (severity == Severity.WARNING)

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from django.db.models import Count, QuerySet, Sum
 from django.http import QueryDict
 
-from certdash.inventory.models import Location, Renewal, Tally
+from certdash.inventory.models import FacetCount, Location, Renewal
 from certdash.inventory.queries.filters import NO_OWNER, STATUSES, LocationFilter
 
-# Past this many matches, a count that Tally cannot give is shown as a lower bound.
+# Past this many matches, a count that FacetCount cannot give is shown as a lower bound.
 COUNTED = 1000
 MOST_OPTIONS = 8
 MOST_OFFERED = 32  # with those under "More"
@@ -49,7 +49,7 @@ DIMENSIONS = [
     Dimension("Kind", "kind", "kind"),
 ]
 COLUMNS = [dimension.column for dimension in DIMENSIONS]
-TALLIED = [column for column in COLUMNS if column in (*Tally.FIELDS, "cluster__name")]
+PRECOUNTED = [column for column in COLUMNS if column in (*FacetCount.FIELDS, "cluster__name")]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Option:
 class Facet:
     title: str
     options: list[Option]
-    rarer: list[Option]
+    more_options: list[Option]
     exact: bool
 
 
@@ -101,21 +101,21 @@ def _sampled(filters: LocationFilter) -> tuple[Counts, bool]:
     return counts, len(sample) <= COUNTED
 
 
-def _tallied(filters: LocationFilter, tallies: QuerySet[Tally]) -> Counts:
+def _precounted(filters: LocationFilter, facet_counts: QuerySet[FacetCount]) -> Counts:
     counts: Counts = {column: Counter() for column in COLUMNS}
-    for *values, count in tallies.values_list(*TALLIED).annotate(Sum("count")):
-        for column, value in zip(TALLIED, values, strict=True):
+    for *values, count in facet_counts.values_list(*PRECOUNTED).annotate(Sum("count")):
+        for column, value in zip(PRECOUNTED, values, strict=True):
             counts[column][value] += count
-    issuers = tallies.exclude(issuer="").values_list("issuer").annotate(total=Sum("count"))
+    issuers = facet_counts.exclude(issuer="").values_list("issuer").annotate(total=Sum("count"))
     counts["certificate__issuer"].update(dict(issuers.order_by("-total", "issuer")[:MOST_OFFERED]))
     counts["namespace"] = _namespaces(filters.qs, counts["kind"].total())
     return counts
 
 
 def _namespaces(locations: QuerySet[Location], total: int) -> Counter[str]:
-    """Those commonest among the first to expire, each counted in full. A tally of namespaces
-    would be nearly as long as the list."""
-    # Tally's columns are all in the list's index, and asking for its order makes planners use it.
+    """Those commonest among the first to expire, each counted in full. Stored counts by
+    namespace would be nearly as long as the list."""
+    # The list's index has all of FacetCount's columns. Asking for its order makes planners use it.
     names = locations.order_by("listing_key").values_list("namespace", flat=True)
     first = Counter(filter(None, names[: min(total, COUNTED)]))
     offered = sorted(first, key=lambda name: (-first[name], name))[:MOST_OFFERED]
@@ -124,7 +124,9 @@ def _namespaces(locations: QuerySet[Location], total: int) -> Counter[str]:
 
 
 def break_down(filters: LocationFilter, query: QueryDict) -> Breakdown:
-    tallies = filters.tallies()
-    counts, exact = _sampled(filters) if tallies is None else (_tallied(filters, tallies), True)
+    facet_counts = filters.facet_counts()
+    counts, exact = (
+        _sampled(filters) if facet_counts is None else (_precounted(filters, facet_counts), True)
+    )
     facets = [facet(d, counts[d.column], exact, query) for d in DIMENSIONS]
     return Breakdown(counts["kind"].total(), exact, [facet for facet in facets if facet.options])

@@ -17,21 +17,21 @@ from certdash.accounts.access import Access
 from certdash.inventory.models import (
     BundleEntry,
     Certificate,
+    FacetCount,
     Finding,
     Issuance,
     Location,
     Renewal,
     Severity,
-    Tally,
 )
 from certdash.inventory.models.certificates import INDEXED_CHARACTERS, start_of
 from certdash.inventory.queries import lineage, periods, scope, search
 from certdash.inventory.queries.query_hints import (
     FEW_CERTIFICATES,
     as_test,
+    by_any_certificate,
     by_id_if_few,
-    by_lead,
-    narrowed,
+    by_primary_certificate,
 )
 
 MOST_VALUES = 100
@@ -100,23 +100,25 @@ def _owned_by(managers: list[str]) -> Q:
 def _issued_by(issuers: list[str]) -> Q:
     test = Q(certificate__issuer__in=issuers)
     indexed = In(start_of("issuer"), [name[:INDEXED_CHARACTERS] for name in issuers])
-    leads = Exists(Location.objects.filter(certificate=OuterRef("pk")))
+    primaries = Exists(Location.objects.filter(certificate=OuterRef("pk")))
     # Each has a key of its own, so this many are enough to tell that the keys are not few.
-    issued = Certificate.objects.filter(indexed, leads, issuer__in=issuers)[: FEW_CERTIFICATES + 1]
-    return by_lead(test, Location.objects.filter(certificate__in=issued))
+    issued = Certificate.objects.filter(indexed, primaries, issuer__in=issuers)[
+        : FEW_CERTIFICATES + 1
+    ]
+    return by_primary_certificate(test, Location.objects.filter(certificate__in=issued))
 
 
 def holding(sha256: str) -> Q:
     entry = BundleEntry.objects.filter(certificate=sha256, bundle=OuterRef("bundle"))
     holders = Location.objects.filter(bundle__entries__certificate=sha256)
-    return narrowed(Q(Exists(entry)), holders, sure_of=sha256)
+    return by_any_certificate(Q(Exists(entry)), holders, passing_sha256=sha256)
 
 
 def signed_under(sha256: str) -> Q:
     authorities = lineage.with_subordinates([sha256])
     link = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
-    return by_lead(Q(Exists(link)), signed)
+    return by_primary_certificate(Q(Exists(link)), signed)
 
 
 def _from_day(day: dt.date) -> Q:
@@ -194,7 +196,7 @@ class LocationFilter(ScopedFilterSet):
         {"show": Q, "hide": lambda: Q(public_roots=False), "only": lambda: PUBLIC_ROOTS},
     )
 
-    TALLIED = frozenset({"cluster", "kind", "owner", "issuer", "status", "renewal", "roots"})
+    PRECOUNTED = frozenset({"cluster", "kind", "owner", "issuer", "status", "renewal", "roots"})
 
     def __init__(self, data: QueryDict, *, access: Access) -> None:
         super().__init__(data, access, scope.locations(access))
@@ -210,18 +212,20 @@ class LocationFilter(ScopedFilterSet):
         others = [as_test(q) for name, q in self.conditions.items() if name != "roots"]
         return self.queryset.filter(PUBLIC_ROOTS, *others)
 
-    def tallies(self) -> QuerySet[Tally] | None:
-        """The same locations, already counted; None if that takes a column that Tally lacks."""
-        if scope.limits_namespaces(self.access) or not self.TALLIED.issuperset(self.given):
+    def facet_counts(self) -> QuerySet[FacetCount] | None:
+        """The same locations, already counted; None if FacetCount lacks a filtered column."""
+        if scope.limits_namespaces(self.access) or not self.PRECOUNTED.issuperset(self.given):
             return None
         conditions = self.conditions.copy()
         if "issuer" in conditions:
             conditions["issuer"] = Q(issuer__in=self.given["issuer"])
-        tallies = Tally.objects.filter(self.access.q(namespace=None), *conditions.values())
-        return tallies if self.is_valid() else tallies.none()
+        facet_counts = FacetCount.objects.filter(
+            self.access.q(namespace=None), *conditions.values()
+        )
+        return facet_counts if self.is_valid() else facet_counts.none()
 
 
-def awake() -> Q:
+def unsnoozed() -> Q:
     """Open findings that nobody has snoozed."""
     return Q(resolved_at=None) & (Q(snoozed_until=None) | Q(snoozed_until__lte=timezone.now()))
 

@@ -35,16 +35,16 @@ NOT_FIXED_BY_ROTATING = frozenset({"unreadable", "locked-keystore", "rotation-re
 
 
 @dataclass(frozen=True)
-class Action:
+class NextAction:
     label: str
     url: str
 
 
 @dataclass
-class Task:
+class FindingRow:
     finding: Finding  # one of those that it stands for
     copies: int
-    uses: int
+    consumers: int
     can_operate: bool
     sees_everything: bool
 
@@ -62,8 +62,8 @@ class Task:
     def _certificate(self) -> Certificate | None:
         """The one at fault, where the viewer is sure to be allowed its page."""
         finding, location = self.finding, self.finding.location
-        is_lead = location and location.certificate_id == finding.certificate_id
-        return finding.certificate if is_lead or self.sees_everything else None
+        is_primary = location and location.certificate_id == finding.certificate_id
+        return finding.certificate if is_primary or self.sees_everything else None
 
     @property
     def title(self) -> str:
@@ -80,25 +80,25 @@ class Task:
         return "" if finding.resolved_at else workload_url(finding.cluster_id, finding.ref)
 
     @property
-    def next_action(self) -> Action | None:
+    def next_action(self) -> NextAction | None:
         finding, location = self.finding, self.finding.location
         if finding.resolved_at:
             return None
         if not location:
-            return Action("Open", self.url)
+            return NextAction("Open", self.url)
         if finding.code == "stale-pods":
             page = self.url if self.other_copies else location.get_absolute_url()
-            return Action("See the pods", f"{page}#stale")
+            return NextAction("See the pods", f"{page}#stale")
         issuer_at_fault = self._certificate and finding.certificate_id != location.certificate_id
         if finding.code == "chain-expires-first" and issuer_at_fault:
-            return Action("Open the CA", self.url)
+            return NextAction("Open the CA", self.url)
         fixable = finding.severity > Severity.INFO and finding.code not in NOT_FIXED_BY_ROTATING
         if self.can_operate and fixable and finding.code == "name-mismatch":
             # A reissue would keep the same names.
-            return Action("Replace", reverse("rotation:source", args=[location.pk, "upload"]))
+            return NextAction("Replace", reverse("rotation:source", args=[location.pk, "upload"]))
         if self.can_operate and fixable:
-            return Action("Rotate", reverse("rotation:start", args=[location.pk]))
-        return Action("Open", location.get_absolute_url())
+            return NextAction("Rotate", reverse("rotation:start", args=[location.pk]))
+        return NextAction("Open", location.get_absolute_url())
 
 
 class DaysUntil(Func):
@@ -123,10 +123,13 @@ def _due(deadline: Any, severity: Any) -> Least:
 
 
 def _ranked(findings: QuerySet[Finding], access: Access, fold: bool) -> QuerySet[Any, Any]:
-    uses = scope.consumer_count(access, "location")
-    columns = ("severity", "due", "uses", "first", "copies", "soonest")
+    consumers = scope.consumer_count(access, "location")
+    columns = ("severity", "due", "consumers", "first", "copies", "soonest")
     singles = findings.annotate(
-        due=_due(F("deadline"), F("severity")), uses=uses, first=F("pk"), copies=Value(1)
+        due=_due(F("deadline"), F("severity")),
+        consumers=consumers,
+        first=F("pk"),
+        copies=Value(1),
     )
     singles = singles.annotate(soonest=F("deadline")).values_list(*columns)
     if fold:
@@ -134,17 +137,17 @@ def _ranked(findings: QuerySet[Finding], access: Access, fold: bool) -> QuerySet
             findings.exclude(certificate=None)
             .values("severity", "code", "certificate")
             # With a bare severity Django would group by this too, and the index's order be lost.
-            .annotate(due=_due(Min("deadline"), Max("severity")), uses=Sum(uses))
+            .annotate(due=_due(Min("deadline"), Max("severity")), consumers=Sum(consumers))
             .annotate(first=Max("pk"), copies=Count("*"), soonest=Min("deadline"))
             .values_list(*columns)
         )
         singles = singles.filter(certificate=None).union(folded, all=True)
-    return singles.order_by("-severity", "due", "-uses", "soonest", "first")
+    return singles.order_by("-severity", "due", "-consumers", "soonest", "first")
 
 
-def tasks_of(
+def list_findings(
     findings: QuerySet[Finding], access: Access, wanted: slice, fold: bool = True
-) -> list[Task]:
+) -> list[FindingRow]:
     """By severity, then days left, then the number of consumers at risk."""
     ranked = list(_ranked(findings, access, fold)[wanted])
     shown = (
@@ -152,16 +155,16 @@ def tasks_of(
         .only(*OWN_COLUMNS, "cluster__name", "certificate__label", "location__certificate")
         .in_bulk([first for _, _, _, first, *_ in ranked])
     )
-    tasks = []
-    for _, _, uses, first, copies, _ in ranked:
+    rows = []
+    for _, _, consumers, first, copies, _ in ranked:
         if finding := shown.get(first):
             can_operate = access.allows(Role.OPERATOR, finding.cluster.name, finding.namespace)
-            tasks.append(Task(finding, copies, uses, can_operate, access.sees_everything))
-    return tasks
+            rows.append(FindingRow(finding, copies, consumers, can_operate, access.sees_everything))
+    return rows
 
 
-def count_tasks(findings: QuerySet[Finding], fold: bool = True) -> list[tuple[int, str, int]]:
-    """Severity, code and the number of rows that `tasks_of` gives them."""
+def count_findings(findings: QuerySet[Finding], fold: bool = True) -> list[tuple[int, str, int]]:
+    """Severity, code and the number of rows that `list_findings` gives them."""
     rows: Any = Count("*")
     if fold:
         rows = Count("certificate", distinct=True) + Count("pk", filter=Q(certificate=None))

@@ -9,7 +9,7 @@ from certdash.inventory.queries import scope
 
 
 @dataclass(frozen=True)
-class Doubt:
+class ScanProblem:
     cluster: Cluster
     state: str  # failed, overdue, partial or unscanned
     reason: str
@@ -19,15 +19,15 @@ class Doubt:
 @dataclass(frozen=True)
 class Freshness:
     clusters: list[Cluster]
-    doubts: list[Doubt]  # the gravest first
+    problems: list[ScanProblem]  # the gravest first
 
     @property
-    def is_sound(self) -> bool:
-        return bool(self.clusters) and not self.doubts
+    def is_complete(self) -> bool:
+        return bool(self.clusters) and not self.problems
 
     @property
-    def sound_count(self) -> int:
-        return len(self.clusters) - len(self.doubts)
+    def complete_count(self) -> int:
+        return len(self.clusters) - len(self.problems)
 
     @property
     def oldest(self) -> dt.datetime | None:
@@ -58,10 +58,10 @@ def _state(cluster: Cluster) -> str:
 def freshness_of(access: Access, only: int | None = None) -> Freshness:
     rows = scope.clusters(access).defer("contacts", "credentials")
     clusters = list(rows.filter(pk=only) if only else rows)
-    doubts = [
+    problems = [
         # The reason can name namespaces, so it is for those who see the whole cluster.
-        Doubt(c, state, c.scan_error if access.allows(Role.VIEWER, c.name) else "", as_of(c))
+        ScanProblem(c, state, c.scan_error if access.allows(Role.VIEWER, c.name) else "", as_of(c))
         for c in clusters
         if (state := _state(c))
     ]
-    return Freshness(clusters, sorted(doubts, key=lambda doubt: STATES.index(doubt.state)))
+    return Freshness(clusters, sorted(problems, key=lambda problem: STATES.index(problem.state)))

@@ -17,7 +17,7 @@ from certdash.inventory.queries.query_hints import Ids
 
 # A page reads this many locations of one kind at most, and says "at least" past it, unless it
 # is asked to count them all.
-MOST_PLACES = 1000
+MOST_LOCATIONS = 1000
 UNLIMITED = 2**30
 # The kinds whose caBundle the API server uses to call a Service.
 WEBHOOK_KINDS = frozenset(
@@ -37,7 +37,7 @@ decode_consumer = msgspec.json.Decoder(Consumer).decode
 
 
 @dataclass(slots=True)
-class Place:
+class LocationSummary:
     """A location, light enough to load by the thousand."""
 
     cluster: Cluster
@@ -45,7 +45,7 @@ class Place:
     pk: int
     key: str
     bundle: str | None
-    lead: str | None
+    certificate_id: str | None
     expires_at: dt.datetime | None
     severity: int
     renewal: str
@@ -59,71 +59,71 @@ def counts_all(request: HttpRequest) -> bool:
     return request.GET.get("count") == "all"
 
 
-def places_of(
+def summarize_locations(
     locations: QuerySet[Location],
     access: Access,
     clusters: Iterable[Cluster],
     everything: bool = False,
-) -> tuple[list[Place], bool]:
+) -> tuple[list[LocationSummary], bool]:
     """The worst first, and whether these are all of them."""
     by_id = {cluster.pk: cluster for cluster in clusters}
-    most = UNLIMITED if everything else MOST_PLACES
+    most = UNLIMITED if everything else MOST_LOCATIONS
     # Those in trouble are read first, so that cutting the list short hides none of them.
     columns = locations.values_list(*COLUMNS)
     rows = list(columns.filter(severity__gte=Severity.WARNING)[: most + 1])
     rows += columns.filter(severity__lt=Severity.WARNING)[: max(1, most + 1 - len(rows))]
-    places = {
-        rest[0]: Place(by_id[cluster], Ref(kind, namespace, name), *rest)
+    found = {
+        rest[0]: LocationSummary(by_id[cluster], Ref(kind, namespace, name), *rest)
         for cluster, kind, namespace, name, *rest in rows[:most]
         if cluster in by_id
     }
-    uses = scope.consumers(access).filter(location__in=Ids(places)).order_by("pk")
-    for pk, facts in uses.values_list("location", "facts"):
-        places[pk].consumers.append(decode_consumer(facts))
+    consumers = scope.consumers(access).filter(location__in=Ids(found)).order_by("pk")
+    for pk, details_json in consumers.values_list("location", "details_json"):
+        found[pk].consumers.append(decode_consumer(details_json))
 
-    def rank(place: Place) -> tuple[object, ...]:
+    def rank(location: LocationSummary) -> tuple[object, ...]:
         return (
-            -place.severity,
-            not place.has_key,
-            not place.consumers,
-            place.cluster.name,
-            place.ref,
+            -location.severity,
+            not location.has_key,
+            not location.consumers,
+            location.cluster.name,
+            location.ref,
         )
 
-    return sorted(places.values(), key=rank), len(rows) <= most
+    return sorted(found.values(), key=rank), len(rows) <= most
 
 
 @dataclass(slots=True)
-class Casualty:
-    """Something that depends on `place`; of several, the one that expires first."""
+class Dependent:
+    """Something that depends on `location`; of several, the one that expires first."""
 
     ref: Ref
-    place: Place
+    location: LocationSummary
 
 
 @dataclass
 class Impact:
-    places: list[Place]
-    whole: bool
+    locations: list[LocationSummary]
+    complete: bool
 
     @cached_property
-    def _casualties(self) -> list[Casualty]:
-        found: dict[tuple[int, Ref], Casualty] = {}
-        for place in sorted(self.places, key=lambda p: (not p.expires_at, p.expires_at)):
-            refs = [consumer.ref for consumer in place.consumers]
-            for ref in [place.ref, *refs] if place.ref.kind in WEBHOOK_KINDS else refs:
-                found.setdefault((place.cluster.pk, ref), Casualty(ref, place))
+    def _dependents(self) -> list[Dependent]:
+        found: dict[tuple[int, Ref], Dependent] = {}
+        for location in sorted(self.locations, key=lambda p: (not p.expires_at, p.expires_at)):
+            refs = [consumer.ref for consumer in location.consumers]
+            for ref in [location.ref, *refs] if location.ref.kind in WEBHOOK_KINDS else refs:
+                found.setdefault((location.cluster.pk, ref), Dependent(ref, location))
         return list(found.values())
 
     @cached_property
-    def workloads(self) -> list[Casualty]:
+    def workloads(self) -> list[Dependent]:
         """Every consumer but the webhooks: pod controllers, Ingresses, Gateways and the rest."""
-        return [one for one in self._casualties if one.ref.kind not in WEBHOOK_KINDS]
+        return [one for one in self._dependents if one.ref.kind not in WEBHOOK_KINDS]
 
     @cached_property
-    def webhooks(self) -> list[Casualty]:
-        return [one for one in self._casualties if one.ref.kind in WEBHOOK_KINDS]
+    def webhooks(self) -> list[Dependent]:
+        return [one for one in self._dependents if one.ref.kind in WEBHOOK_KINDS]
 
     @cached_property
     def hosts(self) -> list[str]:
-        return sorted({host for p in self.places for c in p.consumers for host in c.hosts})
+        return sorted({host for p in self.locations for c in p.consumers for host in c.hosts})

@@ -10,7 +10,7 @@ from django.db.models.functions import Cast
 
 from certdash.accounts.access import Access, Role
 from certdash.inventory.models import Consumer, Finding, Location
-from certdash.inventory.models.locations import LISTED
+from certdash.inventory.models.locations import LIST_COLUMNS
 from certdash.inventory.queries import scope
 
 # Each is the start of an index, so a page of rows is read without sorting the rest.
@@ -26,11 +26,11 @@ WORST_COPY = (Cast("severity", BigIntegerField()) + 1) * ID_RANGE - F("id")
 
 
 @dataclass
-class Row:
+class LocationRow:
     location: Location  # the copy in the worst state
     copies: int
     many_clusters: bool
-    uses: int  # consumers, summed over the copies
+    consumers: int  # summed over the copies
     consumer: Consumer | None
     finding: Finding | None  # the worst
     can_operate: bool
@@ -40,14 +40,16 @@ class Row:
         return self.copies - 1
 
     @property
-    def other_uses(self) -> int:
-        return self.uses - 1
+    def other_consumers(self) -> int:
+        return self.consumers - 1
 
 
 def ordering(sort: str, fold: bool) -> list[str]:
     columns = list(SORTS[sort.removeprefix("-")])
     if not fold and "id" not in columns:
-        columns += [c.replace("cluster", "cluster_id") for c in LISTED if f"-{c}" not in columns]
+        columns += [
+            c.replace("cluster", "cluster_id") for c in LIST_COLUMNS if f"-{c}" not in columns
+        ]
     if sort.startswith("-"):
         return [column[1:] if column.startswith("-") else f"-{column}" for column in columns]
     return columns
@@ -57,21 +59,31 @@ def _groups(
     locations: QuerySet[Location], access: Access, sort: str, fold: bool
 ) -> QuerySet[Any, Any]:
     order = ordering(sort, fold)
-    uses = scope.consumer_count(access)
+    consumers = scope.consumer_count(access)
     keys = locations.values(*(column.removeprefix("-") for column in order)).order_by(*order)
     if not fold or sort.endswith("place"):
-        return keys.annotate(worst=WORST_COPY, copies=Value(1), spread=Value(0), uses=uses)
-    spread = Max("cluster_id") - Min("cluster_id")
-    return keys.annotate(worst=Max(WORST_COPY), copies=Count("*"), spread=spread, uses=Sum(uses))
+        return keys.annotate(
+            worst=WORST_COPY,
+            copies=Value(1),
+            cluster_spread=Value(0),
+            consumer_total=consumers,
+        )
+    cluster_spread = Max("cluster_id") - Min("cluster_id")
+    return keys.annotate(
+        worst=Max(WORST_COPY),
+        copies=Count("*"),
+        cluster_spread=cluster_spread,
+        consumer_total=Sum(consumers),
+    )
 
 
-def rows_of(
+def list_locations(
     locations: QuerySet[Location],
     access: Access,
     wanted: slice,
     sort: str = "expiry",
     fold: bool = True,
-) -> list[Row]:
+) -> list[LocationRow]:
     groups = {-g["worst"] % ID_RANGE: g for g in _groups(locations, access, sort, fold)[wanted]}
     shown = (
         Location.objects.select_related("cluster", "certificate")
@@ -83,11 +95,11 @@ def rows_of(
     consumer_of = {consumer.location_id: consumer for consumer in consumers}
     findings = open_findings(list(groups))
     return [
-        Row(
+        LocationRow(
             location,
             group["copies"],
-            bool(group["spread"]),
-            group["uses"],
+            bool(group["cluster_spread"]),
+            group["consumer_total"],
             consumer_of.get(pk),
             next(iter(findings[pk]), None),
             access.allows(Role.OPERATOR, location.cluster.name, location.namespace),
@@ -100,7 +112,7 @@ def rows_of(
 def open_findings(location_ids: Sequence[int]) -> dict[int, list[Finding]]:
     """By location, the worst first."""
     found = defaultdict(list)
-    rows = Finding.objects.filter(location__in=location_ids).open_among()
+    rows = Finding.objects.filter(location__in=location_ids).still_open()
     for finding in sorted(rows, key=lambda finding: (-finding.severity, finding.pk)):
         found[finding.location_id or 0].append(finding)
     return found

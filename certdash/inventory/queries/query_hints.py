@@ -12,7 +12,7 @@ from django.db.models import Aggregate, BigIntegerField, Expression, F, Q, Query
 from django.db.models.lookups import In
 
 from certdash.inventory.models import Location
-from certdash.inventory.models.locations import LEAD_DIGITS
+from certdash.inventory.models.locations import FINGERPRINT_DIGITS
 
 FEW_ROWS = 15000
 FEW_CERTIFICATES = 500
@@ -105,19 +105,21 @@ def _few_keys(matches: QuerySet[Location]) -> list[str] | None:
     return keys if len(keys) <= FEW_CERTIFICATES else None
 
 
-def by_lead(test: Q, matches: QuerySet[Location]) -> Q:
+def by_primary_certificate(test: Q, matches: QuerySet[Location]) -> Q:
     """For a test of a location's lead certificate, which its listing key settles."""
     keys = _few_keys(matches)
     return test if keys is None else Q(listing_key__in=keys)
 
 
-def narrowed(test: Q, matches: QuerySet[Location], sure_of: str = "") -> Q:
+def by_any_certificate(test: Q, matches: QuerySet[Location], passing_sha256: str = "") -> Q:
     """For a test of any of a location's certificates. Those led by the certificate with the
     fingerprint `sure_of` pass it unasked."""
     keys = _few_keys(matches)
     if keys is None:
         return test
-    sure = [key for key in keys if sure_of and key.endswith(sure_of[:LEAD_DIGITS])]
+    sure = [
+        key for key in keys if passing_sha256 and key.endswith(passing_sha256[:FINGERPRINT_DIGITS])
+    ]
     if len(sure) == len(keys):
         return Q(listing_key__in=keys)
     return Q(listing_key__in=keys) & (Q(listing_key__in=sure) | test)

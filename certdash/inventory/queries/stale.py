@@ -13,7 +13,7 @@ from certdash.inventory.queries import scope
 from certdash.inventory.queries.query_hints import Ids
 from certdash.rules.stale import StalePod, stale_pods
 
-MOST_LOCATIONS = 20
+MOST_STALE_LOCATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def stale_locations(
     location_ids: Iterable[int], access: Access, only: Ref | None = None
 ) -> list[StaleLocation]:
     """Those of these locations that have stale pods: of any consumer, or `only` of one."""
-    findings = Finding.objects.open_among().filter(
+    findings = Finding.objects.still_open().filter(
         location__in=Ids(location_ids), code="stale-pods"
     )
     flagged: dict[int, set[str]] = {}
@@ -61,6 +61,6 @@ def stale_locations(
     )
     return [
         StaleLocation(row, workloads, access.allows(Role.OPERATOR, row.cluster.name, row.namespace))
-        for row in rows[:MOST_LOCATIONS]
+        for row in rows[:MOST_STALE_LOCATIONS]
         if (workloads := _workloads(row, flagged[row.pk], only))
     ]

@@ -11,7 +11,7 @@ from certdash.inventory.store.batches import batches
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, parse_certificate
 
-Bundle = tuple[Certificate, ...]
+Certificates = tuple[Certificate, ...]
 
 
 def bundle_digest(certificates: Sequence[Certificate]) -> str | None:
@@ -32,7 +32,7 @@ def save_certificates(certificates: Iterable[Certificate]) -> None:
         insert(rows)
 
 
-def save_bundles(bundles: Iterable[Bundle]) -> None:
+def save_bundles(bundles: Iterable[Certificates]) -> None:
     by_digest = {digest: bundle for bundle in set(bundles) if (digest := bundle_digest(bundle))}
     for batch in batches(list(by_digest)):
         for digest in models.Bundle.objects.filter(pk__in=batch).values_list("pk", flat=True):
@@ -62,19 +62,19 @@ def unsaved_issuances(issuers: Mapping[str, Sequence[str]]) -> list[models.Issua
     return rows
 
 
-class Library:
+class CertificateCache:
     """Reads stored content back, parsing only the certificates that it has not met."""
 
     def __init__(self, known: Iterable[Certificate] = ()) -> None:
         self.parsed = {certificate.sha256: certificate for certificate in known}
 
-    def certificates(self, fingerprints: Sequence[str]) -> Bundle:
+    def certificates(self, fingerprints: Sequence[str]) -> Certificates:
         for batch in batches(set(fingerprints).difference(self.parsed)):
             rows = models.Certificate.objects.filter(pk__in=batch).values_list("pk", "der")
             self.parsed.update((sha256, parse_certificate(bytes(der))) for sha256, der in rows)
         return tuple(self.parsed[sha256] for sha256 in fingerprints)
 
-    def bundles(self, digests: Iterable[str]) -> dict[str, Bundle]:
+    def bundles(self, digests: Iterable[str]) -> dict[str, Certificates]:
         members = defaultdict(list)
         for batch in batches(digests):
             entries = models.BundleEntry.objects.filter(bundle__in=batch).order_by("position")
@@ -83,12 +83,12 @@ class Library:
         self.certificates([sha256 for bundle in members.values() for sha256 in bundle])
         return {digest: self.certificates(bundle) for digest, bundle in members.items()}
 
-    def authorities_outside(self, cluster: models.Cluster) -> Bundle:
+    def authorities_outside(self, cluster: models.Cluster) -> Certificates:
         """The CAs that other clusters hold now."""
         others = list(models.Cluster.objects.exclude(pk=cluster.pk).values_list("pk", flat=True))
         if not others:
             return ()
-        places = models.Location.objects.filter(bundle=OuterRef("bundle")).exclude(cluster=cluster)
-        held = models.BundleEntry.objects.filter(Exists(places), certificate=OuterRef("pk"))
+        copies = models.Location.objects.filter(bundle=OuterRef("bundle")).exclude(cluster=cluster)
+        held = models.BundleEntry.objects.filter(Exists(copies), certificate=OuterRef("pk"))
         authorities = models.Certificate.objects.filter(Exists(held), is_ca=True).order_by("pk")
         return self.certificates(list(authorities.values_list("pk", flat=True)))

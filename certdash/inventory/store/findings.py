@@ -19,7 +19,7 @@ from certdash.inventory.store.inserts import insert
 from certdash.rules.types import Finding
 
 # Raised by another app through `sync_findings`, so a scan leaves them alone.
-FOREIGN_CODES = ("rotation-reverted",)
+EXTERNAL_CODES = ("rotation-reverted",)
 
 SEVERITIES = {severity.label: severity.value for severity in models.Severity}
 OCCURRENCE_COLUMNS = ("code", "kind", "namespace", "name", "key", "about", "certificate")
@@ -39,8 +39,8 @@ class FindingChanges:
 def occurrence(finding: Finding) -> tuple[object, ...]:
     """The same fault in another certificate is another occurrence, and alerts again."""
     ref = finding.ref
-    place = (ref.kind, ref.namespace, ref.name, finding.key)
-    return (finding.code, *place, finding.about, finding.sha256 or None)
+    fields = (ref.kind, ref.namespace, ref.name, finding.key)
+    return (finding.code, *fields, finding.about, finding.sha256 or None)
 
 
 def details(finding: Finding) -> tuple[int, str, dt.datetime | None]:
@@ -84,9 +84,9 @@ def save_findings(
 def worst_severities(
     cluster: models.Cluster, findings: Iterable[Finding]
 ) -> dict[tuple[Ref, str], int]:
-    foreign = cluster.findings.filter(code__in=FOREIGN_CODES, resolved_at=None)
+    external = cluster.findings.filter(code__in=EXTERNAL_CODES, resolved_at=None)
     rated = [((f.ref, f.key), SEVERITIES[f.severity]) for f in findings]
-    rated += [((Ref(f.kind, f.namespace, f.name), f.key), f.severity) for f in foreign]
+    rated += [((Ref(f.kind, f.namespace, f.name), f.key), f.severity) for f in external]
     return dict(sorted(rated, key=itemgetter(1)))
 
 
@@ -96,15 +96,15 @@ def sync_findings(
     findings: Iterable[Finding],
     now: dt.datetime | None = None,
 ) -> None:
-    """Make these the cluster's open findings of one of the FOREIGN_CODES."""
+    """Make these the cluster's open findings of one of the EXTERNAL_CODES."""
     findings = list(findings)
     rows = models.Finding.objects.filter(cluster=cluster, code=code)
     if not compare_findings(rows, findings):
         return
 
     def location_id(ref: Ref, key: str) -> int | None:
-        place = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": key}
-        return cluster.locations.filter(**place).values_list("pk", flat=True).first()
+        fields = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": key}
+        return cluster.locations.filter(**fields).values_list("pk", flat=True).first()
 
     with transaction.atomic():
         # This takes the cluster's row lock, so the comparison below cannot be raced.
@@ -114,4 +114,4 @@ def sync_findings(
         worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
         cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))
         readmodel.refresh(cluster, {})
-        readmodel.weigh_findings(cluster)
+        readmodel.copy_consumer_counts(cluster)

@@ -10,81 +10,95 @@ from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
 from certdash.inventory import models
-from certdash.inventory.store.content import Library
+from certdash.inventory.store.content import CertificateCache
 from certdash.rules.types import ExpiryStatus
 
-Identity = tuple[Ref, str]
+LocationKey = tuple[Ref, str]
 
-STANDING_COLUMNS = ("certificate", "expires_at", "limited_by", "public_roots", "quiet")
+STATUS_COLUMNS = ("certificate", "expires_at", "limited_by", "public_roots", "quiet")
 LISTING_COLUMNS = ("listing_key", "sort_name", "renewal")
 
 
-class Row(NamedTuple):
+class StoredLocation(NamedTuple):
     """One stored location."""
 
     pk: int
     location: Location
-    standing: ExpiryStatus
+    status: ExpiryStatus
     severity: int
     listing: dict[str, str]
 
 
 @dataclass
-class Stored:
+class StoredSnapshot:
     revision: int
     snapshot: Snapshot
-    rows: dict[Identity, Row]
+    rows: dict[LocationKey, StoredLocation]
 
 
-def standing_from(
-    lead: str | None,
+def status_from(
+    primary: str | None,
     expires_at: dt.datetime | None,
     limited_by: str | None,
     public_roots: bool,
     quiet: bool,
 ) -> ExpiryStatus:
-    return ExpiryStatus(lead or "", expires_at, limited_by or "", public_roots, quiet)
+    return ExpiryStatus(primary or "", expires_at, limited_by or "", public_roots, quiet)
 
 
 def load_consumers(cluster: models.Cluster) -> dict[int, list[Consumer]]:
     decode = msgspec.json.Decoder(Consumer).decode
     rows = models.Consumer.objects.filter(location__cluster=cluster).order_by("pk")
     consumers = defaultdict(list)
-    for location, facts in rows.values_list("location", "facts").iterator():
-        consumers[location].append(decode(facts))
+    for location, details_json in rows.values_list("location", "details_json").iterator():
+        consumers[location].append(decode(details_json))
     return consumers
 
 
-def load_rows(cluster: models.Cluster, library: Library) -> dict[Identity, Row]:
-    columns = ("bundle", "previous", "pk", "facts", "severity", *STANDING_COLUMNS, *LISTING_COLUMNS)
+def load_rows(
+    cluster: models.Cluster, cache: CertificateCache
+) -> dict[LocationKey, StoredLocation]:
+    columns = (
+        "bundle",
+        "previous",
+        "pk",
+        "details_json",
+        "severity",
+        *STATUS_COLUMNS,
+        *LISTING_COLUMNS,
+    )
     records = list(models.Location.objects.filter(cluster=cluster).values_list(*columns))
-    bundles = library.bundles({digest for record in records for digest in record[:2] if digest})
+    bundles = cache.bundles({digest for record in records for digest in record[:2] if digest})
     consumers = load_consumers(cluster)
     decode = msgspec.json.Decoder(Location).decode
     rows = {}
-    for bundle, previous, pk, facts, severity, *derived in records:
-        standing = standing_from(*derived[: len(STANDING_COLUMNS)])
-        listing = dict(zip(LISTING_COLUMNS, derived[len(STANDING_COLUMNS) :], strict=True))
-        standing = replace(standing, renews=listing["renewal"] == "automatic")
+    for bundle, previous, pk, details_json, severity, *derived in records:
+        status = status_from(*derived[: len(STATUS_COLUMNS)])
+        listing = dict(zip(LISTING_COLUMNS, derived[len(STATUS_COLUMNS) :], strict=True))
+        status = replace(status, renews=listing["renewal"] == "automatic")
         location = replace(
-            decode(facts),
+            decode(details_json),
             certificates=bundles.get(bundle, ()),
             previous=bundles.get(previous, ()),
             consumers=tuple(consumers.get(pk, ())),
         )
-        rows[location.identity] = Row(pk, location, standing, severity, listing)
+        rows[location.identity] = StoredLocation(pk, location, status, severity, listing)
     return rows
 
 
-def load(cluster: models.Cluster, library: Library) -> Stored:
+def load(cluster: models.Cluster, cache: CertificateCache) -> StoredSnapshot:
     # The revision is read first: a write that lands meanwhile then shows as a lost race.
     revision = models.Cluster.objects.values_list("revision", flat=True).get(pk=cluster.pk)
-    rows = load_rows(cluster, library)
-    wiring = models.Wiring.objects.filter(cluster=cluster).first()
-    rest = msgspec.json.decode(wiring.facts, type=Snapshot) if wiring else Snapshot(cluster.name)
+    rows = load_rows(cluster, cache)
+    metadata = models.SnapshotMetadata.objects.filter(cluster=cluster).first()
+    rest = (
+        msgspec.json.decode(metadata.snapshot_json, type=Snapshot)
+        if metadata
+        else Snapshot(cluster.name)
+    )
     locations = tuple(rows[identity].location for identity in sorted(rows))
-    return Stored(revision, replace(rest, cluster=cluster.name, locations=locations), rows)
+    return StoredSnapshot(revision, replace(rest, cluster=cluster.name, locations=locations), rows)
 
 
 def load_snapshot(cluster: models.Cluster) -> Snapshot:
-    return load(cluster, Library()).snapshot
+    return load(cluster, CertificateCache()).snapshot

@@ -14,66 +14,73 @@ from certdash.inventory.store.batches import batches
 from certdash.inventory.store.content import bundle_digest
 from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.inserts import insert
-from certdash.inventory.store.loading import Identity, Row
+from certdash.inventory.store.loading import LocationKey, StoredLocation
 from certdash.rules.types import Assessment, ExpiryStatus
 
-PLACE = ("kind", "namespace", "name", "key")
+KEY_COLUMNS = ("kind", "namespace", "name", "key")
 UNSAVED = 0
-UNJUDGED = ExpiryStatus()
+NOT_EVALUATED = ExpiryStatus()
 
 
 @dataclass
 class Difference:
-    before: dict[Identity, Row]
-    changed: list[Row]
-    gone: list[Row]
+    before: dict[LocationKey, StoredLocation]
+    changed: list[StoredLocation]
+    gone: list[StoredLocation]
 
     def __bool__(self) -> bool:
         return bool(self.changed or self.gone)
 
 
-def judged_rows(
-    cluster: models.Cluster, before: dict[Identity, Row], snapshot: Snapshot, assessment: Assessment
-) -> dict[Identity, Row]:
+def evaluated_rows(
+    cluster: models.Cluster,
+    before: dict[LocationKey, StoredLocation],
+    snapshot: Snapshot,
+    assessment: Assessment,
+) -> dict[LocationKey, StoredLocation]:
     """What each location's row should hold."""
     severities = worst_severities(cluster, assessment.findings)
     rows = {}
     for location in snapshot.locations:
         identity = location.identity
         old, severity = before.get(identity), severities.get(identity, 0)
-        standing = assessment.statuses.get(identity, UNJUDGED)
-        if old and (old.location, old.standing, old.severity) == (location, standing, severity):
+        status = assessment.statuses.get(identity, NOT_EVALUATED)
+        if old and (old.location, old.status, old.severity) == (location, status, severity):
             rows[identity] = old
         else:
-            listing = readmodel.listing_columns(cluster, location, standing)
-            rows[identity] = Row(old.pk if old else UNSAVED, location, standing, severity, listing)
+            listing = readmodel.listing_columns(cluster, location, status)
+            rows[identity] = StoredLocation(
+                old.pk if old else UNSAVED, location, status, severity, listing
+            )
     return rows
 
 
-def compare(before: dict[Identity, Row], after: dict[Identity, Row]) -> Difference:
+def compare(
+    before: dict[LocationKey, StoredLocation], after: dict[LocationKey, StoredLocation]
+) -> Difference:
     changed = [row for identity, row in after.items() if before.get(identity) != row]
     return Difference(before, changed, [before[gone] for gone in before.keys() - after.keys()])
 
 
-def place_of(cluster: models.Cluster, location: Location) -> dict[str, object]:
+def key_columns(cluster: models.Cluster, location: Location) -> dict[str, object]:
     ref = location.ref
-    place = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": location.key}
-    return {"cluster_id": cluster.pk, **place}
+    fields = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": location.key}
+    return {"cluster_id": cluster.pk, **fields}
 
 
-def location_model(cluster: models.Cluster, row: Row) -> models.Location:
-    location, standing, owner = row.location, row.standing, row.location.owner
-    facts = replace(location, certificates=(), previous=(), consumers=())
+def location_model(cluster: models.Cluster, row: StoredLocation) -> models.Location:
+    location, status, owner = row.location, row.status, row.location.owner
+    details = replace(location, certificates=(), previous=(), consumers=())
     return models.Location(
-        **place_of(cluster, location),
+        **key_columns(cluster, location),
         bundle_id=bundle_digest(location.certificates),
         previous_id=bundle_digest(location.previous),
-        facts=msgspec.json.encode(facts).decode(),
-        certificate_id=standing.primary or None,
-        expires_at=standing.expires_at,
-        limited_by_id=standing.limited_by or None,
-        public_roots=standing.public_roots,
-        quiet=standing.quiet,
+        details_json=msgspec.json.encode(details).decode(),
+        certificate_id=status.primary or None,
+        expires_at=status.expires_at,
+        limited_by_id=status.limited_by or None,
+        public_roots=status.public_roots,
+        quiet=status.quiet,
         severity=row.severity,
         manager=owner.manager if owner else "",
         renews=bool(owner and owner.renews),
@@ -90,26 +97,28 @@ def consumer_model(location_id: int, consumer: Consumer) -> models.Consumer:
         namespace=consumer.ref.namespace,
         name=consumer.ref.name,
         via=consumer.via,
-        facts=msgspec.json.encode(consumer).decode(),
+        details_json=msgspec.json.encode(consumer).decode(),
     )
 
 
-def save_rows(cluster: models.Cluster, rows: list[Row]) -> list[Row]:
+def save_rows(cluster: models.Cluster, rows: list[StoredLocation]) -> list[StoredLocation]:
     """The rows again, each with its primary key."""
     own = models.Location.objects.filter(cluster=cluster)
     has_new = any(row.pk == UNSAVED for row in rows)
     newest = own.aggregate(pk=Max("pk", default=0))["pk"] if has_new else None
     for batch in batches(rows):
-        insert([location_model(cluster, row) for row in batch], replace_on=["cluster_id", *PLACE])
+        insert(
+            [location_model(cluster, row) for row in batch], replace_on=["cluster_id", *KEY_COLUMNS]
+        )
     if not has_new:
         return rows
-    added = own.filter(pk__gt=newest).values_list("pk", *PLACE)
+    added = own.filter(pk__gt=newest).values_list("pk", *KEY_COLUMNS)
     keys = {(Ref(kind, namespace, name), key): pk for pk, kind, namespace, name, key in added}
     return [row if row.pk else row._replace(pk=keys[row.location.identity]) for row in rows]
 
 
-def save_consumers(rows: list[Row], before: dict[Identity, Row]) -> None:
-    def differs(row: Row) -> bool:
+def save_consumers(rows: list[StoredLocation], before: dict[LocationKey, StoredLocation]) -> None:
+    def differs(row: StoredLocation) -> bool:
         old = before.get(row.location.identity)
         return row.location.consumers != (old.location.consumers if old else ())
 
@@ -126,14 +135,16 @@ def save_history(cluster: models.Cluster, difference: Difference, now: dt.dateti
         if (old := difference.before.get(row.location.identity))
     ]
     changes = [
-        models.Change(**place_of(cluster, old), before_id=before, after_id=after, seen_at=now)
+        models.Change(**key_columns(cluster, old), before_id=before, after_id=after, seen_at=now)
         for old, after in transitions
         if (before := bundle_digest(old.certificates)) != after
     ]
     insert(changes)
 
 
-def save_difference(cluster: models.Cluster, difference: Difference, now: dt.datetime) -> list[Row]:
+def save_difference(
+    cluster: models.Cluster, difference: Difference, now: dt.datetime
+) -> list[StoredLocation]:
     save_history(cluster, difference, now)
     for batch in batches(row.pk for row in difference.gone):
         models.Location.objects.filter(pk__in=batch).delete()

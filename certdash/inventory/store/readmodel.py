@@ -8,8 +8,16 @@ from django.db.models import Count, OuterRef, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 
 from certdash.discovery import snapshot
-from certdash.inventory.models import Bundle, Cluster, Finding, Location, Renewal, SearchText, Tally
-from certdash.inventory.models.locations import LEAD_DIGITS
+from certdash.inventory.models import (
+    Bundle,
+    Cluster,
+    FacetCount,
+    Finding,
+    Location,
+    Renewal,
+    SearchText,
+)
+from certdash.inventory.models.locations import FINGERPRINT_DIGITS
 from certdash.inventory.queries.query_hints import Ids
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, printable
@@ -28,33 +36,33 @@ def expiry_key(moment: dt.datetime) -> str:
 
 
 def listing_columns(
-    cluster: Cluster, location: snapshot.Location, standing: ExpiryStatus
+    cluster: Cluster, location: snapshot.Location, status: ExpiryStatus
 ) -> dict[str, str]:
     """Location's listing columns.
 
     The listing key is the effective expiry and then the lead certificate, so one index both orders
     the inventory and brings copies together.
     """
-    lead = next((c for c in location.certificates if c.sha256 == standing.primary), None)
-    if lead and standing.expires_at:
-        key = expiry_key(standing.expires_at) + lead.sha256[:LEAD_DIGITS]
+    primary = next((c for c in location.certificates if c.sha256 == status.primary), None)
+    if primary and status.expires_at:
+        key = expiry_key(status.expires_at) + primary.sha256[:FINGERPRINT_DIGITS]
     else:
         place = repr((cluster.name, location.identity)).encode()
         key = UNKNOWN_EXPIRY + hashlib.sha256(place).hexdigest()[:31]
-    name = lead.label if lead else location.ref.name
+    name = primary.label if primary else location.ref.name
     return {
         "listing_key": key,
         "sort_name": name.lower()[:40],
-        "renewal": _renewal(standing).value,
+        "renewal": _renewal(status).value,
     }
 
 
-def _renewal(standing: ExpiryStatus) -> Renewal:
-    if not standing.expires_at:
+def _renewal(status: ExpiryStatus) -> Renewal:
+    if not status.expires_at:
         return Renewal.UNKNOWN
-    if standing.quiet or standing.public_roots:
+    if status.quiet or status.public_roots:
         return Renewal.HARMLESS
-    if standing.renews:
+    if status.renews:
         return Renewal.AUTOMATIC
     return Renewal.MANUAL
 
@@ -105,20 +113,20 @@ def _index_long_bundles() -> None:
 
 def _recount(cluster: Cluster) -> None:
     """Writes only what differs: where each pair signs itself, there is a row for each."""
-    columns = (*Tally.FIELDS, "issuer", "count")
+    columns = (*FacetCount.FIELDS, "issuer", "count")
     issuer = Coalesce("certificate__issuer", Value(""), output_field=TextField())
-    groups = Location.objects.filter(cluster=cluster).values(*Tally.FIELDS, issuer=issuer)
+    groups = Location.objects.filter(cluster=cluster).values(*FacetCount.FIELDS, issuer=issuer)
     counted = set(groups.annotate(count=Count("*")).values_list(*columns))
-    rows = Tally.objects.filter(cluster=cluster).values_list("pk", *columns)
+    rows = FacetCount.objects.filter(cluster=cluster).values_list("pk", *columns)
     stored = {row[1:]: row[0] for row in rows}
-    Tally.objects.filter(pk__in=Ids(stored[row] for row in stored.keys() - counted)).delete()
+    FacetCount.objects.filter(pk__in=Ids(stored[row] for row in stored.keys() - counted)).delete()
     new = (dict(zip(columns, row, strict=True)) for row in counted - stored.keys())
-    insert([Tally(cluster=cluster, **values) for values in new])
+    insert([FacetCount(cluster=cluster, **values) for values in new])
 
 
-def weigh_findings(cluster: Cluster) -> None:
+def copy_consumer_counts(cluster: Cluster) -> None:
     """Call after findings or consumers changed. The work list then ranks by blast radius without
     a join, which over ten thousand findings would double its time."""
-    outdated = Finding.objects.open_among().filter(cluster=cluster, location__isnull=False)
+    outdated = Finding.objects.still_open().filter(cluster=cluster, location__isnull=False)
     counts = Location.objects.filter(pk=OuterRef("location")).values("consumer_count")
     outdated.exclude(consumer_count=Subquery(counts)).update(consumer_count=Subquery(counts))

@@ -17,7 +17,7 @@ from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations, readmodel
 from certdash.inventory.store.inserts import insert
-from certdash.inventory.store.loading import Stored, load
+from certdash.inventory.store.loading import StoredSnapshot, load
 from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess
 from certdash.rules.types import Assessment
@@ -28,7 +28,7 @@ ATTEMPTS = 8
 CLOCK_SKEW = dt.timedelta(minutes=1)
 
 
-class Overtaken(Exception):
+class ConcurrentWrite(Exception):
     """Another process wrote this cluster since it was loaded."""
 
 
@@ -45,9 +45,9 @@ class Recorder:
 
     def __init__(self, cluster: models.Cluster) -> None:
         self.cluster = cluster
-        self.stored: Stored | None = None
+        self.stored: StoredSnapshot | None = None
         self.issuers: dict[str, tuple[str, ...]] = {}
-        self.authorities: content.Bundle = ()
+        self.authorities: content.Certificates = ()
 
     def record(
         self, fresh: Snapshot, now: dt.datetime | None = None, read_at: dt.datetime | None = None
@@ -57,7 +57,7 @@ class Recorder:
         for _ in range(ATTEMPTS):
             try:
                 snapshot = self._attempt(fresh, now, read_at or now)
-            except Overtaken:
+            except ConcurrentWrite:
                 logger.debug("Another process wrote %s meanwhile; judging it again.", self.cluster)
                 continue
             snapshot_recorded.send_robust(Recorder, cluster=self.cluster, snapshot=snapshot)
@@ -72,9 +72,9 @@ class Recorder:
         if self.stored:
             self._load(self.stored.snapshot)
 
-    def _load(self, alike: Snapshot) -> Stored:
+    def _load(self, alike: Snapshot) -> StoredSnapshot:
         held = (c for location in alike.locations for c in location.certificates)
-        self.stored = load(self.cluster, content.Library(held))
+        self.stored = load(self.cluster, content.CertificateCache(held))
         return self.stored
 
     def _attempt(self, fresh: Snapshot, now: dt.datetime, read_at: dt.datetime) -> Snapshot:
@@ -91,7 +91,7 @@ class Recorder:
             snapshot, read_at = stored.snapshot, cluster.read_at
         else:
             snapshot = carry_over(stored.snapshot, fresh, cluster.read_at, now)
-        self.authorities = content.Library(self.authorities).authorities_outside(cluster)
+        self.authorities = content.CertificateCache(self.authorities).authorities_outside(cluster)
         assessment = assess(
             snapshot,
             now,
@@ -104,37 +104,39 @@ class Recorder:
 
     def _write(
         self,
-        stored: Stored,
+        stored: StoredSnapshot,
         snapshot: Snapshot,
         assessment: Assessment,
         now: dt.datetime,
         read_at: dt.datetime | None,
     ) -> None:
         cluster = self.cluster
-        rows = locations.judged_rows(cluster, stored.rows, snapshot, assessment)
+        rows = locations.evaluated_rows(cluster, stored.rows, snapshot, assessment)
         difference = locations.compare(stored.rows, rows)
         own = models.Finding.objects.filter(cluster=cluster).exclude(
-            code__in=findings.FOREIGN_CODES
+            code__in=findings.EXTERNAL_CODES
         )
         finding_changes = findings.compare_findings(own, assessment.findings)
         issuers = assessment.issuers
         issuances = content.unsaved_issuances(
             {sha256: issuers[sha256] for sha256, _ in issuers.items() - self.issuers.items()}
         )
-        wiring = replace(snapshot, locations=())
-        rewired = wiring != replace(stored.snapshot, locations=())
-        revision = stored.revision + bool(difference or finding_changes or issuances or rewired)
+        metadata = replace(snapshot, locations=())
+        metadata_changed = metadata != replace(stored.snapshot, locations=())
+        revision = stored.revision + bool(
+            difference or finding_changes or issuances or metadata_changed
+        )
 
         def location_id(ref: Ref, key: str) -> int | None:
             return rows[ref, key].pk if (ref, key) in rows else None
 
         with transaction.atomic():
-            unmoved = models.Cluster.objects.filter(
+            unchanged = models.Cluster.objects.filter(
                 pk=cluster.pk, revision=stored.revision, read_at=cluster.read_at
             )
             read_at = read_at or cluster.read_at
-            if not unmoved.update(revision=revision, read_at=read_at, contacts=snapshot.contacts):
-                raise Overtaken
+            if not unchanged.update(revision=revision, read_at=read_at, contacts=snapshot.contacts):
+                raise ConcurrentWrite
             changed = [row.location for row in difference.changed]
             content.save_bundles(b for one in changed for b in (one.certificates, one.previous))
             insert(issuances)
@@ -142,12 +144,12 @@ class Recorder:
                 rows[row.location.identity] = row
             findings.save_findings(cluster, finding_changes, location_id, now)
             if difference or finding_changes:
-                readmodel.weigh_findings(cluster)
-            if rewired:
-                facts = msgspec.json.encode(wiring).decode()
-                models.Wiring.objects.update_or_create(cluster=cluster, defaults={"facts": facts})
+                readmodel.copy_consumer_counts(cluster)
+            if metadata_changed:
+                defaults = {"snapshot_json": msgspec.json.encode(metadata).decode()}
+                models.SnapshotMetadata.objects.update_or_create(cluster=cluster, defaults=defaults)
         cluster.revision, cluster.read_at = revision, read_at
-        self.stored, self.issuers = Stored(revision, snapshot, rows), issuers
+        self.stored, self.issuers = StoredSnapshot(revision, snapshot, rows), issuers
         refresh_statistics(len(difference.changed))
 
 

@@ -17,7 +17,7 @@ from certdash.accounts.access import Role, access_of
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.filters import FindingFilter
 from certdash.inventory.views.listing import page_filters
-from certdash.inventory.views.redirects import way_back
+from certdash.inventory.views.redirects import return_url
 
 MOST_ROWS = 500  # listed singly; the others share one tick box, whose value is a list of ids
 MOST_COPIES = 100_000
@@ -30,17 +30,17 @@ def _ids(request: HttpRequest, field: str) -> list[str]:
 
 
 def _hand_over(
-    request: HttpRequest, ticked: QuerySet[Any], field: str, target: str, source: str
+    request: HttpRequest, selected: QuerySet[Any], field: str, target: str, source: str
 ) -> HttpResponse:
     access = access_of(request)
     access.require_somewhere(Role.OPERATOR)
     if field in request.POST and "copies" not in request.POST:
         return redirect(target, preserve_request=True)
 
-    permitted = ticked.filter(access.q(Role.OPERATOR)).order_by("certificate", "pk")
+    permitted = selected.filter(access.q(Role.OPERATOR)).order_by("certificate", "pk")
     most = LIMITS.get(target, MOST_COPIES)
     ids = list(permitted.values_list("pk", flat=True)[: most + 1])
-    back = way_back(request, reverse(source))
+    back = return_url(request, reverse(source))
     if 0 < len(ids) <= most:
         listed = permitted.filter(pk__in=ids[:MOST_ROWS]).select_related("cluster", "certificate")
         context = {
@@ -61,8 +61,8 @@ def _hand_over(
 @require_POST
 def for_locations(request: HttpRequest, target: str) -> HttpResponse:
     keys = [key for key in request.POST.getlist("copies") if key.isalnum()]
-    ticked = Q(pk__in=_ids(request, "location")) | Q(listing_key__in=keys)
-    locations = page_filters(request).qs.filter(ticked)
+    selected = Q(pk__in=_ids(request, "location")) | Q(listing_key__in=keys)
+    locations = page_filters(request).qs.filter(selected)
     return _hand_over(request, locations, "location", target, "inventory:list")
 
 
@@ -71,6 +71,6 @@ def for_findings(request: HttpRequest, target: str) -> HttpResponse:
     access = access_of(request)
     same_fault = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
     folded = scope.findings(access).filter(pk__in=_ids(request, "copies"), **same_fault)
-    ticked = Q(pk__in=_ids(request, "finding")) | Exists(folded)
-    findings = FindingFilter(request.GET, access=access).qs.filter(ticked)
+    selected = Q(pk__in=_ids(request, "finding")) | Exists(folded)
+    findings = FindingFilter(request.GET, access=access).qs.filter(selected)
     return _hand_over(request, findings, "finding", target, "inventory:findings")

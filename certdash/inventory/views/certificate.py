@@ -14,10 +14,16 @@ from certdash.discovery.owners import explain
 from certdash.inventory.models import Certificate, Cluster, Issuance, Location, Renewal
 from certdash.inventory.queries import filters, lineage, scope
 from certdash.inventory.queries.chain import chain_of
-from certdash.inventory.queries.finding_rows import tasks_of
+from certdash.inventory.queries.finding_rows import list_findings
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.queries.history import history_of
-from certdash.inventory.queries.impact import MOST_PLACES, Impact, Place, counts_all, places_of
+from certdash.inventory.queries.impact import (
+    MOST_LOCATIONS,
+    Impact,
+    LocationSummary,
+    counts_all,
+    summarize_locations,
+)
 from certdash.inventory.queries.query_hints import among
 from certdash.inventory.queries.stale import stale_locations
 from certdash.inventory.views import graph
@@ -40,20 +46,24 @@ def _visible(sha256: str, access: Access) -> Certificate:
     return certificate
 
 
-def _fails_with(certificate: Certificate, place: Place) -> bool:
+def _fails_with(certificate: Certificate, place: LocationSummary) -> bool:
     """A location that outlasts it has another path, or holds a successor beside it."""
     lasts_longer = place.expires_at and place.expires_at > certificate.not_after
-    return not lasts_longer and (place.renewal != Renewal.HARMLESS or place.lead != certificate.pk)
+    return not lasts_longer and (
+        place.renewal != Renewal.HARMLESS or place.certificate_id != certificate.pk
+    )
 
 
 def _less_signed(holders: Impact, certificate: Certificate, authorities: set[str]) -> Impact:
     """The graph draws a pair that presents its CA as signed, even past the end of that list."""
-    others = [place.pk for place in holders.places if place.lead != certificate.pk]
+    others = [place.pk for place in holders.locations if place.certificate_id != certificate.pk]
     if not others:
         return holders
     link = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     signed = set(Location.objects.filter(among(others), Exists(link)).values_list("pk", flat=True))
-    return Impact([place for place in holders.places if place.pk not in signed], holders.whole)
+    return Impact(
+        [place for place in holders.locations if place.pk not in signed], holders.complete
+    )
 
 
 def _reach(
@@ -67,39 +77,42 @@ def _reach(
     else:
         holds = Q(bundle__entries__certificate=certificate)
         under = Q(certificate__issued_by__issuer__in=authorities)
-    holders = Impact(*places_of(locations.filter(holds), access, clusters, everything))
-    if not (holders.whole or any(place.lead == certificate.pk for place in holders.places)):
+    holders = Impact(*summarize_locations(locations.filter(holds), access, clusters, everything))
+    if not (
+        holders.complete
+        or any(place.certificate_id == certificate.pk for place in holders.locations)
+    ):
         # The pairs that present an intermediate must not crowd out its own Secret.
-        own, _ = places_of(locations.filter(certificate=certificate), access, clusters)
-        holders = Impact([*own, *holders.places][: len(holders.places)], whole=False)
+        own, _ = summarize_locations(locations.filter(certificate=certificate), access, clusters)
+        holders = Impact([*own, *holders.locations][: len(holders.locations)], complete=False)
     below = locations.filter(under).exclude(certificate=certificate)
-    signed = Impact(*places_of(below, access, clusters, everything))
+    signed = Impact(*summarize_locations(below, access, clusters, everything))
 
     # A CA in a trust bundle is trusted as it is, whatever becomes of its own issuer.
-    presented = [p for p in signed.places if p.has_key or p.lead not in authorities]
+    presented = [p for p in signed.locations if p.has_key or p.certificate_id not in authorities]
     under_it = [place for place in presented if _fails_with(certificate, place)]
     # In a bundle of public roots it matters only to what chains to it, which is listed as signed.
     holding_it = [
         place
-        for place in holders.places
+        for place in holders.locations
         if _fails_with(certificate, place) and place.renewal != Renewal.HARMLESS
     ]
-    leaves = list(dict.fromkeys(place.lead for place in under_it))
+    leaves = list(dict.fromkeys(place.certificate_id for place in under_it))
     # The copies of one leaf may have filled the list, so the leaves are also counted apart.
     failing = Q(has_key=True, expires_at__lte=certificate.not_after)
-    leads: QuerySet[Any, Any]
+    primaries: QuerySet[Any, Any]
     if not access.sees_everything:  # their limits would be read anew for each leaf
-        leads = below.filter(failing).values("certificate")
+        primaries = below.filter(failing).values("certificate")
     else:
         stored = Exists(locations.filter(failing, certificate=OuterRef("certificate")))
         links = Issuance.objects.filter(stored, issuer__in=authorities)
-        leads = links.exclude(certificate=certificate).values("certificate")
-    leaf_count = max(len(leaves), leads.distinct()[:MOST_PLACES].count())
+        primaries = links.exclude(certificate=certificate).values("certificate")
+    leaf_count = max(len(leaves), primaries.distinct()[:MOST_LOCATIONS].count())
     return {
         "holders": holders,
-        "stored": holders if signed.whole else _less_signed(holders, certificate, authorities),
+        "stored": holders if signed.complete else _less_signed(holders, certificate, authorities),
         "signed": signed,
-        "impact": Impact(holding_it + under_it, holders.whole and signed.whole),
+        "impact": Impact(holding_it + under_it, holders.complete and signed.complete),
         "leaf_count": leaf_count,
         "leaves": Certificate.objects.filter(pk__in=leaves[:MOST_SIGNED])
         .only("label", "not_after")
@@ -107,7 +120,7 @@ def _reach(
     }
 
 
-def _owners(places: list[Place]) -> list[tuple[str, Location]]:
+def _owners(places: list[LocationSummary]) -> list[tuple[str, Location]]:
     """Each different explanation, with the first location that it is about."""
     rows = Location.objects.in_bulk([place.pk for place in places])
     explained: dict[str, Location] = {}
@@ -116,7 +129,7 @@ def _owners(places: list[Place]) -> list[tuple[str, Location]]:
     return list(explained.items())[:MOST_OWNERS]
 
 
-def _rotatable(places: list[Place], access: Access) -> Place | None:
+def _rotatable(places: list[LocationSummary], access: Access) -> LocationSummary | None:
     if not access.can_operate:
         return None
     ranked = sorted(places, key=lambda place: (not place.has_key, not place.ref.namespace))
@@ -125,13 +138,15 @@ def _rotatable(places: list[Place], access: Access) -> Place | None:
     )
 
 
-def _past(certificate: Certificate, places: list[Place], access: Access) -> dict[str, Any]:
+def _past(
+    certificate: Certificate, places: list[LocationSummary], access: Access
+) -> dict[str, Any]:
     # An intermediate is in as many bundles as it has leaves, so only some of them are followed.
-    bundles = certificate.entries.values("bundle")[:MOST_PLACES]
+    bundles = certificate.entries.values("bundle")[:MOST_LOCATIONS]
     changes = scope.changes(access).filter(Q(before__in=bundles) | Q(after__in=bundles))
     replaced = scope.locations(access).filter(previous__in=bundles).exclude(severity=0)
     troubled = [place.pk for place in places if place.severity]
-    troubled += replaced.values_list("pk", flat=True)[:MOST_PLACES]
+    troubled += replaced.values_list("pk", flat=True)[:MOST_LOCATIONS]
     return {"history": history_of(changes), "stale": stale_locations(troubled, access)}
 
 
@@ -141,8 +156,8 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     certificate = _visible(sha256, access)
     freshness = freshness_of(access)
     reach = _reach(certificate, access, freshness.clusters, counts_all(request))
-    places = reach["holders"].places
-    own = [place for place in places if place.lead == sha256]
+    places = reach["holders"].locations
+    own = [place for place in places if place.certificate_id == sha256]
     page = Paginator(places, PLACES_ON_A_PAGE).get_page(request.GET.get("page"))
     chain = chain_of(certificate, access)
     problems_only = request.GET.get("graph") == "problems"
@@ -150,8 +165,8 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     about_it = Q(certificate=sha256) | Q(
         location__in=[p.pk for p in own if p.severity][: MOST_FINDINGS * 10]
     )
-    findings = scope.findings(access).filter(about_it).open_among()
-    tasks = tasks_of(findings, access, slice(MOST_FINDINGS))
+    findings = scope.findings(access).filter(about_it).still_open()
+    tasks = list_findings(findings, access, slice(MOST_FINDINGS))
     # A CA that stands for no location is replaced in a bundle, or with a pair that presents it.
     targets = own or [place for place in places if not place.has_key] or places
     context = {
@@ -163,7 +178,7 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
         "graph": graph.draw(certificate, chain, reach["stored"], reach["signed"], problems_only),
         "tasks": tasks,
         "snoozable": [task for task in tasks if task.can_operate],
-        "most_places": MOST_PLACES,
+        "most_places": MOST_LOCATIONS,
         "effective_expiry": min((p.expires_at for p in own if p.expires_at), default=None),
         "owners": _owners(sorted(own or places, key=lambda p: not p.has_key)[:PLACES_ON_A_PAGE]),
         "rotatable": _rotatable(targets, access),

@@ -15,7 +15,7 @@ from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
 from certdash.inventory.queries.cluster_status import statuses
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.views.redirects import way_back
+from certdash.inventory.views.redirects import return_url
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 
@@ -34,8 +34,8 @@ def template_for(request: HttpRequest, name: str) -> str:
 def cluster_list(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
     freshness = freshness_of(access)
-    in_doubt_first = dict.fromkeys([*(d.cluster for d in freshness.doubts), *freshness.clusters])
-    page = Paginator(list(in_doubt_first), PAGE_SIZE).get_page(request.GET.get("page"))
+    problems_first = dict.fromkeys([*(d.cluster for d in freshness.problems), *freshness.clusters])
+    page = Paginator(list(problems_first), PAGE_SIZE).get_page(request.GET.get("page"))
     context = {"page": page, "rows": statuses(access, page), "busy": bool(freshness.scanning)}
     return render(request, template_for(request, "clusters/list.html"), context)
 
@@ -81,4 +81,4 @@ def scan_all(request: HttpRequest) -> HttpResponse:
     access.require_somewhere(Role.OPERATOR)
     for cluster in Cluster.objects.filter(access.clusters_q(Role.OPERATOR)):
         ask_for_scan(access, cluster)
-    return redirect(way_back(request, reverse("clusters:list")))
+    return redirect(return_url(request, reverse("clusters:list")))

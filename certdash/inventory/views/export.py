@@ -33,9 +33,14 @@ def _cells(location: Location) -> list[str]:
         location.manager,
         "; ".join(consumers) or "no consumer found",
     ]
-    if lead := location.certificate:
-        cells += [lead.subject, lead.issuer, " ".join(lead.names), lead.not_after.isoformat()]
-        cells += [lead.serial, lead.sha256]
+    if primary := location.certificate:
+        cells += [
+            primary.subject,
+            primary.issuer,
+            " ".join(primary.names),
+            primary.not_after.isoformat(),
+        ]
+        cells += [primary.serial, primary.sha256]
     return cells + [""] * (len(HEADER) - len(cells))
 
 
@@ -43,11 +48,13 @@ def _table(filters: LocationFilter, sort: str) -> Iterator[Sequence[str]]:
     yield HEADER
     locations = (
         filters.qs.select_related("certificate")
-        .defer("facts", "certificate__der")
+        .defer("details_json", "certificate__der")
         .prefetch_related(
             "cluster",
-            Prefetch("consumers", scope.consumers(filters.access).defer("facts").order_by("pk")),
-            Prefetch("findings", Finding.objects.open_among().only("code", "location")),
+            Prefetch(
+                "consumers", scope.consumers(filters.access).defer("details_json").order_by("pk")
+            ),
+            Prefetch("findings", Finding.objects.still_open().only("code", "location")),
         )
         .order_by(*ordering(sort, fold=False))
     )

@@ -8,9 +8,9 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import access_of
 from certdash.inventory.queries.facets import STATUS_NAMES, Dimension, facet
 from certdash.inventory.queries.filters import FindingFilter
-from certdash.inventory.queries.finding_rows import Task, count_tasks, tasks_of
+from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.views.listing import render_list, tidy
+from certdash.inventory.views.listing import render_list, without_blanks
 from certdash.inventory.views.paging import Page
 
 SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
@@ -22,15 +22,15 @@ STATES = {"": "Open", "snoozed": "Snoozed", "resolved": "Resolved", "all": "All"
 def findings(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
     filters = FindingFilter(request.GET, access=access)
-    query = tidy(request.GET)
+    query = without_blanks(request.GET)
     # Copies in different states would be misread as sharing one.
     fold = "certificate" not in filters.given and filters.given.get("state") != "all"
     by_severity: Counter[int] = Counter()
     by_code: Counter[str] = Counter()
-    for severity, code, rows in count_tasks(filters.qs, fold):
+    for severity, code, rows in count_findings(filters.qs, fold):
         by_severity[severity] += rows
         by_code[code] += rows
-    page: Page[Task] = Page.asked_for(request)
+    page: Page[FindingRow] = Page.asked_for(request)
     context = {
         "filters": filters,
         "query": query,
@@ -38,6 +38,6 @@ def findings(request: HttpRequest) -> HttpResponse:
         "freshness": freshness_of(access),
         "total": by_code.total(),
         "facets": [facet(SEVERITY, by_severity, True, query), facet(CODE, by_code, True, query)],
-        "page": page.fill(tasks_of(filters.qs, access, page.wanted, fold)),
+        "page": page.fill(list_findings(filters.qs, access, page.wanted, fold)),
     }
     return render_list(request, "inventory/findings.html", context, query)

@@ -13,7 +13,7 @@ from certdash.inventory.links import inventory_url, workload_url
 from certdash.inventory.models import Certificate, Cluster, Severity
 from certdash.inventory.queries.chain import Chain
 from certdash.inventory.queries.facets import STATUS_NAMES, common_name
-from certdash.inventory.queries.impact import Impact, Place
+from certdash.inventory.queries.impact import Impact, LocationSummary
 from certdash.inventory.queries.periods import in_viewers_zone
 
 NODE_WIDTH, NODE_HEIGHT = 204, 40
@@ -36,7 +36,7 @@ class Node:
     note: str
     url: str = ""
     tone: str = "plain"
-    is_folded: bool = False
+    is_summary: bool = False
     x: int = 0
     y: int = 0
 
@@ -93,59 +93,63 @@ class Graph:
         self.height = HEADING + rows * step
 
 
-def _tone(places: Iterable[Place]) -> str:
-    worst = max((place.severity for place in places), default=0)
+def _tone(locations: Iterable[LocationSummary]) -> str:
+    worst = max((location.severity for location in locations), default=0)
     return STATUS_NAMES[worst] if worst >= Severity.WARNING else "plain"
 
 
-def _folded(count: int, whole: bool, noun: str, url: str) -> Node:
-    title = f"{count:,}{'' if whole else '+'} more {noun}{pluralize(count)}"
-    return Node(title, "see the list", url, is_folded=True)
+def _more_node(count: int, complete: bool, noun: str, url: str) -> Node:
+    title = f"{count:,}{'' if complete else '+'} more {noun}{pluralize(count)}"
+    return Node(title, "see the list", url, is_summary=True)
 
 
-def _place_nodes(places: list[Place], whole: bool, room: int, url: str) -> dict[int, Node]:
-    drawn = room + 1 if len(places) == room + 1 else room  # one left over takes the same room
+def _location_nodes(
+    locations: list[LocationSummary], complete: bool, room: int, url: str
+) -> dict[int, Node]:
+    drawn = room + 1 if len(locations) == room + 1 else room  # one left over takes the same room
     nodes = {
-        place.pk: Node(
-            f"{place.ref.name} · {place.key}",
-            _whereabouts(place.cluster, place.ref),
-            reverse("inventory:location", args=[place.pk]),
-            _tone([place]),
+        location.pk: Node(
+            f"{location.ref.name} · {location.key}",
+            _describe(location.cluster, location.ref),
+            reverse("inventory:location", args=[location.pk]),
+            _tone([location]),
         )
-        for place in places[:drawn]
+        for location in locations[:drawn]
     }
-    if rest := places[drawn:]:
-        folded = _folded(len(rest), whole, "location", url)
-        folded.tone = _tone(rest)
-        if troubled := sum(place.severity >= Severity.WARNING for place in rest):
-            folded.note = f"{troubled:,} with problems"
-        nodes |= dict.fromkeys((place.pk for place in rest), folded)
+    if rest := locations[drawn:]:
+        summary = _more_node(len(rest), complete, "location", url)
+        summary.tone = _tone(rest)
+        if at_risk := sum(location.severity >= Severity.WARNING for location in rest):
+            summary.note = f"{at_risk:,} with problems"
+        nodes |= dict.fromkeys((location.pk for location in rest), summary)
     return nodes
 
 
-def _whereabouts(cluster: Cluster, ref: Ref) -> str:
+def _describe(cluster: Cluster, ref: Ref) -> str:
     return " · ".join(filter(None, (ref.kind, ref.namespace, cluster.name)))
 
 
-def _add_consumers(graph: Graph, places: list[Place], at: dict[int, Node], whole: bool) -> None:
+def _add_consumers(
+    graph: Graph, locations: list[LocationSummary], at: dict[int, Node], complete: bool
+) -> None:
     """Only a location drawn singly has its consumers drawn singly, so few lines cross."""
-    uses = [(at[p.pk], (p.cluster.pk, c.ref), c.hosts) for p in places for c in p.consumers]
-    clusters = {place.cluster.pk: place.cluster for place in places}
+    uses = [(at[p.pk], (p.cluster.pk, c.ref), c.hosts) for p in locations for c in p.consumers]
+    clusters = {location.cluster.pk: location.cluster for location in locations}
     users = {user for _, user, _ in uses}
-    near = dict.fromkeys(user for node, user, _ in uses if not node.is_folded)
+    near = dict.fromkeys(user for node, user, _ in uses if not node.is_summary)
     user_nodes = {
-        (pk, ref): Node(ref.name, _whereabouts(clusters[pk], ref), workload_url(pk, ref))
+        (pk, ref): Node(ref.name, _describe(clusters[pk], ref), workload_url(pk, ref))
         for pk, ref in list(near)[:MOST_NODES]
     }
     hosts = {host for _, _, served in uses for host in served}
     named = dict.fromkeys(h for _, user, served in uses if user in user_nodes for h in served)
     host_nodes = {h: Node(h, "host", inventory_url(q=h)) for h in list(named)[:MOST_NODES]}
-    other_users = _folded(len(users) - len(user_nodes), whole, "consumer", "#impact")
-    other_hosts = _folded(len(hosts) - len(host_nodes), whole, "host", "#impact")
+    other_users = _more_node(len(users) - len(user_nodes), complete, "consumer", "#impact")
+    other_hosts = _more_node(len(hosts) - len(host_nodes), complete, "host", "#impact")
     lines: dict[tuple[Node, Node], None] = {}  # thousands of uses come to a few lines
     for node, user, served in uses:
         user_node = user_nodes.get(user, other_users)
-        if not node.is_folded or user_node.is_folded:
+        if not node.is_summary or user_node.is_summary:
             lines[node, user_node] = None
         for host in served:
             lines[user_node, host_nodes.get(host, other_hosts)] = None
@@ -165,11 +169,15 @@ def draw(
     certificate: Certificate, chain: Chain, holders: Impact, signed: Impact, problems_only: bool
 ) -> Graph:
     least = Severity.WARNING if problems_only else 0
-    own = [place for place in holders.places if place.severity >= least]
-    held = {place.pk for place in own if place.lead == certificate.pk}
-    below = [place for place in signed.places if place.severity >= least and place.pk not in held]
-    below_ids = {place.pk for place in below}
-    own = [place for place in own if place.pk not in below_ids]
+    own = [location for location in holders.locations if location.severity >= least]
+    held = {location.pk for location in own if location.certificate_id == certificate.pk}
+    below = [
+        location
+        for location in signed.locations
+        if location.severity >= least and location.pk not in held
+    ]
+    below_ids = {location.pk for location in below}
+    own = [location for location in own if location.pk not in below_ids]
 
     graph = Graph()
     centre = _certificate_node(certificate)
@@ -183,11 +191,13 @@ def draw(
         graph.join(node, centre, signs=True)
 
     room = MOST_NODES // 2 if own and below else MOST_NODES
-    at = _place_nodes(own, holders.whole, room, inventory_url(holds=certificate.pk, copies="each"))
-    at |= _place_nodes(below, signed.whole, room, inventory_url(under=certificate.pk))
+    at = _location_nodes(
+        own, holders.complete, room, inventory_url(holds=certificate.pk, copies="each")
+    )
+    at |= _location_nodes(below, signed.complete, room, inventory_url(under=certificate.pk))
     graph.add("Stored in, or signed (dashed)" if below else "Stored in", at.values())
     for pk, node in at.items():
         graph.join(centre, node, signs=pk in below_ids)
-    _add_consumers(graph, own + below, at, holders.whole and signed.whole)
+    _add_consumers(graph, own + below, at, holders.complete and signed.complete)
     graph.arrange()
     return graph

@@ -12,7 +12,7 @@ from certdash.inventory.queries import scope, search
 from certdash.inventory.queries.facets import COUNTED, break_down
 from certdash.inventory.queries.filters import LocationFilter
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.queries.location_rows import SORTS, Row, rows_of
+from certdash.inventory.queries.location_rows import SORTS, LocationRow, list_locations
 from certdash.inventory.views.paging import Page
 
 PERIODS = {
@@ -39,13 +39,13 @@ def sort_of(request: HttpRequest) -> str:
     return sort if sort.removeprefix("-") in SORTS else "expiry"
 
 
-def tidy(query: QueryDict) -> QueryDict:
+def without_blanks(query: QueryDict) -> QueryDict:
     """Without the empty fields that a form sends, and back at the first page."""
-    tidied = QueryDict(mutable=True)
+    kept = QueryDict(mutable=True)
     for name, values in query.lists():
         if name != "page" and any(values):
-            tidied.setlist(name, [value for value in values if value])
-    return tidied
+            kept.setlist(name, [value for value in values if value])
+    return kept
 
 
 def _namespaces(access: Access, typed: str) -> list[str]:
@@ -57,13 +57,13 @@ def _namespaces(access: Access, typed: str) -> list[str]:
 
 def _results(request: HttpRequest, filters: LocationFilter, query: QueryDict) -> dict[str, Any]:
     access, given = filters.access, filters.given
-    page: Page[Row] = Page.asked_for(request)
+    page: Page[LocationRow] = Page.asked_for(request)
     fold = query.get("copies") != "each"
     visible = scope.certificates(access).defer("der")
     named = search.named_certificates(visible, given["q"]) if "q" in given else visible.none()
     about = [given[name] for name in ("holds", "under") if name in given]
     return {
-        "page": page.fill(rows_of(filters.qs, access, page.wanted, sort_of(request), fold)),
+        "page": page.fill(list_locations(filters.qs, access, page.wanted, sort_of(request), fold)),
         "breakdown": break_down(filters, query),
         "folded_roots": filters.hidden_roots()[: COUNTED + 1].count(),
         "namespaces": _namespaces(access, query.get("namespace", "")),
@@ -76,7 +76,7 @@ def _results(request: HttpRequest, filters: LocationFilter, query: QueryDict) ->
 @require_safe
 def inventory(request: HttpRequest) -> HttpResponse:
     filters = page_filters(request)
-    query = tidy(request.GET)
+    query = without_blanks(request.GET)
     period = query.get("expires", "")
     context = {
         "filters": filters,

@@ -12,10 +12,10 @@ from certdash.discovery.owners import explain
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import BundleEntry
 from certdash.inventory.queries import scope
-from certdash.inventory.queries.finding_rows import tasks_of
+from certdash.inventory.queries.finding_rows import list_findings
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.queries.history import history_of
-from certdash.inventory.queries.impact import MOST_PLACES
+from certdash.inventory.queries.impact import MOST_LOCATIONS
 from certdash.inventory.queries.stale import stale_locations
 
 PAGE_SIZE = 50
@@ -35,15 +35,15 @@ def location_page(request: HttpRequest, pk: int) -> HttpResponse:
     entries = BundleEntry.objects.filter(bundle=location.bundle_id).order_by("position")
     entries = entries.select_related("certificate").defer("certificate__der")
     consumers = scope.consumers(access).filter(location=location).order_by("pk")
-    findings = location.findings.open_among()
+    findings = location.findings.still_open()
     context = {
         "location": location,
         "freshness": freshness_of(access, location.cluster_id),
         "owner": explain(location.details.owner),
         "page": Paginator(entries, PAGE_SIZE).get_page(request.GET.get("page")),
-        "consumers": [consumer.details for consumer in consumers[:MOST_PLACES]],
+        "consumers": [consumer.details for consumer in consumers[:MOST_LOCATIONS]],
         "siblings": visible.filter(the_object).exclude(pk=pk).order_by("key")[:PAGE_SIZE],
-        "tasks": tasks_of(findings, access, slice(PAGE_SIZE), fold=False),
+        "tasks": list_findings(findings, access, slice(PAGE_SIZE), fold=False),
         "stale": stale_locations([pk], access),
         "history": history_of(scope.changes(access).filter(the_object, key=location.key)),
         "can_operate": access.allows(Role.OPERATOR, location.cluster.name, location.namespace),
@@ -78,8 +78,8 @@ def workload_page(request: HttpRequest) -> HttpResponse:
     held = list(scope.locations(access).filter(cluster=cluster, **place).order_by("key"))
     location_ids = [use.location_id for use in page]
     about_it = Q(cluster=cluster, **place) | Q(location__in=location_ids)
-    findings = scope.findings(access).filter(about_it).open_among()
-    tasks = tasks_of(findings, access, slice(PAGE_SIZE), fold=False)
+    findings = scope.findings(access).filter(about_it).still_open()
+    tasks = list_findings(findings, access, slice(PAGE_SIZE), fold=False)
     if not (location_ids or held or tasks):
         raise Http404
     context = {

@@ -8,14 +8,14 @@ from certdash.accounts.access import Access
 
 
 @dataclass(frozen=True)
-class Entry:
+class MenuEntry:
     label: str
     url_name: str
     needs: str = ""  # a property of Access
 
 
 @dataclass(frozen=True)
-class Link:
+class MenuLink:
     label: str
     url: str
     current: bool
@@ -24,28 +24,28 @@ class Link:
 INVENTORY_DETAILS = ("/certificates/", "/locations/", "/workload/")
 MENU = {
     "Certificates": [
-        Entry("Overview", "inventory:overview"),
-        Entry("Inventory", "inventory:list"),
-        Entry("Findings", "inventory:findings"),
-        Entry("Time travel", "inventory:time_travel"),
+        MenuEntry("Overview", "inventory:overview"),
+        MenuEntry("Inventory", "inventory:list"),
+        MenuEntry("Findings", "inventory:findings"),
+        MenuEntry("Time travel", "inventory:time_travel"),
     ],
     "Operate": [
-        Entry("Rotations", "rotation:list"),
-        Entry("New certificates", "rotation:create", needs="can_operate"),
-        Entry("Alerts", "alerts:outbox"),
-        Entry("Clusters", "clusters:list"),
+        MenuEntry("Rotations", "rotation:list"),
+        MenuEntry("New certificates", "rotation:create", needs="can_operate"),
+        MenuEntry("Alerts", "alerts:outbox"),
+        MenuEntry("Clusters", "clusters:list"),
     ],
     "Settings": [
-        Entry("Alert routes", "alerts:routes", needs="is_admin"),
-        Entry("Policies", "alerts:policies"),
-        Entry("People", "people", needs="is_admin"),
-        Entry("API tokens", "tokens"),
-        Entry("Audit log", "audit", needs="can_administer"),
+        MenuEntry("Alert routes", "alerts:routes", needs="is_admin"),
+        MenuEntry("Policies", "alerts:policies"),
+        MenuEntry("People", "people", needs="is_admin"),
+        MenuEntry("API tokens", "tokens"),
+        MenuEntry("Audit log", "audit", needs="can_administer"),
     ],
 }
 
 
-def menu(path: str, access: Access) -> list[tuple[str, list[Link]]]:
+def menu(path: str, access: Access) -> list[tuple[str, list[MenuLink]]]:
     """The groups of links; the one with the longest address that `path` lies under is current."""
     if path.startswith(INVENTORY_DETAILS):
         path = reverse("inventory:list")
@@ -54,12 +54,12 @@ def menu(path: str, access: Access) -> list[tuple[str, list[Link]]]:
     above = [url for url in urls if url == path or (url != "/" and path.startswith(url))]
     current = max(above, key=len, default="")
     return [
-        (title, [Link(label, url, url == current) for label, url in links])
+        (title, [MenuLink(label, url, url == current) for label, url in links])
         for title, links in groups.items()
         if links
     ]
 
 
-def _offered(entries: list[Entry], access: Access) -> list[tuple[str, str]]:
+def _offered(entries: list[MenuEntry], access: Access) -> list[tuple[str, str]]:
     allowed = (entry for entry in entries if not entry.needs or getattr(access, entry.needs))
     return [(entry.label, reverse(entry.url_name)) for entry in allowed]

@@ -15,10 +15,10 @@ from django.views.decorators.http import require_safe
 from certdash.accounts.access import Access, access_of
 from certdash.inventory.models import Location, Renewal, Severity
 from certdash.inventory.queries import periods, scope
-from certdash.inventory.queries.filters import LocationFilter, awake
-from certdash.inventory.queries.finding_rows import count_tasks, tasks_of
+from certdash.inventory.queries.filters import LocationFilter, unsnoozed
+from certdash.inventory.queries.finding_rows import count_findings, list_findings
 from certdash.inventory.queries.freshness import Freshness, freshness_of
-from certdash.inventory.queries.location_rows import rows_of
+from certdash.inventory.queries.location_rows import list_locations
 
 WORK_ROWS = 7
 UPCOMING_ROWS = 6
@@ -85,15 +85,15 @@ def _upcoming(request: HttpRequest, access: Access) -> dict[str, Any]:
     wanted = slice(UPCOMING_ROWS)
     return {
         "period": filters.given.get("expires", ""),
-        "manual": rows_of(locations.filter(renewal=Renewal.MANUAL), access, wanted),
-        "automatic": rows_of(locations.filter(renewal=Renewal.AUTOMATIC), access, wanted),
+        "manual": list_locations(locations.filter(renewal=Renewal.MANUAL), access, wanted),
+        "automatic": list_locations(locations.filter(renewal=Renewal.AUTOMATIC), access, wanted),
     }
 
 
 def _stamp(freshness: Freshness, address: str) -> str:
     """Changes when the page would: on a write, a scan, a new doubt, or the next minute."""
     clusters = [(c.pk, c.revision, c.scanned_at, c.scan_progress) for c in freshness.clusters]
-    state = (clusters, len(freshness.doubts), len(freshness.scanning), f"{timezone.now():%H%M}")
+    state = (clusters, len(freshness.problems), len(freshness.scanning), f"{timezone.now():%H%M}")
     return hashlib.sha256(repr((address, state)).encode()).hexdigest()[:16]
 
 
@@ -106,9 +106,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         return HttpResponse(status=204)
 
     serious = scope.findings(access).filter(severity__in=[Severity.WARNING, Severity.CRITICAL])
-    work = serious.filter(awake())
+    work = serious.filter(unsnoozed())
     counts: Counter[int] = Counter()
-    for severity, _, rows in count_tasks(work):
+    for severity, _, rows in count_findings(work):
         counts[severity] += rows
     locations = scope.locations(access)
     context = {
@@ -120,7 +120,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "task_count": counts.total(),
         "snoozed": serious.filter(resolved_at=None, snoozed_until__gt=timezone.now()).count(),
         "unknown": locations.filter(periods.UNKNOWN).count(),
-        "tasks": tasks_of(work, access, slice(WORK_ROWS)),
+        "tasks": list_findings(work, access, slice(WORK_ROWS)),
         "months": timeline(locations),
         **_upcoming(request, access),
     }

@@ -2,7 +2,7 @@ from django.http import HttpRequest
 from django.utils.http import url_has_allowed_host_and_scheme
 
 
-def way_back(request: HttpRequest, default: str) -> str:
+def return_url(request: HttpRequest, default: str) -> str:
     """The page that an action was taken from, if it is one of ours."""
     named = (request.POST.get("next"), request.GET.get("next"), request.headers.get("Referer"))
     ours = (

@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from certdash.inventory.models import SavedView
-from certdash.inventory.views.listing import tidy
+from certdash.inventory.views.listing import without_blanks
 
 MOST_VIEWS = 50
 
@@ -24,7 +24,7 @@ def save(request: HttpRequest) -> HttpResponse:
     form = SavedViewForm(request.POST)
     valid = form.is_valid()
     name = form.cleaned_data.get("name")
-    query = tidy(QueryDict(form.cleaned_data.get("query", ""))).urlencode()
+    query = without_blanks(QueryDict(form.cleaned_data.get("query", ""))).urlencode()
     assert request.user.is_authenticated
     own = SavedView.objects.filter(user=request.user)
     if not valid:

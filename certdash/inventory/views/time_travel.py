@@ -14,9 +14,9 @@ from certdash.inventory.models import BundleEntry, Certificate, Cluster, Finding
 from certdash.inventory.queries import lineage, periods, scope
 from certdash.inventory.queries.filters import DAYS
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.queries.impact import Impact, counts_all, places_of
-from certdash.inventory.queries.location_rows import Row, rows_of
-from certdash.inventory.views.listing import render_list, tidy
+from certdash.inventory.queries.impact import Impact, counts_all, summarize_locations
+from certdash.inventory.queries.location_rows import LocationRow, list_locations
+from certdash.inventory.views.listing import render_list, without_blanks
 from certdash.inventory.views.paging import Page
 
 PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a year": 365}
@@ -46,7 +46,7 @@ def _left_behind(access: Access, end: dt.datetime) -> QuerySet[Finding]:
     ending = BundleEntry.objects.filter(
         ~Exists(in_place), bundle=OuterRef("location__previous"), certificate__not_after__lt=end
     )
-    return scope.findings(access).open_among().filter(Exists(ending), code="stale-pods")
+    return scope.findings(access).still_open().filter(Exists(ending), code="stale-pods")
 
 
 def _outlook(
@@ -60,8 +60,10 @@ def _outlook(
         renewal=Renewal.AUTOMATIC,
         certificate__issued_by__issuer__in=_doomed_issuers(locations, end),
     )
-    places, whole = places_of(expired.order_by("listing_key"), access, clusters, everything)
-    under, all_under = places_of(stranded, access, clusters, everything)
+    places, whole = summarize_locations(
+        expired.order_by("listing_key"), access, clusters, everything
+    )
+    under, all_under = summarize_locations(stranded, access, clusters, everything)
     return {
         "expired": expired,
         "stranded": Impact(under, all_under),
@@ -81,7 +83,7 @@ def time_travel(request: HttpRequest) -> HttpResponse:
     form = DayForm(request.GET)
     today = timezone.localdate()
     freshness = freshness_of(access)
-    query = tidy(request.GET)
+    query = without_blanks(request.GET)
     context: dict[str, Any] = {
         "form": form,
         "query": query,
@@ -92,7 +94,7 @@ def time_travel(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         day = form.cleaned_data["date"] or today + dt.timedelta(days=DEFAULT_DAYS)
         outlook = _outlook(access, periods.end_of(day), freshness.clusters, counts_all(request))
-        page: Page[Row] = Page.asked_for(request)
-        page.fill(rows_of(outlook["expired"], access, page.wanted))
+        page: Page[LocationRow] = Page.asked_for(request)
+        page.fill(list_locations(outlook["expired"], access, page.wanted))
         context |= {"day": day, "page": page, **outlook}
     return render_list(request, "inventory/time_travel.html", context, query)
