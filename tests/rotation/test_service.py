@@ -21,8 +21,7 @@ from certdash.rotation.models import Rotation
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner import concurrency, loop
 from certdash.rotation.runner.clock import Clock
-from certdash.rotation.runner.lease import claim
-from certdash.rotation.runner.steps import RunContext
+from certdash.rotation.runner.lease import RunContext, claim
 from tests import certs
 
 pytestmark = pytest.mark.database

@@ -11,7 +11,7 @@ from django.db.models import F
 from certdash.rotation.models import Rotation, RotationObject
 from certdash.rotation.models.rotations import MOVING
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.runner.steps import RunContext
+from certdash.rotation.runner.lease import RunContext
 
 # In one cluster, so that a bulk reissue does not restart everything at once.
 MOST_AT_ONCE = 5

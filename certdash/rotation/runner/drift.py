@@ -1,16 +1,20 @@
 """A plan may wait for days, and be undone days later. This looks for what has appeared since."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from certdash.accounts.access import Access
+from certdash.discovery.resources import path_of
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
+from certdash.rotation.actions.writes import Write, digests_of
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.context import PlanningContext
-from certdash.rotation.runner.steps import RunContext
+from certdash.rotation.runner.lease import RunContext
 
 
 def newcomers(run: RunContext, steps: list[Step]) -> str:
@@ -74,3 +78,23 @@ def new_workloads(context: PlanningContext, steps: list[Step]) -> Iterator[Clust
                 runs = consumer.pods and consumer.update_mode != "live"
                 if runs and obj.ref.kind in RESTARTABLE_KINDS and obj not in planned:
                     yield obj
+
+
+def expected_content(steps: Iterable[Step]) -> dict[ClusterObject, dict[str, str]]:
+    """What the finished writes have left in each key, by digest."""
+    expected: dict[ClusterObject, dict[str, str]] = defaultdict(dict)
+    for step in steps:
+        if isinstance(step.action, Write) and step.state == Step.State.DONE:
+            expected[step.action.obj] |= {edit.key: edit.after for edit in step.edits}
+    return expected
+
+
+def overwritten(
+    rotation: Rotation, steps: Iterable[Step], connections: Connections
+) -> Iterator[tuple[ClusterObject, dict[str, str]]]:
+    """The objects that no longer hold what the rotation wrote, with what they hold instead."""
+    for obj, expected in expected_content(steps).items():
+        client = connections.client(obj.cluster, rotation.plan.servers[obj.cluster])
+        held = digests_of(obj.ref.kind, client.find(path_of(obj.ref)) or {})
+        if changed := {k: held.get(k, "") for k, v in expected.items() if held.get(k, "") != v}:
+            yield obj, changed

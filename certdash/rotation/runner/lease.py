@@ -4,11 +4,19 @@ import fcntl
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
+from django.db import transaction
 
+from certdash.kube.client import Client
+from certdash.rotation.clusters import preflight
+from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.models import Rotation
+from certdash.rotation.plan import Contents
+from certdash.rotation.runner.clock import Clock
 from certdash.runtime.jobs.leases import Lease
 
 
@@ -45,3 +53,48 @@ def claim(rotation_id: int) -> Iterator[str]:
                 yield token
         finally:
             pulse_file(token).unlink(missing_ok=True)
+
+
+class LeaseLost(Exception):
+    """Another runner has taken over."""
+
+
+class RunContext:
+    """A rotation in the hands of one runner."""
+
+    def __init__(
+        self, rotation: Rotation, token: str, connections: Connections, clock: Clock
+    ) -> None:
+        self.rotation, self.token, self.connections = rotation, token, connections
+        self.clock = clock
+        self.steps = list(rotation.steps.all())
+        self.locked = sorted(preflight.locked_by(step.action for step in self.steps))
+
+    @cached_property
+    def contents(self) -> Contents:
+        return self.rotation.decrypted_values()
+
+    def client(self, cluster: str) -> Client:
+        return self.connections.client(cluster, self.rotation.plan.servers[cluster])
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """A transaction that holds the row, and fails if this runner has been replaced."""
+        with transaction.atomic():
+            if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(
+                runner=self.token
+            ):
+                raise LeaseLost
+            yield
+
+    def update(self, **columns: Any) -> None:
+        if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(**columns):
+            raise LeaseLost
+        for name, value in columns.items():
+            setattr(self.rotation, name, value)
+
+    @property
+    def actor(self) -> str:
+        """On whose behalf it writes."""
+        rotation = self.rotation
+        return (rotation.in_rollback and rotation.stopped_by) or rotation.started_by

@@ -5,23 +5,26 @@ import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from django.conf import settings
 from django.db import Error as DatabaseError
 
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
 from certdash.rotation import store
-from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import MOVING, State
 from certdash.rotation.plan import UNSAFE_ROLLBACK
-from certdash.rotation.runner import concurrency, drift, notifications, object_locks, rollback
+from certdash.rotation.runner import (
+    concurrency,
+    drift,
+    object_locks,
+    outcomes,
+    rollback,
+)
 from certdash.rotation.runner.clock import Clock
-from certdash.rotation.runner.lease import claim
-from certdash.rotation.runner.steps import OUT_OF_REACH, LeaseLost, RunContext, StepRun
-from certdash.text import storable
+from certdash.rotation.runner.lease import LeaseLost, RunContext, claim
+from certdash.rotation.runner.steps import OPEN, OUT_OF_REACH, StepRun
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +32,6 @@ QUICKEST_POLL, SLOWEST_POLL = 0.05, 1.0
 # An older plan is compared with a fresh read before each pass.
 FRESH = dt.timedelta(seconds=60)
 LEAST_PATIENCE = 120  # seconds, with a cluster that does not answer
-OPEN = (Step.State.PENDING, Step.State.RUNNING)
 
 
 def run(
@@ -62,13 +64,13 @@ class Runner:
     def __init__(self, context: RunContext, on_step: Callable[[Step], None]) -> None:
         self.context, self.rotation, self.on_step = context, context.rotation, on_step
         self.clock = context.clock
-        self.steps = list(self.rotation.steps.all())
-        self.locked = sorted(preflight.locked_by(step.action for step in self.steps))
-        self.workloads = {step.action.obj for step in self.steps if step.kind == "restart"}
+        self.workloads = {step.action.obj for step in self.context.steps if step.kind == "restart"}
 
     @property
     def current(self) -> list[Step]:
-        return [step for step in self.steps if step.in_rollback == self.rotation.in_rollback]
+        return [
+            step for step in self.context.steps if step.in_rollback == self.rotation.in_rollback
+        ]
 
     def run(self) -> None:
         # The time that nobody was watching does not count against a rollout.
@@ -85,7 +87,7 @@ class Runner:
         try:
             progressed = self.reconcile()
         except NeedsConfirmation as need:
-            self.wait(need.reason, str(need))
+            outcomes.wait(self.context, need.reason, str(need))
         except StepFailed as failure:
             self.fail(str(failure))
         except (*OUT_OF_REACH, KubeError) as error:
@@ -96,7 +98,7 @@ class Runner:
         except Exception as error:
             if not isinstance(error, CertdashError):
                 logger.exception("%s hit an error.", self.rotation)
-            self.wait("error", describe(error))
+            outcomes.wait(self.context, "error", describe(error))
         else:
             if self.rotation.troubled_since and self.rotation.state in MOVING:
                 self.context.update(troubled_since=None, message="")
@@ -110,12 +112,14 @@ class Runner:
         if freeze := Freeze.current():
             self.freeze(str(freeze))
         elif rotation.abandoned_by:
-            standing = rollback.describe_state(rotation, self.steps)
-            self.finish(State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}")
+            standing = outcomes.describe_state(rotation, self.context.steps)
+            outcomes.finish(
+                self.context, State.ABANDONED, f"Abandoned by {rotation.abandoned_by}. {standing}"
+            )
         elif (rotation.stopped_by or rotation.failure) and not rotation.in_rollback:
             self.begin_rollback()
         elif rotation.started_at:
-            object_locks.keep(self.context, self.locked)
+            object_locks.keep(self.context, self.context.locked)
             return self.may_proceed() and self.advance()
         elif self.may_proceed():
             self.begin()
@@ -139,9 +143,9 @@ class Runner:
             if each.not_after <= self.clock.now():
                 raise NothingWritten(f"{each.label} has expired since the plan was made.")
         try:
-            for action in (step.action for step in self.steps):
+            for action in (step.action for step in self.context.steps):
                 action.recheck(self.context.client(action.obj.cluster))
-            object_locks.keep(self.context, self.locked)
+            object_locks.keep(self.context, self.context.locked)
         except (NeedsConfirmation, Forbidden) as error:
             raise NothingWritten(str(error)) from None
         self.context.update(started_at=self.clock.now())
@@ -171,7 +175,9 @@ class Runner:
             run.remember(**step.action.observe(run))
 
     def check_writes_stand(self) -> None:
-        for obj, _ in rollback.overwritten(self.rotation, self.steps, self.context.connections):
+        for obj, _ in drift.overwritten(
+            self.rotation, self.context.steps, self.context.connections
+        ):
             raise StepFailed(f"Something has overwritten what certdash wrote to {obj}.")
 
     def check_plan_is_current(self, steps: list[Step]) -> None:
@@ -186,7 +192,7 @@ class Runner:
             first.report("")
         if names:
             message = f"The plan leaves out what has come to use the old certificate: {names}."
-            if not any(map(rollback.has_begun, self.steps)):
+            if not any(map(rollback.has_begun, self.context.steps)):
                 raise NothingWritten(message)
             raise NeedsConfirmation(
                 "plan-outdated", f"{message} See to that and confirm, or roll back."
@@ -196,28 +202,32 @@ class Runner:
     def fail(self, reason: str) -> None:
         if not self.rotation.in_rollback:
             return self.context.update(failure=reason)
-        return self.wait("rollback-failed", f"{self.cause()} The way back failed: {reason}")
+        return outcomes.wait(
+            self.context, "rollback-failed", f"{self.cause()} The way back failed: {reason}"
+        )
 
     def cause(self) -> str:
         return self.rotation.failure or f"{self.rotation.stopped_by} asked to go back."
 
     def begin_rollback(self) -> None:
         rotation = self.rotation
-        if not any(map(rollback.has_begun, self.steps)):
+        if not any(map(rollback.has_begun, self.context.steps)):
             if rotation.failure:
-                return self.finish(
-                    State.REFUSED, f"{self.cause()} Nothing was written; plan again."
+                return outcomes.finish(
+                    self.context, State.REFUSED, f"{self.cause()} Nothing was written; plan again."
                 )
-            return self.finish(State.ROLLED_BACK, f"{self.cause()} Nothing had been written.")
+            return outcomes.finish(
+                self.context, State.ROLLED_BACK, f"{self.cause()} Nothing had been written."
+            )
         if rotation.method == "renewal":
             if rotation.stopped_by:
                 return self.context.update(abandoned_by=rotation.stopped_by)
             message = f"{self.cause()} What the owner writes, certdash cannot put back."
-            return self.wait("no-way-back", message)
+            return outcomes.wait(self.context, "no-way-back", message)
         if rollback_risks := self.rollback_risks():
             message = f"{self.cause()} Going back would {' and '.join(rollback_risks[:5])}."
-            return self.wait(UNSAFE_ROLLBACK, message)
-        back = rollback.rollback_steps(self.steps, after_failure=not rotation.stopped_by)
+            return outcomes.wait(self.context, UNSAFE_ROLLBACK, message)
+        back = rollback.rollback_steps(self.context.steps, after_failure=not rotation.stopped_by)
         with self.context.fenced():
             store.add_steps(rotation, back, in_rollback=True)
             forward = rotation.steps.filter(in_rollback=False)
@@ -226,16 +236,16 @@ class Runner:
                 state=Step.State.FAILED, message="Stopped."
             )
             self.context.update(in_rollback=True, state=State.ROLLING_BACK, message=self.cause())
-        self.steps = list(rotation.steps.all())
+        self.context.steps = list(rotation.steps.all())
         return None
 
     def rollback_risks(self) -> list[str]:
         rotation = self.rotation
         if UNSAFE_ROLLBACK in rotation.accepted:
             return []
-        found = rollback.rollback_risks(rotation, self.steps, self.clock.now())
+        found = rollback.rollback_risks(rotation, self.context.steps, self.clock.now())
         # A failure goes back at once; a person may ask days later.
-        if rotation.stopped_by and (names := drift.stranded(self.context, self.steps)):
+        if rotation.stopped_by and (names := drift.stranded(self.context, self.context.steps)):
             found.append(f"cut off what has come to use the new certificates: {names}")
         return found
 
@@ -243,16 +253,22 @@ class Runner:
         left = dict.fromkeys(step.status["left"] for step in self.current if "left" in step.status)
         rest = f" Still to be seen to: {'; '.join(left)}." if left else ""
         if self.rotation.in_rollback:
-            return self.finish(State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}")
+            return outcomes.finish(
+                self.context, State.ROLLED_BACK, f"{self.cause()} The old content is back.{rest}"
+            )
         self.check_writes_stand()
-        return self.finish(State.DONE, f"Finished.{rest}" if self.steps else "Nothing to do.")
+        return outcomes.finish(
+            self.context, State.DONE, f"Finished.{rest}" if self.context.steps else "Nothing to do."
+        )
 
     def freeze(self, notice: str) -> None:
         if self.rotation.started_at:
-            return self.wait("frozen", notice)
+            return outcomes.wait(self.context, "frozen", notice)
         # Starting whenever the freeze is lifted would not be the time that was chosen.
         self.context.update(failure=notice)
-        return self.settle(State.REFUSED, f"{notice} Nothing was written; plan again.")
+        return outcomes.settle(
+            self.context, State.REFUSED, f"{notice} Nothing was written; plan again."
+        )
 
     def retry_unreachable(self, error: Exception) -> None:
         """Waits out a cluster that does not answer."""
@@ -261,58 +277,12 @@ class Runner:
         self.reset_deadlines()
         patience = dt.timedelta(seconds=max(self.rotation.timeout, LEAST_PATIENCE))
         if isinstance(error, Forbidden) or not isinstance(error, KubeError):
-            self.wait("missing-permission", str(error))
+            outcomes.wait(self.context, "missing-permission", str(error))
         elif since and now - since > patience:
-            self.wait("unreachable", str(error))
+            outcomes.wait(self.context, "unreachable", str(error))
 
     def reset_deadlines(self) -> None:
         with self.context.fenced():
             self.rotation.steps.filter(state=Step.State.RUNNING).update(deadline=None)
-        for step in self.steps:
+        for step in self.context.steps:
             step.deadline = None
-
-    def wait(self, reason: str, message: str) -> None:
-        if reason not in notifications.EXPECTED_WAITS:
-            message = f"{message} {rollback.describe_state(self.rotation, self.steps)}".strip()
-        if reason not in ("frozen", "unreachable"):
-            with suppress(CertdashError):
-                object_locks.take(self.context, self.locked, object_locks.WAITING_TERM)
-            notifications.leave_event(self.context, State.WAITING, message)
-        self.settle(State.WAITING, message, reason)
-
-    def finish(self, state: State, message: str) -> None:
-        object_locks.release(self.context, self.locked)
-        notifications.leave_event(self.context, state, message)
-        self.settle(state, message)
-
-    def settle(self, state: State, message: str, waiting_for: str = "") -> None:
-        rotation, seen = self.rotation, (self.rotation.stopped_by, self.rotation.accepted)
-        with self.context.fenced():
-            rotation.refresh_from_db(fields=["stopped_by", "accepted"])
-            if (rotation.stopped_by, rotation.accepted) != seen:
-                return  # a person has just had a say; the next look hears it
-            if waiting_for == "frozen" and not Freeze.current():
-                return
-            self.context.update(state=state, message=storable(message), waiting_for=waiting_for)
-            if state != State.WAITING:
-                self.finalize(state)
-            detail = {"message": message, "waiting_for": waiting_for}
-            rotation.audit(self.context.actor, f"rotation.{state}", rotation.plan.target, **detail)
-            notifications.alert(rotation, self.clock.now())
-            notifications.ask_for_scans(rotation, self.clock.now())
-
-    def finalize(self, state: State) -> None:
-        rotation, now = self.rotation, self.clock.now()
-        rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
-        can_undo = state == State.DONE and any(
-            step.edits or step.kind == "create" for step in self.steps
-        )
-        if can_undo:
-            window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
-            self.context.update(keys_kept_until=rotation.keys_kept_until or now + window)
-        elif state == State.DONE:
-            Rotation.objects.filter(pk=rotation.pk).erase_keys()
-        else:
-            # Long enough to plan again with the same upload.
-            self.context.update(keys_kept_until=now + store.DRAFT_LIFETIME)
-        self.context.update(finished_at=now, troubled_since=None)

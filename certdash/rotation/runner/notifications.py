@@ -11,7 +11,7 @@ from certdash.rotation.actions import objects
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.plan import OUTSIDE_CLIENTS
-from certdash.rotation.runner.steps import RunContext
+from certdash.rotation.runner.lease import RunContext
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import logging
 from certdash.errors import CertdashError
 from certdash.rotation.actions import locks
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.runner.steps import RunContext
+from certdash.rotation.runner.lease import RunContext
 
 logger = logging.getLogger(__name__)
 

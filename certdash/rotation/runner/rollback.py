@@ -13,15 +13,15 @@ from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.restarts import Restart, SkipRestart
 from certdash.rotation.actions.waits import Pause, Settle
-from certdash.rotation.actions.writes import Delete, Write, digests_of
+from certdash.rotation.actions.writes import Delete
 from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused
 from certdash.rotation.models import Rotation, RotationObject, Step
 from certdash.rotation.plan import ClusterObject, Problem
+from certdash.rotation.runner import drift
 
 BEGUN = (Step.State.RUNNING, Step.State.DONE, Step.State.FAILED)
-MOST_OBJECTS_LISTED = 10
 
 
 def has_begun(step: Step) -> bool:
@@ -98,26 +98,6 @@ def reversals(steps: list[Step], is_last: bool) -> Iterator[tuple[Step, Action]]
             yield step, action
 
 
-def expected_content(steps: Iterable[Step]) -> dict[ClusterObject, dict[str, str]]:
-    """What the finished writes have left in each key, by digest."""
-    expected: dict[ClusterObject, dict[str, str]] = defaultdict(dict)
-    for step in steps:
-        if isinstance(step.action, Write) and step.state == Step.State.DONE:
-            expected[step.action.obj] |= {edit.key: edit.after for edit in step.edits}
-    return expected
-
-
-def overwritten(
-    rotation: Rotation, steps: Iterable[Step], connections: Connections
-) -> Iterator[tuple[ClusterObject, dict[str, str]]]:
-    """The objects that no longer hold what the rotation wrote, with what they hold instead."""
-    for obj, expected in expected_content(steps).items():
-        client = connections.client(obj.cluster, rotation.plan.servers[obj.cluster])
-        held = digests_of(obj.ref.kind, client.find(path_of(obj.ref)) or {})
-        if changed := {k: held.get(k, "") for k, v in expected.items() if held.get(k, "") != v}:
-            yield obj, changed
-
-
 def check_undo(rotation: Rotation, connections: Connections) -> None:
     if not rotation.can_undo:
         if rotation.method in ("renewal", "restart"):
@@ -128,7 +108,7 @@ def check_undo(rotation: Rotation, connections: Connections) -> None:
     known = {edit.before for step in steps for edit in step.edits}
     problems = [
         Problem("changed", f"{obj} has changed since; undo the later change first.", obj)
-        for obj, held in overwritten(rotation, steps, connections)
+        for obj, held in drift.overwritten(rotation, steps, connections)
         if not all(value and value in known for value in held.values())
     ]
     problems += superseded(rotation)
@@ -156,38 +136,3 @@ def superseded(rotation: Rotation) -> Iterator[Problem]:
         if row.obj in created:
             message = f"Rotation {row.rotation_id} has replaced {row.ref} since; undo that first."
             yield Problem("changed", message, row.obj)
-
-
-def describe_state(rotation: Rotation, steps: list[Step]) -> str:
-    """What each object holds and each workload runs, going by the steps taken."""
-    many = len(rotation.plan.phases) > 1
-    standing: dict[ClusterObject, str] = {}
-    for step in steps:
-        obj, phase = step.action.obj, step.phase - step.in_rollback
-        content = "the old content" if not phase else "the new content"
-        if phase and many:
-            content = f"the content of pass {phase} ({rotation.plan.phases[phase - 1]})"
-        if step.kind in ("write", "create", "restart", "repoint", "leave"):
-            standing.setdefault(obj, "does not exist" if step.kind == "create" else "is as it was")
-        if step.kind == "delete" and step.state == Step.State.DONE:
-            standing[obj] = "has been deleted again"
-        elif step.kind in ("write", "create") and step.state == Step.State.DONE:
-            standing[obj] = f"holds {content}"
-        elif step.kind in ("restart", "repoint") and step.state == Step.State.DONE:
-            standing[obj] = f"runs with {content}"
-        elif step.kind == "restart" and step.state in BEGUN:
-            standing[obj] = f"is part-way to {content}"
-        elif step.kind == "write" and step.state == Step.State.FAILED:
-            standing[obj] = f"could not be given {content}"
-    alike: dict[str, list[str]] = defaultdict(list)
-    for obj, state in standing.items():
-        alike[state].append(str(obj))
-    sentences = [f"{subject_for(objs)} {state}." for state, objs in alike.items()]
-    return " ".join(["As things stand:", *sentences]) if sentences else ""
-
-
-def subject_for(objs: list[str]) -> str:
-    if len(objs) == 1:
-        return objs[0]
-    more = f" and {len(rest)} more in the steps" if (rest := objs[MOST_OBJECTS_LISTED:]) else ""
-    return f"Each of {len(objs)} ({', '.join(objs[:MOST_OBJECTS_LISTED])}{more})"

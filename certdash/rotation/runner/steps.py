@@ -2,71 +2,22 @@
 
 import datetime as dt
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.db import transaction
 
 from certdash.errors import CertdashError, describe
-from certdash.kube.client import Client
 from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
-from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, Refused
-from certdash.rotation.models import Rotation, Step
-from certdash.rotation.plan import Contents
-from certdash.rotation.runner.clock import Clock
+from certdash.rotation.models import Step
+from certdash.rotation.runner.lease import LeaseLost, RunContext
 from certdash.text import storable
 
 logger = logging.getLogger(__name__)
 
 # Going back would be no more possible than going on, so these never fail a step.
 OUT_OF_REACH = (Unreachable, Unauthorized, KubeconfigError, Refused)
-
-
-class LeaseLost(Exception):
-    """Another runner has taken over."""
-
-
-class RunContext:
-    """A rotation in the hands of one runner."""
-
-    def __init__(
-        self, rotation: Rotation, token: str, connections: Connections, clock: Clock
-    ) -> None:
-        self.rotation, self.token, self.connections = rotation, token, connections
-        self.clock = clock
-
-    @cached_property
-    def contents(self) -> Contents:
-        return self.rotation.decrypted_values()
-
-    def client(self, cluster: str) -> Client:
-        return self.connections.client(cluster, self.rotation.plan.servers[cluster])
-
-    @contextmanager
-    def fenced(self) -> Iterator[None]:
-        """A transaction that holds the row, and fails if this runner has been replaced."""
-        with transaction.atomic():
-            if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(
-                runner=self.token
-            ):
-                raise LeaseLost
-            yield
-
-    def update(self, **columns: Any) -> None:
-        if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(**columns):
-            raise LeaseLost
-        for name, value in columns.items():
-            setattr(self.rotation, name, value)
-
-    @property
-    def actor(self) -> str:
-        """On whose behalf it writes."""
-        rotation = self.rotation
-        return (rotation.in_rollback and rotation.stopped_by) or rotation.started_by
+OPEN = (Step.State.PENDING, Step.State.RUNNING)
 
 
 class StepRun:
