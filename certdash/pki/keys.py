@@ -1,8 +1,9 @@
 """Private and public keys. No error from here quotes one."""
 
 import hashlib
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -10,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, r
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 from certdash.errors import CertdashError
-from certdash.pki import pem
+from certdash.pki import der, pem
 
 PrivateKey = (
     rsa.RSAPrivateKey
@@ -20,7 +21,11 @@ PrivateKey = (
 )
 REFUSALS = (ValueError, TypeError, UnsupportedAlgorithm, InternalError)
 MAX_KEY_BYTES = 16 * 1024  # an RSA key of 16,384 bits takes 9 KiB
+# Rounds of key derivation that one value may ask for. Tools write 2,048 to 600,000 for each of
+# a keystore's parts.
+MAX_ROUNDS = 2_000_000
 
+_SCRYPT = "1.3.6.1.4.1.11591.4.11"
 _CURVES = {256: ec.SECP256R1(), 384: ec.SECP384R1(), 521: ec.SECP521R1()}
 _TRADITIONAL_LABELS = ("RSA PRIVATE KEY", "EC PRIVATE KEY")
 
@@ -70,14 +75,14 @@ def fingerprint(key: PrivateKeyTypes) -> str:
     return public_fingerprint(key.public_key())
 
 
-def fingerprint_of_der(der: bytes) -> str | None:
-    """The fingerprint of an unencrypted private key, or None where `der` is not one."""
-    if len(der) > MAX_KEY_BYTES:
+def fingerprint_of_der(encoded: bytes) -> str | None:
+    """The fingerprint of an unencrypted private key, or None where `encoded` is not one."""
+    if len(encoded) > MAX_KEY_BYTES:
         return None
     try:
         # Checking an RSA key's primes is very slow, and only its public half
         # is used here.
-        key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
+        key = serialization.load_der_private_key(encoded, None, unsafe_skip_rsa_key_validation=True)
         return fingerprint(key)
     except REFUSALS:
         return None
@@ -95,29 +100,56 @@ def load_block(block: pem.Block, password: str = "") -> PrivateKey:
     if block.label == "OPENSSH PRIVATE KEY":
         raise UnreadableKey("This is an SSH key. Give the key that belongs to the certificate.")
     try:
-        der = block.decode()
+        encoded = block.decode()
     except ValueError as error:
         raise UnreadableKey(f"The private key is damaged: {error}.") from None
     cipher = block.headers().get("DEK-Info")
     if cipher is None:
-        return load_der_key(der, password)
-    begin, rest = pem.encode(block.label, der).split(b"\n", 1)
+        return load_der_key(encoded, password)
+    begin, rest = pem.encode(block.label, encoded).split(b"\n", 1)
     tidy = begin + f"\nProc-Type: 4,ENCRYPTED\nDEK-Info: {cipher}\n\n".encode() + rest
     return _decrypt(serialization.load_pem_private_key, tidy, password)
 
 
-def load_der_key(der: bytes, password: str = "") -> PrivateKey:
-    if len(der) > MAX_KEY_BYTES:
+def load_der_key(encoded: bytes, password: str = "") -> PrivateKey:
+    if len(encoded) > MAX_KEY_BYTES:
         raise UnreadableKey(f"The private key is larger than {MAX_KEY_BYTES // 1024} KiB.")
     try:
-        return usable(serialization.load_der_private_key(der, None))
+        return usable(serialization.load_der_private_key(encoded, None))
     except TypeError:  # how cryptography says that it is encrypted
-        from certdash.pki.pkcs12 import check_key_effort
-
-        check_key_effort(der)
-        return _decrypt(serialization.load_der_private_key, der, password)
+        check_rounds(_rounds_to_decrypt(encoded))
+        return _decrypt(serialization.load_der_private_key, encoded, password)
     except REFUSALS:
         raise UnreadableKey("The private key is damaged, or of an unknown type.") from None
+
+
+def _rounds_to_decrypt(encrypted_key: bytes) -> int:
+    from asn1crypto.keys import EncryptedPrivateKeyInfo
+
+    try:
+        return kdf_rounds(EncryptedPrivateKeyInfo.load(encrypted_key)["encryption_algorithm"])
+    except der.DAMAGE:
+        raise UnreadableKey("The encrypted private key is damaged.") from None
+
+
+def kdf_rounds(algorithm: Any) -> int:
+    """The rounds of key derivation that an encryption algorithm's parameters ask for."""
+    try:
+        if algorithm["algorithm"].native == "pbes2":
+            derivation = algorithm["parameters"]["key_derivation_func"]
+            if derivation["algorithm"].dotted == _SCRYPT:
+                costs = der.children(derivation["parameters"].dump())[1:4]
+                return math.prod(int.from_bytes(der.content(cost)) for cost in costs)
+        return abs(algorithm.kdf_iterations)
+    except der.DAMAGE:  # what cannot be counted is not tried
+        return MAX_ROUNDS + 1
+
+
+def check_rounds(rounds: int) -> None:
+    if rounds > MAX_ROUNDS:
+        raise UnreadableKey(
+            f"The file's encryption takes more than {MAX_ROUNDS:,} rounds. Export it with fewer."
+        )
 
 
 def _decrypt(load: Callable[..., PrivateKeyTypes], encoded: bytes, password: str) -> PrivateKey:

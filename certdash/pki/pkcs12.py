@@ -12,11 +12,6 @@ from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_cer
 
 from certdash.pki import der, keys
 
-# Rounds of key derivation that one value may ask for. Tools write 2,048 to 600,000 for each of
-# a keystore's parts.
-MAX_ROUNDS = 2_000_000
-
-_SCRYPT = "1.3.6.1.4.1.11591.4.11"
 _STAND_IN = ed25519.Ed25519PrivateKey.generate()
 _SALT = bytes(8)
 
@@ -42,7 +37,7 @@ def survey(value: bytes) -> Survey:
         else:
             found.sealed.append(part)
             sealed = part["content"]["encrypted_content_info"]
-            found.rounds += _rounds(sealed["content_encryption_algorithm"])
+            found.rounds += keys.kdf_rounds(sealed["content_encryption_algorithm"])
     return found
 
 
@@ -55,37 +50,8 @@ def _note_bag(found: Survey, bag: Any) -> None:
         found.certificates.append(bytes(value["cert_value"]))
         found.bags.append(bag)
     elif kind.endswith("key_bag") and len(value.contents) <= keys.MAX_KEY_BYTES:
-        found.rounds += 0 if kind == "key_bag" else _rounds(value["encryption_algorithm"])
+        found.rounds += 0 if kind == "key_bag" else keys.kdf_rounds(value["encryption_algorithm"])
         found.bags.append(bag)
-
-
-def _rounds(algorithm: Any) -> int:
-    try:
-        if algorithm["algorithm"].native == "pbes2":
-            derivation = algorithm["parameters"]["key_derivation_func"]
-            if derivation["algorithm"].dotted == _SCRYPT:
-                costs = der.children(derivation["parameters"].dump())[1:4]
-                return math.prod(int.from_bytes(der.content(cost)) for cost in costs)
-        return abs(algorithm.kdf_iterations)
-    except der.DAMAGE:  # what cannot be counted is not tried
-        return MAX_ROUNDS + 1
-
-
-def check_key_effort(encrypted_key: bytes) -> None:
-    from asn1crypto.keys import EncryptedPrivateKeyInfo
-
-    try:
-        algorithm = EncryptedPrivateKeyInfo.load(encrypted_key)["encryption_algorithm"]
-    except der.DAMAGE:
-        raise keys.UnreadableKey("The encrypted private key is damaged.") from None
-    check_effort(_rounds(algorithm))
-
-
-def check_effort(rounds: int) -> None:
-    if rounds > MAX_ROUNDS:
-        raise keys.UnreadableKey(
-            f"Its encryption asks for more than {MAX_ROUNDS:,} rounds. Export it with fewer."
-        )
 
 
 def unlock(found: Survey, password: str = "") -> tuple[Any, list[bytes]] | None:

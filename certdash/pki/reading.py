@@ -259,7 +259,7 @@ class _Search:
         found = survey.certificates
         if survey.sealed:
             self.rounds += survey.rounds
-            opened = pkcs12.unlock(survey) if self.rounds <= pkcs12.MAX_ROUNDS else None
+            opened = pkcs12.unlock(survey) if self.rounds <= keys.MAX_ROUNDS else None
             key, found = opened or (None, found)
             self.locked |= opened is None
             if key:

@@ -167,7 +167,7 @@ def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
 def _open_pkcs12(parts: _Parts, value: bytes, password: str) -> None:
     try:
         survey = pkcs12.survey(value)
-        pkcs12.check_effort(survey.rounds)
+        keys.check_rounds(survey.rounds)
         opened = pkcs12.unlock(survey, password) or pkcs12.unlock(survey)
         if opened is None:
             raise keys.PasswordNeeded(

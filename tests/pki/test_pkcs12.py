@@ -9,7 +9,7 @@ from asn1crypto.x509 import Certificate
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from certdash.pki import pkcs12
+from certdash.pki import keys, pkcs12
 from certdash.pki.reading import read_value
 from tests.certs import authority
 
@@ -60,7 +60,7 @@ def keystore(sealed, visible=()):
 
 
 def test_a_key_hidden_in_an_encrypted_part_is_never_derived():
-    contents = read_value(keystore([key_bag(pbkdf2(pkcs12.MAX_ROUNDS + 1)), CERTIFICATE]))
+    contents = read_value(keystore([key_bag(pbkdf2(keys.MAX_ROUNDS + 1)), CERTIFICATE]))
     assert (contents.certificates, contents.locked, contents.keys) == ((CA.parsed,), False, ())
 
 
@@ -73,7 +73,7 @@ SCRYPT = Scrypt({"salt": SALT, "n": 16_384, "r": 8, "p": 100})
         (key_bag(pbkdf2(5000)), 5000),
         ({"bag_id": "safe_contents", "bag_value": [key_bag(pbkdf2(5000))]}, 5000),
         (key_bag({"algorithm": "1.3.6.1.4.1.11591.4.11", "parameters": SCRYPT}), 13_107_200),
-        (key_bag({"algorithm": "1.2.3.4"}), pkcs12.MAX_ROUNDS + 1),
+        (key_bag({"algorithm": "1.2.3.4"}), keys.MAX_ROUNDS + 1),
     ],
 )
 def test_the_rounds_of_every_visible_key_are_counted(bag, rounds):

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from certdash.errors import CertdashError, Exit
-from certdash.pki import issuing, pkcs12
+from certdash.pki import issuing, keys
 from certdash.pki.keys import PasswordNeeded, UnreadableKey
 from certdash.pki.uploads import KeyMismatch, read_certificates, read_pair, read_upload
 from tests.certs import authority, issue
@@ -77,7 +77,7 @@ def test_an_encrypted_key_needs_its_password(key):
 
 @pytest.mark.parametrize("kind", ["PKCS#8", "PKCS#12"])
 def test_encryption_that_asks_for_too_much_work_is_refused(kind, monkeypatch):
-    monkeypatch.setattr(pkcs12, "MAX_ROUNDS", 1000)
+    monkeypatch.setattr(keys, "MAX_ROUNDS", 1000)
     with pytest.raises(UnreadableKey, match="more than 1,000 rounds"):
         read_pair(LEAF.pem, ENCRYPTED[kind], password=PASSWORD)
 
