@@ -78,7 +78,7 @@ def surely_written(
         return None
     keys = owned_keys(manager)
     owned = [location for location in locations if location.key in keys]
-    if not owned or keys - {key for held in owned for key in (held.key, held.private_key)}:
+    if not owned or keys - {key for loc in owned for key in (loc.key, loc.private_key)}:
         return None
     if len(owned) == 1:
         return manager.time, owned[0].key

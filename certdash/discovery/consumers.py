@@ -1,4 +1,4 @@
-"""Sorts one namespace's facts, and rolls its pods up to their top controllers."""
+"""Indexes one namespace's records, and rolls its pods up to their top controllers."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,18 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from certdash.discovery.records import (
-    Callee,
+    CertificateObject,
     Contact,
-    Fact,
+    Dependency,
+    Dependent,
     Grant,
-    Holder,
     Labels,
-    Link,
-    Oddity,
-    Referrer,
+    Record,
     ReloadRule,
+    SecretWriter,
     Service,
-    Supplier,
+    Unparsed,
+    WebhookTarget,
     Workload,
 )
 from certdash.discovery.snapshot import Consumer, Gap, Pod, Ref
@@ -38,40 +38,40 @@ CONTROLLER_KINDS = frozenset(
 
 
 class Use(Struct, frozen=True, gc=False):
-    """A link, and the consumer that it makes if its target holds a certificate."""
+    """A dependency, and the consumer that it makes if its target holds a certificate."""
 
-    link: Link
+    dep: Dependency
     ref: Ref
     workload: Ref | None = None
     pods: tuple[Pod, ...] = ()
     reload_rules: tuple[ReloadRule, ...] = ()
 
     def consumer(self, reloader: bool, immutable: bool) -> Consumer:
-        link = self.link
+        dep = self.dep
         return Consumer(
             self.ref,
-            link.via,
+            dep.via,
             # Nodes stop watching an immutable object, even if it is deleted and made again.
-            "start" if immutable and link.update_mode == "file" else link.update_mode,
-            link.container,
-            link.mount_path,
-            link.hosts,
+            "start" if immutable and dep.update_mode == "file" else dep.update_mode,
+            dep.container,
+            dep.mount_path,
+            dep.hosts,
             self.workload,
             reloader,
             self.pods,
-            link.sub_path,
+            dep.sub_path,
         )
 
 
-class Survey:
+class NamespaceIndex:
     """All that can be said of a namespace without looking at any other."""
 
-    def __init__(self, namespace: str, facts: Iterable[Fact]) -> None:
+    def __init__(self, namespace: str, records: Iterable[Record]) -> None:
         self.namespace = namespace
-        self.holders: dict[Ref, Holder] = {}
+        self.objects: dict[Ref, CertificateObject] = {}
         self.services: dict[Ref, Labels] = {}
-        self.suppliers: dict[str, list[Supplier]] = {}  # by the Secret that they write
-        self.callees: list[Callee] = []
+        self.writers: dict[str, list[SecretWriter]] = {}  # by the Secret that they write
+        self.webhooks: list[WebhookTarget] = []
         self.grants: set[Grant] = set()
         self.gaps: list[Gap] = []
         self.contacts: dict[str, str] = {}
@@ -80,43 +80,43 @@ class Survey:
         self.local_uses: list[Use] = []
         self.outward_uses: list[Use] = []  # their targets are, or may be, in another namespace
         self._workloads: dict[Ref, Workload] = {}
-        for fact in facts:
-            self._file(fact)
+        for record in records:
+            self._add_record(record)
         self._roll_up()
 
     def selected(self, selector: Labels) -> list[Ref]:
         return sorted({ref for labels, ref in self.pod_labels if selector <= labels})
 
-    def use_by(self, workload: Ref, link: Link) -> Use:
+    def use_by(self, workload: Ref, dep: Dependency) -> Use:
         known = self._workloads[workload]
-        return Use(link, known.parent, workload) if known.parent else Use(link, workload)
+        return Use(dep, known.parent, workload) if known.parent else Use(dep, workload)
 
-    def _file(self, fact: Fact) -> None:
-        match fact:
+    def _add_record(self, record: Record) -> None:
+        match record:
             case Workload():
-                self._workloads[fact.ref] = fact
-            case Holder():
-                self.holders[fact.ref] = fact
-            case Referrer():
-                for link in fact.links:
-                    self._add(Use(link, fact.ref))
+                self._workloads[record.ref] = record
+            case CertificateObject():
+                self.objects[record.ref] = record
+            case Dependent():
+                for dep in record.deps:
+                    self._add(Use(dep, record.ref))
             case Service():
-                self.services[fact.ref] = fact.selector
-            case Supplier():
-                for secret in fact.secrets:
-                    self.suppliers.setdefault(secret, []).append(fact)
-            case Callee():
-                self.callees.append(fact)
+                self.services[record.ref] = record.selector
+            case SecretWriter():
+                for secret in record.secrets:
+                    self.writers.setdefault(secret, []).append(record)
+            case WebhookTarget():
+                self.webhooks.append(record)
             case Grant():
-                self.grants.add(fact)
+                self.grants.add(record)
             case Contact():
-                self.contacts[fact.namespace] = fact.address
-            case Oddity():
-                self.gaps.append(fact.gap)
+                self.contacts[record.namespace] = record.address
+            case Unparsed():
+                self.gaps.append(record.gap)
 
     def _add(self, use: Use) -> None:
-        link = use.link
-        is_local = link.target.namespace == self.namespace and not link.beside_pods
+        dep = use.dep
+        is_local = dep.target.namespace == self.namespace and not dep.beside_pods
         (self.local_uses if is_local else self.outward_uses).append(use)
 
     def _roll_up(self) -> None:
@@ -126,14 +126,14 @@ class Survey:
             families[self._head_of(member).ref].append(member)
         for ref, members in families.items():
             head = self._workloads[ref]
-            siblings: dict[tuple[Link, ...], list[Workload]] = defaultdict(list)
+            siblings: dict[tuple[Dependency, ...], list[Workload]] = defaultdict(list)
             for member in members:
-                siblings[member.links + tuple(self._provided_links(member))].append(member)
+                siblings[member.deps + tuple(self._provided_deps(member))].append(member)
                 self.pod_labels.add((member.labels, ref))
                 self.flags.update(member.flags)
             top, below = (head.parent, ref) if head.parent else (ref, None)
-            for link, pods in pods_by_link(siblings).items():
-                self._add(Use(link, top, below, tuple(pods), head.reload_rules))
+            for dep, pods in pods_by_dep(siblings).items():
+                self._add(Use(dep, top, below, tuple(pods), head.reload_rules))
 
     def _head_of(self, member: Workload) -> Workload:
         """The highest controller of one of Kubernetes's own kinds, even if it was not listed."""
@@ -146,10 +146,10 @@ class Survey:
             member = self._workloads[parent]
         return member
 
-    def _provided_links(self, member: Workload) -> Iterator[Link]:
+    def _provided_deps(self, member: Workload) -> Iterator[Dependency]:
         for mount in member.provider_classes:
-            for secret, suppliers in self.suppliers.items():
-                if any(supplier.ref == mount.target for supplier in suppliers):
+            for secret, writers in self.writers.items():
+                if any(writer.ref == mount.target for writer in writers):
                     yield replace(mount, target=Ref("Secret", self.namespace, secret))
 
 
@@ -165,15 +165,17 @@ def deployment_above(replica_set: Ref, pod: Workload) -> Ref | None:
     return Ref("Deployment", replica_set.namespace, replica_set.name.removesuffix(f"-{suffix}"))
 
 
-def pods_by_link(siblings: dict[tuple[Link, ...], list[Workload]]) -> dict[Link, list[Pod]]:
-    pods: dict[Link, list[Pod]] = {}
-    for links, members in siblings.items():
-        for link in dict.fromkeys(links):
-            pods.setdefault(link, []).extend(
+def pods_by_dep(
+    siblings: dict[tuple[Dependency, ...], list[Workload]],
+) -> dict[Dependency, list[Pod]]:
+    pods: dict[Dependency, list[Pod]] = {}
+    for deps, members in siblings.items():
+        for dep in dict.fromkeys(deps):
+            pods.setdefault(dep, []).extend(
                 Pod(member.ref.name, started)
                 for member in members
                 for container, started in member.starts
-                if container == link.container and link.update_mode != "live"
+                if container == dep.container and dep.update_mode != "live"
             )
     for running in pods.values():
         running.sort(key=lambda pod: pod.name)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from certdash.discovery.objects import ApiObject, Loose, Shape, Time, nodes, text, texts
+from certdash.discovery.objects import ApiObject, Shape, Time, Unstructured, nodes, text, texts
 from certdash.discovery.pods import CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG, looks_like_tls
-from certdash.discovery.records import Contact, Facts, Link, Service, Supplier, shared
+from certdash.discovery.records import Contact, Dependency, Records, SecretWriter, Service, shared
 from certdash.discovery.snapshot import Ref
 
 CONTACT = "certdash.io/contact"
@@ -26,51 +26,51 @@ class ServiceObject(ApiObject):
     spec: ServiceSpec = msgspec.field(default_factory=ServiceSpec)
 
 
-def digest_namespace(ref: Ref, namespace: ApiObject) -> Facts:
+def parse_namespace(ref: Ref, namespace: ApiObject) -> Records:
     address = namespace.metadata.annotations().get(CONTACT, "").strip()
     return (Contact(ref.name, address),) if address else ()
 
 
-def digest_service(ref: Ref, service: ServiceObject) -> Facts:
+def parse_service(ref: Ref, service: ServiceObject) -> Records:
     selector = service.spec.selector
     return (Service(ref, shared(frozenset(selector.items()))),) if selector else ()
 
 
-def issuer_links(ref: Ref, issuer: Loose) -> Iterator[Link]:
-    def link(name: str, via: str, keys: tuple[str, ...]) -> Link:
+def issuer_deps(ref: Ref, issuer: Unstructured) -> Iterator[Dependency]:
+    def dep(name: str, via: str, keys: tuple[str, ...]) -> Dependency:
         target = Ref("Secret", ref.namespace or CERT_MANAGER_NAMESPACE, name)
-        return Link(
+        return Dependency(
             target, via, keys, namespace_flag="" if ref.namespace else CLUSTER_RESOURCE_FLAG
         )
 
     for name in texts(issuer.spec, "ca.secretName"):
-        yield link(name, "ca-issuer", ("tls.crt", "ca.crt"))
+        yield dep(name, "ca-issuer", ("tls.crt", "ca.crt"))
     for bundle in nodes(issuer.spec, "vault.caBundleSecretRef", "venafi.tpp.caBundleSecretRef"):
-        yield link(text(bundle, "name"), "issuer-connection", (text(bundle, "key") or "ca.crt",))
+        yield dep(text(bundle, "name"), "issuer-connection", (text(bundle, "key") or "ca.crt",))
     for pair in nodes(issuer.spec, "vault.clientCertSecretRef"):
-        yield link(text(pair, "name"), "issuer-connection", (text(pair, "key") or "tls.crt",))
+        yield dep(text(pair, "name"), "issuer-connection", (text(pair, "key") or "tls.crt",))
 
 
-def trust_bundle_links(ref: Ref, bundle: Loose) -> Iterator[Link]:
+def trust_bundle_deps(ref: Ref, bundle: Unstructured) -> Iterator[Dependency]:
     for kind, path in (("Secret", "sources.secret"), ("ConfigMap", "sources.configMap")):
         for source in nodes(bundle.spec, path):
             if name := text(source, "name"):
                 target = Ref(kind, CERT_MANAGER_NAMESPACE, name)
                 keys = tuple(texts(source, "key")) or None
-                yield Link(target, "trust-bundle", keys, namespace_flag=TRUST_NAMESPACE_FLAG)
+                yield Dependency(target, "trust-bundle", keys, namespace_flag=TRUST_NAMESPACE_FLAG)
 
 
-def flux_source_links(ref: Ref, source: Loose) -> Iterator[Link]:
+def flux_source_deps(ref: Ref, source: Unstructured) -> Iterator[Dependency]:
     for name in texts(source.spec, "certSecretRef.name", "sts.certSecretRef.name"):
-        yield Link(Ref("Secret", ref.namespace, name), "flux-source", FLUX_KEYS)
+        yield Dependency(Ref("Secret", ref.namespace, name), "flux-source", FLUX_KEYS)
     for name in texts(source.spec, "secretRef.name"):  # as often only a password
         tls = looks_like_tls(name)
-        yield Link(Ref("Secret", ref.namespace, name), "flux-source", FLUX_KEYS, tls=tls)
+        yield Dependency(Ref("Secret", ref.namespace, name), "flux-source", FLUX_KEYS, tls=tls)
 
 
-def digest_certificate(ref: Ref, certificate: Loose) -> Facts:
+def parse_certificate(ref: Ref, certificate: Unstructured) -> Records:
     secrets = tuple(texts(certificate.spec, "secretName"))
-    return (Supplier(ref, secrets, True, moment(text(certificate.status, "renewalTime"))),)
+    return (SecretWriter(ref, secrets, True, moment(text(certificate.status, "renewalTime"))),)
 
 
 def moment(value: str) -> dt.datetime | None:
@@ -80,17 +80,17 @@ def moment(value: str) -> dt.datetime | None:
         return None
 
 
-def digest_external_secret(ref: Ref, external: Loose) -> Facts:
+def parse_external_secret(ref: Ref, external: Unstructured) -> Records:
     spec = external.spec
     secrets = (text(spec, "target.name") or ref.name,)
     policy = text(spec, "refreshPolicy")
     never = policy != "OnChange" and ZERO_DURATION.fullmatch(text(spec, "refreshInterval")[:20])
     if policy == "CreatedOnce" or never:
-        return (Supplier(ref, secrets, note="It is set never to refresh, even if forced."),)
+        return (SecretWriter(ref, secrets, note="It is set never to refresh, even if forced."),)
     # A generator issues anew at each refresh; a store hands out the same value until it is changed.
     generated = bool(nodes(spec, "dataFrom.sourceRef.generatorRef")) and policy != "OnChange"
-    return (Supplier(ref, secrets, renews=generated),)
+    return (SecretWriter(ref, secrets, renews=generated),)
 
 
-def digest_provider_class(ref: Ref, provider: Loose) -> Facts:
-    return (Supplier(ref, tuple(texts(provider.spec, "secretObjects.secretName"))),)
+def parse_provider_class(ref: Ref, provider: Unstructured) -> Records:
+    return (SecretWriter(ref, tuple(texts(provider.spec, "secretObjects.secretName"))),)

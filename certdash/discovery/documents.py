@@ -23,7 +23,7 @@ PLAIN_VALUES = {
 NO_KEY = object()
 NO_BREAK_SPACE = "\xa0"
 # What pasting leaves behind, and the parser's own words do not name.
-SLIPS = {
+PASTE_ERRORS = {
     r"(?m)^```": "remove the Markdown fence",
     r"(?m)^ *\t": "indent with spaces, not tabs",
     NO_BREAK_SPACE: "there is a no-break space at or just before it",
@@ -44,11 +44,11 @@ def documents(text: str) -> Iterator[Any]:
     except RecursionError:
         raise Unparsable(f"it is nested more than {DEEPEST_NESTING} deep") from None
     except json.JSONDecodeError as error:
-        complaint = f"line {error.lineno} is not valid JSON ({error.msg.removesuffix(' at')})"
+        problem = f"line {error.lineno} is not valid JSON ({error.msg.removesuffix(' at')})"
     try:
         return iter(list(yaml_documents(text)))  # YAML's flow style starts the same way
     except Unparsable:
-        raise Unparsable(complaint) from None
+        raise Unparsable(problem) from None
 
 
 def json_documents(text: str) -> Iterator[Any]:
@@ -69,7 +69,10 @@ def yaml_documents(text: str) -> Iterator[Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
-        cause = next((why for slip, why in SLIPS.items() if re.search(slip, nearby)), error.problem)
+        cause = next(
+            (why for pattern, why in PASTE_ERRORS.items() if re.search(pattern, nearby)),
+            error.problem,
+        )
         raise Unparsable(f"line {line} is not valid YAML ({cause})") from None
     except yaml.YAMLError:
         raise Unparsable("it is not text, or holds control characters") from None
@@ -156,5 +159,5 @@ class Builder:
             parent.node[key] = value
 
 
-def at(event: Any, complaint: str) -> Unparsable:
-    return Unparsable(f"line {event.start_mark.line + 1} {complaint}")
+def at(event: Any, problem: str) -> Unparsable:
+    return Unparsable(f"line {event.start_mark.line + 1} {problem}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from certdash.discovery.owners import SUPPLIER_KINDS
+from certdash.discovery.owners import WRITER_KINDS
 from certdash.discovery.snapshot import (
     BrokenReference,
     Consumer,
@@ -17,7 +17,7 @@ from certdash.discovery.snapshot import (
 )
 
 SERVERS = ("Pod", "Deployment", "StatefulSet", "DaemonSet")
-# Routes that are followed through other kinds, and so are lost from view along with those.
+# Each `via` that is found through other kinds, and so is unknown when those cannot be listed.
 FOLLOWED_THROUGH = {
     **dict.fromkeys(("webhook", "api-service", "conversion"), ("Service", *SERVERS)),
     "service-backend": ("Service",),
@@ -26,8 +26,8 @@ FOLLOWED_THROUGH = {
 }
 
 
-class Hidden:
-    """What a scan's gaps kept from view."""
+class Unread:
+    """What a scan could not read."""
 
     def __init__(self, gaps: Iterable[Gap]) -> None:
         self.by_namespace: dict[str, list[Gap]] = {}
@@ -55,27 +55,27 @@ def carry_over(
     now: dt.datetime,
 ) -> Snapshot:
     previous = previous or Snapshot(fresh.cluster)
-    hidden, was_hidden = Hidden(fresh.gaps), Hidden(previous.gaps)
+    unread, was_unread = Unread(fresh.gaps), Unread(previous.gaps)
     before = {location.identity: location for location in previous.locations}
     locations = []
     for location in fresh.locations:
         old = before.pop(location.identity, None)
-        read_at = None if was_hidden and location.ref in was_hidden else previous_read_at
-        location = dated(old, location, read_at, now)
-        locations.append(with_hidden_parts(old, location, hidden) if old and hidden else location)
-    locations += [old for old in before.values() if old.ref in hidden]
-    contacts = previous.contacts if hidden.kind("Namespace", "") else {}
+        read_at = None if was_unread and location.ref in was_unread else previous_read_at
+        location = with_history(old, location, read_at, now)
+        locations.append(with_unread_parts(old, location, unread) if old and unread else location)
+    locations += [old for old in before.values() if old.ref in unread]
+    contacts = previous.contacts if unread.kind("Namespace", "") else {}
     return replace(
         fresh,
         locations=tuple(locations),
-        endpoints=endpoints(previous, fresh, hidden),
-        broken_references=broken_references(previous, fresh, hidden),
+        endpoints=endpoints(previous, fresh, unread),
+        broken_references=broken_references(previous, fresh, unread),
         contacts=contacts | fresh.contacts,
         dangling=(),
     )
 
 
-def dated(
+def with_history(
     old: Location | None, new: Location, old_read_at: dt.datetime | None, now: dt.datetime
 ) -> Location:
     """Narrows when `new` last changed, given that `old` was still there at `old_read_at`."""
@@ -83,7 +83,7 @@ def dated(
     if old and old.certificates == new.certificates:
         after, before, previous = old.changed_after, old.changed_before, old.previous
     elif old:
-        # A spell with nothing readable does not make running pods forget what they loaded.
+        # Running pods keep what they loaded, even if the value was unreadable for a while.
         previous = old.certificates or old.previous
         if old_read_at:
             seen = old_read_at.replace(microsecond=0)
@@ -94,28 +94,28 @@ def dated(
     return replace(new, changed_after=after, changed_before=before, previous=previous)
 
 
-def with_hidden_parts(old: Location, new: Location, hidden: Hidden) -> Location:
+def with_unread_parts(old: Location, new: Location, unread: Unread) -> Location:
     owner = new.owner
     if owner and old.owner and owner.manager == old.owner.manager:
-        supplier = SUPPLIER_KINDS.get(owner.manager)
-        if owner.source in hidden or (supplier and hidden.kind(supplier, new.ref.namespace)):
+        writer = WRITER_KINDS.get(owner.manager)
+        if owner.source in unread or (writer and unread.kind(writer, new.ref.namespace)):
             owner = old.owner
-    consumers = {route_of(consumer): consumer for consumer in new.consumers}
+    consumers = {consumer_key(consumer): consumer for consumer in new.consumers}
     for consumer in old.consumers:
-        route = route_of(consumer)
-        current = consumers.get(route)
-        pods_hidden = bool(consumer.pods) and hidden.kind("Pod", consumer.ref.namespace)
+        key = consumer_key(consumer)
+        current = consumers.get(key)
+        pods_unread = bool(consumer.pods) and unread.kind("Pod", consumer.ref.namespace)
         if current is None:
-            if pods_hidden or is_hidden(consumer, new.ref.namespace, hidden):
-                consumers[route] = consumer
-        elif pods_hidden:
-            consumers[route] = replace(current, pods=consumer.pods)
-        elif (consumer.workload or consumer.ref) in hidden:  # seen now only through its pods
-            consumers[route] = replace(consumer, pods=current.pods)
-    return replace(new, owner=owner, consumers=tuple(sorted(consumers.values(), key=route_of)))
+            if pods_unread or is_unread(consumer, new.ref.namespace, unread):
+                consumers[key] = consumer
+        elif pods_unread:
+            consumers[key] = replace(current, pods=consumer.pods)
+        elif (consumer.workload or consumer.ref) in unread:  # seen now only through its pods
+            consumers[key] = replace(consumer, pods=current.pods)
+    return replace(new, owner=owner, consumers=tuple(sorted(consumers.values(), key=consumer_key)))
 
 
-def route_of(consumer: Consumer) -> tuple[object, ...]:
+def consumer_key(consumer: Consumer) -> tuple[object, ...]:
     """What tells a location's consumers apart, and the order in which they are listed."""
     return (
         consumer.workload or consumer.ref,
@@ -126,20 +126,20 @@ def route_of(consumer: Consumer) -> tuple[object, ...]:
     )
 
 
-def is_hidden(consumer: Consumer, namespace: str, hidden: Hidden) -> bool:
+def is_unread(consumer: Consumer, namespace: str, unread: Unread) -> bool:
     ref = consumer.workload or consumer.ref
     through = FOLLOWED_THROUGH.get(consumer.via, ())
-    return ref in hidden or any(hidden.kind(kind, namespace or ref.namespace) for kind in through)
+    return ref in unread or any(unread.kind(kind, namespace or ref.namespace) for kind in through)
 
 
-def endpoints(previous: Snapshot, fresh: Snapshot, hidden: Hidden) -> tuple[Endpoint, ...]:
+def endpoints(previous: Snapshot, fresh: Snapshot, unread: Unread) -> tuple[Endpoint, ...]:
     known = {(endpoint.ref, endpoint.key): endpoint for endpoint in fresh.endpoints}
     for old in previous.endpoints:
         new = known.get((old.ref, old.key))
         behind = (old.service, *old.workloads, *(ref for ref, _ in old.serving))
-        if new is None and old.ref in hidden:
+        if new is None and old.ref in unread:
             known[old.ref, old.key] = old
-        elif new and new.service == old.service and any(ref in hidden for ref in behind):
+        elif new and new.service == old.service and any(ref in unread for ref in behind):
             known[old.ref, old.key] = replace(
                 new, workloads=old.workloads, serving=old.serving, mounted=old.mounted
             )
@@ -147,7 +147,7 @@ def endpoints(previous: Snapshot, fresh: Snapshot, hidden: Hidden) -> tuple[Endp
 
 
 def broken_references(
-    previous: Snapshot, fresh: Snapshot, hidden: Hidden
+    previous: Snapshot, fresh: Snapshot, unread: Unread
 ) -> tuple[BrokenReference, ...]:
     held_certificates = {location.ref for location in previous.locations}
     held_certificates |= {broken.target for broken in previous.broken_references}
@@ -155,11 +155,11 @@ def broken_references(
     unverified = [
         broken
         for broken in previous.broken_references
-        if broken.consumer in hidden
-        or broken.target in hidden
+        if broken.consumer in unread
+        or broken.target in unread
         or (
             broken.reason == "not-granted"
-            and hidden.kind("ReferenceGrant", broken.target.namespace)
+            and unread.kind("ReferenceGrant", broken.target.namespace)
         )
     ]
     return tuple(dict.fromkeys([*fresh.broken_references, *lost, *unverified]))

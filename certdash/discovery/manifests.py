@@ -10,7 +10,7 @@ from certdash.discovery.decoding import decode_document
 from certdash.discovery.documents import Unparsable, documents
 from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME
 from certdash.discovery.objects import Json, nodes, text
-from certdash.discovery.records import Facts, Holder
+from certdash.discovery.records import CertificateObject, Records
 from certdash.discovery.resources import RESOURCES, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.errors import CertdashError
@@ -53,16 +53,20 @@ class Manifests:
             if "/" not in text(item, "apiVersion") and spelt in ("secret", "configmap"):
                 raise Unparsable(f"kind {item['kind']!r} must be spelt Secret or ConfigMap")
             return
-        ref, facts = decode_document(resource, self._as_stored(item), self.reader)
+        ref, records = decode_document(resource, self._as_stored(item), self.reader)
         if not is_valid_name(ref):
             self._note(ref, "has a name or namespace that Kubernetes would refuse")
         if "sops" in item:
             self._note(ref, "is encrypted with SOPS; decrypt it to have it checked", minor=True)
-            facts = ()
+            records = ()
         earlier = self.collector.get(resource, ref)
-        if earlier and stored(earlier) and stored(earlier) != stored(facts):
+        if (
+            earlier
+            and certificates_in(earlier)
+            and certificates_in(earlier) != certificates_in(records)
+        ):
             self._note(ref, "is given twice with other certificates; only the last was checked")
-        self.collector.put(resource, ref, facts)
+        self.collector.put(resource, ref, records)
 
     def _as_stored(self, item: Json) -> Json:
         """Fills in what the API server would."""
@@ -75,10 +79,10 @@ class Manifests:
             }
         return item | {"metadata": meta}
 
-    def _note(self, ref: Ref, complaint: str, minor: bool = False) -> None:
+    def _note(self, ref: Ref, problem: str, minor: bool = False) -> None:
         scope = self.collector.namespaces
         if not scope or ref.namespace in scope:
-            reason = f"{ref} {complaint}."
+            reason = f"{ref} {problem}."
             self.gaps.append(Gap(ref.kind, ref.namespace, reason, ref.name, minor=minor))
 
 
@@ -114,6 +118,6 @@ def is_valid_name(ref: Ref) -> bool:
     return ref.kind not in ("Secret", "ConfigMap") or bool(OBJECT_NAME.fullmatch(ref.name))
 
 
-def stored(facts: Facts) -> list[object]:
-    holders = (fact for fact in facts if isinstance(fact, Holder))
-    return [(held.key, held.certificates) for holder in holders for held in holder.locations]
+def certificates_in(records: Records) -> list[object]:
+    objects = (record for record in records if isinstance(record, CertificateObject))
+    return [(loc.key, loc.certificates) for obj in objects for loc in obj.locations]

@@ -1,4 +1,4 @@
-"""Who manages a stored certificate, judged from the markers that each tool leaves.
+"""Who manages a stored certificate, going by the markers that each tool leaves.
 
 A new owner is one function, one line in OWNERS, and its words in owners.py.
 """
@@ -22,7 +22,7 @@ OPENSHIFT_MARKERS = (
 
 @dataclass(frozen=True, slots=True)
 class Markers:
-    """Lives only while one object is digested: its annotations may hold a whole Secret."""
+    """Lives only while one object is parsed: its annotations may hold a whole Secret."""
 
     ref: Ref
     labels: Mapping[str, str]

@@ -41,7 +41,7 @@ class Metadata(Shape):
     deletion_timestamp: Time | None = None
     owner_references: tuple[OwnerReference, ...] = ()
     labels: dict[str, str] = {}
-    # Large and seldom needed. Annotations can hold a whole Secret, so no fact keeps them as such.
+    # Large and seldom needed. Annotations can hold a whole Secret, so no record keeps them.
     raw_annotations: Raw = field(default=Raw(b"null"), name="annotations")
     raw_managers: Raw = field(default=Raw(b"null"), name="managedFields")
 
@@ -64,7 +64,7 @@ class ApiObject(Shape):
     metadata: Metadata = field(default_factory=Metadata)
 
 
-class Loose(ApiObject):
+class Unstructured(ApiObject):
     """A kind whose schema is another project's, and so is read with `nodes` and `texts`."""
 
     spec: Any = None

@@ -2,35 +2,35 @@
 
 from msgspec.structs import replace
 
-from certdash.discovery.records import Supplier
+from certdash.discovery.records import SecretWriter
 from certdash.discovery.snapshot import Owner
 
 # The managers that mirror another object.
-FOLLOWERS = ("reflector", "kubed", "replicator", "cainjector")
+MIRRORING_MANAGERS = ("reflector", "kubed", "replicator", "cainjector")
 # The managers whose own resource says more than their markers do.
-SUPPLIER_KINDS = {
+WRITER_KINDS = {
     "cert-manager": "Certificate",
     "external-secrets": "ExternalSecret",
     "secrets-store-csi": "SecretProviderClass",
 }
 
 
-def with_supplier(owner: Owner, suppliers: list[Supplier], all_seen: bool) -> Owner:
+def with_writer(owner: Owner, writers: list[SecretWriter], all_seen: bool) -> Owner:
     """Completes an owner from the resources that write to its Secret."""
-    kind = SUPPLIER_KINDS[owner.manager]
+    kind = WRITER_KINDS[owner.manager]
     candidates = sorted(
-        (supplier for supplier in suppliers if supplier.ref.kind == kind),
-        key=lambda supplier: (supplier.ref != owner.source, supplier.ref),
+        (writer for writer in writers if writer.ref.kind == kind),
+        key=lambda writer: (writer.ref != owner.source, writer.ref),
     )
     if candidates:
-        supplier = candidates[0]
+        writer = candidates[0]
         return replace(
             owner,
-            name=supplier.ref.name,
-            source=supplier.ref,
-            renews=supplier.renews,
-            renewal_due=supplier.renewal_due,
-            note=supplier.note,
+            name=writer.ref.name,
+            source=writer.ref,
+            renews=writer.renews,
+            renewal_due=writer.renewal_due,
+            note=writer.note,
         )
     if owner.manager != "cert-manager":
         return owner

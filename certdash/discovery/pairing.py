@@ -13,14 +13,14 @@ ROLE_WORDS = re.compile(
     r"certificate|cert|crt|cer|fullchain|chain|public|priv(ate)?|key|pem|der|\W|_"
 )
 # Someone else's certificate, which an unnamed key beside it need not fit: idp.crt and private-key.
-FOREIGN_WORDS = re.compile(r"(?<![a-z])(ca|root|trust|idp|saml|sso|peer|remote|upstream|pinned)")
+PEER_WORDS = re.compile(r"(?<![a-z])(ca|root|trust|idp|saml|sso|peer|remote|upstream|pinned)")
 
 Pairing = tuple[KeyState, str]
 UNPAIRED: Pairing = ("none", "")
 
 
 class Keyring:
-    """The values of one object, indexed so that hundreds of pairs take no longer each than one."""
+    """The values of one object, indexed so that matching hundreds of keys takes linear time."""
 
     def __init__(self, values: Mapping[str, Contents]) -> None:
         self.values = values
@@ -35,9 +35,9 @@ class Keyring:
         self.claimed = {key for name, key in self.fitted.items() if stem(name) == stem(key)}
 
     def _fitting_key(self, name: str) -> str | None:
-        own, namesake = self.values[name], self.by_stem.get(stem(name))
-        if namesake and fits(own, self.values[namesake]):
-            return namesake
+        own, same_stem = self.values[name], self.by_stem.get(stem(name))
+        if same_stem and fits(own, self.values[same_stem]):
+            return same_stem
         leaves = own.certificates[0], find_leaf(own.certificates)
         return next(filter(None, (self.by_fingerprint.get(c.key_sha256) for c in leaves)), None)
 
@@ -58,7 +58,7 @@ class Keyring:
             # A self-signed certificate's copy in ca.crt is there to be trusted, not served.
             is_copy = key in self.claimed and stem(name) != stem(key)
             return UNPAIRED if is_copy else ("matches", key)
-        is_foreign = own.certificates[0].is_ca or FOREIGN_WORDS.search(name.lower())
+        is_foreign = own.certificates[0].is_ca or PEER_WORDS.search(name.lower())
         plain = None if is_foreign else self.by_stem.get("")  # such as private.key
         key = self.by_stem.get(stem(name), plain)
         if key and key not in self.used:

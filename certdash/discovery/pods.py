@@ -1,4 +1,4 @@
-"""Every way in which a pod takes a Secret or ConfigMap."""
+"""Every way in which a pod uses a Secret or ConfigMap."""
 
 import re
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from certdash.discovery.objects import Shape, qualified
-from certdash.discovery.records import Link
+from certdash.discovery.records import Dependency
 from certdash.discovery.snapshot import Ref, UpdateMode
 
 DEFAULT_CERTIFICATE_FLAG = "--default-ssl-certificate"
 CLUSTER_RESOURCE_FLAG = "--cluster-resource-namespace"
 TRUST_NAMESPACE_FLAG = "--trust-namespace"
 FLAGS = (DEFAULT_CERTIFICATE_FLAG, CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG)
-# An absent Secret cannot be judged by content, only by the names around the reference to it.
+# An absent Secret has no content to go by, only the names around the reference to it.
 TLS_WORD = re.compile(
     r"(?<![a-z])(m?tls|ssl|https|pki|x509|ca|(ca|tls)?cert(ificate)?s?|crt|cer|pem|p12|pfx|jks"
     r"|(key|trust)store)(?![a-z])",
@@ -119,62 +119,62 @@ class PodSpec(Shape):
 
 
 # Where a volume appears in one container, and how that container gets new content.
-Place = tuple[str, Mount, UpdateMode]
-UNMOUNTED: list[Place] = [("", Mount(), "file")]
+MountPoint = tuple[str, Mount, UpdateMode]
+UNMOUNTED: list[MountPoint] = [("", Mount(), "file")]
 
 
-def pod_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
-    places = mount_places(spec)
+def pod_deps(spec: PodSpec, namespace: str) -> Iterator[Dependency]:
+    points = mount_points(spec)
     for volume in spec.volumes:
-        for place in places.get(volume.name, UNMOUNTED):
-            yield from volume_links(volume, place, namespace)
+        for point in points.get(volume.name, UNMOUNTED):
+            yield from volume_deps(volume, point, namespace)
     for container in spec.all_containers():
-        yield from environment_links(container, namespace)
+        yield from environment_deps(container, namespace)
     for secret in spec.image_pull_secrets:
-        yield Link(Ref("Secret", namespace, secret.name), "image-pull", required=False)
+        yield Dependency(Ref("Secret", namespace, secret.name), "image-pull", required=False)
 
 
-def mount_places(spec: PodSpec) -> dict[str, list[Place]]:
+def mount_points(spec: PodSpec) -> dict[str, list[MountPoint]]:
     run_once = {c.name for c in spec.init_containers if c.restart_policy != "Always"}
     # An init container that alone mounts a volume must be copying it; otherwise it only looks.
     lasting = (c for c in spec.all_containers() if c.name not in run_once)
     followed = {mount.name for c in lasting for mount in c.volume_mounts}
-    places: dict[str, list[Place]] = {}
+    points: dict[str, list[MountPoint]] = {}
     for container in spec.all_containers():
         for mount in container.volume_mounts:
             fixed = mount.sub_path or mount.sub_path_expr or mount.name not in followed
-            place: Place = (container.name, mount, "start" if fixed else "file")
-            places.setdefault(mount.name, []).append(place)
-    return places
+            point: MountPoint = (container.name, mount, "start" if fixed else "file")
+            points.setdefault(mount.name, []).append(point)
+    return points
 
 
-def volume_links(volume: Volume, place: Place, namespace: str) -> Iterator[Link]:
-    container, mount, _ = place
+def volume_deps(volume: Volume, point: MountPoint, namespace: str) -> Iterator[Dependency]:
+    container, mount, _ = point
     projections = volume.projected.sources or () if volume.projected else (volume,)
     via = "projected" if volume.projected else "volume"
     for projection in projections:
         if source := projection.secret:
             target = Ref("Secret", namespace, source.secret_name or source.name)
-            yield file_link(target, via, source, place)
+            yield file_dep(target, via, source, point)
         if source := projection.config_map:
-            yield file_link(Ref("ConfigMap", namespace, source.name), via, source, place)
+            yield file_dep(Ref("ConfigMap", namespace, source.name), via, source, point)
     if volume.csi and (source := volume.csi.node_publish_secret_ref):
-        yield driver_link(Ref("Secret", namespace, source.name), "csi", container, mount)
+        yield driver_dep(Ref("Secret", namespace, source.name), "csi", container, mount)
     if storage := volume.storage():
         name = storage.secret_ref.name if storage.secret_ref else storage.secret_name
         if name:
-            yield driver_link(Ref("Secret", namespace, name), "storage", container, mount)
+            yield driver_dep(Ref("Secret", namespace, name), "storage", container, mount)
 
 
-def driver_link(target: Ref, via: str, container: str, mount: Mount) -> Link:
+def driver_dep(target: Ref, via: str, container: str, mount: Mount) -> Dependency:
     tls = looks_like_tls(target.name)
-    return Link(target, via, None, "file", container, mount.mount_path, tls=tls)
+    return Dependency(target, via, None, "file", container, mount.mount_path, tls=tls)
 
 
-def file_link(target: Ref, via: str, source: Source, place: Place) -> Link:
-    container, mount, update_mode = place
+def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Dependency:
+    container, mount, update_mode = point
     keys = mounted_keys(source.items, mount.sub_path.removeprefix("./").strip("/"))
-    return Link(
+    return Dependency(
         target,
         via,
         keys,
@@ -196,9 +196,9 @@ def mounted_keys(items: tuple[Item, ...], sub_path: str) -> tuple[str, ...] | No
     return tuple(item.key for item in items if f"{item.path}/".startswith(f"{sub_path}/"))
 
 
-def environment_links(container: Container, namespace: str) -> Iterator[Link]:
-    def link(kind: str, source: Source, via: str) -> Link:
-        return Link(
+def environment_deps(container: Container, namespace: str) -> Iterator[Dependency]:
+    def dep(kind: str, source: Source, via: str) -> Dependency:
+        return Dependency(
             Ref(kind, namespace, source.name),
             via,
             (source.key,) if source.key else None,
@@ -211,23 +211,23 @@ def environment_links(container: Container, namespace: str) -> Iterator[Link]:
     for variable in container.env:
         if value := variable.value_from:
             if value.secret_key_ref:
-                yield link("Secret", value.secret_key_ref, "env")
+                yield dep("Secret", value.secret_key_ref, "env")
             if value.config_map_key_ref:
-                yield link("ConfigMap", value.config_map_key_ref, "env")
+                yield dep("ConfigMap", value.config_map_key_ref, "env")
     for whole in container.env_from:
         if whole.secret_ref:
-            yield link("Secret", whole.secret_ref, "envFrom")
+            yield dep("Secret", whole.secret_ref, "envFrom")
         if whole.config_map_ref:
-            yield link("ConfigMap", whole.config_map_ref, "envFrom")
+            yield dep("ConfigMap", whole.config_map_ref, "envFrom")
 
 
-def provider_class_links(spec: PodSpec, namespace: str) -> Iterator[Link]:
+def provider_class_deps(spec: PodSpec, namespace: str) -> Iterator[Dependency]:
     for volume in spec.volumes:
         if volume.csi and (name := volume.csi.volume_attributes.get("secretProviderClass")):
             target = Ref("SecretProviderClass", namespace, str(name))
-            for container, mount, _ in mount_places(spec).get(volume.name, UNMOUNTED):
+            for container, mount, _ in mount_points(spec).get(volume.name, UNMOUNTED):
                 # The driver makes the Secret from the mount, so the pod starts without it.
-                yield replace(driver_link(target, "csi", container, mount), required=False)
+                yield replace(driver_dep(target, "csi", container, mount), required=False)
 
 
 def known_flags(spec: PodSpec, namespace: str) -> Iterator[tuple[str, str, str]]:
@@ -245,9 +245,9 @@ def known_flags(spec: PodSpec, namespace: str) -> Iterator[tuple[str, str, str]]
                     yield container.name, flag, value
 
 
-def default_certificate_link(container: str, value: str, namespace: str) -> Link:
+def default_certificate_dep(container: str, value: str, namespace: str) -> Dependency:
     target = qualified("Secret", value, namespace)
-    return Link(target, "default-ssl-certificate", ("tls.crt",), container=container)
+    return Dependency(target, "default-ssl-certificate", ("tls.crt",), container=container)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
-"""What is kept of an API object once it is digested. No fact holds a Secret value.
+"""What is kept of an API object once it is parsed. No record holds a Secret value.
 
-Facts compare by value, which is how a watch tells a relevant change from noise.
+Records compare by value, which is how a watch tells a relevant change from noise.
 """
 
 import datetime as dt
@@ -16,16 +16,16 @@ Labels = frozenset[tuple[str, str]]
 H = TypeVar("H", bound=Hashable)
 
 
-class Fact(Struct, frozen=True, gc=False):
+class Record(Struct, frozen=True, gc=False):
     pass
 
 
-class Link(Struct, frozen=True, gc=False):
-    """One way in which an object takes a Secret or ConfigMap."""
+class Dependency(Struct, frozen=True, gc=False):
+    """One way in which an object uses a Secret or ConfigMap."""
 
     target: Ref
     via: str
-    keys: tuple[str, ...] | None = None  # None takes every key
+    keys: tuple[str, ...] | None = None  # None for every key
     update_mode: UpdateMode = "live"
     container: str = ""
     mount_path: str = ""
@@ -38,11 +38,11 @@ class Link(Struct, frozen=True, gc=False):
     beside_pods: Labels | None = None  # it is that of the pods with these labels
     namespace_flag: str = ""  # it is what a controller's flag says, if any does
 
-    def takes(self, location: Location) -> bool:
+    def includes(self, location: Location) -> bool:
         return self.keys is None or location.key in self.keys or location.private_key in self.keys
 
 
-class Holder(Fact, frozen=True):
+class CertificateObject(Record, frozen=True):
     """An object that stores certificates. Its locations have no consumers yet."""
 
     ref: Ref
@@ -51,9 +51,9 @@ class Holder(Fact, frozen=True):
     reloader_matches: bool = False
 
 
-class Referrer(Fact, frozen=True):
+class Dependent(Record, frozen=True):
     ref: Ref
-    links: tuple[Link, ...]
+    deps: tuple[Dependency, ...]
 
 
 class ReloadRule(Struct, frozen=True, gc=False):
@@ -66,41 +66,41 @@ class ReloadRule(Struct, frozen=True, gc=False):
     auto: bool
 
 
-class Workload(Fact, frozen=True):
+class Workload(Record, frozen=True):
     """A pod, or anything that makes pods from a template."""
 
     ref: Ref
     parent: Ref | None
-    links: tuple[Link, ...] = ()
+    deps: tuple[Dependency, ...] = ()
     labels: Labels = frozenset()  # of its pods
     reload_rules: tuple[ReloadRule, ...] = ()
     flags: tuple[tuple[str, str], ...] = ()
-    provider_classes: tuple[Link, ...] = ()  # mounts whose target is a SecretProviderClass
+    provider_classes: tuple[Dependency, ...] = ()  # mounts whose target is a SecretProviderClass
     # Of a running pod: when each container last started, and under "" the pod itself.
     starts: tuple[tuple[str, dt.datetime], ...] = ()
 
 
-class Service(Fact, frozen=True):
+class Service(Record, frozen=True):
     ref: Ref
     selector: Labels
 
 
-class Callee(Fact, frozen=True):
+class WebhookTarget(Record, frozen=True):
     """An endpoint whose Service is not yet followed to its workloads."""
 
     endpoint: Endpoint
     via: str
 
 
-class Grant(Fact, frozen=True):
-    """A ReferenceGrant's leave for one kind in one namespace; a target without a name is all."""
+class Grant(Record, frozen=True):
+    """What a ReferenceGrant allows one kind in one namespace. A target with no name means all."""
 
     from_kind: str
     from_namespace: str
     target: Ref
 
 
-class Supplier(Fact, frozen=True):
+class SecretWriter(Record, frozen=True):
     """A resource that has a controller write Secrets: a Certificate, an ExternalSecret."""
 
     ref: Ref
@@ -110,23 +110,23 @@ class Supplier(Fact, frozen=True):
     note: str = ""
 
 
-class Contact(Fact, frozen=True):
+class Contact(Record, frozen=True):
     namespace: str
     address: str
 
 
-class Oddity(Fact, frozen=True):
+class Unparsed(Record, frozen=True):
     """Stands for an object that could not be understood."""
 
     gap: Gap
 
 
-Facts = tuple[Fact, ...]
+Records = tuple[Record, ...]
 
 
 def itself(value: H) -> H:
     return value
 
 
-# Gives one copy of a value that repeats, as the links and labels of sibling pods do.
+# Gives one copy of a value that repeats, as the dependencies and labels of sibling pods do.
 shared = cast(Callable[[H], H], lru_cache(maxsize=4096, typed=True)(itself))

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from certdash.discovery.records import Holder, Link, ReloadRule
+from certdash.discovery.records import CertificateObject, Dependency, ReloadRule
 
 DOMAIN = "reloader.stakater.com"
 IGNORE = f"{DOMAIN}/ignore"
@@ -10,8 +10,8 @@ MATCH = f"{DOMAIN}/match"
 SEARCH = f"{DOMAIN}/search"
 AUTO = f"{DOMAIN}/auto"
 GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
-# Unless a Secret is listed by name, Reloader acts only if a container takes it in these ways.
-SEEN_ROUTES = ("volume", "projected", "env", "envFrom")
+# Unless a Secret is listed by name, Reloader acts only if a container uses it in these ways.
+WATCHED_VIAS = ("volume", "projected", "env", "envFrom")
 
 
 def reload_rules(own: dict[str, str], template: dict[str, str]) -> tuple[ReloadRule, ...]:
@@ -37,15 +37,15 @@ def comma_list(value: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, value.split(","))))
 
 
-def will_restart(rules: tuple[ReloadRule, ...], holder: Holder, link: Link) -> bool:
-    name = holder.ref.name
-    rule = next((rule for rule in rules if rule.kind == holder.ref.kind), None)
-    if not rule or holder.reloader_ignores or name in rule.excluded:
+def will_restart(rules: tuple[ReloadRule, ...], obj: CertificateObject, dep: Dependency) -> bool:
+    name = obj.ref.name
+    rule = next((rule for rule in rules if rule.kind == obj.ref.kind), None)
+    if not rule or obj.reloader_ignores or name in rule.excluded:
         return False
     if any(pattern_matches(pattern, name) for pattern in rule.patterns):
         return True
-    is_taken = link.via in SEEN_ROUTES and bool(link.container)
-    return is_taken and (rule.auto or (rule.search and holder.reloader_matches))
+    is_mounted = dep.via in WATCHED_VIAS and bool(dep.container)
+    return is_mounted and (rule.auto or (rule.search and obj.reloader_matches))
 
 
 @lru_cache(maxsize=4096)

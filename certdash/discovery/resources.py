@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from certdash.discovery import controllers, holders, routing, webhooks, workloads
-from certdash.discovery.objects import ApiObject, Loose
-from certdash.discovery.records import Facts, Link, Referrer
+from certdash.discovery import controllers, routing, values, webhooks, workloads
+from certdash.discovery.objects import ApiObject, Unstructured
+from certdash.discovery.records import Dependency, Dependent, Records
 from certdash.discovery.snapshot import Ref
 from certdash.pki.reading import Reader
 
-Digest = Callable[[Ref, Any, Reader], Facts]
+Parser = Callable[[Ref, Any, Reader], Records]
 
 
 def api_path(
@@ -33,7 +33,7 @@ class Resource:
     plural: str
     kind: str
     shape: type[ApiObject] = field(repr=False)
-    digest: Digest = field(repr=False)
+    parse: Parser = field(repr=False)
     namespaced: bool = True
     optional: bool = False  # not part of Kubernetes itself
     field_selector: str | None = None
@@ -49,25 +49,25 @@ class Resource:
         return api_path(self.group, self.version, self.plural, within, name)
 
 
-def plain(digest: Callable[[Ref, Any], Facts]) -> Digest:
+def plain(parse: Callable[[Ref, Any], Records]) -> Parser:
     """For a kind that stores no certificate."""
-    return lambda ref, item, reader: digest(ref, item)
+    return lambda ref, item, reader: parse(ref, item)
 
 
-def links(find: Callable[[Ref, Loose], Iterable[Link]]) -> Digest:
+def deps_only(find: Callable[[Ref, Unstructured], Iterable[Dependency]]) -> Parser:
     """For a kind that only refers to Secrets and ConfigMaps."""
-    return lambda ref, item, reader: (Referrer(ref, tuple(find(ref, item))),)
+    return lambda ref, item, reader: (Dependent(ref, tuple(find(ref, item))),)
 
 
 def builtin(
-    group: str, plural: str, kind: str, shape: type, digest: Digest, **more: Any
+    group: str, plural: str, kind: str, shape: type, parse: Parser, **more: Any
 ) -> Resource:
-    return Resource(group, "v1", plural, kind, shape, digest, **more)
+    return Resource(group, "v1", plural, kind, shape, parse, **more)
 
 
-def addon(api: str, plural: str, kind: str, digest: Digest, namespaced: bool = True) -> Resource:
+def addon(api: str, plural: str, kind: str, parse: Parser, namespaced: bool = True) -> Resource:
     group, version = api.split("/")
-    return Resource(group, version, plural, kind, Loose, digest, namespaced, optional=True)
+    return Resource(group, version, plural, kind, Unstructured, parse, namespaced, optional=True)
 
 
 ADMISSION = "admissionregistration.k8s.io"
@@ -75,60 +75,60 @@ GATEWAY_API = "gateway.networking.k8s.io/v1"
 ISTIO = "networking.istio.io/v1"
 TRAEFIK = ("traefik.io/v1alpha1", "traefik.containo.us/v1alpha1")
 FLUX = "source.toolkit.fluxcd.io/v1"
-CONTROLLER = workloads.Controller, plain(workloads.digest_controller)
-REPLICAS = workloads.Controller, plain(workloads.digest_replica_set)
-WEBHOOKS = webhooks.Configuration, webhooks.digest_configuration
+CONTROLLER = workloads.Controller, plain(workloads.parse_controller)
+REPLICAS = workloads.Controller, plain(workloads.parse_replica_set)
+WEBHOOKS = webhooks.Configuration, webhooks.parse_configuration
 
 # fmt: off
 # Helm's release records can run to gigabytes, and are left on the server.
-SECRETS = builtin("", "secrets", "Secret", holders.Store, holders.digest_secret, field_selector=f"type!={holders.HELM_RELEASE}")
-NAMESPACES = builtin("", "namespaces", "Namespace", ApiObject, plain(controllers.digest_namespace), namespaced=False)
-DEFINITIONS = builtin("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition", webhooks.Definition, webhooks.digest_definition, namespaced=False, page_size=50)
+SECRETS = builtin("", "secrets", "Secret", values.DataObject, values.parse_secret, field_selector=f"type!={values.HELM_RELEASE}")
+NAMESPACES = builtin("", "namespaces", "Namespace", ApiObject, plain(controllers.parse_namespace), namespaced=False)
+DEFINITIONS = builtin("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition", webhooks.Definition, webhooks.parse_definition, namespaced=False, page_size=50)
 
 # The longest lists come first, so that they start first.
 RESOURCES: tuple[Resource, ...] = (
-    builtin("", "pods", "Pod", workloads.PodObject, plain(workloads.digest_pod)),
+    builtin("", "pods", "Pod", workloads.PodObject, plain(workloads.parse_pod)),
     SECRETS,
-    builtin("", "configmaps", "ConfigMap", holders.Store, holders.digest_config_map, page_size=250),
+    builtin("", "configmaps", "ConfigMap", values.DataObject, values.parse_config_map, page_size=250),
     builtin("apps", "replicasets", "ReplicaSet", *REPLICAS),
     builtin("apps", "deployments", "Deployment", *CONTROLLER),
     builtin("apps", "statefulsets", "StatefulSet", *CONTROLLER),
     builtin("apps", "daemonsets", "DaemonSet", *CONTROLLER),
-    builtin("batch", "jobs", "Job", workloads.Job, plain(workloads.digest_job)),
-    builtin("batch", "cronjobs", "CronJob", workloads.CronJob, plain(workloads.digest_cron_job)),
+    builtin("batch", "jobs", "Job", workloads.Job, plain(workloads.parse_job)),
+    builtin("batch", "cronjobs", "CronJob", workloads.CronJob, plain(workloads.parse_cron_job)),
     builtin("", "replicationcontrollers", "ReplicationController", *REPLICAS),
-    builtin("", "services", "Service", controllers.ServiceObject, plain(controllers.digest_service)),
-    builtin("networking.k8s.io", "ingresses", "Ingress", Loose, links(routing.ingress_links)),
+    builtin("", "services", "Service", controllers.ServiceObject, plain(controllers.parse_service)),
+    builtin("networking.k8s.io", "ingresses", "Ingress", Unstructured, deps_only(routing.ingress_deps)),
     NAMESPACES,
     builtin(ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration", *WEBHOOKS, namespaced=False),
     builtin(ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhookConfiguration", *WEBHOOKS, namespaced=False),
-    builtin("apiregistration.k8s.io", "apiservices", "APIService", Loose, webhooks.digest_api_service, namespaced=False),
+    builtin("apiregistration.k8s.io", "apiservices", "APIService", Unstructured, webhooks.parse_api_service, namespaced=False),
     DEFINITIONS,
-    addon(GATEWAY_API, "gateways", "Gateway", links(routing.gateway_links)),
-    addon(GATEWAY_API, "listenersets", "ListenerSet", links(routing.gateway_links)),
-    addon(GATEWAY_API, "backendtlspolicies", "BackendTLSPolicy", links(routing.backend_policy_links)),
-    addon(GATEWAY_API, "referencegrants", "ReferenceGrant", plain(routing.digest_grant)),
-    addon(ISTIO, "gateways", "Gateway", links(routing.istio_gateway_links)),
-    addon(ISTIO, "destinationrules", "DestinationRule", links(routing.istio_destination_links)),
-    *(addon(api, "ingressroutes", "IngressRoute", links(routing.traefik_route_links)) for api in TRAEFIK),
-    *(addon(api, "ingressroutetcps", "IngressRouteTCP", links(routing.traefik_route_links)) for api in TRAEFIK),
-    *(addon(api, "tlsstores", "TLSStore", links(routing.traefik_store_links)) for api in TRAEFIK),
-    *(addon(api, "tlsoptions", "TLSOption", links(routing.traefik_option_links)) for api in TRAEFIK),
-    *(addon(api, "serverstransports", "ServersTransport", links(routing.traefik_transport_links)) for api in TRAEFIK),
-    *(addon(api, "middlewares", "Middleware", links(routing.traefik_middleware_links)) for api in TRAEFIK),
-    addon(TRAEFIK[0], "serverstransporttcps", "ServersTransportTCP", links(routing.traefik_transport_links)),
-    addon("route.openshift.io/v1", "routes", "Route", holders.digest_route),
-    addon("cert-manager.io/v1", "certificates", "Certificate", plain(controllers.digest_certificate)),
-    addon("cert-manager.io/v1", "issuers", "Issuer", links(controllers.issuer_links)),
-    addon("cert-manager.io/v1", "clusterissuers", "ClusterIssuer", links(controllers.issuer_links), namespaced=False),
-    addon("trust.cert-manager.io/v1alpha1", "bundles", "Bundle", links(controllers.trust_bundle_links), namespaced=False),
-    addon("external-secrets.io/v1", "externalsecrets", "ExternalSecret", plain(controllers.digest_external_secret)),
-    addon("secrets-store.csi.x-k8s.io/v1", "secretproviderclasses", "SecretProviderClass", plain(controllers.digest_provider_class)),
-    addon(FLUX, "gitrepositories", "GitRepository", links(controllers.flux_source_links)),
-    addon(FLUX, "helmrepositories", "HelmRepository", links(controllers.flux_source_links)),
-    addon(FLUX, "ocirepositories", "OCIRepository", links(controllers.flux_source_links)),
-    addon(FLUX, "buckets", "Bucket", links(controllers.flux_source_links)),
-    addon("image.toolkit.fluxcd.io/v1", "imagerepositories", "ImageRepository", links(controllers.flux_source_links)),
+    addon(GATEWAY_API, "gateways", "Gateway", deps_only(routing.gateway_deps)),
+    addon(GATEWAY_API, "listenersets", "ListenerSet", deps_only(routing.gateway_deps)),
+    addon(GATEWAY_API, "backendtlspolicies", "BackendTLSPolicy", deps_only(routing.backend_policy_deps)),
+    addon(GATEWAY_API, "referencegrants", "ReferenceGrant", plain(routing.parse_grant)),
+    addon(ISTIO, "gateways", "Gateway", deps_only(routing.istio_gateway_deps)),
+    addon(ISTIO, "destinationrules", "DestinationRule", deps_only(routing.istio_destination_deps)),
+    *(addon(api, "ingressroutes", "IngressRoute", deps_only(routing.traefik_route_deps)) for api in TRAEFIK),
+    *(addon(api, "ingressroutetcps", "IngressRouteTCP", deps_only(routing.traefik_route_deps)) for api in TRAEFIK),
+    *(addon(api, "tlsstores", "TLSStore", deps_only(routing.traefik_store_deps)) for api in TRAEFIK),
+    *(addon(api, "tlsoptions", "TLSOption", deps_only(routing.traefik_option_deps)) for api in TRAEFIK),
+    *(addon(api, "serverstransports", "ServersTransport", deps_only(routing.traefik_transport_deps)) for api in TRAEFIK),
+    *(addon(api, "middlewares", "Middleware", deps_only(routing.traefik_middleware_deps)) for api in TRAEFIK),
+    addon(TRAEFIK[0], "serverstransporttcps", "ServersTransportTCP", deps_only(routing.traefik_transport_deps)),
+    addon("route.openshift.io/v1", "routes", "Route", values.parse_route),
+    addon("cert-manager.io/v1", "certificates", "Certificate", plain(controllers.parse_certificate)),
+    addon("cert-manager.io/v1", "issuers", "Issuer", deps_only(controllers.issuer_deps)),
+    addon("cert-manager.io/v1", "clusterissuers", "ClusterIssuer", deps_only(controllers.issuer_deps), namespaced=False),
+    addon("trust.cert-manager.io/v1alpha1", "bundles", "Bundle", deps_only(controllers.trust_bundle_deps), namespaced=False),
+    addon("external-secrets.io/v1", "externalsecrets", "ExternalSecret", plain(controllers.parse_external_secret)),
+    addon("secrets-store.csi.x-k8s.io/v1", "secretproviderclasses", "SecretProviderClass", plain(controllers.parse_provider_class)),
+    addon(FLUX, "gitrepositories", "GitRepository", deps_only(controllers.flux_source_deps)),
+    addon(FLUX, "helmrepositories", "HelmRepository", deps_only(controllers.flux_source_deps)),
+    addon(FLUX, "ocirepositories", "OCIRepository", deps_only(controllers.flux_source_deps)),
+    addon(FLUX, "buckets", "Bucket", deps_only(controllers.flux_source_deps)),
+    addon("image.toolkit.fluxcd.io/v1", "imagerepositories", "ImageRepository", deps_only(controllers.flux_source_deps)),
 )
 # fmt: on
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from certdash.discovery.objects import Json, Loose, nodes, qualified, text, texts
-from certdash.discovery.records import Facts, Grant, Link
+from certdash.discovery.objects import Json, Unstructured, nodes, qualified, text, texts
+from certdash.discovery.records import Dependency, Grant, Records
 from certdash.discovery.snapshot import Ref
 
 SERVED = ("tls.crt",)
@@ -32,55 +32,55 @@ def host_names(hosts: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(host for host in hosts if host != "*"))
 
 
-def ingress_links(ref: Ref, ingress: Loose) -> Iterator[Link]:
+def ingress_deps(ref: Ref, ingress: Unstructured) -> Iterator[Dependency]:
     blocks = nodes(ingress.spec, "tls")
     for tls in blocks:
         if name := text(tls, "secretName"):
             # With several blocks, a controller picks for each rule the certificate that covers it.
             implied = texts(ingress.spec, "rules.host") if len(blocks) == 1 else []
             hosts = host_names(texts(tls, "hosts") or implied)
-            yield Link(secret(ref, name), "ingress-tls", SERVED, hosts=hosts)
+            yield Dependency(secret(ref, name), "ingress-tls", SERVED, hosts=hosts)
     annotations = ingress.metadata.annotations()
     for annotation, keys in INGRESS_ANNOTATIONS.items():
         if name := annotations.get(annotation, ""):
-            yield Link(qualified("Secret", name, ref.namespace), "ingress-annotation", keys)
+            yield Dependency(qualified("Secret", name, ref.namespace), "ingress-annotation", keys)
 
 
-def gateway_links(ref: Ref, gateway: Loose) -> Iterator[Link]:
+def gateway_deps(ref: Ref, gateway: Unstructured) -> Iterator[Dependency]:
     for listener in nodes(gateway.spec, "listeners"):
         if text(listener, "tls.mode") != "Passthrough":
             references = nodes(listener, "tls.certificateRefs")
             # Several certificates share a listener's names between them.
             hosts = host_names(texts(listener, "hostname")) if len(references) == 1 else ()
-            for link in object_links(ref, references, "gateway", SERVED):
-                yield replace(link, hosts=hosts)
+            for dep in object_deps(ref, references, "gateway", SERVED):
+                yield replace(dep, hosts=hosts)
     authorities = nodes(
         gateway.spec,
         "listeners.tls.frontendValidation.caCertificateRefs",
         "tls.frontend.default.validation.caCertificateRefs",
         "tls.frontend.perPort.tls.validation.caCertificateRefs",
     )
-    yield from object_links(ref, authorities, "gateway-client-ca", TRUSTED)
+    yield from object_deps(ref, authorities, "gateway-client-ca", TRUSTED)
     own = nodes(gateway.spec, "tls.backend.clientCertificateRef", "backendTLS.clientCertificateRef")
-    yield from object_links(ref, own, "gateway-backend", SERVED)
+    yield from object_deps(ref, own, "gateway-backend", SERVED)
 
 
-def backend_policy_links(ref: Ref, policy: Loose) -> Iterator[Link]:
+def backend_policy_deps(ref: Ref, policy: Unstructured) -> Iterator[Dependency]:
     authorities = nodes(policy.spec, "validation.caCertificateRefs", "tls.caCertRefs")
-    return object_links(ref, authorities, "gateway-backend", TRUSTED)
+    return object_deps(ref, authorities, "gateway-backend", TRUSTED)
 
 
-def object_links(
+def object_deps(
     ref: Ref, references: list[Json], via: str, keys: tuple[str, ...]
-) -> Iterator[Link]:
+) -> Iterator[Dependency]:
     for reference in references:
         kind, name = text(reference, "kind") or "Secret", text(reference, "name")
         if name and kind in ("Secret", "ConfigMap") and text(reference, "group") in ("", "core"):
             target = Ref(kind, text(reference, "namespace") or ref.namespace, name)
-            yield Link(target, via, keys, needs_grant=target.namespace != ref.namespace)
+            yield Dependency(target, via, keys, needs_grant=target.namespace != ref.namespace)
 
 
-def digest_grant(ref: Ref, grant: Loose) -> Facts:
+def parse_grant(ref: Ref, grant: Unstructured) -> Records:
     return tuple(
         Grant(
             text(source, "kind"),
@@ -94,33 +94,35 @@ def digest_grant(ref: Ref, grant: Loose) -> Facts:
     )
 
 
-def istio_gateway_links(ref: Ref, gateway: Loose) -> Iterator[Link]:
+def istio_gateway_deps(ref: Ref, gateway: Unstructured) -> Iterator[Dependency]:
     selector = frozenset(
         (name, str(value))
         for labels in nodes(gateway.spec, "selector")
         for name, value in labels.items()
     )
     for server in nodes(gateway.spec, "servers"):
-        for link in istio_server_links(ref, server):
-            yield replace(link, beside_pods=selector) if link.target.kind == "Secret" else link
+        for dep in istio_server_deps(ref, server):
+            yield replace(dep, beside_pods=selector) if dep.target.kind == "Secret" else dep
 
 
-def istio_server_links(ref: Ref, server: Json) -> Iterator[Link]:
+def istio_server_deps(ref: Ref, server: Json) -> Iterator[Dependency]:
     mode = text(server, "tls.mode")
     if mode in ("PASSTHROUGH", "AUTO_PASSTHROUGH", "ISTIO_MUTUAL"):
         return
     hosts = host_names([host.rpartition("/")[2] for host in texts(server, "hosts")])
     authority = text(server, "tls.caCertCredentialName")
     for name in istio_secrets(texts(server, "tls.credentialName", "tls.credentialNames")):
-        yield Link(secret(ref, name), "istio-gateway", ISTIO_SERVED, hosts=hosts)
+        yield Dependency(secret(ref, name), "istio-gateway", ISTIO_SERVED, hosts=hosts)
         if mode.endswith("MUTUAL") and not authority:
-            for holder in (name, f"{name}-cacert"):
-                yield Link(secret(ref, holder), "istio-client-ca", ISTIO_TRUSTED, required=False)
+            for secret_name in (name, f"{name}-cacert"):
+                yield Dependency(
+                    secret(ref, secret_name), "istio-client-ca", ISTIO_TRUSTED, required=False
+                )
     for name in istio_secrets([authority]):
-        yield Link(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
+        yield Dependency(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
     if authority.startswith("configmap://"):
         target = qualified("ConfigMap", authority.removeprefix("configmap://"), ref.namespace)
-        yield Link(target, "istio-client-ca", ISTIO_TRUSTED)
+        yield Dependency(target, "istio-client-ca", ISTIO_TRUSTED)
 
 
 def istio_secrets(credentials: list[str]) -> list[str]:
@@ -128,19 +130,19 @@ def istio_secrets(credentials: list[str]) -> list[str]:
     return [name for name in credentials if name and "://" not in name]
 
 
-def istio_destination_links(ref: Ref, rule: Loose) -> Iterator[Link]:
+def istio_destination_deps(ref: Ref, rule: Unstructured) -> Iterator[Dependency]:
     policies = nodes(rule.spec, "trafficPolicy", "subsets.trafficPolicy")
     credentials = texts(policies, "tls.credentialName", "portLevelSettings.tls.credentialName")
     for name in istio_secrets(credentials):
         # It is read in the namespace of whichever proxy applies the rule, usually the rule's own.
-        for holder in (name, f"{name}-cacert"):
-            yield Link(secret(ref, holder), "istio-destination", required=False)
+        for secret_name in (name, f"{name}-cacert"):
+            yield Dependency(secret(ref, secret_name), "istio-destination", required=False)
 
 
-def traefik_route_links(ref: Ref, route: Loose) -> Iterator[Link]:
+def traefik_route_deps(ref: Ref, route: Unstructured) -> Iterator[Dependency]:
     if name := text(route.spec, "tls.secretName"):
         hosts = [host for rule in texts(route.spec, "routes.match") for host in traefik_hosts(rule)]
-        yield Link(secret(ref, name), "traefik", SERVED, hosts=host_names(hosts))
+        yield Dependency(secret(ref, name), "traefik", SERVED, hosts=host_names(hosts))
 
 
 def traefik_hosts(rule: str) -> Iterator[str]:
@@ -149,27 +151,27 @@ def traefik_hosts(rule: str) -> Iterator[str]:
             yield from filter(None, (host.strip(' `"') for host in arguments.split(",")))
 
 
-def traefik_store_links(ref: Ref, store: Loose) -> Iterator[Link]:
+def traefik_store_deps(ref: Ref, store: Unstructured) -> Iterator[Dependency]:
     for name in texts(store.spec, "defaultCertificate.secretName", "certificates.secretName"):
-        yield Link(secret(ref, name), "traefik", SERVED)
+        yield Dependency(secret(ref, name), "traefik", SERVED)
 
 
-def traefik_option_links(ref: Ref, option: Loose) -> Iterator[Link]:
+def traefik_option_deps(ref: Ref, option: Unstructured) -> Iterator[Dependency]:
     for name in texts(option.spec, "clientAuth.secretNames"):
-        yield Link(secret(ref, name), "traefik-client-ca", TRAEFIK_TRUSTED)
+        yield Dependency(secret(ref, name), "traefik-client-ca", TRAEFIK_TRUSTED)
 
 
-def traefik_middleware_links(ref: Ref, middleware: Loose) -> Iterator[Link]:
+def traefik_middleware_deps(ref: Ref, middleware: Unstructured) -> Iterator[Dependency]:
     for field, keys in (("caSecret", TRAEFIK_TRUSTED), ("certSecret", SERVED)):
         for name in texts(middleware.spec, f"forwardAuth.tls.{field}"):
-            yield Link(secret(ref, name), "traefik-backend", keys)
+            yield Dependency(secret(ref, name), "traefik-backend", keys)
 
 
-def traefik_transport_links(ref: Ref, transport: Loose) -> Iterator[Link]:
+def traefik_transport_deps(ref: Ref, transport: Unstructured) -> Iterator[Dependency]:
     specs = [transport.spec, *nodes(transport.spec, "tls")]  # the TCP kind nests them under tls
     for name in texts(specs, "rootCAsSecrets", "rootCAs.secret"):
-        yield Link(secret(ref, name), "traefik-backend", TRAEFIK_TRUSTED)
+        yield Dependency(secret(ref, name), "traefik-backend", TRAEFIK_TRUSTED)
     for name in texts(specs, "rootCAs.configMap"):
-        yield Link(Ref("ConfigMap", ref.namespace, name), "traefik-backend", TRAEFIK_TRUSTED)
+        yield Dependency(Ref("ConfigMap", ref.namespace, name), "traefik-backend", TRAEFIK_TRUSTED)
     for name in texts(specs, "certificatesSecrets"):
-        yield Link(secret(ref, name), "traefik-backend", SERVED)
+        yield Dependency(secret(ref, name), "traefik-backend", SERVED)

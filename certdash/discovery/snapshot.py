@@ -16,8 +16,8 @@ KeyState = Literal["none", "matches", "mismatch", "unreadable", "encrypted"]
 UpdateMode = Literal["start", "file", "live"]
 DirectWrite = Literal["kept", "overwritten-later", "undone"]
 
-# The routes by which a controller takes a Secret's pair, and so cannot do without its tls.crt.
-PAIR_ROUTES = frozenset(
+# Each `via` by which a controller loads a Secret's certificate and key, and so needs its tls.crt.
+PAIR_VIAS = frozenset(
     (
         "ingress-tls",
         "default-ssl-certificate",
@@ -28,7 +28,7 @@ PAIR_ROUTES = frozenset(
         "ca-issuer",
     )
 )
-# The one problem of a Location that may well be meant.
+# The one problem of a Location that may be intended. It is stored and compared: keep its text.
 ONLY_A_CA = "The value is empty, and there is no private key: this Secret carries only a CA."
 
 
@@ -52,7 +52,7 @@ class Owner(Struct, frozen=True, omit_defaults=True):
 
 
 class Pod(Struct, frozen=True, array_like=True):
-    """A running pod, and when the container that takes the location last started."""
+    """A running pod, and when the container that uses the location last started."""
 
     name: str
     started_at: dt.datetime
@@ -105,7 +105,7 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     service: Ref
     blocks_requests: bool = True  # failurePolicy Fail
     workloads: tuple[Ref, ...] = ()
-    serving: tuple[tuple[Ref, str], ...] = ()  # the pairs that those workloads take
+    serving: tuple[tuple[Ref, str], ...] = ()  # the certificates with keys that they mount
     mounted: bool = True  # else `serving` is a guess from the names in the certificates
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import field
 
-from certdash.discovery import holders
+from certdash.discovery import values
 from certdash.discovery.changes import with_object_times
-from certdash.discovery.objects import ApiObject, Json, Loose, Shape, nodes, text
-from certdash.discovery.records import Callee, Fact, Facts, Link, Referrer
+from certdash.discovery.objects import ApiObject, Json, Shape, Unstructured, nodes, text
+from certdash.discovery.records import Dependency, Dependent, Record, Records, WebhookTarget
 from certdash.discovery.snapshot import Endpoint, Ref
 from certdash.pki.reading import Reader
 
@@ -32,36 +32,36 @@ class Definition(ApiObject):
 Hook = tuple[str, Json, bool]
 
 
-def digest_configuration(ref: Ref, configuration: Configuration, reader: Reader) -> Facts:
+def parse_configuration(ref: Ref, configuration: Configuration, reader: Reader) -> Records:
     hooks = [
         (f"{text(hook, 'name')}/{BUNDLE_KEY}", client, text(hook, "failurePolicy") != "Ignore")
         for hook in nodes({"webhooks": configuration.webhooks}, "webhooks")
         for client in nodes(hook, "clientConfig")
     ]
-    return digest_hooks(ref, configuration, hooks, "webhook", reader)
+    return parse_hooks(ref, configuration, hooks, "webhook", reader)
 
 
-def digest_api_service(ref: Ref, service: Loose, reader: Reader) -> Facts:
+def parse_api_service(ref: Ref, service: Unstructured, reader: Reader) -> Records:
     if not nodes(service.spec, "service") or service.spec.get("insecureSkipTLSVerify"):
         return ()
-    return digest_hooks(ref, service, [(BUNDLE_KEY, service.spec, True)], "api-service", reader)
+    return parse_hooks(ref, service, [(BUNDLE_KEY, service.spec, True)], "api-service", reader)
 
 
-def digest_definition(ref: Ref, definition: Definition, reader: Reader) -> Facts:
+def parse_definition(ref: Ref, definition: Definition, reader: Reader) -> Records:
     clients = nodes(definition.spec.conversion, "webhook.clientConfig")
     hooks = [(BUNDLE_KEY, client, True) for client in clients]
-    return digest_hooks(ref, definition, hooks, "conversion", reader)
+    return parse_hooks(ref, definition, hooks, "conversion", reader)
 
 
-def digest_hooks(ref: Ref, item: ApiObject, hooks: list[Hook], via: str, reader: Reader) -> Facts:
-    facts: list[Fact] = []
+def parse_hooks(ref: Ref, item: ApiObject, hooks: list[Hook], via: str, reader: Reader) -> Records:
+    records: list[Record] = []
     bundles = {}
     for key, client, blocks in hooks:
         if (bundle := text(client, BUNDLE_KEY)).strip() not in PLACEHOLDERS:
-            bundles[key] = holders.from_base64(bundle)
-            facts.append(Referrer(ref, (Link(ref, via, (key,)),)))
+            bundles[key] = values.from_base64(bundle)
+            records.append(Dependent(ref, (Dependency(ref, via, (key,)),)))
         for service in nodes(client, "service"):
             called = Ref("Service", text(service, "namespace"), text(service, "name"))
-            facts.append(Callee(Endpoint(ref, key, called, blocks), via))
-    locations = holders.find_locations(ref, bundles, reader, expected=bundles)
-    return (*facts, *holders.hold(ref, item, locations, with_object_times))
+            records.append(WebhookTarget(Endpoint(ref, key, called, blocks), via))
+    locations = values.find_locations(ref, bundles, reader, expected=bundles)
+    return (*records, *values.object_records(ref, item, locations, with_object_times))

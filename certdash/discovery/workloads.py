@@ -1,4 +1,4 @@
-"""Digests pods and the controllers that make them."""
+"""Parses pods and the controllers that make them."""
 
 import datetime as dt
 from typing import Any
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from certdash.discovery import pods
 from certdash.discovery.objects import ApiObject, Shape, Time
 from certdash.discovery.pods import PodSpec
-from certdash.discovery.records import Facts, Workload, shared
+from certdash.discovery.records import Records, Workload, shared
 from certdash.discovery.reloader import reload_rules
 from certdash.discovery.snapshot import Ref
 
@@ -74,7 +74,7 @@ class CronJob(ApiObject):
     spec: CronJobSpec = field(default_factory=CronJobSpec)
 
 
-def digest_pod(ref: Ref, pod: PodObject) -> Facts:
+def parse_pod(ref: Ref, pod: PodObject) -> Records:
     if pod.status.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp:
         return ()
     return (workload(ref, pod, pod, container_starts(pod.status)),)
@@ -94,47 +94,47 @@ def container_starts(status: PodStatus) -> tuple[tuple[str, dt.datetime], ...]:
     return tuple(starts)
 
 
-def digest_controller(ref: Ref, controller: Controller) -> Facts:
+def parse_controller(ref: Ref, controller: Controller) -> Records:
     template = controller.spec.template
     rules = reload_rules(controller.metadata.annotations(), template.metadata.annotations())
     found = workload(ref, controller, template)
     return (replace(found, reload_rules=rules) if rules else found,)
 
 
-def digest_replica_set(ref: Ref, replicas: Controller) -> Facts:
+def parse_replica_set(ref: Ref, replicas: Controller) -> Records:
     parent = replicas.metadata.controller(ref.namespace)
     if parent and replicas.spec.replicas in (0, "0"):  # an old revision, kept to roll back to
         return (Workload(ref, shared(parent)),)
     return (workload(ref, replicas, replicas.spec.template),)
 
 
-def digest_job(ref: Ref, job: Job) -> Facts:
+def parse_job(ref: Ref, job: Job) -> Records:
     if any(c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions):
         return ()
-    return digest_controller(ref, job)
+    return parse_controller(ref, job)
 
 
-def digest_cron_job(ref: Ref, cron: CronJob) -> Facts:
-    return digest_controller(ref, Controller(cron.metadata, cron.spec.job_template.spec))
+def parse_cron_job(ref: Ref, cron: CronJob) -> Records:
+    return parse_controller(ref, Controller(cron.metadata, cron.spec.job_template.spec))
 
 
 def workload(
     ref: Ref, owner: ApiObject, template: Template, starts: tuple[tuple[str, dt.datetime], ...] = ()
 ) -> Workload:
     spec, namespace = template.spec, ref.namespace
-    links = list(pods.pod_links(spec, namespace))
+    deps = list(pods.pod_deps(spec, namespace))
     flags = []
     for container, flag, value in pods.known_flags(spec, namespace):
         if flag == pods.DEFAULT_CERTIFICATE_FLAG:
-            links.append(pods.default_certificate_link(container, value, namespace))
+            deps.append(pods.default_certificate_dep(container, value, namespace))
         else:
             flags.append((flag, value))
     return Workload(
         ref,
         shared(owner.metadata.controller(namespace)),
-        shared(tuple(links)),
+        shared(tuple(deps)),
         shared(frozenset(template.metadata.labels.items())),
         flags=tuple(flags),
-        provider_classes=tuple(pods.provider_class_links(spec, namespace)),
+        provider_classes=tuple(pods.provider_class_deps(spec, namespace)),
         starts=starts,
     )

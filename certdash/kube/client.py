@@ -130,9 +130,9 @@ class Client:
         """Each event as a line of JSON, bookmarks included, until the server ends the watch."""
         query = {"timeoutSeconds": WATCH_SECONDS, **query, "resourceVersion": resource_version}
         query |= {"watch": "true", "allowWatchBookmarks": "true"}
-        patience = float(str(query["timeoutSeconds"])) + self.timeout
+        read_timeout = float(str(query["timeoutSeconds"])) + self.timeout
         headers = {"Accept": accept} if accept else {}
-        with self._reply("GET", path, query, None, headers, patience) as reply:
+        with self._reply("GET", path, query, None, headers, read_timeout) as reply:
             pending = bytearray()
             for chunk in reply.stream():
                 pending += chunk
@@ -210,14 +210,14 @@ class Client:
         query: dict[str, object],
         body: object,
         headers: dict[str, str],
-        patience: float,
+        read_timeout: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         given = urlencode({name: value for name, value in query.items() if value is not None})
         url = f"{self.server}{path}?{given}" if given else self.server + path
         if body is not None:
             headers = {"Content-Type": "application/json", **headers}
         try:
-            reply = self._send(method, url, body, headers, patience)
+            reply = self._send(method, url, body, headers, read_timeout)
             self._streams.add(reply)
             try:
                 if reply.status >= 300:
@@ -232,7 +232,7 @@ class Client:
             raise errors.unreachable(self.name, self.server, error) from None
 
     def _send(
-        self, method: str, url: str, body: object, headers: dict[str, str], patience: float
+        self, method: str, url: str, body: object, headers: dict[str, str], read_timeout: float
     ) -> urllib3.BaseHTTPResponse:
         """Retries only what the server turned away unseen: throttling, and a lapsed token."""
         session, renewed, tries = self._current_session(), False, 0
@@ -244,7 +244,9 @@ class Client:
                 url,
                 body=None if body is None else msgspec.json.encode(body),
                 headers=signed,
-                timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, self.timeout), read=patience),
+                timeout=urllib3.Timeout(
+                    connect=min(CONNECT_SECONDS, self.timeout), read=read_timeout
+                ),
                 retries=False,
                 redirect=False,
                 preload_content=False,

@@ -37,7 +37,7 @@ class Session:
         return time.time() >= self.good_until
 
 
-def material(context: Context, entry: Json, name: str) -> bytes:
+def inline_or_file(context: Context, entry: Json, name: str) -> bytes:
     """A field that a kubeconfig gives either inline, as `<name>-data`, or as a path."""
     try:
         if inline := entry.get(f"{name}-data"):
@@ -53,7 +53,7 @@ def material(context: Context, entry: Json, name: str) -> bytes:
 
 
 def cluster_authority(context: Context) -> bytes:
-    return material(context, context.cluster, "certificate-authority")
+    return inline_or_file(context, context.cluster, "certificate-authority")
 
 
 def tls_context(context: Context, issued: Credential) -> ssl.SSLContext:
@@ -74,8 +74,10 @@ def tls_context(context: Context, issued: Credential) -> ssl.SSLContext:
         tls.load_default_certs()
 
     certificate = (issued.client_certificate_data or "").encode()
-    certificate = certificate or material(context, context.user, "client-certificate")
-    key = (issued.client_key_data or "").encode() or material(context, context.user, "client-key")
+    certificate = certificate or inline_or_file(context, context.user, "client-certificate")
+    key = (issued.client_key_data or "").encode() or inline_or_file(
+        context, context.user, "client-key"
+    )
     if certificate:
         # OpenSSL loads keys only by path. This file has no name, so a crash leaves nothing behind.
         with tempfile.TemporaryFile() as pair:
@@ -124,7 +126,7 @@ def bearer_token(context: Context) -> str:
             f"Cluster {context.name} uses an auth-provider, which Kubernetes has retired; "
             "switch its kubeconfig to an exec plugin."
         )
-    stored = material(context, user, "tokenFile").decode(errors="replace")
+    stored = inline_or_file(context, user, "tokenFile").decode(errors="replace")
     return (stored or str(user.get("token") or "")).strip()
 
 

@@ -66,7 +66,7 @@ REFUSALS: dict[int, tuple[type[KubeError], str]] = {
 
 @contextmanager
 def redacting(cluster: str, wanted: bool) -> Iterator[None]:
-    """Why credentials do not load is told in paths, other contexts and a plugin's own words."""
+    """Hides why credentials do not load: that names paths and contexts, and quotes plugins."""
     try:
         yield
     except KubeError as error:
@@ -83,7 +83,7 @@ def one_line(text: str) -> str:
 
 
 def refusal(cluster: str, status: int, body: bytes) -> KubeError:
-    error, verdict = REFUSALS.get(status, (KubeError, "refused the request"))
+    error, outcome = REFUSALS.get(status, (KubeError, "refused the request"))
     try:
         message = msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, UnicodeError):
@@ -91,7 +91,7 @@ def refusal(cluster: str, status: int, body: bytes) -> KubeError:
     reason = one_line(QUOTED_CONTENT.sub("[value left out]", message)).rstrip(".")
     if status == 401:
         reason = "they are wrong or have expired"
-    return error(f"Cluster {cluster} {verdict} (HTTP {status}){reason and ': '}{reason}.", status)
+    return error(f"Cluster {cluster} {outcome} (HTTP {status}){reason and ': '}{reason}.", status)
 
 
 def unreachable(cluster: str, server: str, error: BaseException) -> Unreachable:

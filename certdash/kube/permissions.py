@@ -10,7 +10,7 @@ from certdash.kube.reading import installed_resources
 from certdash.kube.rights import ROTATION_RULES, Rule, scan_rule
 
 CONCURRENT_REVIEWS = 8
-# Each namespace takes about sixty questions.
+# Each namespace takes about sixty access reviews.
 MOST_NAMESPACES_REVIEWED = 25
 CLUSTER_SCOPED = {(r.group, r.plural) for r in RESOURCES if not r.namespaced}
 OPTIONAL_GROUPS = {resource.group for resource in RESOURCES if resource.optional}

@@ -21,8 +21,8 @@ from certdash.kube.kubeconfig import Context, Json
 PLUGIN_SECONDS = 30.0
 EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 TOKEN_LIKE = re.compile(r"[\w+/=.-]{48,}")
-# Cloud command lines are large, so fifty do not start at once. One that hangs gives up its place,
-# and next time waits among its like, where it holds up no healthy cluster.
+# Cloud command lines are large, so fifty do not start at once. One that hangs frees its slot,
+# and next time uses a separate semaphore, so that it delays no healthy cluster.
 START_SECONDS = 3.0
 _starting = threading.Semaphore(8)
 _starting_again = threading.Semaphore(8)
@@ -82,14 +82,14 @@ def _finished(
             process.wait(min(START_SECONDS, PLUGIN_SECONDS))
     with process:
         try:
-            output, complaint = process.communicate(timeout=max(deadline - time.monotonic(), 0.1))
+            output, problem = process.communicate(timeout=max(deadline - time.monotonic(), 0.1))
         except subprocess.TimeoutExpired:
             _hung.add(cluster)
             with suppress(ProcessLookupError):  # it has ended, but a daemon holds its output open
                 os.killpg(process.pid, signal.SIGKILL)
             raise
     _hung.discard(cluster)
-    return subprocess.CompletedProcess(command, process.returncode, output, complaint)
+    return subprocess.CompletedProcess(command, process.returncode, output, problem)
 
 
 def run_plugin(context: Context) -> Credential:

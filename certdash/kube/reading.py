@@ -1,4 +1,4 @@
-"""Lists everything that a scan needs. Threads fetch pages while the caller's digests them."""
+"""Lists everything that a scan needs. Threads fetch pages while the caller's thread parses them."""
 
 import queue
 import threading
@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import MALFORMED, digest_page
+from certdash.discovery.decoding import MALFORMED, decode_page
 from certdash.discovery.names import NAMESPACE_NAME
 from certdash.discovery.objects import ApiObject, nodes, text, texts
-from certdash.discovery.records import Facts, Holder
+from certdash.discovery.records import CertificateObject, Records
 from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.kube.client import Client
@@ -105,7 +105,7 @@ class ClusterReader:
                     listed[stream].clear()
                 elif isinstance(delivery, bytes):
                     try:
-                        listed[stream].update(self._digest(stream.resource, delivery))
+                        listed[stream].update(self._parse(stream.resource, delivery))
                     except MALFORMED:
                         garbled.add(stream)
                 elif stream in garbled:
@@ -115,11 +115,11 @@ class ClusterReader:
                 else:
                     self._end(stream, delivery, listed.pop(stream, set()))
 
-    def _digest(self, resource: Resource, page: bytes) -> Iterator[Ref]:
-        for ref, facts in digest_page(resource, page, self.reader):
-            self.collector.put(resource, ref, facts)
+    def _parse(self, resource: Resource, page: bytes) -> Iterator[Ref]:
+        for ref, records in decode_page(resource, page, self.reader):
+            self.collector.put(resource, ref, records)
             self._objects += 1
-            check_signatures(facts)
+            check_signatures(records)
             yield ref
         self.progress(f"Read {self._objects:,} objects, now {resource.plural}")
 
@@ -168,12 +168,12 @@ class ClusterReader:
                 yield Gap("Namespace", name, f"Cluster {self.client.name} has no namespace {name}.")
 
 
-def check_signatures(facts: Facts) -> None:
-    """Verdicts are remembered for the rules, and now is when a scan waits for the server anyway."""
-    for fact in facts:
-        for held in fact.locations if isinstance(fact, Holder) else ():
-            if len(held.certificates) > 1:
-                signed_by(*held.certificates[:2])
+def check_signatures(records: Records) -> None:
+    """Fills the signature cache for the rules, while a scan waits for the server anyway."""
+    for record in records:
+        for loc in record.locations if isinstance(record, CertificateObject) else ():
+            if len(loc.certificates) > 1:
+                signed_by(*loc.certificates[:2])
 
 
 def installed_resources(client: Client) -> list[Resource]:

@@ -10,10 +10,10 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from certdash.discovery.decoding import MALFORMED, digest_json
-from certdash.discovery.history import dated
+from certdash.discovery.decoding import MALFORMED, decode_json
+from certdash.discovery.history import with_history
 from certdash.discovery.objects import ApiObject, Shape
-from certdash.discovery.records import Fact, Facts, Holder
+from certdash.discovery.records import CertificateObject, Record, Records
 from certdash.discovery.resources import DEFINITIONS, SECRETS
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.client import Client
@@ -56,16 +56,16 @@ def follow_cluster(
     Raises KubeError when a watch cannot be kept up, as its kind would silently go stale; and
     Forbidden when trying again is no use until someone changes the RBAC.
     """
-    follower = Follower(ClusterReader(client, namespaces), stop)
+    watcher = Watcher(ClusterReader(client, namespaces), stop)
     try:
-        current_at, last = follower.start(), None
+        current_at, last = watcher.start(), None
         while not stop.is_set():
-            snapshot = follower.reading.snapshot()
+            snapshot = watcher.reading.snapshot()
             if snapshot != last:
                 yield current_at, snapshot
-            last, current_at = snapshot, follower.await_change(while_idle)
+            last, current_at = snapshot, watcher.await_change(while_idle)
     finally:
-        follower.ended.set()
+        watcher.ended.set()
         client.close()
 
 
@@ -73,7 +73,7 @@ def utc_now() -> dt.datetime:
     return dt.datetime.now(dt.UTC)
 
 
-class Follower:
+class Watcher:
     def __init__(self, reading: ClusterReader, stop: threading.Event) -> None:
         self.reading, self.stop = reading, stop
         self.ended = threading.Event()
@@ -123,28 +123,30 @@ class Follower:
 
     def _take(self, timeout: float) -> None:
         try:
-            stream, news = self.events.get(timeout=timeout)
+            stream, message = self.events.get(timeout=timeout)
         except queue.Empty:
             return
-        if isinstance(news, Event):
-            self._apply(stream, news)
-        elif isinstance(news, Expired | NotFound):
+        if isinstance(message, Event):
+            self._apply(stream, message)
+        elif isinstance(message, Expired | NotFound):
             self.watched.discard(stream)
             self.reading.list([stream])
             self._watch_listed()
-        elif isinstance(news, Forbidden) and stream.resource.name != SECRETS.name:
+        elif isinstance(message, Forbidden) and stream.resource.name != SECRETS.name:
             self.unwatchable.add(stream)
         elif not self.stop.is_set():
-            raise news
+            raise message
 
     def _apply(self, stream: Stream, event: Event) -> None:
         collector, resource = self.reading.collector, stream.resource
-        ref, facts = digest_json(resource, event.object, self.reading.reader)
+        ref, records = decode_json(resource, event.object, self.reading.reader)
         if event.type == "DELETED":
             collector.remove(resource, ref)
         else:
             earlier = collector.get(resource, ref) or ()
-            collector.put(resource, ref, tuple(witnessed(fact, earlier) for fact in facts))
+            collector.put(
+                resource, ref, tuple(with_observed_changes(record, earlier) for record in records)
+            )
         if resource is DEFINITIONS:
             self.recheck_at = min(self.recheck_at, time.monotonic() + NEW_KIND_SECONDS)
 
@@ -192,19 +194,24 @@ class Follower:
             raise refusal(cluster, code, bytes(event.object))
         return event, subject.metadata.resource_version
 
-    def _send(self, stream: Stream, news: Event | Exception) -> bool:
+    def _send(self, stream: Stream, message: Event | Exception) -> bool:
         while not self.ended.is_set():
             with suppress(queue.Full):
-                self.events.put((stream, news), timeout=STOP_CHECK_SECONDS)
+                self.events.put((stream, message), timeout=STOP_CHECK_SECONDS)
                 return True
         return False
 
 
-def witnessed(fact: Fact, earlier: Facts) -> Fact:
+def with_observed_changes(record: Record, earlier: Records) -> Record:
     """A watch sees each write, so it knows which one changed a certificate."""
-    if not isinstance(fact, Holder):
-        return fact
-    old = {held.key: held for was in earlier if isinstance(was, Holder) for held in was.locations}
+    if not isinstance(record, CertificateObject):
+        return record
+    old = {
+        loc.key: loc
+        for was in earlier
+        if isinstance(was, CertificateObject)
+        for loc in was.locations
+    }
     now = utc_now()
-    locations = (dated(old.get(held.key), held, now, now) for held in fact.locations)
-    return replace(fact, locations=tuple(locations))
+    locations = (with_history(old.get(loc.key), loc, now, now) for loc in record.locations)
+    return replace(record, locations=tuple(locations))

@@ -112,13 +112,13 @@ def parse_certificate(der: bytes) -> Certificate:
     )
 
 
-def _read(der: bytes) -> tuple[Fields, keys.KeyFacts]:
+def _read(der: bytes) -> tuple[Fields, keys.KeyInfo]:
     with contextlib.suppress(*STRICT_REFUSALS):
         certificate = x509.load_der_x509_certificate(der)
-        return strict.read_fields(certificate), keys.facts(certificate.public_key())
+        return strict.read_fields(certificate), keys.key_info(certificate.public_key())
     from certdash.pki import lenient  # slow to import, and seldom needed
 
-    return lenient.read_fields(der), keys.facts_of_encoded(slices.public_key_info(der))
+    return lenient.read_fields(der), keys.key_info_from_der(slices.public_key_info(der))
 
 
 def printable(text: str) -> str:

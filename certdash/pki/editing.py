@@ -85,7 +85,7 @@ def replace_pair(value: bytes, pair: Pair, old: Certificate | None = None) -> by
     if old not in contents.certificates:
         return value
     old_key = old.key_sha256 if old.key_sha256 in contents.keys else ""
-    # Another certificate's key stays; a lone key that fits nothing is the fault being mended.
+    # Another certificate's key stays; a lone key that fits nothing is the fault being fixed.
     fits_another = any(each.key_sha256 in contents.keys for each in contents.certificates)
     key = pair.key if contents.has_key and (old_key or not fits_another) else None
     swap = _chain_swap(contents, old, pair)

@@ -38,29 +38,29 @@ class PasswordNeeded(UnreadableKey):
     """None was given, or the wrong one."""
 
 
-class KeyFacts(NamedTuple):
+class KeyInfo(NamedTuple):
     type: str
     bits: int
     sha256: str
 
 
-def facts(key: PublicKeyTypes) -> KeyFacts:
+def key_info(key: PublicKeyTypes) -> KeyInfo:
     sha256 = public_fingerprint(key)
     if isinstance(key, ec.EllipticCurvePublicKey):
-        return KeyFacts("EC", key.key_size, sha256)
+        return KeyInfo("EC", key.key_size, sha256)
     if isinstance(key, rsa.RSAPublicKey):
-        return KeyFacts("RSA", key.key_size, sha256)
+        return KeyInfo("RSA", key.key_size, sha256)
     if isinstance(key, dsa.DSAPublicKey):
-        return KeyFacts("DSA", key.key_size, sha256)
+        return KeyInfo("DSA", key.key_size, sha256)
     name = type(key).__name__.removesuffix("PublicKey")
-    return KeyFacts(name, {"Ed25519": 256, "Ed448": 456}.get(name, 0), sha256)
+    return KeyInfo(name, {"Ed25519": 256, "Ed448": 456}.get(name, 0), sha256)
 
 
-def facts_of_encoded(public_key_info: bytes) -> KeyFacts:
+def key_info_from_der(public_key_info: bytes) -> KeyInfo:
     try:
-        return facts(serialization.load_der_public_key(public_key_info))
+        return key_info(serialization.load_der_public_key(public_key_info))
     except REFUSALS:
-        return KeyFacts("unknown", 0, hashlib.sha256(public_key_info).hexdigest())
+        return KeyInfo("unknown", 0, hashlib.sha256(public_key_info).hexdigest())
 
 
 def public_fingerprint(key: PublicKeyTypes) -> str:
@@ -163,7 +163,7 @@ def _decrypt(load: Callable[..., PrivateKeyTypes], encoded: bytes, password: str
 
 def usable(key: PrivateKeyTypes) -> PrivateKey:
     if not isinstance(key, PrivateKey):
-        kind = facts(key.public_key()).type
+        kind = key_info(key.public_key()).type
         raise UnreadableKey(f"TLS cannot use a {kind} key. Use an RSA, EC or Ed25519 key.")
     return key
 

@@ -96,7 +96,7 @@ def _general_name(name: x509.GeneralName) -> str:
     return ""
 
 
-def tidied(encoded: bytes) -> bytes:
+def normalized(encoded: bytes) -> bytes:
     """The same subject and extensions, unsigned, in a form that the strict parser takes."""
     certificate = x509.Certificate.load(encoded)
     signed = certificate["tbs_certificate"]

@@ -12,36 +12,36 @@ from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_cer
 
 from certdash.pki import der, keys
 
-_STAND_IN = ed25519.Ed25519PrivateKey.generate()
+_DUMMY_KEY = ed25519.Ed25519PrivateKey.generate()
 _SALT = bytes(8)
 
 
 @dataclass
-class Survey:
+class Outline:
     """What a PKCS#12 file shows without a password."""
 
     certificates: list[bytes] = field(default_factory=list)
     bags: list[Any] = field(default_factory=list)  # of those certificates, and of keys
-    sealed: list[Any] = field(default_factory=list)  # encrypted parts, which may hold more
+    encrypted: list[Any] = field(default_factory=list)  # encrypted parts, which may hold more
     rounds: int = 0
 
 
-def survey(value: bytes) -> Survey:
+def outline(value: bytes) -> Outline:
     from asn1crypto.pkcs12 import Pfx, SafeContents
 
-    found = Survey()
+    found = Outline()
     for part in Pfx.load(value).authenticated_safe:
         if part["content_type"].native == "data":
             for bag in SafeContents.load(part["content"].native):
                 _note_bag(found, bag)
         else:
-            found.sealed.append(part)
-            sealed = part["content"]["encrypted_content_info"]
-            found.rounds += keys.kdf_rounds(sealed["content_encryption_algorithm"])
+            found.encrypted.append(part)
+            encrypted = part["content"]["encrypted_content_info"]
+            found.rounds += keys.kdf_rounds(encrypted["content_encryption_algorithm"])
     return found
 
 
-def _note_bag(found: Survey, bag: Any) -> None:
+def _note_bag(found: Outline, bag: Any) -> None:
     kind, value = bag["bag_id"].native, bag["bag_value"]
     if kind == "safe_contents":
         for inner in value:
@@ -54,7 +54,7 @@ def _note_bag(found: Survey, bag: Any) -> None:
         found.bags.append(bag)
 
 
-def unlock(found: Survey, password: str = "") -> tuple[Any, list[bytes]] | None:
+def unlock(found: Outline, password: str = "") -> tuple[Any, list[bytes]] | None:
     """The private key, if any, and the certificates; None where the password does not open it."""
     # The older ciphers tell an empty password from none, and tools write either.
     for spelling in [f"{password}\0"] if password else ["\0", ""]:
@@ -63,13 +63,13 @@ def unlock(found: Survey, password: str = "") -> tuple[Any, list[bytes]] | None:
             key, leaf, others = load_key_and_certificates(repacked, password.encode() or None)
         except (*keys.REFUSALS, *der.DAMAGE):
             continue
-        is_own = key and keys.fingerprint(key) != keys.fingerprint(_STAND_IN)
+        is_own = key and keys.fingerprint(key) != keys.fingerprint(_DUMMY_KEY)
         certificates = [each.public_bytes(Encoding.DER) for each in (leaf, *others) if each]
         return key if is_own else None, certificates
     return None
 
 
-def _repacked(found: Survey, password: bytes) -> bytes:
+def _repacked(found: Outline, password: bytes) -> bytes:
     """The same file, in which only the rounds that were counted can run.
 
     An encrypted part may hide a key that asks for any number more. OpenSSL opens only the first
@@ -78,9 +78,9 @@ def _repacked(found: Survey, password: bytes) -> bytes:
     from asn1crypto.keys import PrivateKeyInfo
     from asn1crypto.pkcs12 import AuthenticatedSafe, Pfx, SafeContents
 
-    key = _STAND_IN.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
+    key = _DUMMY_KEY.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
     bags = SafeContents([*found.bags, {"bag_id": "key_bag", "bag_value": PrivateKeyInfo.load(key)}])
-    parts = AuthenticatedSafe([{"content_type": "data", "content": bags.dump()}, *found.sealed])
+    parts = AuthenticatedSafe([{"content_type": "data", "content": bags.dump()}, *found.encrypted])
     content = parts.dump()
     mac = {"digest_algorithm": {"algorithm": "sha256"}, "digest": _mac(content, password)}
     store = {

@@ -48,7 +48,7 @@ def load(certificate: Certificate) -> x509.Certificate:
     from certdash.pki import lenient
 
     try:
-        return _load_in_full(lenient.tidied(certificate.der))
+        return _load_in_full(lenient.normalized(certificate.der))
     except STRICT_REFUSALS:
         raise CannotIssue(
             f"The names or extensions of {certificate.label} are malformed, so certdash cannot "

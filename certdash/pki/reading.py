@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from certdash.pki import der, embedded, keys, keystores, mentions, pem, pkcs12
+from certdash.pki.cache import Cache
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
-from certdash.pki.memo import Memo
 
 MAX_VALUE_BYTES = 4 * 1024 * 1024  # Kubernetes stores 1 MiB
 MAX_DEPTH = 4  # layers of base64
@@ -46,8 +46,8 @@ class Reader:
     """Parses each distinct value and certificate once. It remembers digests, never values."""
 
     def __init__(self, capacity: int = 100_000) -> None:
-        self._values: Memo[bytes, Contents] = Memo(capacity)
-        self._certificates: Memo[bytes, Certificate] = Memo(capacity)
+        self._values: Cache[bytes, Contents] = Cache(capacity)
+        self._certificates: Cache[bytes, Certificate] = Cache(capacity)
 
     def read(self, value: bytes) -> Contents:
         if len(value) < 40 and value.isascii() and b"----" not in value:
@@ -77,7 +77,7 @@ def as_utf8(value: bytes) -> bytes:
     return value
 
 
-class _TooMuch(Exception):
+class _TooManyEntries(Exception):
     pass
 
 
@@ -98,7 +98,7 @@ class _Search:
             return Contents(problems=(f"The value is larger than {limit} MiB and was not read.",))
         try:
             found = self.value(value, depth=0)
-        except _TooMuch:
+        except _TooManyEntries:
             found = "text"
             self.problems.insert(0, f"Only the first {MAX_ENTRIES:,} entries were read.")
         if not found:
@@ -118,7 +118,7 @@ class _Search:
     def count(self) -> None:
         self.entries += 1
         if self.entries > MAX_ENTRIES:
-            raise _TooMuch
+            raise _TooManyEntries
 
     def damage(self, problem: str) -> None:
         self.count()
@@ -252,14 +252,14 @@ class _Search:
     def pkcs12(self, value: bytes) -> bool:
         self.count()
         try:
-            survey = pkcs12.survey(value)
+            outline = pkcs12.outline(value)
         except der.DAMAGE:
             self.damage("The PKCS#12 keystore is damaged or cut short.")
             return True
-        found = survey.certificates
-        if survey.sealed:
-            self.rounds += survey.rounds
-            opened = pkcs12.unlock(survey) if self.rounds <= keys.MAX_ROUNDS else None
+        found = outline.certificates
+        if outline.encrypted:
+            self.rounds += outline.rounds
+            opened = pkcs12.unlock(outline) if self.rounds <= keys.MAX_ROUNDS else None
             key, found = opened or (None, found)
             self.locked |= opened is None
             if key:

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding
 
 from certdash.pki import der, keys
+from certdash.pki.cache import Cache
 from certdash.pki.certificates import Certificate
-from certdash.pki.memo import Memo
 
 _HASHES = {
     digest.name: digest
@@ -20,14 +20,14 @@ _HASHES = {
     )
 }
 _RSA_PSS = bytes.fromhex("06092a864886f70d01010a")
-_verdicts: Memo[tuple[str, str], bool] = Memo(100_000)
+_verified: Cache[tuple[str, str], bool] = Cache(100_000)
 
 
 def key_signed(certificate: Certificate, issuer: Certificate) -> bool:
     """Whether `issuer`'s key made the signature, whatever the names say."""
     pair = certificate.sha256, issuer.key_sha256
-    verdict = _verdicts.get(pair)
-    return _verdicts.put(pair, _verify(certificate, issuer)) if verdict is None else verdict
+    is_signed = _verified.get(pair)
+    return _verified.put(pair, _verify(certificate, issuer)) if is_signed is None else is_signed
 
 
 def _verify(certificate: Certificate, issuer: Certificate) -> bool:

@@ -13,7 +13,7 @@ MAX_UPLOAD_BYTES = 1024 * 1024  # all that a Secret can hold
 MAX_KEYS = 8
 
 _DER_KEY = re.compile(rb"\x30(?:[\x00-\x7f]|\x81.|\x82..)(?:\x02\x01[\0\1]|\x30.\x06)", re.DOTALL)
-_MISTAKES = {
+_WRONG_BLOCKS = {
     "CERTIFICATE REQUEST": "a signing request; give the certificate that the CA sent back",
     "NEW CERTIFICATE REQUEST": "a signing request; give the certificate that the CA sent back",
     "PUBLIC KEY": "a public key",
@@ -41,7 +41,7 @@ class Upload:
 class _Parts:
     certificates: list[Certificate] = field(default_factory=list)
     private_keys: list[keys.PrivateKey] = field(default_factory=list)
-    mistakes: list[str] = field(default_factory=list)
+    wrong_inputs: list[str] = field(default_factory=list)
     ordered: bool = True  # False once a container that has no order is among them
 
 
@@ -54,7 +54,7 @@ def read_upload(*values: bytes, password: str = "", key: keys.PrivateKey | None 
     certificates = _certificates(parts)
     candidates = [key] if key else parts.private_keys
     if not candidates:
-        also = f" One part is {parts.mistakes[0]}." if parts.mistakes else ""
+        also = f" One part is {parts.wrong_inputs[0]}." if parts.wrong_inputs else ""
         raise BadUpload(f"There is no private key. Give the certificate's key as well.{also}")
     by_fingerprint = {keys.fingerprint(each): each for each in candidates}
     leaf = _leaf(certificates, set(by_fingerprint))
@@ -82,8 +82,8 @@ def read_certificates(*values: bytes, password: str = "") -> tuple[Certificate, 
 def _certificates(parts: _Parts) -> tuple[Certificate, ...]:
     if parts.certificates:
         return tuple(dict.fromkeys(parts.certificates))
-    if parts.mistakes:
-        raise BadUpload(f"There is no certificate. This is {parts.mistakes[0]}.")
+    if parts.wrong_inputs:
+        raise BadUpload(f"There is no certificate. This is {parts.wrong_inputs[0]}.")
     if parts.private_keys:
         raise BadUpload("There is a private key but no certificate. Give the certificate as well.")
     raise BadUpload(
@@ -144,13 +144,15 @@ def _find_certificates(parts: _Parts, value: bytes, with_keys: bool) -> None:
     if contents.problems:
         raise BadUpload(f"{contents.problems[0]} Copy or export it again.")
     if with_keys and contents.format in ("jks", "jceks"):
-        parts.mistakes.append(
+        parts.wrong_inputs.append(
             "a Java keystore, whose key certdash cannot read; convert it with "
             "keytool -importkeystore -deststoretype PKCS12"
         )
     parts.certificates += contents.certificates
     parts.ordered &= contents.format != "pkcs7"
-    parts.mistakes += [_MISTAKES[b.label] for b in pem.blocks(value) if b.label in _MISTAKES]
+    parts.wrong_inputs += [
+        _WRONG_BLOCKS[b.label] for b in pem.blocks(value) if b.label in _WRONG_BLOCKS
+    ]
 
 
 def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
@@ -166,9 +168,9 @@ def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
 
 def _open_pkcs12(parts: _Parts, value: bytes, password: str) -> None:
     try:
-        survey = pkcs12.survey(value)
-        keys.check_rounds(survey.rounds)
-        opened = pkcs12.unlock(survey, password) or pkcs12.unlock(survey)
+        outline = pkcs12.outline(value)
+        keys.check_rounds(outline.rounds)
+        opened = pkcs12.unlock(outline, password) or pkcs12.unlock(outline)
         if opened is None:
             raise keys.PasswordNeeded(
                 "The password does not open the PKCS#12 file."

@@ -1,30 +1,30 @@
-"""Judges a snapshot. A new rule is one function, and one line in a list here."""
+"""Evaluates a snapshot. A new rule is one function, and one line in a list here."""
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
 
 from certdash.discovery.snapshot import Snapshot
 from certdash.pki.certificates import Certificate
-from certdash.rules import coverage, material, policies, serving, stale, strength, validity
-from certdash.rules.cases import Case, Scene
+from certdash.rules import coverage, integrity, policies, serving, stale, strength, validity
+from certdash.rules.context import ClusterContext, LocationContext
 from certdash.rules.types import Assessment, Finding, Policy
 
-LOCATION_RULES: list[Callable[[Case], Iterator[Finding]]] = [
+LOCATION_RULES: list[Callable[[LocationContext], Iterator[Finding]]] = [
     validity.leaf_dates,
     validity.issuer_dates,
     validity.entry_dates,
     validity.harmless_expiry,
-    material.unreadable,
-    material.locked_keystore,
-    material.key_mismatch,
-    material.chain_order,
+    integrity.unreadable,
+    integrity.locked_keystore,
+    integrity.key_mismatch,
+    integrity.chain_order,
     strength.weak_key,
     strength.published_key,
     serving.name_mismatch,
     stale.stale_pod_findings,
     policies.policy_violation,
 ]
-CLUSTER_RULES: list[Callable[[Snapshot, Scene], Iterator[Finding]]] = [
+CLUSTER_RULES: list[Callable[[Snapshot, ClusterContext], Iterator[Finding]]] = [
     serving.endpoint_findings,
     coverage.missing_secrets,
     coverage.incomplete_scan,
@@ -44,13 +44,13 @@ def assess(
 ) -> Assessment:
     """`known_cas` are CAs seen in other clusters; `published_keys` add to the built-in ones."""
     published = strength.all_published_keys(published_keys)
-    scene = Scene(snapshot, now, policy_for, known_cas, published)
-    for certificate in scene.held:
-        scene.graph.issuers(certificate)
-    findings = [found for case in scene.cases for rule in LOCATION_RULES for found in rule(case)]
-    findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, scene)]
-    statuses = {case.location.identity: validity.standing(case) for case in scene.cases}
-    return Assessment(_distinct(findings), statuses, scene.graph.links())
+    cluster = ClusterContext(snapshot, now, policy_for, known_cas, published)
+    for certificate in cluster.held:
+        cluster.graph.issuers(certificate)
+    findings = [found for ctx in cluster.contexts for rule in LOCATION_RULES for found in rule(ctx)]
+    findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, cluster)]
+    statuses = {ctx.location.identity: validity.expiry_status(ctx) for ctx in cluster.contexts}
+    return Assessment(_distinct(findings), statuses, cluster.graph.issuer_map())
 
 
 def _distinct(findings: list[Finding]) -> tuple[Finding, ...]:

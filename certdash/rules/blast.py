@@ -9,10 +9,10 @@ from certdash.discovery.snapshot import Location, Snapshot
 from certdash.pki import chains, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.bundles import looks_public
-from certdash.rules.holdings import Holding, holdings_of
+from certdash.rules.layouts import Layout, layouts_of
 
-# The routes by which the API server itself is the client.
-WEBHOOK_ROUTES = ("webhook", "api-service", "conversion")
+# Each `via` in which the API server itself is the client.
+WEBHOOK_VIAS = ("webhook", "api-service", "conversion")
 
 
 class Affected(Struct, frozen=True, order=True):
@@ -39,35 +39,35 @@ class BlastRadii:
         for sha256, signers in issuers.items():
             for signer in signers:
                 self._issued[signer].append(sha256)
-        self._places: dict[Holding, list[tuple[str, Location]]] = defaultdict(list)
+        self._locations: dict[Layout, list[tuple[str, Location]]] = defaultdict(list)
         for snapshot in snapshots:
             locations = snapshot.locations
-            for location, holding in zip(locations, holdings_of(locations), strict=True):
-                self._places[holding].append((snapshot.cluster, location))
+            for location, layout in zip(locations, layouts_of(locations), strict=True):
+                self._locations[layout].append((snapshot.cluster, location))
         self._certificates: dict[str, Certificate] = {}
-        self._holdings: dict[str, list[Holding]] = defaultdict(list)
-        for holding in self._places:
-            for certificate in holding.certificates:
+        self._layouts: dict[str, list[Layout]] = defaultdict(list)
+        for layout in self._locations:
+            for certificate in layout.certificates:
                 self._certificates[certificate.sha256] = certificate
-                self._holdings[certificate.sha256].append(holding)
+                self._layouts[certificate.sha256].append(layout)
 
     def of(self, sha256: str) -> BlastRadius:
         expiring = self._certificates.get(sha256)
         if expiring is None:
             return BlastRadius()
         below = self._below(expiring)
-        holdings = {each for each in self._holdings[sha256] if self._needs(each, expiring)}
-        holdings.update(each for one in below for each in self._presenting(one))
-        leaves = {each.leaf.sha256 for each in holdings if each.leaf and not each.leaf.is_ca}
+        layouts = {each for each in self._layouts[sha256] if self._needs(each, expiring)}
+        layouts.update(each for one in below for each in self._presenting(one))
+        leaves = {each.leaf.sha256 for each in layouts if each.leaf and not each.leaf.is_ca}
         leaves.update(each.sha256 for each in below if not each.is_ca)
         workloads: set[Affected] = set()
         webhooks: set[Affected] = set()
         hosts: set[str] = set()
-        for cluster, location in (place for each in holdings for place in self._places[each]):
+        for cluster, location in (found for each in layouts for found in self._locations[each]):
             for consumer in location.consumers:
                 ref = consumer.ref
                 affected = Affected(cluster, ref.kind, ref.namespace, ref.name)
-                (webhooks if consumer.via in WEBHOOK_ROUTES else workloads).add(affected)
+                (webhooks if consumer.via in WEBHOOK_VIAS else workloads).add(affected)
                 hosts.update(consumer.hosts)
         return BlastRadius(
             tuple(sorted(leaves - {sha256})),
@@ -92,19 +92,19 @@ class BlastRadii:
         other = self._certificates.get(sha256)
         return other is not None and other.not_after > expiring.not_after
 
-    def _presenting(self, certificate: Certificate) -> list[Holding]:
+    def _presenting(self, certificate: Certificate) -> list[Layout]:
         """A CA in a bundle is trusted as it is, whatever becomes of its own issuer."""
-        holdings = self._holdings[certificate.sha256]
-        return [h for h in holdings if h.leaf == certificate or not certificate.may_sign]
+        layouts = self._layouts[certificate.sha256]
+        return [h for h in layouts if h.leaf == certificate or not certificate.may_sign]
 
-    def _needs(self, holding: Holding, expiring: Certificate) -> bool:
-        if holding.leaf == expiring:
+    def _needs(self, layout: Layout, expiring: Certificate) -> bool:
+        if layout.leaf == expiring:
             return True
-        if expiring in holding.issuers:
+        if expiring in layout.issuers:
             # Clients have their own roots, so only the graph can tell whether this one counts.
             return not (chains.is_self_signed(expiring) or roots.is_public_root(expiring))
-        successor = holding.successors.get(expiring)
+        successor = layout.successors.get(expiring)
         if successor and successor.key_sha256 == expiring.key_sha256:
             return False
-        is_spare = successor or (holding.is_stock and looks_public(expiring))
+        is_spare = successor or (layout.is_stock and looks_public(expiring))
         return not is_spare or expiring.sha256 in self._issued

@@ -6,32 +6,32 @@ from typing import Literal
 
 from certdash.pki import roots
 from certdash.pki.certificates import Certificate
-from certdash.rules.cases import CLOCK_SKEW, Case
+from certdash.rules.context import CLOCK_SKEW, LocationContext
 from certdash.rules.trust import expiry
 
 # Public roots are issued for 20 to 25 years, and leave the published list before they expire.
 PUBLIC_LIFETIME = dt.timedelta(days=15 * 365)
 
-Excuse = Literal["superseded", "stock", ""]
+HarmlessReason = Literal["superseded", "stock", ""]
 
 
-def excuse(case: Case, entry: Certificate) -> Excuse:
+def why_harmless(ctx: LocationContext, entry: Certificate) -> HarmlessReason:
     """Why nothing depends on this entry, or "" where something may."""
-    scene, successor = case.scene, case.holding.successors.get(entry)
-    if successor and not case.is_kubeconfig and successor.not_before <= scene.now + CLOCK_SKEW:
-        is_twin = successor.key_sha256 == entry.key_sha256
-        if is_twin or entry.key_sha256 not in scene.needed_keys:
+    cluster, successor = ctx.cluster, ctx.layout.successors.get(entry)
+    if successor and not ctx.is_kubeconfig and successor.not_before <= cluster.now + CLOCK_SKEW:
+        has_same_key = successor.key_sha256 == entry.key_sha256
+        if has_same_key or entry.key_sha256 not in cluster.needed_keys:
             return "superseded"
-    if not case.holding.is_stock or entry.key_sha256 in scene.needed_keys:
+    if not ctx.layout.is_stock or entry.key_sha256 in cluster.needed_keys:
         return ""
-    return "" if _may_be_an_addition(case, entry) else "stock"
+    return "" if _may_be_an_addition(ctx, entry) else "stock"
 
 
-def _may_be_an_addition(case: Case, entry: Certificate) -> bool:
+def _may_be_an_addition(ctx: LocationContext, entry: Certificate) -> bool:
     """People append their own CA to a stock bundle, to reach servers that no scan can see."""
-    if looks_public(entry) or not case.location.consumers:
+    if looks_public(entry) or not ctx.location.consumers:
         return False
-    stored_by = case.location.changed_before or case.scene.now
+    stored_by = ctx.location.changed_before or ctx.cluster.now
     return entry.not_after > stored_by  # else it had expired before anyone could rely on it here
 
 
@@ -39,15 +39,15 @@ def looks_public(entry: Certificate) -> bool:
     return entry.lifetime >= PUBLIC_LIFETIME or roots.is_public_root(entry)
 
 
-def relied_on(case: Case) -> tuple[Certificate, ...]:
+def relied_on(ctx: LocationContext) -> tuple[Certificate, ...]:
     """The entries that matter, soonest to expire first."""
-    holding, location = case.holding, case.location
-    if not (holding.is_stock or holding.successors):
-        return holding.entries
-    stored_by = location.changed_before or case.scene.now
-    lapsed = bisect.bisect_right(holding.entries, stored_by, key=expiry)
-    question = holding, bool(location.consumers), case.is_kubeconfig, lapsed
-    if question not in case.scene.relied_on:
-        found = tuple(entry for entry in holding.entries if not excuse(case, entry))
-        case.scene.relied_on[question] = found
-    return case.scene.relied_on[question]
+    layout, location = ctx.layout, ctx.location
+    if not (layout.is_stock or layout.successors):
+        return layout.entries
+    stored_by = location.changed_before or ctx.cluster.now
+    past = bisect.bisect_right(layout.entries, stored_by, key=expiry)
+    cache_key = layout, bool(location.consumers), ctx.is_kubeconfig, past
+    if cache_key not in ctx.cluster.relied_on:
+        found = tuple(entry for entry in layout.entries if not why_harmless(ctx, entry))
+        ctx.cluster.relied_on[cache_key] = found
+    return ctx.cluster.relied_on[cache_key]

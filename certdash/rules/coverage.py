@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from certdash.discovery.snapshot import BrokenReference, Gap, Ref, Snapshot
 from certdash.pki.certificates import printable
-from certdash.rules.cases import Scene
+from certdash.rules.context import ClusterContext
 from certdash.rules.types import Finding, Severity
 
-# By these routes a pod cannot start without the Secret. A proxy falls back to another certificate.
-POD_ROUTES = ("volume", "projected", "env", "envFrom", "csi")
+# A pod cannot start without a Secret that it uses so. A proxy falls back to another certificate.
+POD_VIAS = ("volume", "projected", "env", "envFrom", "csi")
 
 
-def missing_secrets(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+def missing_secrets(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
     for broken in snapshot.broken_references:
         severity, fault = _fault(broken)
         message = printable(f"{broken.consumer} needs {broken.target} ({broken.via}), {fault}")
@@ -28,13 +28,13 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
         return "warning", f"but no ReferenceGrant allows that. Create one in namespace {where}."
     if broken.reason == "no-pair":
         return "warning", "which holds no pair under tls.crt and tls.key. Store one there."
-    remedy = "Create it, or correct the name."
-    if broken.via in POD_ROUTES:
-        return "critical", f"which does not exist, so new pods cannot start. {remedy}"
-    return "warning", f"which does not exist. {remedy}"
+    advice = "Create it, or correct the name."
+    if broken.via in POD_VIAS:
+        return "critical", f"which does not exist, so new pods cannot start. {advice}"
+    return "warning", f"which does not exist. {advice}"
 
 
-def incomplete_scan(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+def incomplete_scan(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
     for gap in snapshot.gaps:
         severity: Severity = "info" if gap.minor else "warning"
         reason = " ".join(gap.reason.split()).rstrip(".")

@@ -1,4 +1,4 @@
-"""Holds the certificates whose keys are in the cluster to a policy: policy-violation."""
+"""Checks the certificates whose keys are in the cluster against a policy: policy-violation."""
 
 import datetime as dt
 import math
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
-from certdash.rules.cases import Case
+from certdash.rules.context import LocationContext
 from certdash.rules.types import Finding, Policy
 
 BACKDATING = dt.timedelta(hours=1)  # issuers add up to this much to the lifetime asked for
@@ -16,15 +16,15 @@ DAY = dt.timedelta(days=1)
 KEYSTORES = ("pkcs12", "jks", "jceks")
 
 
-def policy_violation(case: Case) -> Iterator[Finding]:
-    leaf, policy = case.holding.leaf, case.policy
-    is_own = case.location.key_state != "none" or case.location.format in KEYSTORES
+def policy_violation(ctx: LocationContext) -> Iterator[Finding]:
+    leaf, policy = ctx.layout.leaf, ctx.policy
+    is_own = ctx.location.key_state != "none" or ctx.location.format in KEYSTORES
     if leaf is None or not is_own:
         return
-    above = case.scene.graph.ancestors(leaf) if policy.allowed_issuers else ()
+    above = ctx.cluster.graph.ancestors(leaf) if policy.allowed_issuers else ()
     for limit, breach in breaches(leaf, policy, above):
         name = f"Policy {printable(policy.name)}" if policy.name else "The policy"
-        yield case.finding("policy-violation", "warning", f"{name} {breach}", leaf, about=limit)
+        yield ctx.finding("policy-violation", "warning", f"{name} {breach}", leaf, about=limit)
 
 
 def breaches(
@@ -32,7 +32,7 @@ def breaches(
 ) -> Iterator[tuple[str, str]]:
     """Each limit broken (lifetime, key or issuer), with words to follow the policy's name.
 
-    `above` are its issuers. A CA is held to the key size alone.
+    `above` are its issuers. Only the key size applies to a CA.
     """
     label, bits = certificate.label, certificate.key_bits
     least = {"RSA": policy.min_rsa_bits, "EC": policy.min_ec_bits}.get(certificate.key_type)
@@ -68,10 +68,10 @@ def _is_allowed(
 
 def _spellings(name: str) -> set[str]:
     parts = re.findall(r"(?:\\.|[^,\\])+", name)
-    telling = [part for part in parts if part.startswith(("CN=", "O="))]
-    values = [part.partition("=")[2] for part in telling]
+    names = [part for part in parts if part.startswith(("CN=", "O="))]
+    values = [part.partition("=")[2] for part in names]
     as_openssl_prints = ",".join(reversed(parts))
-    return {_tidy(each) for each in (name, as_openssl_prints, *telling, *values)}
+    return {_tidy(each) for each in (name, as_openssl_prints, *names, *values)}
 
 
 def _tidy(name: str) -> str:

@@ -5,33 +5,33 @@ from collections.abc import Iterator
 from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot, service_host
 from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
-from certdash.rules.cases import Case, Scene
+from certdash.rules.context import ClusterContext, LocationContext
 from certdash.rules.types import Finding, Severity
-from certdash.rules.wording import seen_from, some
+from certdash.rules.wording import printable_list, visible_name
 from certdash.text import count
 
 
-def name_mismatch(case: Case) -> Iterator[Finding]:
-    leaf = case.holding.leaf
+def name_mismatch(ctx: LocationContext) -> Iterator[Finding]:
+    leaf = ctx.layout.leaf
     if leaf is None:
         return
     uncovered: dict[str, Ref] = {}
-    for consumer in case.location.consumers:
+    for consumer in ctx.location.consumers:
         for host in consumer.hosts:
             if not _serves(leaf, host):
                 uncovered.setdefault(host, consumer.ref)
     if uncovered:
-        namespace = case.location.ref.namespace
-        users = list(dict.fromkeys(seen_from(namespace, ref) for ref in uncovered.values()))
+        namespace = ctx.location.ref.namespace
+        users = list(dict.fromkeys(visible_name(namespace, ref) for ref in uncovered.values()))
         # Whoever reads this may be limited to the Secret's namespace.
         hosts = sorted(host for host, ref in uncovered.items() if ref.namespace == namespace)
         if foreign := len(uncovered) - len(hosts):
             hosts.append(count(foreign, "other host" if hosts else "host"))
         message = (
-            f"{leaf.label} is served for {some(hosts)} by {some(users)}, but "
+            f"{leaf.label} is served for {printable_list(hosts)} by {printable_list(users)}, but "
             f"{_its_names(leaf)}. Reissue it with the missing names, or correct the hosts."
         )
-        yield case.finding("name-mismatch", "warning", message, leaf)
+        yield ctx.finding("name-mismatch", "warning", message, leaf)
 
 
 def _serves(leaf: Certificate, host: str) -> bool:
@@ -43,42 +43,44 @@ def _serves(leaf: Certificate, host: str) -> bool:
 
 def _its_names(leaf: Certificate) -> str:
     if leaf.names:
-        return f"names only {some(leaf.names)}"
+        return f"names only {printable_list(leaf.names)}"
     return "has no subject alternative names, and clients ignore the common name"
 
 
-def endpoint_findings(snapshot: Snapshot, scene: Scene) -> Iterator[Finding]:
+def endpoint_findings(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
     if not snapshot.endpoints:
         return
     wanted = {(endpoint.ref, endpoint.key) for endpoint in snapshot.endpoints}
     wanted.update(pair for endpoint in snapshot.endpoints for pair in endpoint.serving)
     keys = {key for _, key in wanted}
-    cases = {c.location.identity: c for c in scene.cases if c.location.key in keys}
+    contexts = {c.location.identity: c for c in cluster.contexts if c.location.key in keys}
     for endpoint in snapshot.endpoints:
-        held = cases.get((endpoint.ref, endpoint.key))
-        pairs = [cases[pair] for pair in endpoint.serving if pair in cases]
-        pairs = [case for case in pairs if _can_serve(case, endpoint.service)]
+        held = contexts.get((endpoint.ref, endpoint.key))
+        pairs = [contexts[pair] for pair in endpoint.serving if pair in contexts]
+        pairs = [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]
         yield from _check(endpoint, held.location if held else None, pairs)
 
 
-def _can_serve(case: Case, service: Ref) -> bool:
+def _can_serve(ctx: LocationContext, service: Ref) -> bool:
     """Not a client's pair, nor a CA from which the server issues itself a certificate in memory."""
-    leaf = case.holding.leaf
+    leaf = ctx.layout.leaf
     if leaf is None:
         return False
-    if case.is_authority(leaf) and f"CN={service.name}." not in leaf.subject:
+    if ctx.acts_as_ca(leaf) and f"CN={service.name}." not in leaf.subject:
         return False
     return not leaf.usages or bool({"serverAuth", "anyExtendedKeyUsage"} & set(leaf.usages))
 
 
-def _check(endpoint: Endpoint, bundle: Location | None, pairs: list[Case]) -> Iterator[Finding]:
+def _check(
+    endpoint: Endpoint, bundle: Location | None, pairs: list[LocationContext]
+) -> Iterator[Finding]:
     if not pairs:
         return
     host = service_host(endpoint.service)
     anchors = bundle.certificates if bundle else roots.public_roots()
-    named = [case for case in pairs if names.covered(_chain(case)[0].names, host)]
-    trusted = [case for case in named or pairs if chains.is_trusted(_chain(case), anchors, None)]
-    if not (named or trusted) and (other := _fitting_pair(endpoint, anchors, pairs[0].scene)):
+    named = [ctx for ctx in pairs if names.covered(_chain(ctx)[0].names, host)]
+    trusted = [ctx for ctx in named or pairs if chains.is_trusted(_chain(ctx), anchors, None)]
+    if not (named or trusted) and (other := _fitting_pair(endpoint, anchors, pairs[0].cluster)):
         message = (
             f"No certificate that the pods behind {endpoint.service} mount fits this caBundle, but "
             f"the one in {other.location.ref} does. Mount it, unless they read it through the API."
@@ -100,41 +102,45 @@ def _check(endpoint: Endpoint, bundle: Location | None, pairs: list[Case]) -> It
         yield served.finding("name-mismatch", severity, message, leaf, about=host)
     if not trusted:
         yield _untrusted(endpoint, bundle, served, severity, "does not verify")
-    elif bundle and not any(_verifies_now(case, anchors) for case in trusted):
+    elif bundle and not any(_verifies_now(ctx, anchors) for ctx in trusted):
         yield _untrusted(endpoint, bundle, served, severity, "no longer verifies")
 
 
 def _fitting_pair(
-    endpoint: Endpoint, anchors: tuple[Certificate, ...], scene: Scene
-) -> Case | None:
+    endpoint: Endpoint, anchors: tuple[Certificate, ...], cluster: ClusterContext
+) -> LocationContext | None:
     """What a pod mounts may be only for its metrics, while it serves this pair."""
     host = service_host(endpoint.service)
-    for case in scene.cases:
-        location, leaf = case.location, case.holding.leaf
+    for ctx in cluster.contexts:
+        location, leaf = ctx.location, ctx.layout.leaf
         is_beside = location.ref.namespace == endpoint.service.namespace
         is_pair = is_beside and location.key_state != "none"
         if (
             is_pair
             and leaf
             and host in leaf.names
-            and chains.is_trusted(_chain(case), anchors, None)
+            and chains.is_trusted(_chain(ctx), anchors, None)
         ):
-            return case
+            return ctx
     return None
 
 
-def _chain(case: Case) -> tuple[Certificate, ...]:
-    return chains.order_chain(case.holding.certificates, case.holding.leaf)
+def _chain(ctx: LocationContext) -> tuple[Certificate, ...]:
+    return chains.order_chain(ctx.layout.certificates, ctx.layout.leaf)
 
 
-def _verifies_now(case: Case, anchors: tuple[Certificate, ...]) -> bool:
+def _verifies_now(ctx: LocationContext, anchors: tuple[Certificate, ...]) -> bool:
     """A leaf that is out of date has its own finding."""
-    chain, now = _chain(case), case.scene.now
+    chain, now = _chain(ctx), ctx.cluster.now
     return not chain[0].valid_at(now) or chains.is_trusted(chain, anchors, now)
 
 
 def _untrusted(
-    endpoint: Endpoint, bundle: Location | None, served: Case, severity: Severity, fails: str
+    endpoint: Endpoint,
+    bundle: Location | None,
+    served: LocationContext,
+    severity: Severity,
+    fails: str,
 ) -> Finding:
     leaf = _chain(served)[0]
     subject = "The caBundle" if bundle else "The caBundle is empty, so it"

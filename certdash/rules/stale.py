@@ -10,13 +10,13 @@ from msgspec import Struct
 from certdash.discovery.snapshot import Consumer, Location, Pod, Ref
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
-from certdash.rules.cases import Case
+from certdash.rules.context import LocationContext
 from certdash.rules.trust import expiry
 from certdash.rules.types import Finding, Severity
-from certdash.rules.wording import moment, some
+from certdash.rules.wording import format_time, printable_list
 from certdash.text import count
 
-# certain: it takes the value only at start, and started before the change.
+# certain: it reads the value only at start, and started before the change.
 # possible: it started before the change, and its file has been updated since.
 # unknown: the time of the change is not known well enough to tell.
 Certainty = Literal["certain", "possible", "unknown"]
@@ -53,14 +53,14 @@ def stale_pods(
     )
 
 
-def stale_pod_findings(case: Case) -> Iterator[Finding]:
-    location = case.location
+def stale_pod_findings(ctx: LocationContext) -> Iterator[Finding]:
+    location = ctx.location
     if not location.consumers or not location.certificates:
         return
     by_workload: dict[Ref, list[StalePod]] = defaultdict(list)
     for consumer in location.consumers:
-        if consumer.pods and not _awaits_reloader(case, consumer):
-            for stale in stale_pods(location, consumer, case.scene.now):
+        if consumer.pods and not _awaits_reloader(ctx, consumer):
+            for stale in stale_pods(location, consumer, ctx.cluster.now):
                 # Any edit of an object hides the time of change; with a whole volume, that is
                 # too little to go on.
                 if (
@@ -70,33 +70,33 @@ def stale_pod_findings(case: Case) -> Iterator[Finding]:
                 ):
                     by_workload[consumer.workload or consumer.ref].append(stale)
     for workload, pods in by_workload.items():
-        yield _finding(case, workload, pods)
+        yield _finding(ctx, workload, pods)
 
 
-def _awaits_reloader(case: Case, consumer: Consumer) -> bool:
-    changed = case.location.changed_before
-    return bool(consumer.reloader and changed and case.scene.now - changed < RELOADER_GRACE)
+def _awaits_reloader(ctx: LocationContext, consumer: Consumer) -> bool:
+    changed = ctx.location.changed_before
+    return bool(consumer.reloader and changed and ctx.cluster.now - changed < RELOADER_GRACE)
 
 
-def _finding(case: Case, workload: Ref, stale: list[StalePod]) -> Finding:
+def _finding(ctx: LocationContext, workload: Ref, stale: list[StalePod]) -> Finding:
     certainty = next(c for c in EXPLANATIONS if any(each.certainty == c for each in stale))
     names = sorted({each.pod.name for each in stale if each.certainty == certainty})
-    old = _replaced(case)
+    old = _replaced(ctx)
     started = "may have started" if certainty == "unknown" else "started"
-    ends = f" The old certificate is valid until {moment(old.not_after)}." if old else ""
-    pods = f"{count(len(names), 'pod')} of {workload} ({some(names)})"
+    ends = f" The old certificate is valid until {format_time(old.not_after)}." if old else ""
+    pods = f"{count(len(names), 'pod')} of {workload} ({printable_list(names)})"
     message = (
         f"{workload if workload.kind == 'Pod' else pods} {started} before this value "
         f"last changed: {EXPLANATIONS[certainty]}.{ends} Restart {workload.kind} {workload.name}."
     )
-    severity = _severity(case, certainty, old)
+    severity = _severity(ctx, certainty, old)
     deadline = old.not_after if old else None
-    return case.finding("stale-pods", severity, message, about=str(workload), deadline=deadline)
+    return ctx.finding("stale-pods", severity, message, about=str(workload), deadline=deadline)
 
 
-def _replaced(case: Case) -> Certificate | None:
+def _replaced(ctx: LocationContext) -> Certificate | None:
     """The first to expire of what the pods may hold and the location no longer does."""
-    location = case.location
+    location = ctx.location
     if not location.previous:
         return None
     current = set(location.certificates)
@@ -106,19 +106,19 @@ def _replaced(case: Case) -> Certificate | None:
         and (leaf := chains.find_leaf(location.previous)) not in current
     ):
         gone = [each for each in chains.build_chain(leaf, location.previous) if each in gone]
-    elif current <= set(location.previous) or case.holding.is_stock:
+    elif current <= set(location.previous) or ctx.layout.is_stock:
         return None  # CAs were only withdrawn, or a stock bundle was updated
     return min(gone, key=expiry, default=None)
 
 
-def _severity(case: Case, certainty: Certainty, old: Certificate | None) -> Severity:
-    is_near = old is not None and old.not_after - case.scene.now <= _notice(case, old)
+def _severity(ctx: LocationContext, certainty: Certainty, old: Certificate | None) -> Severity:
+    is_near = old is not None and old.not_after - ctx.cluster.now <= _notice(ctx, old)
     if certainty == "certain":
-        return case.scene.urgency(old.not_after) if old and is_near else "warning"
+        return ctx.cluster.urgency(old.not_after) if old and is_near else "warning"
     return "warning" if is_near else "info"
 
 
-def _notice(case: Case, old: Certificate) -> dt.timedelta:
+def _notice(ctx: LocationContext, old: Certificate) -> dt.timedelta:
     """One that renews itself is replaced with a third of its life left, which is not yet near."""
-    notice, owner = case.horizon - case.scene.now, case.location.owner
+    notice, owner = ctx.warn_until - ctx.cluster.now, ctx.location.owner
     return min(notice, old.lifetime / 6) if owner and owner.renews else notice

@@ -7,7 +7,7 @@ from certdash.errors import CertdashError
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules import bundles
-from certdash.rules.cases import Case
+from certdash.rules.context import LocationContext
 from certdash.rules.types import Finding
 
 MIN_BITS = {"RSA": 2048, "EC": 256}
@@ -52,30 +52,30 @@ def weakness(certificate: Certificate) -> str:
     return ""
 
 
-def weak_key(case: Case) -> Iterator[Finding]:
-    holding = case.holding
-    in_use = [holding.leaf, *case.path(holding.leaf)] if holding.leaf else []
-    in_use = [each for each in in_use if each is holding.leaf or each in holding.issuers]
-    if holding.entries and not holding.is_stock:
-        in_use += bundles.relied_on(case)
+def weak_key(ctx: LocationContext) -> Iterator[Finding]:
+    layout = ctx.layout
+    in_use = [layout.leaf, *ctx.path(layout.leaf)] if layout.leaf else []
+    in_use = [each for each in in_use if each is layout.leaf or each in layout.issuers]
+    if layout.entries and not layout.is_stock:
+        in_use += bundles.relied_on(ctx)
     for certificate in in_use:
         if fault := weakness(certificate):
             message = (
                 f"{certificate.label} has {fault}. Replace it with a certificate that has a "
                 "2048-bit RSA or P-256 key and a SHA-256 signature, or stronger."
             )
-            yield case.finding("weak-key", "warning", message, certificate)
+            yield ctx.finding("weak-key", "warning", message, certificate)
 
 
-def published_key(case: Case) -> Iterator[Finding]:
-    if not case.scene.holds_published_keys:
+def published_key(ctx: LocationContext) -> Iterator[Finding]:
+    if not ctx.cluster.has_published_keys:
         return
-    for certificate in case.holding.certificates:
-        if certificate.key_sha256 in case.scene.published_keys:
+    for certificate in ctx.layout.certificates:
+        if certificate.key_sha256 in ctx.cluster.published_keys:
             source = PUBLISHED_KEYS.get(certificate.key_sha256)
             origin = f"is public, in {source}" if source else "is on your list of published keys"
             message = (
                 f"The private key of {certificate.label} {origin}, so anyone can pose as it. "
                 "Replace it with a new key now, and stop trusting this one."
             )
-            yield case.finding("published-key", "critical", message, certificate)
+            yield ctx.finding("published-key", "critical", message, certificate)

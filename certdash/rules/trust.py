@@ -10,15 +10,15 @@ from certdash.pki.signatures import key_signed
 
 # Where many CAs share a name and no key identifier tells them apart, each must be tried. Those in
 # the certificate's own namespace always are; this many further tries are allowed in all.
-MAX_BLIND_TRIES = 20_000
+MAX_UNGUIDED_TRIES = 20_000
 _FEW = 4
 
 Path = tuple[Certificate, ...]  # issuers, upwards
 expiry = attrgetter("not_after")
 
 
-class _Namesakes:
-    """The certificates of one subject. Twins share a key too, as a renewed or cross-signed CA."""
+class _SameSubject:
+    """The certificates of one subject. A renewed or cross-signed CA has the same key too."""
 
     def __init__(self, members: list[tuple[Certificate, str]]) -> None:
         by_key: dict[str, list[Certificate]] = defaultdict(list)
@@ -28,8 +28,8 @@ class _Namesakes:
             by_key[certificate.key_sha256].append(certificate)
             self.by_id[certificate.key_id].append(certificate)
             self.by_namespace[namespace].append(certificate)
-        self.twins = {key: tuple(twins) for key, twins in by_key.items()}
-        self.one_of_each = [twins[0] for twins in by_key.values()]
+        self.same_key = {key: tuple(same_key) for key, same_key in by_key.items()}
+        self.one_of_each = [same_key[0] for same_key in by_key.values()]
 
 
 class TrustGraph:
@@ -41,14 +41,14 @@ class TrustGraph:
         for certificate, namespace in everything.items():
             if (name := chains.name_key(certificate.subject)) in wanted:
                 named[name].append((certificate, namespace))
-        self._namesakes = {name: _Namesakes(members) for name, members in named.items()}
+        self._by_subject = {name: _SameSubject(members) for name, members in named.items()}
         self._namespaces = everything
         self._issuers: dict[str, Path] = {}
         self._roots: set[str] = set()
         self._paths: dict[tuple[str, frozenset[Certificate]], Path] = {}
-        self._blind_tries = 0
+        self._unguided_tries = 0
 
-    def links(self) -> dict[str, tuple[str, ...]]:
+    def issuer_map(self) -> dict[str, tuple[str, ...]]:
         """For each certificate that was asked about, or is above one, those that signed it."""
         waiting = {issuer for issuers in self._issuers.values() for issuer in issuers}
         while waiting := {each for each in waiting if each.sha256 not in self._issuers}:
@@ -67,33 +67,37 @@ class TrustGraph:
         return found
 
     def _find_issuers(self, certificate: Certificate) -> Path:
-        namesakes = self._namesakes.get(chains.name_key(certificate.issuer))
-        if namesakes is None:
+        same_subject = self._by_subject.get(chains.name_key(certificate.issuer))
+        if same_subject is None:
             return ()
-        if self._claims_to_be_root(certificate, namesakes) and key_signed(certificate, certificate):
+        if self._claims_to_be_root(certificate, same_subject) and key_signed(
+            certificate, certificate
+        ):
             self._roots.add(certificate.sha256)
             return ()
-        for candidate in self._candidates(certificate, namesakes):
+        for candidate in self._candidates(certificate, same_subject):
             if key_signed(certificate, candidate):
-                return namesakes.twins[candidate.key_sha256]
+                return same_subject.same_key[candidate.key_sha256]
         return ()
 
     @staticmethod
-    def _claims_to_be_root(certificate: Certificate, namesakes: _Namesakes) -> bool:
-        return certificate.key_sha256 in namesakes.twins
+    def _claims_to_be_root(certificate: Certificate, same_subject: _SameSubject) -> bool:
+        return certificate.key_sha256 in same_subject.same_key
 
-    def _candidates(self, certificate: Certificate, namesakes: _Namesakes) -> Iterator[Certificate]:
-        if len(namesakes.twins) <= _FEW:
-            yield from namesakes.one_of_each
+    def _candidates(
+        self, certificate: Certificate, same_subject: _SameSubject
+    ) -> Iterator[Certificate]:
+        if len(same_subject.same_key) <= _FEW:
+            yield from same_subject.one_of_each
             return
         key_id = certificate.issuer_key_id
         if key_id:
-            yield from namesakes.by_id.get(key_id, ())[:_FEW]
-        yield from namesakes.by_namespace.get(self._namespaces.get(certificate, ""), ())[:_FEW]
-        for candidate in namesakes.by_id.get(b"", ()) if key_id else namesakes.one_of_each:
-            if self._blind_tries >= MAX_BLIND_TRIES:
+            yield from same_subject.by_id.get(key_id, ())[:_FEW]
+        yield from same_subject.by_namespace.get(self._namespaces.get(certificate, ""), ())[:_FEW]
+        for candidate in same_subject.by_id.get(b"", ()) if key_id else same_subject.one_of_each:
+            if self._unguided_tries >= MAX_UNGUIDED_TRIES:
                 return
-            self._blind_tries += 1
+            self._unguided_tries += 1
             yield candidate
 
     def is_root(self, certificate: Certificate) -> bool:
@@ -118,14 +122,14 @@ class TrustGraph:
         issuers = self.issuers(certificate)
         if not issuers or depth >= chains.MAX_PATH:
             return ()
-        question = issuers[0].sha256, stored
-        best = self._paths.get(question)
+        cache_key = issuers[0].sha256, stored
+        best = self._paths.get(cache_key)
         if best is None:
-            self._paths[question] = ()  # CAs may sign each other
+            self._paths[cache_key] = ()  # CAs may sign each other
             if any(issuer in stored for issuer in issuers):
                 issuers = tuple(each for each in issuers if each in stored or self.is_root(each))
             paths = [self._through(issuer, stored, depth) for issuer in issuers]
-            best = self._paths[question] = max(paths, key=_endurance)
+            best = self._paths[cache_key] = max(paths, key=_earliest_expiry)
         return best
 
     def _through(self, issuer: Certificate, stored: frozenset[Certificate], depth: int) -> Path:
@@ -134,5 +138,5 @@ class TrustGraph:
         return issuer, *self.best_path(issuer, stored, depth + 1)
 
 
-def _endurance(path: Path) -> float:
+def _earliest_expiry(path: Path) -> float:
     return min((issuer.not_after.timestamp() for issuer in path), default=float("inf"))

@@ -33,7 +33,7 @@ class Finding(Struct, frozen=True):
 
 
 class ExpiryStatus(Struct, frozen=True):
-    """How one location fares."""
+    """When one location expires, and whether that matters."""
 
     primary: str = ""  # its leaf, or in a bundle the first CA to expire that matters
     expires_at: dt.datetime | None = (
@@ -42,7 +42,7 @@ class ExpiryStatus(Struct, frozen=True):
     limited_by: str = ""  # the certificate that sets `expires_at`
     public_roots: bool = False  # a stock bundle that nothing here chains to
     quiet: bool = False  # its expiry breaks nothing
-    renews: bool = False  # what sets `expires_at` will be replaced unasked, and is not overdue
+    renews: bool = False  # what sets `expires_at` will be renewed automatically, and is not overdue
 
 
 class Assessment(Struct, frozen=True):

@@ -8,15 +8,15 @@ from certdash.pki.certificates import printable
 from certdash.text import listed
 
 
-def moment(when: dt.datetime) -> str:
+def format_time(when: dt.datetime) -> str:
     return f"{when.astimezone(dt.UTC).isoformat(' ')[:16]} UTC"
 
 
-def some(words: Sequence[str], most: int = 3) -> str:
+def printable_list(words: Sequence[str], most: int = 3) -> str:
     return listed(map(printable, words), most)
 
 
-def seen_from(namespace: str, ref: Ref) -> str:
+def visible_name(namespace: str, ref: Ref) -> str:
     """Whoever reads a finding may be limited to its namespace."""
     if ref.namespace == namespace:
         return printable(str(ref))

@@ -47,7 +47,7 @@ def test_a_pods_own_address_can_be_scraped(api):
     assert api().get("/metrics", headers={"Host": "192.0.2.1:8000"}).status_code == 200
 
 
-def test_each_kind_of_place_has_the_exporters_labels(estate, api):
+def test_each_kind_of_location_has_the_exporters_labels(estate, api):
     series = scrape(api())["x509_cert_not_after"]
     [web] = [one for one in series if one.labels.get("secret_name") == "web-tls"]
     assert web.value == estate.web.parsed.not_after.timestamp()

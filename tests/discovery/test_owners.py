@@ -11,7 +11,7 @@ ISSUED = {"cert-manager.io/certificate-name": "web"}
 REFLECTED = {"reflector.v1.k8s.emberstack.com/reflects": "pki/web-tls"}
 FLUX = {"kustomize.toolkit.fluxcd.io/name": "apps"}
 TRACKING = "argocd.argoproj.io/tracking-id"
-# In the order in which they are judged.
+# In the order in which they are tried.
 MARKERS = [
     ("reflector", "annotations", REFLECTED),
     ("kubed", "annotations", {"kubed.appscode.com/origin": '{"namespace":"pki","name":"a"}'}),

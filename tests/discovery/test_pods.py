@@ -1,4 +1,4 @@
-"""How pods take Secrets and ConfigMaps, and whose pods they are."""
+"""How pods use Secrets and ConfigMaps, and whose pods they are."""
 
 import pytest
 
@@ -68,7 +68,7 @@ WAYS = {
 }
 
 
-def test_each_way_of_taking_a_secret_on_a_real_cluster(lab, namespace, scan):
+def test_each_way_of_using_a_secret_on_a_real_cluster(lab, namespace, scan):
     lab.create(tls_secret(namespace))
     for name, (pod_spec, *_) in WAYS.items():
         lab.create(manifest("Pod", namespace, name, {"spec": pod_spec}))
@@ -103,7 +103,7 @@ def test_pods_roll_up_to_each_kind_of_controller(lab, namespace, scan, wait_for)
     wait_for(lambda: pod_counts() == dict.fromkeys(kinds, 1) | {"Job": 0, "CronJob": 0}, "pods")
 
 
-def test_config_maps_are_taken_in_the_same_ways():
+def test_config_maps_are_used_in_the_same_ways():
     taken = {
         "env": [{"valueFrom": {"configMapKeyRef": {"name": "roots", "key": "ca.crt"}}}],
         "envFrom": [{"configMapRef": {"name": "roots"}}],

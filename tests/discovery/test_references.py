@@ -30,7 +30,7 @@ def matching(rule):
     return {"routes": [{"match": rule}], "tls": {"secretName": NAME}}
 
 
-# The API, kind and spec; then the keys that it takes, and whether it serves HOST with them.
+# The API, kind and spec; then the keys that it uses, and whether it serves HOST with them.
 REFERRERS = [
     (GATEWAY, "Gateway", listeners(), SERVED, True),
     (

@@ -30,7 +30,7 @@ NGINX = "Deployment ingress-nginx/ingress-nginx-controller"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    """Of its own, as these tests judge a whole cluster."""
+    """Of its own, as these tests evaluate a whole cluster."""
     with control_plane(tmp_path_factory.mktemp("stacks")) as own:
         yield own
 

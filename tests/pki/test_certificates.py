@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from certdash.pki import chains, lenient, roots, strict
 from certdash.pki.certificates import UnreadableCertificate, parse_certificate
-from tests import oddities as odd
+from tests import odd_certs as odd
 from tests.certs import authority, issue, rsa_key
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -14,7 +14,7 @@ def parsed(*issued):
     return tuple(each.parsed for each in issued)
 
 
-def test_a_namesake_did_not_sign_it(family):
+def test_a_ca_of_the_same_name_did_not_sign_it(family):
     assert chains.signed_by(family.leaf.parsed, family.middle.parsed)
     assert not chains.signed_by(family.leaf.parsed, authority("Middle CA").parsed)
     assert not chains.signed_by(family.leaf.parsed, authority("B", key=family.middle.key).parsed)

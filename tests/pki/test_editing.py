@@ -9,7 +9,7 @@ from certdash.pki import editing, issuing
 from certdash.pki.editing import NotEditable
 from certdash.pki.reading import read_value
 from tests.certs import authority, b64, issue
-from tests.oddities import as_pem
+from tests.odd_certs import as_pem
 
 A, B, NEW = authority("A"), authority("B"), authority("New")
 MIDDLE = authority("Middle", 900, A)

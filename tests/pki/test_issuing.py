@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from certdash.pki import chains, issuing
 from certdash.pki.certificates import parse_certificate
 from certdash.pki.issuing import CannotIssue, Pair
-from tests import oddities as odd
+from tests import odd_certs as odd
 from tests.certs import authority, issue, rsa_key
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -77,4 +77,4 @@ SCRYPT = Scrypt({"salt": SALT, "n": 16_384, "r": 8, "p": 100})
     ],
 )
 def test_the_rounds_of_every_visible_key_are_counted(bag, rounds):
-    assert pkcs12.survey(keystore([CERTIFICATE], [bag])).rounds == rounds + 1
+    assert pkcs12.outline(keystore([CERTIFICATE], [bag])).rounds == rounds + 1

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import pkcs7
 from certdash.pki import issuing, reading
 from certdash.pki.reading import Reader, read_value
 from tests.certs import authority, b64, issue, rsa_key
-from tests.oddities import as_pem
+from tests.odd_certs import as_pem
 
 CA = authority()
 LEAF = issue("shop.test", 90, CA)

@@ -15,7 +15,7 @@ from certdash.pki import issuing, keys
 from certdash.pki.keys import PasswordNeeded, UnreadableKey
 from certdash.pki.uploads import KeyMismatch, read_certificates, read_pair, read_upload
 from tests.certs import authority, issue
-from tests.oddities import as_pem
+from tests.odd_certs import as_pem
 
 CA = authority()
 LEAF = issue("shop.test", 90, CA)

@@ -11,7 +11,7 @@ from certdash.rules import strength
 from certdash.rules.assess import assess
 from certdash.rules.types import Policy
 from tests.certs import authority, issue, rsa_key
-from tests.scenes import NOW, WEB, bundle, found, judge, mounted, pair
+from tests.snapshots import NOW, WEB, bundle, evaluate, found, mounted, pair
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -47,7 +47,7 @@ def test_faults_of_a_value(location, expected):
 
 
 def test_an_old_root_in_a_public_bundle_is_not_called_weak():
-    findings = judge(bundle(*roots.public_roots(), authority(key=rsa_key(1024)))).findings
+    findings = evaluate(bundle(*roots.public_roots(), authority(key=rsa_key(1024)))).findings
     assert [each for each in findings if each.severity != "info"] == []
 
 
@@ -60,7 +60,7 @@ def test_a_published_key_is_critical_wherever_it_is(monkeypatch):
     monkeypatch.setitem(strength.PUBLISHED_KEYS, fingerprint, "a chart")
     assert found(*locations) == expected
     with pytest.raises(CertdashError, match="not a SHA-256 fingerprint"):
-        judge(published_keys=["abc"])
+        evaluate(published_keys=["abc"])
 
 
 @pytest.mark.parametrize(
@@ -69,14 +69,14 @@ def test_a_published_key_is_critical_wherever_it_is(monkeypatch):
 )
 def test_served_hosts_must_be_named(host, fits):
     ingress = Consumer(Ref("Gateway", WEB.namespace, "front"), "gateway", hosts=("shop.test", host))
-    findings = judge(pair(LEAF, consumers=(ingress,))).findings
+    findings = evaluate(pair(LEAF, consumers=(ingress,))).findings
     assert [each.code for each in findings] == ([] if fits else ["name-mismatch"])
     assert all(host in each.message for each in findings)
 
 
 def test_the_hosts_of_another_namespace_are_counted_and_not_named():
     gateway = Consumer(Ref("Gateway", "private", "front"), "gateway", hosts=("private.example",))
-    [finding] = judge(pair(LEAF, consumers=(gateway,))).findings
+    [finding] = evaluate(pair(LEAF, consumers=(gateway,))).findings
     assert "served for 1 host by a Gateway outside this namespace" in finding.message
     assert "private" not in finding.message
 
@@ -137,7 +137,7 @@ def test_each_gap_is_a_finding():
 
 
 def breached(*locations, **limits):
-    findings = judge(*locations, policy_for=lambda _: Policy("Strict", **limits)).findings
+    findings = evaluate(*locations, policy_for=lambda _: Policy("Strict", **limits)).findings
     assert all(each.message.startswith("Policy Strict") for each in findings)
     return [each.about for each in findings]
 

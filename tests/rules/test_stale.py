@@ -3,7 +3,7 @@ import pytest
 from certdash.discovery.snapshot import Owner
 from certdash.rules.stale import stale_pods
 from tests.certs import authority, issue
-from tests.scenes import NOW, bundle, days, found, judge, mounted, pair
+from tests.snapshots import NOW, bundle, days, evaluate, found, mounted, pair
 
 NEW = issue("a", 300)
 
@@ -43,23 +43,23 @@ def test_how_certain(update_mode, after, before, expected):
         ("file", 20, "warning"),
     ],
 )
-def test_severity_follows_the_route_and_the_old_certificate(update_mode, left, severity):
+def test_severity_follows_the_mount_and_the_old_certificate(update_mode, left, severity):
     location = changed(update_mode, [-2, -2, 0], old=left and issue("a", left))
     assert found(location) == [f"stale-pods {severity} tls"]
-    message = judge(location).findings[0].message
+    message = evaluate(location).findings[0].message
     assert message.startswith("2 pods of Deployment shop/web (web-0 and web-1) started before")
     assert ("file updated; the process may not have reloaded" in message) == (update_mode == "file")
 
 
 def test_stale_pods_are_due_when_the_old_certificate_expires():
     old = issue("a", 12)
-    [known] = judge(changed("start", [-2], old=old)).findings
-    [unknown] = judge(changed("start", [-2])).findings
+    [known] = evaluate(changed("start", [-2], old=old)).findings
+    [unknown] = evaluate(changed("start", [-2])).findings
     assert (known.deadline, unknown.deadline) == (old.parsed.not_after, None)
 
 
 def test_an_unknown_time_is_said_and_is_no_warning():
-    [finding] = judge(changed("start", [-2], after=-5)).findings
+    [finding] = evaluate(changed("start", [-2], after=-5)).findings
     assert (finding.severity, "is unknown" in finding.message) == ("info", True)
 
 

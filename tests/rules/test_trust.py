@@ -6,16 +6,16 @@ from certdash.pki import roots, signatures
 from certdash.pki.certificates import parse_certificate
 from certdash.rules import trust
 from certdash.rules.blast import Affected, BlastRadii, BlastRadius
-from tests import oddities as odd
+from tests import odd_certs as odd
 from tests.certs import authority, issue, rsa_key
-from tests.scenes import bundle, found, judge, mounted, pair
+from tests.snapshots import bundle, evaluate, found, mounted, pair
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROOT = authority("Root")
 
 
 def limit_of(location, *others, **options):
-    return judge(location, *others, **options).statuses[location.identity].limited_by
+    return evaluate(location, *others, **options).statuses[location.identity].limited_by
 
 
 @pytest.fixture
@@ -36,32 +36,34 @@ def namesakes(count, identifiers):
 def test_links_go_by_signature_across_namespaces(identifiers):
     cas, leaves = namesakes(12, identifiers)
     locations = [pair(leaf, name=str(number)) for number, leaf in enumerate(leaves)]
-    issuers = judge(*locations, bundle(*cas[1:], namespace="elsewhere")).issuers
+    issuers = evaluate(*locations, bundle(*cas[1:], namespace="elsewhere")).issuers
     assert issuers == {leaf.sha256: (leaf.issuer.sha256,) for leaf in leaves[1:]}
 
 
 @pytest.mark.parametrize("identifiers", [True, False])
-def test_namesakes_cost_no_more_checks_than_there_are_certificates(identifiers, verifications):
+def test_cas_of_one_name_cost_no_more_checks_than_there_are_certificates(
+    identifiers, verifications
+):
     cas, leaves = namesakes(40, identifiers)
     locations = [pair(leaf, namespace=str(number)) for number, leaf in enumerate(leaves)]
     locations += [bundle(ca, namespace=str(number)) for number, ca in enumerate(cas)]
-    assert len(judge(*locations).issuers) == 40
+    assert len(evaluate(*locations).issuers) == 40
     assert len(verifications) == 80
-    judge(*locations)
+    evaluate(*locations)
     assert len(verifications) == 80
 
 
 def test_blind_tries_are_bounded(verifications, monkeypatch):
-    monkeypatch.setattr(trust, "MAX_BLIND_TRIES", 10)
+    monkeypatch.setattr(trust, "MAX_UNGUIDED_TRIES", 10)
     (cas, _), (_, orphans) = namesakes(20, False), namesakes(20, False)
-    judge(bundle(*cas, namespace="a"), bundle(*orphans, namespace="b"))
+    evaluate(bundle(*cas, namespace="a"), bundle(*orphans, namespace="b"))
     assert len(verifications) == len(cas) + 10
 
 
 def test_a_ca_in_another_cluster_limits_a_leaf_here():
     middle = authority("Middle", 20, ROOT)
     location = pair(issue("a", 90, middle))
-    assessment = judge(location, known_cas=[middle.parsed, ROOT.parsed, authority("B").parsed])
+    assessment = evaluate(location, known_cas=[middle.parsed, ROOT.parsed, authority("B").parsed])
     assert assessment.statuses[location.identity].limited_by == middle.sha256
     assert assessment.issuers[middle.sha256] == (ROOT.sha256,)
 
@@ -118,7 +120,7 @@ def radius(of, *snapshots):
     cas = [c for s in snapshots for held in s.locations for c in held.certificates if c.is_ca]
     issuers = {}
     for snapshot in snapshots:
-        issuers |= judge(*snapshot.locations, known_cas=cas).issuers
+        issuers |= evaluate(*snapshot.locations, known_cas=cas).issuers
     return BlastRadii(snapshots, issuers).of(of.sha256)
 
 

@@ -6,9 +6,9 @@ from certdash.discovery.snapshot import Owner, Ref
 from certdash.pki import issuing, roots
 from certdash.pki.certificates import parse_certificate
 from certdash.rules.types import Policy
-from tests import oddities as odd
+from tests import odd_certs as odd
 from tests.certs import authority, issue
-from tests.scenes import NOW, bundle, days, found, judge, mounted, pair
+from tests.snapshots import NOW, bundle, days, evaluate, found, mounted, pair
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,8 +46,8 @@ def test_a_policy_sets_the_days_of_warning_for_its_namespace():
 def test_findings_do_not_change_merely_because_time_passed():
     short = authority("Short", 25)
     locations = pair(issue("a", 20, CA)), pair(issue("b", 90, short), name="b"), bundle(short)
-    assert len(judge(*locations).findings) == 3
-    assert judge(*locations) == judge(*locations, now=days(3))
+    assert len(evaluate(*locations).findings) == 3
+    assert evaluate(*locations) == evaluate(*locations, now=days(3))
 
 
 def test_not_yet_valid_allows_for_clocks_and_for_a_ca_sent_ahead():
@@ -73,12 +73,12 @@ def test_extreme_dates():
 def test_the_earlier_date_of_a_ca_counts(left, severity):
     middle = authority("Middle", left, CA)
     location = pair(issue("a", 300, middle), middle)
-    assessment = judge(location, bundle(CA))
+    assessment = evaluate(location, bundle(CA))
     [finding] = assessment.findings
-    standing = assessment.statuses[location.identity]
+    status = assessment.statuses[location.identity]
     assert (finding.code, finding.severity) == ("chain-expires-first", severity)
-    assert finding.sha256 == standing.limited_by == middle.sha256
-    assert finding.deadline == standing.expires_at == middle.parsed.not_after
+    assert finding.sha256 == status.limited_by == middle.sha256
+    assert finding.deadline == status.expires_at == middle.parsed.not_after
 
 
 def test_a_ca_made_a_moment_before_its_leaf_is_not_worth_a_word():
@@ -104,7 +104,7 @@ def test_the_owners_own_renewal_time_counts_unless_it_is_for_another_certificate
 
     assert found(due(5, left=15)) == []
     assert found(due(-1, left=60)) == ["renewal-overdue warning tls"]
-    assert "Certificate shop/web" in judge(due(-1, left=60)).findings[0].message
+    assert "Certificate shop/web" in evaluate(due(-1, left=60)).findings[0].message
     assert found(due(-30, left=89)) == []
     assert found(due(60, left=15)) == ["renewal-overdue warning tls"]
 
@@ -132,7 +132,7 @@ def test_renewing_a_leaf_does_not_renew_its_ca():
 def test_a_daily_leaf_does_not_hide_the_intermediate_stored_with_it():
     middle = authority("Middle", 20, CA)
     location = pair(issue("a", 0.9, middle, lifetime=1), middle, owner=CERT_MANAGER)
-    [finding] = judge(location).findings
+    [finding] = evaluate(location).findings
     assert (finding.code, finding.severity, finding.sha256) == (
         "expiring",
         "warning",
@@ -140,7 +140,7 @@ def test_a_daily_leaf_does_not_hide_the_intermediate_stored_with_it():
     )
 
 
-def test_the_standing_says_what_will_be_replaced_unasked():
+def test_the_status_says_what_is_renewed_automatically():
     leaf, short = issue("a", 60, CA, lifetime=80), authority("Short", 50)
     locations = (
         pair(leaf, owner=CERT_MANAGER),
@@ -149,7 +149,7 @@ def test_the_standing_says_what_will_be_replaced_unasked():
         pair(issue("b", 60, short, lifetime=80), name="limited", owner=CERT_MANAGER),
     )
     for day, expected in [(0, ["tls"]), (40, [])]:
-        statuses = judge(*locations, now=days(day)).statuses
+        statuses = evaluate(*locations, now=days(day)).statuses
         assert [ref.name for (ref, _), each in statuses.items() if each.renews] == expected
 
 
@@ -167,12 +167,12 @@ def test_expired_roots_in_a_public_bundle_are_visible_and_quiet(stock):
     lapsed = [authority(f"Lapsed {number}", -number) for number in (5, 400)]
     retiring = authority("Retiring", 10, lifetime=25 * 365)
     location = bundle(*stock, *lapsed, retiring, consumers=mounted(), changed_before=days(-1))
-    assessment = judge(location)
+    assessment = evaluate(location)
     [finding] = assessment.findings
     assert (finding.code, finding.severity, finding.deadline) == ("expired", "info", None)
     assert "Lapsed 400 and Lapsed 5" in finding.message
-    standing = assessment.statuses[location.identity]
-    assert (standing.public_roots, standing.quiet) == (True, True)
+    status = assessment.statuses[location.identity]
+    assert (status.public_roots, status.quiet) == (True, True)
 
 
 def test_a_root_in_a_public_bundle_matters_once_something_chains_to_it(stock):
@@ -198,7 +198,7 @@ def test_a_ca_beside_its_successor_is_superseded(old, new):
     assert found(bundle(authority(old, 3), successor)) == []
     location = bundle(authority(old, -3), successor)
     assert found(location) == ["expired info trust"]
-    assert judge(location).statuses[location.identity].primary == successor.sha256
+    assert evaluate(location).statuses[location.identity].primary == successor.sha256
 
 
 def test_certdashs_own_successor_is_known_as_one():
@@ -227,7 +227,7 @@ def test_a_successor_under_another_key_of_the_same_object_counts():
         assert found(*locations) == ["expired critical trust"]
 
 
-def test_a_pinned_certificate_is_judged_like_any_other():
+def test_a_pinned_certificate_is_evaluated_like_any_other():
     pinned = issue("client", 5, CA)
     assert found(bundle(pinned, authority("Other"))) == ["expiring critical trust"]
     assert found(bundle(pinned, issue("client", 90, CA))) == []

@@ -35,7 +35,7 @@ def name_labels(prefix: str, name: str) -> dict[str, str]:
     return {f"{prefix}_{part}": text for part, text in found.items()}
 
 
-def place_labels(cluster: str, kind: str, namespace: str, name: str, key: str) -> str:
+def location_labels(cluster: str, kind: str, namespace: str, name: str, key: str) -> str:
     if kind == "Secret":
         return labels(cluster=cluster, secret_namespace=namespace, secret_name=name, secret_key=key)
     if kind == "ConfigMap":
@@ -81,10 +81,12 @@ def series_by_bundle(locations: QuerySet[Location]) -> dict[str, list[Series]]:
 def families(locations: QuerySet[Location]) -> Iterator[str]:
     bundles, now = series_by_bundle(locations), timezone.now().timestamp()
     rows = locations.values_list("bundle", "cluster__name", "kind", "namespace", "name", "key")
-    places = [(place_labels(*place), bundles.get(bundle, [])) for bundle, *place in rows.iterator()]
+    labelled = [
+        (location_labels(*where), bundles.get(bundle, [])) for bundle, *where in rows.iterator()
+    ]
 
     def each() -> Iterator[tuple[str, Series]]:
-        return ((f"{place},{one.labels}", one) for place, series in places for one in series)
+        return ((f"{where},{one.labels}", one) for where, series in labelled for one in series)
 
     yield from gauge(
         "x509_cert_not_after",

@@ -64,13 +64,15 @@ def run(args: argparse.Namespace) -> int:
     with terminal.progress() as show:
         snapshots = [sources.read_files(args.file, args.namespace)] if args.file else []
         errors: list[CertdashError] = []
-        recalled = {}
+        extra_findings = {}
         if names_clusters or not args.file:
             read, errors = sources.read_clusters(chosen := targets(args), args.namespace, show)
-            recalled = {s.cluster: reverted_in(t, s) for t, s in zip(chosen, read, strict=True)}
+            extra_findings = {
+                s.cluster: reverted_in(t, s) for t, s in zip(chosen, read, strict=True)
+            }
             snapshots += read
         show("Checking certificates")
-        report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys, recalled)
+        report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys, extra_findings)
     if len(errors) < len(snapshots):
         writers = {
             "table": as_table.write_table,

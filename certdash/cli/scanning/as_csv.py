@@ -35,14 +35,14 @@ def rows(report: Report) -> Iterator[Json]:
         yield from location_rows(entry, described)
     for cluster, finding in report.findings:
         if finding not in shown:
-            yield place_cells(cluster, finding.ref, finding.key) | finding_cells([finding])
+            yield location_cells(cluster, finding.ref, finding.key) | finding_cells([finding])
 
 
 def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
     location, owner = entry.location, entry.location.owner
     consumers = dict.fromkeys(f"{each.ref} ({each.via})" for each in location.consumers)
-    common = place_cells(entry.cluster, location.ref, location.key) | {
-        "effective_expiry": timestamp(entry.standing.expires_at),
+    common = location_cells(entry.cluster, location.ref, location.key) | {
+        "effective_expiry": timestamp(entry.status.expires_at),
         "owner": owner and owner.manager,
         "owner_name": owner and owner.name,
         "renews": boolean(bool(owner and owner.renews)),
@@ -51,19 +51,19 @@ def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
     if not location.certificates:
         yield common | finding_cells(entry.findings)
         return
-    # A finding goes on its certificate's row; one about the whole value goes on the lead's.
+    # A finding goes on its certificate's row; one about the whole value goes on the primary's.
     held = [certificate.sha256 for certificate in location.certificates]
-    lead = entry.standing.primary if entry.standing.primary in held else held[0]
+    primary = entry.status.primary if entry.status.primary in held else held[0]
     by_certificate: dict[str, list[Finding]] = {}
     for finding in entry.findings:
-        by_certificate.setdefault(finding.sha256 if finding.sha256 in held else lead, []).append(
+        by_certificate.setdefault(finding.sha256 if finding.sha256 in held else primary, []).append(
             finding
         )
     for sha256 in held:
         yield common | described[sha256] | finding_cells(by_certificate.get(sha256, []))
 
 
-def place_cells(cluster: str, ref: Ref, key: str) -> Json:
+def location_cells(cluster: str, ref: Ref, key: str) -> Json:
     return {
         "cluster": cluster,
         "kind": ref.kind,

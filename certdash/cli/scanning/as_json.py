@@ -65,7 +65,7 @@ def certificates(report: Report) -> Iterator[Json]:
 
 
 def location_json(entry: Entry, report: Report) -> Json:
-    location, standing, ref = entry.location, entry.standing, entry.location.ref
+    location, status, ref = entry.location, entry.status, entry.location.ref
     return {
         "cluster": entry.cluster,
         "kind": ref.kind,
@@ -79,8 +79,8 @@ def location_json(entry: Entry, report: Report) -> Json:
         "private_key": location.private_key or None,
         "key_state": location.key_state,
         "immutable": location.immutable,
-        "effective_expiry": standing.expires_at,
-        "limited_by": standing.limited_by or None,
+        "effective_expiry": status.expires_at,
+        "limited_by": status.limited_by or None,
         "changed_after": location.changed_after,
         "changed_before": location.changed_before,
     }

@@ -28,7 +28,7 @@ def write_table(report: Report) -> None:
 
 def location_lines(report: Report) -> Iterator[str]:
     unknown_first = dt.datetime.min.replace(tzinfo=dt.UTC)
-    entries = sorted(report.entries(), key=lambda entry: entry.standing.expires_at or unknown_first)
+    entries = sorted(report.entries(), key=lambda entry: entry.status.expires_at or unknown_first)
     rows = [row(entry, report) for entry in entries]
     if not rows:
         return
@@ -52,20 +52,20 @@ def folded(rows: list[list[str]]) -> Iterator[str]:
 
 
 def row(entry: Entry, report: Report) -> list[str]:
-    location, expiry, owner = entry.location, entry.standing.expires_at, entry.location.owner
+    location, expiry, owner = entry.location, entry.status.expires_at, entry.location.owner
     return [
         entry.findings[0].severity if entry.findings else "ok",
         expiry.date().isoformat() if expiry else "unknown",
         time_left(expiry - report.now) if expiry else "-",
-        place(entry.cluster, location.ref, report),
+        object_name(entry.cluster, location.ref, report),
         location.key,
         contents(entry, report),
         f"{owner.manager}{' (renews)' if owner.renews else ''}" if owner else "-",
-        users(location),
+        consumer_names(location),
     ]
 
 
-def place(cluster: str, ref: Ref, report: Report) -> str:
+def object_name(cluster: str, ref: Ref, report: Report) -> str:
     if not ref.name:  # a kind, a namespace or a whole cluster that could not be listed
         return " in ".join(filter(None, (ref.kind, ref.namespace, cluster)))
     return f"{cluster}: {ref}" if len(report.snapshots) > 1 else str(ref)
@@ -81,34 +81,38 @@ def contents(entry: Entry, report: Report) -> str:
     location = entry.location
     if not location.certificates:
         return "(locked keystore)" if location.locked else "(unreadable)"
-    label = report.certificates.get(entry.standing.primary, location.certificates[0]).label
+    label = report.certificates.get(entry.status.primary, location.certificates[0]).label
     if len(label) > LONGEST_LABEL:
         label = label[: LONGEST_LABEL - 3] + "..."
     others = len(location.certificates) - 1
     return f"{label} +{others}" if others else label
 
 
-def users(location: Location) -> str:
+def consumer_names(location: Location) -> str:
     refs = list(dict.fromkeys(consumer.ref for consumer in location.consumers))
-    named = [user_name(ref, location.ref) for ref in refs[:CONSUMERS_NAMED]]
+    named = [consumer_name(ref, location.ref) for ref in refs[:CONSUMERS_NAMED]]
     if len(refs) > CONSUMERS_NAMED:
         named.append(f"and {len(refs) - CONSUMERS_NAMED:,} more")
     return ", ".join(named) or "no consumer found"
 
 
-def user_name(user: Ref, holder: Ref) -> str:
-    if user == holder and not holder.namespace:
+def consumer_name(consumer: Ref, target: Ref) -> str:
+    if consumer == target and not target.namespace:
         return "the API server"
-    return f"{user.kind} {user.name}" if user.namespace == holder.namespace else str(user)
+    return (
+        f"{consumer.kind} {consumer.name}"
+        if consumer.namespace == target.namespace
+        else str(consumer)
+    )
 
 
 def finding_lines(report: Report) -> Iterator[str]:
-    """A line for each place. Copies that have the same fault share one sentence."""
-    places = defaultdict(list)
+    """A line for each object. Copies that have the same fault share one sentence."""
+    objects = defaultdict(list)
     for cluster, finding in report.findings:
-        where = f"{place(cluster, finding.ref, report)} {finding.key}".rstrip()
-        places[finding.severity, finding.code, finding.message].append(where)
-    for (severity, code, message), wheres in places.items():
+        where = f"{object_name(cluster, finding.ref, report)} {finding.key}".rstrip()
+        objects[finding.severity, finding.code, finding.message].append(where)
+    for (severity, code, message), wheres in objects.items():
         heading = terminal.paint(f"{severity} {code}", severity)
         yield from (f"{heading}  {terminal.safe(where)}" for where in wheres)
         yield f"  {terminal.safe(message)}"
@@ -117,6 +121,6 @@ def finding_lines(report: Report) -> Iterator[str]:
 def summary(report: Report) -> str:
     locations = sum(len(snapshot.locations) for snapshot in report.snapshots)
     severities: Counter[str] = Counter(finding.severity for _, finding in report.findings)
-    tally = [f"{severities[name]:,} {name}" for name in reversed(RANKS) if severities[name]]
+    counts = [f"{severities[name]:,} {name}" for name in reversed(RANKS) if severities[name]]
     found = f"{count(len(report.certificates), 'certificate')} in {count(locations, 'location')}."
-    return f"{found} Findings: {', '.join(tally) or 'none'}."
+    return f"{found} Findings: {', '.join(counts) or 'none'}."

@@ -1,4 +1,4 @@
-"""The judged result of a scan, whatever format it is printed in."""
+"""The result of a scan, whatever format it is printed in."""
 
 import datetime as dt
 from collections import defaultdict
@@ -15,7 +15,7 @@ RANKS = {"info": 0, "warning": 1, "critical": 2}
 class Entry(NamedTuple):
     cluster: str
     location: Location
-    standing: ExpiryStatus
+    status: ExpiryStatus
     findings: list[Finding]  # worst first
 
 
@@ -25,10 +25,10 @@ class Report:
         snapshots: list[Snapshot],
         now: dt.datetime,
         published_keys: Iterable[str] = (),
-        recalled: Mapping[str, list[Finding]] | None = None,
+        extra_findings: Mapping[str, list[Finding]] | None = None,
     ) -> None:
-        """`recalled` are further findings, by cluster, that no snapshot alone can show."""
-        self.snapshots, self.now, self.recalled = snapshots, now, recalled or {}
+        """`extra_findings` are those, by cluster, that no snapshot alone can show."""
+        self.snapshots, self.now, self.extra_findings = snapshots, now, extra_findings or {}
         # Copies of a bundle share one tuple, so each is gone through once.
         bundles = {id(h.certificates): h.certificates for s in snapshots for h in s.locations}
         self.certificates = {c.sha256: c for bundle in bundles.values() for c in bundle}
@@ -48,7 +48,7 @@ class Report:
         self.findings.sort(key=lambda found: -RANKS[found[1].severity])
 
     def findings_of(self, snapshot: Snapshot, assessment: Assessment) -> list[Finding]:
-        return [*self.recalled.get(snapshot.cluster, ()), *assessment.findings]
+        return [*self.extra_findings.get(snapshot.cluster, ()), *assessment.findings]
 
     def count_at_least(self, severity: str) -> int:
         return sum(RANKS[finding.severity] >= RANKS[severity] for _, finding in self.findings)
@@ -60,5 +60,5 @@ class Report:
                 findings[finding.ref, finding.key].append(finding)
             for location in snapshot.locations:
                 identity = location.identity
-                standing = assessment.statuses.get(identity) or ExpiryStatus()
-                yield Entry(snapshot.cluster, location, standing, findings.get(identity, []))
+                status = assessment.statuses.get(identity) or ExpiryStatus()
+                yield Entry(snapshot.cluster, location, status, findings.get(identity, []))

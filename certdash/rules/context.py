@@ -7,7 +7,7 @@ from functools import cached_property
 
 from certdash.discovery.snapshot import Location, Owner, Snapshot
 from certdash.pki.certificates import Certificate
-from certdash.rules.holdings import Holding, holdings_of
+from certdash.rules.layouts import Layout, layouts_of
 from certdash.rules.trust import Path, TrustGraph, expiry
 from certdash.rules.types import Finding, Policy, Severity
 
@@ -17,30 +17,30 @@ _LONGEST_WARNING_DAYS = 36_500
 
 
 @dataclass(slots=True)
-class Case:
+class LocationContext:
     """One location, as the rules see it."""
 
     location: Location
-    holding: Holding
+    layout: Layout
     policy: Policy
-    horizon: dt.datetime  # what expires by then is worth a warning
-    scene: "Scene"
+    warn_until: dt.datetime  # what expires by then is worth a warning
+    cluster: "ClusterContext"
 
     @property
     def is_kubeconfig(self) -> bool:
-        """Each certificate in one counts: namesakes are different clusters', not successors."""
+        """Each certificate in one counts, since different clusters use the same subjects."""
         return self.location.format.endswith("kubeconfig")
 
     def path(self, certificate: Certificate) -> Path:
-        return self.scene.graph.best_path(certificate, self.holding.issuers)
+        return self.cluster.graph.best_path(certificate, self.layout.issuers)
 
     def limit(self, certificate: Certificate) -> Certificate:
         """The certificate, or the issuer on its best path that expires before it."""
         return min((certificate, *self.path(certificate)), key=expiry)
 
-    def is_authority(self, certificate: Certificate) -> bool:
+    def acts_as_ca(self, certificate: Certificate) -> bool:
         """`openssl req -x509` marks every certificate as a CA, even one made only to be served."""
-        is_own = certificate is self.holding.leaf and certificate.subject == certificate.issuer
+        is_own = certificate is self.layout.leaf and certificate.subject == certificate.issuer
         has_hosts = certificate.names or any(each.hosts for each in self.location.consumers)
         return certificate.is_ca and not (is_own and has_hosts)
 
@@ -59,8 +59,8 @@ class Case:
         return Finding(code, severity, message, ref, key, about or sha256, sha256, deadline)
 
 
-class Scene:
-    """What holds for the whole cluster at one moment."""
+class ClusterContext:
+    """What the rules know of the whole cluster at one moment."""
 
     def __init__(
         self,
@@ -72,41 +72,41 @@ class Scene:
     ) -> None:
         self.now = now
         self.published_keys = published_keys
-        self.cases = self._cases(snapshot.locations, policy_for)
+        self.contexts = self._contexts(snapshot.locations, policy_for)
         held: dict[Certificate, str] = {}
-        # Where a certificate has copies, the one with the key is the likeliest to lie by its CA.
-        for holding, case in {case.holding: case for case in self.cases}.items():
-            for certificate in holding.certificates:
-                if certificate is holding.leaf or certificate not in held:
-                    held[certificate] = case.location.ref.namespace
+        # Where a certificate has copies, the one with the key is likeliest to be near its CA.
+        for layout, ctx in {ctx.layout: ctx for ctx in self.contexts}.items():
+            for certificate in layout.certificates:
+                if certificate is layout.leaf or certificate not in held:
+                    held[certificate] = ctx.location.ref.namespace
         self.held = held
-        self.holds_published_keys = any(each.key_sha256 in published_keys for each in held)
+        self.has_published_keys = any(each.key_sha256 in published_keys for each in held)
         self.graph = TrustGraph(held, known_cas)
         # Worked out once for all the copies of a bundle.
         self.relied_on: dict[object, tuple[Certificate, ...]] = {}
 
-    def _cases(
+    def _contexts(
         self, locations: Sequence[Location], policy_for: Callable[[str], Policy]
-    ) -> list[Case]:
-        terms: dict[str, tuple[Policy, dt.datetime]] = {}
+    ) -> list[LocationContext]:
+        policies: dict[str, tuple[Policy, dt.datetime]] = {}
         for namespace in {location.ref.namespace for location in locations}:
             policy = policy_for(namespace)
             days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
-            terms[namespace] = policy, self.now + dt.timedelta(days=days)
+            policies[namespace] = policy, self.now + dt.timedelta(days=days)
         return [
-            Case(location, holding, *terms[location.ref.namespace], self)
-            for location, holding in zip(locations, holdings_of(locations), strict=True)
+            LocationContext(location, layout, *policies[location.ref.namespace], self)
+            for location, layout in zip(locations, layouts_of(locations), strict=True)
         ]
 
     @cached_property
     def needed_keys(self) -> set[str]:
         """The keys of the pairs here that have not expired, and of the CAs that those rely on."""
         needed = set()
-        for case in self.cases:
-            leaf = case.holding.leaf
+        for ctx in self.contexts:
+            leaf = ctx.layout.leaf
             if leaf and leaf.not_after > self.now:
-                needed.update([issuer.key_sha256 for issuer in case.path(leaf)])
-                if case.location.key_state != "none":
+                needed.update([issuer.key_sha256 for issuer in ctx.path(leaf)])
+                if ctx.location.key_state != "none":
                     needed.add(leaf.key_sha256)
         return needed
 
@@ -114,10 +114,10 @@ class Scene:
     def renewers(self) -> dict[Certificate, Owner]:
         """The certificates that renew themselves, by who does it."""
         return {
-            case.holding.leaf: owner
-            for case in self.cases
-            if (owner := case.location.owner) and owner.renews
-            if case.holding.leaf and case.location.key_state != "none"
+            ctx.layout.leaf: owner
+            for ctx in self.contexts
+            if (owner := ctx.location.owner) and owner.renews
+            if ctx.layout.leaf and ctx.location.key_state != "none"
         }
 
     def urgency(self, deadline: dt.datetime) -> Severity:

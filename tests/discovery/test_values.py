@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import digest_page
+from certdash.discovery.decoding import decode_page
 from certdash.discovery.manifests import resource_of
 from certdash.discovery.resources import SECRETS
 from certdash.lab.manifests import b64, config_map, ingress, pod_template, secret, workload
@@ -84,7 +84,7 @@ def test_no_secret_value_reaches_a_snapshot():
     collector = Collector("test")
     for item in (held, deployment):
         page = msgspec.json.encode({"items": [item]})
-        for digested in digest_page(resource_of(item), page, Reader()):
+        for digested in decode_page(resource_of(item), page, Reader()):
             collector.put(resource_of(item), *digested)
     snapshot = collector.snapshot()
     kept = repr(collector._facts) + msgspec.json.encode(snapshot).decode()
@@ -99,7 +99,7 @@ def test_one_odd_object_is_a_gap_and_the_rest_of_its_page_is_read():
     nulls = tls_secret(name="nulls", labels=None) | {"stringData": None}
     collector = Collector("test")
     page = msgspec.json.encode({"items": [odd, nulls, tls_secret()]})
-    for digested in digest_page(SECRETS, page, Reader()):
+    for digested in decode_page(SECRETS, page, Reader()):
         collector.put(SECRETS, *digested)
     snapshot = collector.snapshot()
     assert {held.ref.name for held in snapshot.locations} == {"nulls", "web-tls"}
@@ -128,9 +128,9 @@ def test_no_damage_to_an_object_fails_a_scan():
         collector = Collector("test")
         for item in objects:
             page = msgspec.json.encode({"items": [mangled(item, rng)]})
-            for digested in digest_page(resource_of(item), page, reader):
+            for digested in decode_page(resource_of(item), page, reader):
                 collector.put(resource_of(item), *digested)
-        for digested in digest_page(
+        for digested in decode_page(
             SECRETS, msgspec.json.encode({"items": [tls_secret("b")]}), reader
         ):
             collector.put(SECRETS, *digested)

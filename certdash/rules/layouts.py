@@ -1,4 +1,4 @@
-"""Sorts a value's certificates into the one that it presents, its chain, and those it trusts."""
+"""Sorts a value's certificates into its leaf, the leaf's chain, and trusted entries."""
 
 import functools
 import re
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import chains
+from certdash.pki.cache import Cache
 from certdash.pki.certificates import Certificate
-from certdash.pki.memo import Memo
 from certdash.rules.trust import expiry
 
-STOCK_BUNDLE_ROOTS = 20  # with this many roots, a bundle was taken from somewhere, not chosen
+STOCK_BUNDLE_ROOTS = 20  # with this many roots, a bundle is a copy of a public list
 
 # What changes in a CA's name from one generation to the next: a year, date or timestamp, G2, v2...
 _GENERATION = re.compile(
@@ -22,7 +22,7 @@ _GENERATION = re.compile(
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Holding:
+class Layout:
     certificates: tuple[Certificate, ...]  # without repeats
     leaf: Certificate | None
     issuers: frozenset[Certificate]  # of the leaf, stored with it
@@ -32,29 +32,29 @@ class Holding:
     successors: dict[Certificate, Certificate] = field(default_factory=dict)
 
 
-_holdings: Memo[tuple[tuple[Certificate, ...], bool], Holding] = Memo(50_000)
-_issuer_sets: Memo[frozenset[Certificate], frozenset[Certificate]] = Memo(1_000)
+_layouts: Cache[tuple[tuple[Certificate, ...], bool], Layout] = Cache(50_000)
+_issuer_sets: Cache[frozenset[Certificate], frozenset[Certificate]] = Cache(1_000)
 NONE: frozenset[Certificate] = frozenset()
 
 
-def holdings_of(locations: Sequence[Location]) -> list[Holding]:
+def layouts_of(locations: Sequence[Location]) -> list[Layout]:
     """One for each location. Copies of a value get the very same one."""
     retired = {each.ref for each in locations if _is_retired(each.key)}
     siblings: dict[tuple[Ref, str], list[Certificate]] = defaultdict(list)
     for location in (each for each in locations if retired and each.ref in retired):
         siblings[location.ref, _stem(location.key)] += location.certificates
-    seen: dict[tuple[int, bool], Holding] = {}  # copies share one tuple, which is slow to hash
-    holdings = []
+    seen: dict[tuple[int, bool], Layout] = {}  # copies share one tuple, which is slow to hash
+    layouts = []
     for location in locations:
         stored, has_key = location.certificates, location.key_state != "none"
         if retired and _is_retired(location.key):
-            holding = _sort(stored, has_key, siblings[location.ref, _stem(location.key)])
+            layout = _layout_of(stored, has_key, siblings[location.ref, _stem(location.key)])
         elif (id(stored), has_key) in seen:
-            holding = seen[id(stored), has_key]
+            layout = seen[id(stored), has_key]
         else:
-            holding = seen[id(stored), has_key] = _remembered(stored, has_key)
-        holdings.append(holding)
-    return holdings
+            layout = seen[id(stored), has_key] = _cached(stored, has_key)
+        layouts.append(layout)
+    return layouts
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,26 +63,26 @@ def _is_retired(key: str) -> bool:
     return bool(set(_GENERATION.findall(key.casefold())) - {"new", "next", "current"})
 
 
-def _remembered(stored: tuple[Certificate, ...], has_key: bool) -> Holding:
-    question = stored, has_key
-    return _holdings.get(question) or _holdings.put(question, _sort(stored, has_key))
+def _cached(stored: tuple[Certificate, ...], has_key: bool) -> Layout:
+    cache_key = stored, has_key
+    return _layouts.get(cache_key) or _layouts.put(cache_key, _layout_of(stored, has_key))
 
 
-def _sort(
+def _layout_of(
     stored: tuple[Certificate, ...], has_key: bool, beside: Sequence[Certificate] = ()
-) -> Holding:
+) -> Layout:
     certificates = tuple(dict.fromkeys(stored))
-    leaf = _presented(certificates, has_key)
+    leaf = _leaf_of(certificates, has_key)
     issuers = _stored_issuers(leaf, certificates) if leaf else NONE
     entries = sorted((c for c in certificates if c is not leaf and c not in issuers), key=expiry)
     if not entries:
-        return Holding(certificates, leaf, issuers, ())
+        return Layout(certificates, leaf, issuers, ())
     is_stock = sum(each.subject == each.issuer for each in entries) >= STOCK_BUNDLE_ROOTS
     successors = _successors((*certificates, *beside), by_name=not is_stock)
-    return Holding(certificates, leaf, issuers, tuple(entries), is_stock, successors)
+    return Layout(certificates, leaf, issuers, tuple(entries), is_stock, successors)
 
 
-def _presented(certificates: tuple[Certificate, ...], has_key: bool) -> Certificate | None:
+def _leaf_of(certificates: tuple[Certificate, ...], has_key: bool) -> Certificate | None:
     if not certificates:
         return None
     if has_key:
@@ -110,20 +110,20 @@ def _stored_issuers(leaf: Certificate, stored: tuple[Certificate, ...]) -> froze
 def _successors(
     certificates: tuple[Certificate, ...], by_name: bool
 ) -> dict[Certificate, Certificate]:
-    """A twin is the best successor, since it also vouches for all that the old one signed."""
-    families: dict[object, list[Certificate]] = defaultdict(list)
-    twins: dict[object, list[Certificate]] = defaultdict(list)
+    """One with the same key is the best successor, since it verifies what the old one signed."""
+    same_name: dict[object, list[Certificate]] = defaultdict(list)
+    same_key: dict[object, list[Certificate]] = defaultdict(list)
     for each in certificates:
-        families[_family(each) if by_name else each.subject, each.is_ca].append(each)
-        twins[each.subject, each.key_sha256].append(each)
+        same_name[_name_of(each) if by_name else each.subject, each.is_ca].append(each)
+        same_key[each.subject, each.key_sha256].append(each)
     successors: dict[Certificate, Certificate] = {}
-    for group in (*families.values(), *twins.values()):
+    for group in (*same_name.values(), *same_key.values()):
         last = max(group, key=expiry)
         successors |= {each: last for each in group if each.not_after < last.not_after}
     return successors
 
 
-def _family(certificate: Certificate) -> object:
+def _name_of(certificate: Certificate) -> object:
     if not certificate.is_ca:
         return certificate.subject, certificate.names
     return _stem(certificate.subject)

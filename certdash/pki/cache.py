@@ -6,7 +6,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Memo(Generic[K, V]):
+class Cache(Generic[K, V]):
     """Keeps what was used lately, up to twice `capacity`. A race between threads only forgets."""
 
     def __init__(self, capacity: int) -> None:

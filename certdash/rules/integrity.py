@@ -2,59 +2,59 @@
 
 from collections.abc import Iterator
 
-from certdash.discovery.snapshot import ONLY_A_CA, PAIR_ROUTES
+from certdash.discovery.snapshot import ONLY_A_CA, PAIR_VIAS
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
-from certdash.rules.cases import Case
+from certdash.rules.context import LocationContext
 from certdash.rules.types import Finding, Severity
 
 
-def unreadable(case: Case) -> Iterator[Finding]:
-    location = case.location
-    is_served = any(consumer.via in PAIR_ROUTES for consumer in location.consumers)
+def unreadable(ctx: LocationContext) -> Iterator[Finding]:
+    location = ctx.location
+    is_served = any(consumer.via in PAIR_VIAS for consumer in location.consumers)
     if location.problems == (ONLY_A_CA,) and not is_served:
         message = f"{ONLY_A_CA} If it is meant to hold a pair too, store one."
-        yield case.finding("unreadable", "info", message)
+        yield ctx.finding("unreadable", "info", message)
     elif location.problems:
         rest = "The other certificates are listed. " if location.certificates else ""
         message = f"{' '.join(location.problems)} {rest}Store the value again from its source."
-        yield case.finding("unreadable", "warning", message)
+        yield ctx.finding("unreadable", "warning", message)
     if location.key_state == "unreadable":
         message = (
             f"The private key in {location.private_key or location.key} is empty, damaged or of an "
             "unknown type, so it was not compared with the certificate. Store the pair again."
         )
-        yield case.finding("unreadable", "warning", message, about="private-key")
+        yield ctx.finding("unreadable", "warning", message, about="private-key")
     elif location.key_state == "encrypted":
         message = (
             f"The private key in {location.private_key or location.key} is encrypted, so it was "
             "not compared with the certificate. Check that whatever uses it has the password."
         )
-        yield case.finding("unreadable", "info", message, about="private-key")
+        yield ctx.finding("unreadable", "info", message, about="private-key")
 
 
-def locked_keystore(case: Case) -> Iterator[Finding]:
-    if case.location.locked:
+def locked_keystore(ctx: LocationContext) -> Iterator[Finding]:
+    if ctx.location.locked:
         message = (
             "This keystore needs a password, so its certificates and their expiry are unknown. "
             "To have them watched, store a PEM copy of the certificates beside it."
         )
-        yield case.finding("locked-keystore", "info", message)
+        yield ctx.finding("locked-keystore", "info", message)
 
 
-def key_mismatch(case: Case) -> Iterator[Finding]:
-    location, leaf = case.location, case.holding.leaf
+def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:
+    location, leaf = ctx.location, ctx.layout.leaf
     if location.key_state == "mismatch" and leaf:
         message = (
             f"The private key in {location.private_key or location.key} does not belong to "
             f"{leaf.label}, so nothing can load this pair. Store the certificate with its own key."
         )
-        yield case.finding("key-mismatch", "critical", message, leaf)
+        yield ctx.finding("key-mismatch", "critical", message, leaf)
 
 
-def chain_order(case: Case) -> Iterator[Finding]:
-    location, holding = case.location, case.holding
-    leaf, stored = holding.leaf, holding.certificates
+def chain_order(ctx: LocationContext) -> Iterator[Finding]:
+    location, layout = ctx.location, ctx.layout
+    leaf, stored = layout.leaf, layout.certificates
     is_sent_as_stored = location.key_state != "none" and location.format == "pem"
     if not leaf or len(stored) < 2 or not is_sent_as_stored:
         return
@@ -62,32 +62,30 @@ def chain_order(case: Case) -> Iterator[Finding]:
     if stored[0] != leaf:
         fault = f"{leaf.label} is not first, and servers take the first certificate as their own"
         severity = "critical" if location.consumers else "warning"
-    elif len(holding.issuers) > 1 and not _ascends(
-        [c for c in stored if c in holding.issuers], leaf
-    ):
+    elif len(layout.issuers) > 1 and not _ascends([c for c in stored if c in layout.issuers], leaf):
         fault = "Its issuers are out of order, which some clients refuse"
-    elif _has_wrong_issuers(case, leaf):
+    elif _has_wrong_issuers(ctx, leaf):
         message = (
             f"None of the certificates stored after {leaf.label} signed it, so clients cannot "
             f"build its chain. Store it with the CA that did, {leaf.issuer}."
         )
-        yield case.finding("chain-order", severity, message, leaf)
+        yield ctx.finding("chain-order", severity, message, leaf)
         return
     else:
         return
     order = ", then ".join(each.label for each in chains.build_chain(leaf, stored))
     message = f"{fault}. Store the chain in this order: {order}."
-    yield case.finding("chain-order", severity, message, leaf)
+    yield ctx.finding("chain-order", severity, message, leaf)
 
 
-def _has_wrong_issuers(case: Case, leaf: Certificate) -> bool:
+def _has_wrong_issuers(ctx: LocationContext, leaf: Certificate) -> bool:
     """As when a renewed certificate is pasted above the old one's intermediate."""
-    holding, graph = case.holding, case.scene.graph
-    if holding.issuers or holding.is_stock or graph.is_root(leaf):
+    layout, graph = ctx.layout, ctx.cluster.graph
+    if layout.issuers or layout.is_stock or graph.is_root(leaf):
         return False
     if known := graph.issuers(leaf):  # clients have a root already, so it need not be sent
         return not any(map(graph.is_root, known))
-    return any(each.is_ca and each.subject != each.issuer for each in holding.entries)
+    return any(each.is_ca and each.subject != each.issuer for each in layout.entries)
 
 
 def _ascends(issuers: list[Certificate], leaf: Certificate) -> bool:

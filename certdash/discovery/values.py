@@ -1,4 +1,4 @@
-"""Digests the objects that store certificates. Their values go no further than this module."""
+"""Parses the objects that store certificates. Their values go no further than this module."""
 
 import binascii
 import datetime as dt
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from certdash.discovery import reloader
 from certdash.discovery.changes import with_change_times, with_object_times
 from certdash.discovery.markers import Markers, identify
-from certdash.discovery.objects import ApiObject, FieldManager, Loose, text, texts
+from certdash.discovery.objects import ApiObject, FieldManager, Unstructured, text, texts
 from certdash.discovery.pairing import Keyring
-from certdash.discovery.records import Facts, Holder, Link, Referrer, shared
+from certdash.discovery.records import CertificateObject, Dependency, Dependent, Records, shared
 from certdash.discovery.snapshot import ONLY_A_CA, Location, Ref
 from certdash.pki.reading import NOTHING, Contents, Reader
 
@@ -24,10 +24,10 @@ NOT_BASE64 = (
 
 # None stands for a value that should be base64 and is not, which only a manifest can have.
 Values = Mapping[str, bytes | None]
-Dating = Callable[[list[Location], dt.datetime | None, list[FieldManager]], list[Location]]
+AddChangeTimes = Callable[[list[Location], dt.datetime | None, list[FieldManager]], list[Location]]
 
 
-class Store(ApiObject):
+class DataObject(ApiObject):
     """A Secret or a ConfigMap."""
 
     type: str = ""
@@ -52,7 +52,7 @@ def encoded(data: dict[str, Any]) -> dict[str, bytes | None]:
     return {key: value.encode() for key, value in data.items() if isinstance(value, str)}
 
 
-def digest_secret(ref: Ref, secret: Store, reader: Reader) -> Facts:
+def parse_secret(ref: Ref, secret: DataObject, reader: Reader) -> Records:
     if secret.type == HELM_RELEASE:
         return ()
     values = decoded(secret.data) | encoded(secret.string_data)
@@ -61,28 +61,32 @@ def digest_secret(ref: Ref, secret: Store, reader: Reader) -> Facts:
     # An empty ca.crt is how cert-manager says that a public CA signed.
     expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
     locations = find_locations(ref, values, reader, expected | {"tls.crt"})
-    return hold(ref, secret, locations, with_change_times, secret.immutable, frozenset(values))
+    return object_records(
+        ref, secret, locations, with_change_times, secret.immutable, frozenset(values)
+    )
 
 
-def digest_config_map(ref: Ref, config_map: Store, reader: Reader) -> Facts:
+def parse_config_map(ref: Ref, config_map: DataObject, reader: Reader) -> Records:
     locations = find_locations(
         ref, encoded(config_map.data) | decoded(config_map.binary_data), reader
     )
-    return hold(ref, config_map, locations, with_change_times, config_map.immutable)
+    return object_records(ref, config_map, locations, with_change_times, config_map.immutable)
 
 
-def digest_route(ref: Ref, route: Loose, reader: Reader) -> Facts:
+def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:
     """An OpenShift Route holds its PEM inline, or names a Secret."""
     inline = {name: value for name in ROUTE_FIELDS if (value := text(route.spec, f"tls.{name}"))}
     locations = find_locations(ref, encoded(inline), reader, inline.keys() - {"key"})
     hosts = tuple(texts(route.spec, "host"))
-    links = [
-        Link(ref, "route", (held.key,), hosts=hosts if held.key == "certificate" else ())
-        for held in locations
+    deps = [
+        Dependency(ref, "route", (loc.key,), hosts=hosts if loc.key == "certificate" else ())
+        for loc in locations
     ]
     for name in texts(route.spec, "tls.externalCertificate.name"):
-        links.append(Link(Ref("Secret", ref.namespace, name), "route", ("tls.crt",), hosts=hosts))
-    return (Referrer(ref, tuple(links)), *hold(ref, route, locations, with_object_times))
+        deps.append(
+            Dependency(Ref("Secret", ref.namespace, name), "route", ("tls.crt",), hosts=hosts)
+        )
+    return (Dependent(ref, tuple(deps)), *object_records(ref, route, locations, with_object_times))
 
 
 def find_locations(
@@ -118,7 +122,7 @@ def find_locations(
 def carries_only_a_ca(values: Values, found: Mapping[str, Contents]) -> bool:
     """The type kubernetes.io/tls demands both keys of a pair, even if they are left empty."""
     is_blank = all(values.get(key, b"") in (b"", b"\n") for key in ("tls.crt", "tls.key"))
-    return is_blank and any(each.is_ca for held in found.values() for each in held.certificates)
+    return is_blank and any(each.is_ca for loc in found.values() for each in loc.certificates)
 
 
 def why_none(value: bytes | None, has_key: bool) -> str:
@@ -129,14 +133,14 @@ def why_none(value: bytes | None, has_key: bool) -> str:
     return "The value holds no certificate." if value.strip() else "The value is empty."
 
 
-def hold(
+def object_records(
     ref: Ref,
     item: ApiObject,
     locations: list[Location],
-    dating: Dating,
+    add_change_times: AddChangeTimes,
     immutable: bool = False,
     keys: frozenset[str] = frozenset(),
-) -> Facts:
+) -> Records:
     if not locations:
         return ()
     meta = item.metadata
@@ -146,9 +150,9 @@ def hold(
     labels = shared(tuple(sorted(meta.labels.items())))
     complete = [
         replace(location, immutable=immutable, labels=labels, owner=shared(owner))
-        for location in dating(locations, meta.creation_timestamp, managers)
+        for location in add_change_times(locations, meta.creation_timestamp, managers)
     ]
     ignored, matched = (
         annotations.get(name) == "true" for name in (reloader.IGNORE, reloader.MATCH)
     )
-    return (Holder(ref, tuple(complete), ignored, matched),)
+    return (CertificateObject(ref, tuple(complete), ignored, matched),)

@@ -27,11 +27,11 @@ def mounted(update_mode="file", started=(), **fields):
     return (Consumer(WEB, "volume", update_mode, pods=pods, **fields),)
 
 
-def judge(*locations, now=NOW, endpoints=(), **options):
+def evaluate(*locations, now=NOW, endpoints=(), **options):
     return assess(Snapshot("test", locations, endpoints), now, **options)
 
 
 def found(*locations, **options):
     """Each finding as "code severity name"."""
-    findings = judge(*locations, **options).findings
+    findings = evaluate(*locations, **options).findings
     return sorted(f"{each.code} {each.severity} {each.ref.name}" for each in findings)

@@ -8,7 +8,7 @@ from certdash.lab.manifests import b64, config_map, ingress, manifest, secret, s
 from certdash.rules.assess import assess
 from tests.certs import authority, issue
 from tests.discovery.builders import ca, custom, leaf, location, routes, snapshot_of, tls_secret
-from tests.scenes import NOW
+from tests.snapshots import NOW
 
 SERVING = leaf("hook.shop.svc")
 MIDDLE, OTHER_MIDDLE = (authority("Middle", 900, ca()) for _ in range(2))
@@ -17,7 +17,7 @@ CA_ONLY = secret("shop", "web-tls", {"tls.crt": "", "tls.key": "", "ca.crt": ca(
 INGRESS = ingress("shop", "web", "web.example.com", "web-tls")
 
 
-def verdicts(*objects):
+def findings_for(*objects):
     findings = assess(snapshot_of(*objects), NOW).findings
     return [f"{each.code} {each.severity} {each.ref.name}" for each in findings]
 
@@ -117,8 +117,8 @@ CASES = {
 
 
 @pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
-def test_verdict(objects, expected):
-    assert verdicts(*objects) == expected
+def test_findings(objects, expected):
+    assert findings_for(*objects) == expected
 
 
 def test_a_served_certificate_that_openssl_marked_as_a_ca_is_not_called_one():
@@ -129,8 +129,8 @@ def test_a_served_certificate_that_openssl_marked_as_a_ca_is_not_called_one():
 
 
 def test_a_kubeconfig_expires_with_its_first_certificate():
-    (standing,) = assess(snapshot_of(kubeconfig(300, 3.5)), NOW).statuses.values()
-    assert (standing.expires_at - NOW).days == 3
+    (status,) = assess(snapshot_of(kubeconfig(300, 3.5)), NOW).statuses.values()
+    assert (status.expires_at - NOW).days == 3
 
 
 @pytest.mark.parametrize("home", ["cert-manager", "issuing"])
