@@ -14,6 +14,7 @@ from django.http import HttpRequest, HttpResponseBase
 
 from certdash.accounts.models import Grant, Membership
 from certdash.accounts.roles import Right, Role
+from certdash.discovery.names import namespace_matches
 
 __all__ = ["Access", "Right", "Role", "access_of", "access_of_user", "admin_required"]
 
@@ -41,6 +42,10 @@ class Access:
     @property
     def sees_everything(self) -> bool:
         return self.allows_everywhere(Role.VIEWER)
+
+    @property
+    def can_view(self) -> bool:
+        return self.allows_somewhere(Role.VIEWER)
 
     @property
     def can_operate(self) -> bool:
@@ -100,6 +105,19 @@ class Access:
     def clusters_q(self, role: Role = Role.VIEWER, cluster: str = "name") -> Q:
         """The clusters where this role is held in at least one namespace."""
         return self.q(role, cluster, None)
+
+    def visible_namespaces(self, cluster_name: str | None, patterns: list[str]) -> list[str] | None:
+        """The part of a policy's namespace patterns that may be shown, or None if none may.
+
+        No cluster means every cluster, and no patterns every namespace.
+        """
+        rights = [r for r in self.rights if cluster_name is None or r.reaches(cluster_name)]
+        if not rights:
+            return None
+        if not patterns or not all(right.namespaces for right in rights):
+            return patterns
+        own = {namespace for right in rights for namespace in right.namespaces}
+        return sorted(name for name in own if namespace_matches(name, patterns)) or None
 
     def within(self, limit: Right) -> "Access":
         narrowed = (right.within(limit) for right in self.rights)

@@ -46,6 +46,6 @@ class SignInMiddleware(MiddlewareMixin):
             return None
         if not request.user.is_authenticated:
             return sign_in_first(request)
-        if not access_of(request).rights:
+        if not access_of(request).can_view:
             return render(request, "accounts/no_role.html", status=403)
         return None

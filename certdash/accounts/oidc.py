@@ -48,7 +48,7 @@ class ProviderAdapter(DefaultSocialAccountAdapter):
                 create_person(request, sociallogin, claims)
             if sociallogin.is_existing:
                 set_groups(sociallogin.user, groups)
-        if sociallogin.is_existing and access_of_user(sociallogin.user).rights:
+        if sociallogin.is_existing and access_of_user(sociallogin.user).can_view:
             return
         name = sociallogin.user.username if sociallogin.is_existing else name_in(claims)
         audit.record(ANONYMOUS, "sign-in.refused", target=name, groups=groups, **origin(request))

@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.lookups import StartsWith
 
-from certdash.discovery.names import NAMESPACE_OR_PREFIX, matches, namespace_matches
+from certdash.discovery.names import LONGEST_NAME, NAMESPACE_OR_PREFIX, matches, namespace_matches
 from certdash.errors import CertdashError
 
 # Each name is a term in every query that its holder makes.
@@ -93,14 +93,14 @@ def parse_right(role: Role, clusters: Iterable[str], namespaces: Iterable[str]) 
     """A right from names as a person typed them."""
     right = Right(role, distinct(clusters, "cluster"), distinct(namespaces, "namespace"))
     for name in right.clusters:
-        if "*" in name or len(name) > 253 or not name.isprintable():
+        if "*" in name or len(name) > LONGEST_NAME or not name.isprintable():
             raise CertdashError(
-                f"{name[:253]!r} is not a cluster's name; give whole names, or none for all."
+                f"{name[:80]!r} is not a cluster's name; give whole names, or none for all."
             )
     for name in right.namespaces:
         if not NAMESPACE_OR_PREFIX.fullmatch(name):
             raise CertdashError(
-                f"{name[:253]!r} is not a namespace; give lower-case names, prefixes such as "
+                f"{name[:80]!r} is not a namespace; give lower-case names, prefixes such as "
                 "team-*, or none for all."
             )
     return right

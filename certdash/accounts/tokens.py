@@ -93,7 +93,7 @@ def authenticate(secret: str, *purposes: str) -> Access | None:
     if token.used_at is None or now - token.used_at > USE_PRECISION:
         Token.objects.filter(pk=token.pk).update(used_at=now)
     access = access_of_token(token)
-    return access if access.rights else None
+    return access if access.can_view else None
 
 
 def access_of_token(token: Token) -> Access:

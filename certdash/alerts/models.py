@@ -14,10 +14,17 @@ CHANNEL_PREFIX = "channel:"
 NOBODY = ""
 # An alert's code is a finding's, or one of these.
 EXPIRY, OVERDUE, NOTICE = "expiry", "scan-overdue", "notice"
-# The code of a resolution that only closes a pager's incident: its problem has not gone.
+# The findings that alert as EXPIRY. Each means that a certificate stops working at its deadline.
+EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
+# The code of a resolution that only closes the incident in PagerDuty: the problem may remain.
 WITHDRAWN = "withdrawn"
 # The threshold of an expiry that is a finding already, though further off than any threshold.
 FIRST_WARNING = 9_999_999
+PAGERDUTY = "PagerDuty"
+MOST_WORKLOADS = 25
+# Stored alerts are looked up by these two reasons, so rewording one needs a migration.
+NO_RECIPIENT = "Nobody is set to receive it: set CERTDASH_ALERT_TO or add a route."
+NO_MAIL_SERVER = "No mail server is set: set CERTDASH_EMAIL_URL."
 
 
 def is_channel(recipient: str) -> bool:
@@ -40,6 +47,11 @@ class Channel(models.Model):
     @property
     def recipient(self) -> str:
         return f"{CHANNEL_PREFIX}{self.pk}"
+
+    @classmethod
+    def pagers(cls) -> set[str]:
+        """The recipients that are PagerDuty channels."""
+        return {channel.recipient for channel in cls.objects.filter(service=PAGERDUTY)}
 
 
 class Route(models.Model):

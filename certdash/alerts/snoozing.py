@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import F
 
 from certdash.accounts import audit
-from certdash.alerts.evaluation.problems import EXPIRY_CODES
+from certdash.alerts.models import EXPIRY_CODES
 from certdash.inventory.models import Cluster, Finding
 from certdash.inventory.store.batches import batches
 

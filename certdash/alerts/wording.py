@@ -1,26 +1,30 @@
 """What an alert says, in words that mail, channels and pages share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.alerts.evaluation.affected import MOST_WORKLOADS, affected_by
 from certdash.alerts.models import (
     EXPIRY,
+    MOST_WORKLOADS,
     NOTICE,
     OVERDUE,
     WITHDRAWN,
     AffectedObject,
     Alert,
+    Channel,
     Message,
+    is_channel,
 )
+from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
 
 LONGEST_TITLE = 200
+DIGEST_DAYS = 60
 # These are mended by a restart or a look, so their link leads to the location's page.
 NOT_ROTATED = ("stale-pods", "untrusted-webhook", "locked-keystore")
 
@@ -160,3 +164,14 @@ def summary(alerts: Iterable[Alert]) -> str:
     ]
     line = f"{tone(first).capitalize()}: {headline(first)}"
     return f"{line} (+{', '.join(extras)})" if extras else line
+
+
+def recipient_names() -> Callable[[str], str]:
+    names = {each.recipient: f"{each.name} ({each.service})" for each in Channel.objects.all()}
+
+    def name(recipient: str) -> str:
+        if is_channel(recipient):
+            return names.get(recipient, "a deleted channel")
+        return recipient or "nobody"
+
+    return name

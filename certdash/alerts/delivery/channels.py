@@ -7,11 +7,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from certdash.alerts import wording
 from certdash.alerts.delivery.errors import DeliveryError
-from certdash.alerts.models import CHANNEL_PREFIX, Alert, Channel, Message
+from certdash.alerts.models import CHANNEL_PREFIX, PAGERDUTY, Alert, Channel, Message
 from certdash.errors import CertdashError
 from certdash.runtime.encryption import unseal
 
-PAGERDUTY = "PagerDuty"
 # By apprise's class. Its other services include some that act on the machine that it runs on.
 SERVICES = {
     "NotifySlack": "Slack",
@@ -72,10 +71,6 @@ def as_json_webhook(address: str) -> str:
 
 def service_name(address: str) -> str:
     return SERVICES[type(service_for(address)).__name__]
-
-
-def paging_recipients() -> set[str]:
-    return {channel.recipient for channel in Channel.objects.filter(service=PAGERDUTY)}
 
 
 def post(message: Message) -> None:

@@ -5,8 +5,7 @@ import datetime as dt
 import requests
 from django.conf import settings
 
-from certdash.alerts.evaluation.due import NO_MAIL_SERVER
-from certdash.alerts.models import Alert, Evaluation, Message
+from certdash.alerts.models import NO_MAIL_SERVER, Alert, Evaluation, Message
 from certdash.inventory.models import Cluster
 
 LEAST_GAP = dt.timedelta(seconds=50)

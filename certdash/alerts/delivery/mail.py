@@ -12,7 +12,6 @@ from django.utils import timezone
 
 from certdash.alerts import wording
 from certdash.alerts.addresses import parse_addresses
-from certdash.alerts.evaluation import digest
 from certdash.alerts.models import Message
 
 # These keep a mail under about 3 MB, which any server takes. The rest is a count and a link.
@@ -56,7 +55,22 @@ def contents(message: Message) -> tuple[str, dict[str, Any]]:
     if message.kind == Message.Kind.TEST:
         return "Test message", dict(message.content)
     if message.kind == Message.Kind.DIGEST:
-        return digest.contents(message)
+        return digest_contents(message)
     alerts = list(message.alerts.all())
     displayed = wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS)
     return wording.summary(alerts), {"alerts": displayed, "unlisted": len(alerts) - len(displayed)}
+
+
+def digest_contents(message: Message) -> tuple[str, dict[str, Any]]:
+    total, unknown = message.content["total"], message.content["unknown"]
+    if total:
+        verdict = f"{total:,} to look at"
+    else:
+        verdict = "some clusters were not fully scanned" if unknown else "nothing needs attention"
+    unlisted = total - len(message.content["rows"])
+    extras = {
+        "unlisted": unlisted,
+        "days": wording.DIGEST_DAYS,
+        "url": wording.link("inventory:overview"),
+    }
+    return f"Weekly digest: {verdict}", message.content | extras

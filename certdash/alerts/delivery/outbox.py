@@ -2,15 +2,11 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterable
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from certdash.alerts.delivery.channels import paging_recipients
-from certdash.alerts.evaluation.due import NO_MAIL_SERVER
-from certdash.alerts.evaluation.problems import ActiveProblem
-from certdash.alerts.models import NOTICE, Alert, Incident, Message, Notice
+from certdash.alerts.models import NO_MAIL_SERVER, Alert, Channel, Incident, Message
 from certdash.inventory.store.batches import batches
 from certdash.runtime.jobs.leases import lapsed
 
@@ -33,7 +29,7 @@ def idle_messages(now: dt.datetime) -> QuerySet[Message]:
 
 def pack(recipients: set[str], now: dt.datetime) -> None:
     """`recipients` are those on a route. A pager on none is still sent its resolutions."""
-    pagers = paging_recipients()
+    pagers = Channel.pagers()
     recipients = recipients | pagers
     attempts = unpack_outdated(recipients, pagers, now)
     loose = unsent_alerts().filter(message=None)
@@ -87,16 +83,6 @@ def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) ->
         attempts[message.recipient] = message.attempts
         message.delete()
     return attempts
-
-
-def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
-    """A notice is done with when all who should have it do. It has no resolution to wait for."""
-    seen = {problem.problem_key for problem in problems if problem.code == NOTICE}
-    if seen:
-        unsent = unsent_alerts().filter(code=NOTICE, incident__closed_at=None)
-        done = seen - set(unsent.values_list("incident__problem_key", flat=True))
-        for batch in batches([int(problem.removeprefix(f"{NOTICE}:")) for problem in done]):
-            Notice.objects.filter(pk__in=batch).update(delivered=True)
 
 
 def retry_now(now: dt.datetime) -> int:

@@ -13,8 +13,7 @@ from django.utils import timezone
 
 from certdash.alerts.delivery import channels, mail, smtp
 from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
-from certdash.alerts.evaluation.due import NO_MAIL_SERVER
-from certdash.alerts.models import CHANNEL_PREFIX, Alert, Message, is_channel
+from certdash.alerts.models import CHANNEL_PREFIX, NO_MAIL_SERVER, Alert, Message, is_channel
 from certdash.errors import CertdashError, describe
 from certdash.runtime.jobs.leases import Lease
 

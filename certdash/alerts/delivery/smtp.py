@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
 from certdash.errors import CertdashError
+from certdash.text import storable
 
 Security = Literal["none", "STARTTLS", "TLS"]
 SCHEMES: dict[str, tuple[Security, int]] = {
@@ -160,4 +161,4 @@ def explain(error: OSError, server: MailServer) -> str:
 
 def reply(code: int, text: bytes | str) -> str:
     words = text.decode(errors="replace") if isinstance(text, bytes) else text
-    return f"{code} {' '.join(words.replace(chr(0), '').split())[:200]}"
+    return f"{code} {' '.join(storable(words).split())[:200]}"

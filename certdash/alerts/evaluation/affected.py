@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from certdash.alerts.evaluation.problems import ActiveProblem
-from certdash.alerts.models import AffectedObject, Alert
+from certdash.alerts.models import MOST_WORKLOADS, AffectedObject, Alert
 from certdash.inventory.models import Consumer
 from certdash.inventory.store.batches import BATCH, batches
-
-MOST_WORKLOADS = 25
 
 
 def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
@@ -34,13 +32,6 @@ def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
         ),
         batch_size=BATCH,
     )
-
-
-def affected_by(alerts: list[Alert]) -> dict[int, list[AffectedObject]]:
-    places = defaultdict(list)
-    for place in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
-        places[place.alert_id].append(place)
-    return places
 
 
 def copy_affected(listings: Iterable[tuple[Alert, list[AffectedObject]]]) -> None:

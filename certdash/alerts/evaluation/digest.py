@@ -15,7 +15,6 @@ from certdash.alerts.settings import DIGEST_TIME
 from certdash.inventory.models import Cluster, Severity
 from certdash.inventory.models.policies import WEEKDAYS
 
-DAYS_AHEAD = 60
 MOST_ROWS = 200
 
 
@@ -37,7 +36,7 @@ def queue(routing: RoutingTable, clusters: list[Cluster], now: dt.datetime) -> N
     by_reader: dict[str, dict[str, list[ActiveProblem]]] = {
         reader: {} for route in routing.routes for reader in readers(route)
     }
-    for problem in gather(clusters, now, DAYS_AHEAD, with_labels=routing.uses_labels):
+    for problem in gather(clusters, now, wording.DIGEST_DAYS, with_labels=routing.uses_labels):
         if problem.code != NOTICE:
             for reader in {r for each in routing.audiences_of(problem) for r in readers(each)}:
                 by_reader.setdefault(reader, {}).setdefault(problem.problem_key, []).append(problem)
@@ -103,14 +102,3 @@ def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
 
 def row_order(row: dict[str, Any]) -> tuple[int, float]:
     return ("critical", "warning", "upcoming").index(row["tone"]), row["due"]
-
-
-def contents(message: Message) -> tuple[str, dict[str, Any]]:
-    total, unknown = message.content["total"], message.content["unknown"]
-    if total:
-        verdict = f"{total:,} to look at"
-    else:
-        verdict = "some clusters were not fully scanned" if unknown else "nothing needs attention"
-    unlisted = total - len(message.content["rows"])
-    extras = {"unlisted": unlisted, "days": DAYS_AHEAD, "url": wording.link("inventory:overview")}
-    return f"Weekly digest: {verdict}", message.content | extras

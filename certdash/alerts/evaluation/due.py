@@ -9,14 +9,12 @@ from django.conf import settings
 
 from certdash.alerts.evaluation.problems import ActiveProblem
 from certdash.alerts.evaluation.routing import RoutingTable
-from certdash.alerts.models import NOBODY, Alert, is_channel
+from certdash.alerts.models import NO_MAIL_SERVER, NO_RECIPIENT, NOBODY, Alert, is_channel
 
 # Acknowledging an expiry stops its reminders down to this threshold.
 FINAL_REMINDER_DAYS = 1
 # While a fault is copied from place to place, it is told again no more often than this.
 NEW_COPY_PAUSE = dt.timedelta(minutes=15)
-NO_RECIPIENT = "Nobody is set to receive it: set CERTDASH_ALERT_TO or add a route."
-NO_MAIL_SERVER = "No mail server is set: set CERTDASH_EMAIL_URL."
 AWAITING_SCAN = "Waiting up to a minute for a fresh scan, since none has run lately."
 
 

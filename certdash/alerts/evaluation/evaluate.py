@@ -37,7 +37,7 @@ def run(now: dt.datetime) -> None:
         if evaluation.runs != before.runs:
             return  # Another worker's round came between, so `changes` is out of date.
         incidents.write(changes, now)
-        outbox.mark_notices_delivered(problems)
+        incidents.mark_notices_delivered(problems)
         outbox.pack(routing.recipients, now)
         if digest.is_due(evaluation.digest_at, now) and not unscanned:
             evaluation.digest_at = now

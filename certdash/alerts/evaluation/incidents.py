@@ -4,8 +4,7 @@ import datetime as dt
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
-from certdash.alerts.delivery.channels import paging_recipients
-from certdash.alerts.evaluation.affected import affected_by, copy_affected, write_affected
+from certdash.alerts.evaluation.affected import copy_affected, write_affected
 from certdash.alerts.evaluation.due import DueAlert, why_unsendable
 from certdash.alerts.evaluation.problems import ActiveProblem
 from certdash.alerts.models import (
@@ -15,8 +14,11 @@ from certdash.alerts.models import (
     WITHDRAWN,
     AffectedObject,
     Alert,
+    Channel,
     Incident,
+    Notice,
 )
+from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.store.batches import batches
 
@@ -152,7 +154,7 @@ def still_stored(places: list[AffectedObject]) -> set[tuple[int | None, str]]:
 
 def close(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
     # PagerDuty is told whatever ended the incident, since nothing else would close it there.
-    pagers = paging_recipients() if ended else set()
+    pagers = Channel.pagers() if ended else set()
     for batch in batches(ended):
         resolved = [
             last
@@ -192,3 +194,13 @@ def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime
     )
     places = affected_by(ended)
     copy_affected(zip(resolutions, (places[last.pk] for last in ended), strict=True))
+
+
+def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
+    """A notice is done with when all who should have it do. It has no resolution to wait for."""
+    seen = {problem.problem_key for problem in problems if problem.code == NOTICE}
+    if seen:
+        unsent = Alert.objects.filter(state__in=Alert.UNSENT, code=NOTICE, incident__closed_at=None)
+        done = seen - set(unsent.values_list("incident__problem_key", flat=True))
+        for batch in batches([int(problem.removeprefix(f"{NOTICE}:")) for problem in done]):
+            Notice.objects.filter(pk__in=batch).update(delivered=True)

@@ -8,13 +8,10 @@ from dataclasses import dataclass, field
 import msgspec
 from django.db.models import Exists, OuterRef, Q, Value
 
-from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, Notice
+from certdash.alerts.models import EXPIRY, EXPIRY_CODES, NOTICE, OVERDUE, Notice
 from certdash.inventory.models import Cluster, Finding, Location, Severity
 from certdash.inventory.store.batches import batches
 from certdash.rules.validity import SAME_TIME
-
-# One item under four names: the certificate stops working at the finding's deadline.
-EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
 
 
 @dataclass(slots=True, kw_only=True)

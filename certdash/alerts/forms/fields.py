@@ -1,4 +1,4 @@
-"""Lists that people type into one box, and that a model keeps as JSON."""
+"""The fields that the route and policy forms share. Most are lists typed into one box."""
 
 import re
 from collections.abc import Iterator
@@ -78,3 +78,17 @@ class ThresholdsField(ListField):
                 f"{word[:80]!r} is not a whole number of days from 0 to {MOST_DAYS}."
             )
         return int(word)
+
+
+class AssignedForm(forms.ModelForm):
+    """For what is assigned to clusters and namespaces: a route or a policy."""
+
+    namespaces = NamespacesField(
+        help_text="Names or patterns, such as shop, team-*. Empty for all."
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        cluster = self.fields["cluster"]
+        assert isinstance(cluster, forms.ModelChoiceField)
+        cluster.empty_label = "Every cluster"

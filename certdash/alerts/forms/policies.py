@@ -3,8 +3,7 @@ from zoneinfo import available_timezones
 
 from django import forms
 
-from certdash.alerts.forms.fields import MOST_DAYS, LinesField
-from certdash.alerts.forms.routes import AssignedForm
+from certdash.alerts.forms.fields import MOST_DAYS, AssignedForm, LinesField
 from certdash.inventory.models import Policy
 from certdash.inventory.models.policies import WEEKDAYS
 

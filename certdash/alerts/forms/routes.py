@@ -6,26 +6,12 @@ from certdash.alerts.delivery import channels
 from certdash.alerts.evaluation.selectors import parse_selector
 from certdash.alerts.forms.fields import (
     AddressesField,
-    NamespacesField,
+    AssignedForm,
     ThresholdsField,
     as_field_error,
 )
 from certdash.alerts.models import Channel, Route
 from certdash.runtime.encryption import seal
-
-
-class AssignedForm(forms.ModelForm):
-    """For what is assigned to clusters and namespaces: a route or a policy."""
-
-    namespaces = NamespacesField(
-        help_text="Names or patterns, such as shop, team-*. Empty for all."
-    )
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        cluster = self.fields["cluster"]
-        assert isinstance(cluster, forms.ModelChoiceField)
-        cluster.empty_label = "Every cluster"
 
 
 class RouteForm(AssignedForm):

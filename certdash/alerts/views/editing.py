@@ -11,6 +11,7 @@ from django.shortcuts import redirect, render
 
 from certdash.accounts import audit
 from certdash.accounts.access import access_of
+from certdash.accounts.views.submissions import posted
 
 
 def edit(
@@ -23,7 +24,7 @@ def edit(
 ) -> HttpResponse:
     noun = form_class._meta.model._meta.model_name
     heading = f"Edit {noun} {instance}" if instance else f"New {noun}"
-    form = form_class(request.POST if request.method == "POST" else None, instance=instance)
+    form = form_class(posted(request), instance=instance)
     with transaction.atomic():
         if instance and "delete" in request.POST:
             verb, name, detail = "deleted", str(instance), {}

@@ -1,7 +1,6 @@
 """What was sent to whom, what is waiting and why."""
 
 import datetime as dt
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -13,20 +12,15 @@ from django.utils import timezone
 
 from certdash.accounts.access import Access, Role, access_of, admin_required
 from certdash.alerts import wording
-from certdash.alerts.evaluation.due import NO_RECIPIENT
-from certdash.alerts.evaluation.problems import EXPIRY_CODES
 from certdash.alerts.models import (
-    EXPIRY,
     FIRST_WARNING,
+    NO_RECIPIENT,
     AffectedObject,
     Alert,
-    Channel,
     Evaluation,
     Message,
-    is_channel,
 )
-from certdash.inventory.models import Finding
-from certdash.inventory.queries import scope
+from certdash.alerts.queries import affected_in_scope, alerts_in_scope, findings_at, findings_behind
 from certdash.inventory.queries.query_hints import by_id_if_few
 
 PAGE_SIZE = 25
@@ -37,28 +31,6 @@ TABS = {
     "held": ("Held", Q(state=Alert.State.HELD)),
     "sent": ("Sent", Q(state=Alert.State.SENT)),
 }
-
-
-def affected_in_scope(access: Access) -> QuerySet[AffectedObject]:
-    return AffectedObject.objects.filter(access.q(cluster="cluster"))
-
-
-def alerts_in_scope(access: Access) -> QuerySet[Alert]:
-    alerts = Alert.objects.select_related("incident", "message")
-    if access.sees_everything:
-        return alerts
-    return alerts.filter(Exists(affected_in_scope(access).filter(alert=OuterRef("pk"))))
-
-
-def recipient_names() -> Callable[[str], str]:
-    names = {each.recipient: f"{each.name} ({each.service})" for each in Channel.objects.all()}
-
-    def name(recipient: str) -> str:
-        if is_channel(recipient):
-            return names.get(recipient, "a deleted channel")
-        return recipient or "nobody"
-
-    return name
 
 
 @dataclass
@@ -88,7 +60,7 @@ def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
         for tally in places.values("alert").annotate(first=Min("pk"), count=Count("pk"))
     }
     first = AffectedObject.objects.in_bulk([tally["first"] for tally in tallies.values()])
-    names = recipient_names()
+    names = wording.recipient_names()
     rows = []
     for alert in alerts:
         tally = tallies.get(alert.pk, {"first": 0, "count": 1})
@@ -147,7 +119,7 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
     places = affected_in_scope(access).filter(alert=shown).order_by("pk")
     page = Paginator(places, PAGE_SIZE).get_page(request.GET.get("page"))
     on_page = AffectedObject.objects.filter(pk__in=[place.pk for place in page])
-    findings, behind = _findings_at(on_page, shown, access), findings_behind(shown, access)
+    findings, behind = findings_at(on_page, shown, access), findings_behind(shown, access)
     by_location = {finding.location_id: finding for finding in findings}
     by_id = {finding.pk: finding for finding in findings}
     lines = []
@@ -170,25 +142,10 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "alerts/alert.html", context)
 
 
-def findings_behind(shown: Alert, access: Access) -> QuerySet[Finding]:
-    """Those still open. An old mail's `expiring` may have become `expired` since."""
-    return _findings_at(shown.affected.all(), shown, access)
-
-
-def _findings_at(
-    places: QuerySet[AffectedObject], shown: Alert, access: Access
-) -> QuerySet[Finding]:
-    same = Q(pk__in=places.values("finding_id"))
-    if shown.code == EXPIRY:
-        located = Q(location__in=places.values("location_id"), certificate=shown.sha256)
-        same |= located & Q(code__in=EXPIRY_CODES)
-    return scope.findings(access).still_open().filter(same).select_related("cluster")
-
-
 @admin_required
 def messages(request: HttpRequest) -> HttpResponse:
     listed = Message.objects.annotate(size=Count("alerts")).defer("content").order_by("-pk")
     page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
-    names = recipient_names()
+    names = wording.recipient_names()
     rows = [(message, names(message.recipient)) for message in page]
     return render(request, "alerts/messages.html", {"page": page, "rows": rows})

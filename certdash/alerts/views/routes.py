@@ -18,7 +18,7 @@ from certdash.alerts.evaluation import routing
 from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
 from certdash.alerts.models import Channel, Evaluation, Route
 from certdash.alerts.views.editing import edit
-from certdash.alerts.views.outbox import recipient_names
+from certdash.alerts.wording import recipient_names
 from certdash.inventory.models import Cluster
 
 MOST_CONTACTS_SHOWN = 100

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_POST
 from certdash.accounts.access import Role, access_of
 from certdash.alerts import snoozing
 from certdash.alerts.forms.snoozes import SnoozeForm
-from certdash.alerts.views.outbox import alerts_in_scope, findings_behind
+from certdash.alerts.queries import alerts_in_scope, findings_behind
 from certdash.inventory.models import Finding, Severity
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.query_hints import among

@@ -1,0 +1,43 @@
+"""The alerts that a viewer may see, and the objects and findings that an alert is about."""
+
+from collections import defaultdict
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from certdash.accounts.access import Access
+from certdash.alerts.models import EXPIRY, EXPIRY_CODES, AffectedObject, Alert
+from certdash.inventory.models import Finding
+from certdash.inventory.queries import scope
+
+
+def affected_in_scope(access: Access) -> QuerySet[AffectedObject]:
+    return AffectedObject.objects.filter(access.q(cluster="cluster"))
+
+
+def alerts_in_scope(access: Access) -> QuerySet[Alert]:
+    alerts = Alert.objects.select_related("incident", "message")
+    if access.sees_everything:
+        return alerts
+    return alerts.filter(Exists(affected_in_scope(access).filter(alert=OuterRef("pk"))))
+
+
+def findings_behind(alert: Alert, access: Access) -> QuerySet[Finding]:
+    """Those still open. An old mail's `expiring` may have become `expired` since."""
+    return findings_at(alert.affected.all(), alert, access)
+
+
+def findings_at(
+    places: QuerySet[AffectedObject], alert: Alert, access: Access
+) -> QuerySet[Finding]:
+    same = Q(pk__in=places.values("finding_id"))
+    if alert.code == EXPIRY:
+        located = Q(location__in=places.values("location_id"), certificate=alert.sha256)
+        same |= located & Q(code__in=EXPIRY_CODES)
+    return scope.findings(access).still_open().filter(same).select_related("cluster")
+
+
+def affected_by(alerts: list[Alert]) -> dict[int, list[AffectedObject]]:
+    places = defaultdict(list)
+    for place in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
+        places[place.alert_id].append(place)
+    return places
