@@ -1,4 +1,4 @@
-"""How a rotation says no."""
+"""The errors of planning and running a rotation."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,7 @@ class WrongState(CertdashError):
 
 
 class StepFailed(CertdashError):
-    """Trying again would not help: go back, or if already going back, wait for a person."""
+    """Trying again would not help: roll back, or in a rollback, wait for confirmation."""
 
 
 class NothingWritten(StepFailed):
@@ -36,3 +36,7 @@ class NeedsConfirmation(CertdashError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class NoWorker(CertdashError):
+    """No worker took a plan request, or none finished it."""

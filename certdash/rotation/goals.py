@@ -1,22 +1,35 @@
-"""What can be asked of the planner. A goal may hold a private key, so none is stored unsealed."""
+"""What a rotation is asked to do.
+
+A goal is stored with its rotation, encrypted, since it may hold a private key. So a tag and a field
+keep their names, and a new field needs a default.
+"""
 
 import datetime as dt
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import ClassVar, Self
 
-from certdash.discovery.snapshot import Location, Ref
+from msgspec import Struct
+
+from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate
+from certdash.pki.issuing import Pair
 
-if TYPE_CHECKING:
-    from certdash.kube.client import Client
-    from certdash.pki.issuing import Pair
-    from certdash.rotation.actions.base import Action
+TITLES = {
+    "reissue": "Reissue {}",
+    "new-ca": "Change the CA of {}",
+    "renewal": "Renew {}",
+    "upload": "Replace the certificate in {}",
+    "trust": "Change the CAs in {}",
+    "restart": "Restart the stale pods of {}",
+}
+# The methods whose goal may hold a private key, and so is erased with the rotation's keys.
+METHODS_WITH_KEYS = ("upload", "create")
 
 
-@dataclass(frozen=True)
-class Reissue:
+class Reissue(Struct, frozen=True, tag="reissue"):
     """The same names, usages and lifetime under a new key, from the CA in the cluster."""
+
+    method: ClassVar[str] = "reissue"
 
     ca_secret: Ref | None = None  # default: whichever Secret holds the issuer's key
     # A policy may ask for a shorter life or a larger key than the old certificate's.
@@ -24,94 +37,120 @@ class Reissue:
     min_bits: int = 0
 
 
-@dataclass(frozen=True)
-class NewCa:
+class NewCa(Struct, frozen=True, tag="new-ca"):
     """A new private CA takes over from the certificate's issuer."""
+
+    method: ClassVar[str] = "new-ca"
 
     ca_secret: str = ""  # a name for the Secret that keeps its key, beside the target
 
 
-class PairSource(ABC):
-    """Yields a pair while the plan is made. Raise Refused for exit status 3."""
+class Upload(Struct, frozen=True, tag="upload"):
+    """A finished certificate with its key, wherever it came from."""
 
-    label: str  # completes "Replace ... with a certificate from"
+    method: ClassVar[str] = "upload"
+
+    key_pem: bytes
+    # If it ends in its root, the bundles that lack that root are updated first.
+    chain_der: tuple[bytes, ...]
+    label: str = "an upload"  # completes "New, from"
+    ca_der: tuple[bytes, ...] = ()  # roots to trust it by, which are not stored in its chain
     notes: tuple[str, ...] = ()  # for the plan
 
-    @abstractmethod
-    def pair(self, old: Certificate | None) -> "Pair":
-        """`old` is None where the Secret holds no readable certificate. Dry runs call this too.
+    @classmethod
+    def of(
+        cls,
+        pair: Pair,
+        notes: tuple[str, ...] = (),
+        label: str = "an upload",
+        cas: Iterable[Certificate] = (),
+    ) -> Self:
+        return cls(pair.key_pem, as_der(pair.chain), label, as_der(cas), notes)
 
-        The chain should end in its root, where that is known: bundles that do not trust the root
-        are then updated first, where otherwise the plan is refused.
-        """
-
-
-@dataclass(frozen=True)
-class Upload(PairSource):
-    supplied: "Pair" = field(repr=False)
-    label: str = "an upload"
-    # Roots to trust it by, which are not to be stored in its chain.
-    cas: tuple[Certificate, ...] = ()
-    notes: tuple[str, ...] = ()  # what was put right in it
-
-    def pair(self, old: Certificate | None) -> "Pair":
-        return self.supplied
+    def __repr__(self) -> str:
+        return f"Upload({self.label!r})"
 
 
-class OwnerSource(ABC):
-    """The Secret's owner renews it. The plan asks, waits for the change, then restarts."""
+class FromIssuer(Struct, frozen=True, tag="issuer"):
+    """From the issuers file. Planning turns it into an Upload, except in a dry run."""
 
-    @abstractmethod
-    def ask(self, client: "Client", location: Location) -> "Action":
-        """The step that asks `location.owner`. Raise Refused if it would have no effect."""
+    method: ClassVar[str] = "upload"
 
-
-Source = Reissue | NewCa | PairSource | OwnerSource
+    name: str
+    certificate_name: str = ""
 
 
-@dataclass(frozen=True)
-class Replace:
-    """Give a Secret a new pair."""
+class Signed(Struct, frozen=True, tag="signed"):
+    """A CA's answer to a signing request. Planning adds the request's key, to make an Upload."""
+
+    method: ClassVar[str] = "upload"
+
+    answer: bytes
+
+    def __repr__(self) -> str:
+        return "Signed()"
+
+
+class Renewal(Struct, frozen=True, tag="renewal"):
+    """The controller that manages the Secret renews it. The plan waits for that, then restarts."""
+
+    method: ClassVar[str] = "renewal"
+
+
+Source = Reissue | NewCa | Upload | FromIssuer | Signed | Renewal
+
+
+class Replace(Struct, frozen=True, tag="replace"):
+    """Give a Secret a new certificate and key."""
 
     ref: Ref
     source: Source
-    key: str = ""  # the certificate's data key, where the Secret holds several pairs
-    copies: bool = False  # also wherever else the same pair is stored
-    keep_old_ca: bool = False  # leave out the third pass of a change of CA
+    key: str = ""  # the certificate's data key, where the Secret holds several
+    copies: bool = False  # also wherever else the same certificate and key are stored
+    keep_old_ca: bool = False  # leave out the third phase of a CA change
+
+    @property
+    def method(self) -> str:
+        return self.source.method
 
 
-@dataclass(frozen=True)
-class EditTrust:
+class EditTrust(Struct, frozen=True, tag="trust"):
     """Add CAs to one key of a ConfigMap or Secret, remove some, or both. The key may be new."""
+
+    method: ClassVar[str] = "trust"
 
     ref: Ref
     key: str
-    add: tuple[Certificate, ...] = ()
+    add_der: tuple[bytes, ...] = ()
     remove: tuple[str, ...] = ()  # SHA-256 fingerprints
 
 
-@dataclass(frozen=True)
-class RestartStale:
+class RestartStale(Struct, frozen=True, tag="restart"):
     """Restart the workloads whose pods may hold what a location held before."""
+
+    method: ClassVar[str] = "restart"
 
     ref: Ref
     key: str = ""  # default: any key of the object
 
 
-@dataclass(frozen=True)
-class NewSecret:
+class NewSecret(Struct, frozen=True):
     ref: Ref
-    data: dict[str, bytes] = field(repr=False)
+    data: dict[str, bytes]
     type: str = "Opaque"
-    labels: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"NewSecret({self.ref!r})"
 
 
-@dataclass(frozen=True)
-class CreateSecrets:
+class CreateSecrets(Struct, frozen=True, tag="create"):
     """Create all of these or none. One that exists already is refused."""
 
+    method: ClassVar[str] = "create"
+    key: ClassVar[str] = ""
+
     secrets: tuple[NewSecret, ...]
-    title: str = ""
+    title: str
     notes: tuple[str, ...] = ()  # such as the Helm values to set
 
     @property
@@ -120,3 +159,11 @@ class CreateSecrets:
 
 
 Goal = Replace | EditTrust | RestartStale | CreateSecrets
+
+
+def title_of(goal: Goal) -> str:
+    return goal.title if isinstance(goal, CreateSecrets) else TITLES[goal.method].format(goal.ref)
+
+
+def as_der(certificates: Iterable[Certificate]) -> tuple[bytes, ...]:
+    return tuple(each.der for each in certificates)

@@ -30,4 +30,4 @@ def erase_keys(now: dt.datetime) -> None:
     closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=RESERVED)
     if closed.exists():
         closed.filter(state=State.DRAFT).delete()
-        closed.update(encrypted_values="", keys_kept_until=None)
+        closed.erase_keys()

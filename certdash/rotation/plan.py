@@ -34,8 +34,6 @@ ACCEPTABLE = frozenset({*CONFIRMATIONS, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK})
 
 # The values that a plan writes and overwrites, by `digest`. Sealed wherever it is stored.
 Contents = dict[str, bytes]
-# Also kept there, so that a plan can be made again.
-UPLOADED_PAIR, UPLOADED_CAS = "pair", "cas"
 
 
 def digest(value: bytes) -> str:
@@ -92,9 +90,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old pair
     replaces_copies: bool = False
     keeps_old_ca: bool = False
-    chosen_ca: Ref | None = None  # the CA Secret that the goal named, if it did
     reads: tuple[ClusterObject, ...] = ()  # the Secrets whose CA key signs
-    ca_secret: ClusterObject | None = None  # where a new CA's key is kept
     outside_clients: tuple[Note, ...] = ()  # signs of clients that certdash cannot restart
     client_bundle: str = ""  # PEM: what those clients must trust meanwhile
     servers: dict[str, str] = {}  # cluster -> the API server that the plan was read from

@@ -1,6 +1,4 @@
-"""Makes a plan from a fresh read, and adds what only the cluster and the database can say."""
-
-from collections.abc import Callable
+"""All the I/O around the planner: the fresh read, the issuer, and the checks on the cluster."""
 
 from django.core.exceptions import PermissionDenied
 from django.utils import timezone
@@ -10,78 +8,47 @@ from certdash.accounts.access import Access, Role
 from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
 from certdash.rotation.actions import objects
+from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
-from certdash.rotation.clusters.preflight import (
-    dry_run,
-    locked_by,
-    missing_rights,
-    obstacles,
-    published_keys,
-)
 from certdash.rotation.clusters.reader import FreshReader
-from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import CreateSecrets, EditTrust, Goal, Reissue, Replace, RestartStale
-from certdash.rotation.plan import ClusterObject
-from certdash.rotation.planner import make_plan, refusal
+from certdash.rotation.goals import (
+    CreateSecrets,
+    FromIssuer,
+    Goal,
+    Reissue,
+    Renewal,
+    Replace,
+    Signed,
+    title_of,
+)
+from certdash.rotation.plan import ClusterObject, Plan
+from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import Planned, shortened
+from certdash.rotation.sources import issuers, signing
+from certdash.rotation.sources.renewal import renewal_step
 
 OUT_OF_SCOPE = (
-    "This would touch objects where you are not an operator. Ask someone who is an operator "
-    "wherever the certificate and its CA are used."
+    "This would change or use objects in namespaces where you are not an operator. Ask someone "
+    "who is an operator wherever the certificate and its CA are used."
 )
 
 
-def plan(
-    cluster: Cluster,
-    goal: Goal,
-    access: Access,
-    connections: Connections,
-    rollout: RolloutOptions,
-    progress: Callable[[str], None] | None = None,
-    shared: SharedReads | None = None,
-) -> Planned:
-    check_request(cluster, goal, access, connections)
-    reader = FreshReader(
-        connections,
-        access,
-        namespaces_of(goal),
-        progress,
-        with_history=isinstance(goal, RestartStale),
-        # A new bundle is tried out in the read itself.
-        shared=None if isinstance(goal, EditTrust) else shared,
-    )
-    try:
-        context = context_for(cluster, goal, reader)
-        client = connections.client(cluster.name)
-        planned = make_plan(context, goal, rollout, lambda source, where: source.ask(client, where))
-        if not all(map(reader.allows, touched_by(planned))):
-            raise Refused.because("out-of-scope", OUT_OF_SCOPE)
-        actions = [step.action for step in planned.steps]
-        found = [*missing_rights(actions, connections), *obstacles(actions, reader.object)]
-        if not (found or planned.plan.refusals):
-            found = dry_run(planned, connections)
-    except Refused as refused:
-        return refusal(cluster.name, goal, refused)
-    servers = {name: client.server for name, client in connections.clients.items()}
-    problems = (*planned.plan.problems, *shortened(found))
-    return planned._replace(plan=replace(planned.plan, problems=problems, servers=servers))
-
-
-def check_request(cluster: Cluster, goal: Goal, access: Access, connections: Connections) -> None:
+def check_goal(cluster: Cluster, goal: Goal, access: Access, connections: Connections) -> None:
+    """What can be refused without asking the cluster."""
     refs = [each.ref for each in goal.secrets] if isinstance(goal, CreateSecrets) else [goal.ref]
     limits = connections.namespaces(cluster.name)
     for ref in refs:
         access.require(Role.OPERATOR, cluster.name, ref.namespace)
         if ref.kind not in objects.WRITABLE_KINDS:
-            raise UsageError(
-                f"certdash does not write to a {ref.kind}; change {ref} at its source."
-            )
+            raise UsageError(f"certdash cannot write to a {ref.kind}; change {ref} at its source.")
         if not objects.is_valid(ref):
             raise UsageError(f"{str(ref)!r} is not a valid name.")
         if limits and ref.namespace and ref.namespace not in limits:
-            raise PermissionDenied(f"certdash is told to keep out of namespace {ref.namespace}.")
+            raise PermissionDenied(f"The cluster's settings exclude namespace {ref.namespace}.")
+    if isinstance(goal, Replace) and isinstance(goal.source, FromIssuer):
+        issuers.find_issuer(goal.source, cluster.name, goal.ref.namespace)
 
 
 def namespaces_of(goal: Goal) -> set[str]:
@@ -90,12 +57,37 @@ def namespaces_of(goal: Goal) -> set[str]:
     return {goal.ref.namespace}
 
 
-def context_for(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
-    context = PlanningContext(reader, cluster.name, timezone.now(), published_keys())
+def plan(
+    cluster: Cluster, goal: Goal, reader: FreshReader, rollout: RolloutOptions, dry_run: bool
+) -> tuple[Goal, Planned]:
+    """The goal comes back with its certificate, so that planning again does not issue another."""
+    if isinstance(goal, Replace) and isinstance(goal.source, Signed):
+        requests = signing.requests_for(cluster, goal.ref)
+        goal = replace(goal, source=signing.answer(requests, goal.source.answer))
+    try:
+        context = read_context(cluster, goal, reader)
+        planned = checked_plan(context, reader, goal, rollout)
+        if not (isinstance(goal, Replace) and isinstance(goal.source, FromIssuer)):
+            return goal, planned
+        # So far with a placeholder: no certificate is issued for a plan that could not run.
+        if dry_run or planned.plan.refusals:
+            return goal, planned
+        old = next(iter(planned.plan.old), None)
+        upload = issuers.obtain(goal.source, cluster.name, goal.ref.namespace, old)
+        context.now = timezone.now()  # it may be valid only from this moment
+        issued = replace(goal, source=upload)
+        planned = checked_plan(context, reader, issued, rollout)
+        return goal if planned.plan.refusals else issued, planned
+    except Refused as refused:
+        target = ClusterObject(cluster.name, goal.ref)
+        return goal, Planned(Plan(title_of(goal), target, problems=refused.problems), [], {})
+
+
+def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
+    context = PlanningContext(reader, cluster.name, timezone.now(), preflight.published_keys())
     if isinstance(goal, CreateSecrets):
         return context
-    target = ClusterObject(cluster.name, goal.ref)
-    if reader.object(target) is None:
+    if reader.object(ClusterObject(cluster.name, goal.ref)) is None:
         raise CertdashError(f"Cluster {cluster} has no {goal.ref}.")
     context.include(cluster.name)
     for gap in context.snapshots[cluster.name].gaps:
@@ -107,7 +99,23 @@ def context_for(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningCo
     return context
 
 
-def touched_by(planned: Planned) -> set[ClusterObject]:
+def checked_plan(
+    context: PlanningContext, reader: FreshReader, goal: Goal, rollout: RolloutOptions
+) -> Planned:
+    connections, renewal = reader.connections, None
+    client = connections.client(context.home)
+    if isinstance(goal, Replace) and isinstance(goal.source, Renewal):
+        renewal = renewal_step(client, context.find_target(goal.ref, goal.key).location)
+    planned = make_plan(context, goal, rollout, renewal)
+    if not all(map(reader.allows, planned.objects)):
+        raise Refused.because("out-of-scope", OUT_OF_SCOPE)
     actions = [step.action for step in planned.steps]
-    objs = {action.obj for action in actions} | locked_by(actions)
-    return objs | {planned.plan.target, *planned.plan.reads}
+    found = [
+        *preflight.missing_rights(actions, connections),
+        *preflight.obstacles(actions, reader.object),
+    ]
+    if not (found or planned.plan.refusals):
+        found = preflight.dry_run(planned, connections)
+    servers = {name: client.server for name, client in connections.clients.items()}
+    problems = (*planned.plan.problems, *shortened(found))
+    return planned._replace(plan=replace(planned.plan, problems=problems, servers=servers))

@@ -149,7 +149,7 @@ def attempt(claimed: Remediation, location: Location, policy: Policy) -> Rotatio
     row = Remediation.objects.filter(pk=claimed.pk)
     goal = goals.Replace(location.ref, reissue_within(location, limits), key=location.key)
     try:
-        rotation = service.prepare(location.cluster, goal, access)
+        rotation = service.save(service.plan(location.cluster, goal, access))
         row.update(rotation=rotation)
         obstacle = obstacle_to(rotation.plan, claimed, policy)
         if not obstacle:

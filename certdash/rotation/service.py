@@ -4,16 +4,19 @@ Each function checks the caller's role and writes the audit log. None of them wr
 that is the runner's job, and the scheduler hands it whatever these leave due.
 """
 
+import dataclasses
 import datetime as dt
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from typing import Any
 
+import msgspec
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.utils import timezone
 
 from certdash.accounts import audit
-from certdash.accounts.access import Access, Role
+from certdash.accounts.access import Access
 from certdash.errors import UsageError
 from certdash.inventory.models import Cluster
 from certdash.rotation import planning, store
@@ -21,50 +24,84 @@ from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.waits import Verify, server_name_for
 from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
+from certdash.rotation.clusters.reader import FreshReader
+from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import Refused, WrongState
-from certdash.rotation.goals import Goal
+from certdash.rotation.goals import EditTrust, Goal, Replace, RestartStale
 from certdash.rotation.models import Freeze, Rotation, Step
-from certdash.rotation.models.rotations import DEFAULT_TIMEOUT, NOT_BEGUN, State
+from certdash.rotation.models.rotations import (
+    DEFAULT_TIMEOUT,
+    NOT_BEGUN,
+    UNDER_WAY,
+    State,
+    decrypt_goal,
+)
 from certdash.rotation.plan import ACCEPTABLE, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
+from certdash.rotation.store import Proposal
 from certdash.text import storable
 
 LONGEST_TIMEOUT = 24 * 3600
 FURTHEST_START = dt.timedelta(days=366)
 # These can also come up while a rotation runs.
-LATER_CALLS = ("downtime", UNSAFE_ROLLBACK)
+LATER_CONFIRMATIONS = ("downtime", UNSAFE_ROLLBACK)
 
 
-def prepare(
+def plan(
     cluster: Cluster,
     goal: Goal,
     access: Access,
     *,
     rollout: RolloutOptions | None = None,
+    dry_run: bool = False,
     connections: Connections | None = None,
+    shared: SharedReads | None = None,
     progress: Callable[[str], None] | None = None,
-) -> Rotation:
-    """A draft, stored even if its plan is refused."""
+) -> Proposal:
+    """Takes as long as a scan, so a web request leaves it to plan_requests.py. Stores nothing."""
     with closing(connections or Connections()) as opened:
-        planned = planning.plan(
-            cluster, goal, access, opened, rollout or RolloutOptions(), progress
+        planning.check_goal(cluster, goal, access, opened)
+        reader = FreshReader(
+            opened,
+            access,
+            planning.namespaces_of(goal),
+            progress,
+            with_history=isinstance(goal, RestartStale),
+            # A new bundle is tried out in the read itself.
+            shared=None if isinstance(goal, EditTrust) else shared,
         )
-    return store.store(cluster, goal, planned, access.actor)
+        goal, planned = planning.plan(cluster, goal, reader, rollout or RolloutOptions(), dry_run)
+    read_at = shared.oldest if shared else None
+    return Proposal(cluster, goal, planned, access.actor, read_at or timezone.now(), dry_run)
 
 
 def replan(
-    rotation: Rotation,
-    access: Access,
-    *,
-    copies: bool | None = None,
-    keep_old_ca: bool | None = None,
-) -> Rotation:
-    """A new draft with the same goal, from a fresh read."""
-    require_operator(rotation, access)
-    fresh = prepare(rotation.cluster, store.goal_of(rotation, copies, keep_old_ca), access)
-    store.supersede(rotation.pk, fresh)
-    return fresh
+    rotation: Rotation, access: Access, changes: Mapping[str, bool], **options: Any
+) -> Proposal:
+    """The same goal from a fresh read. `changes` may set a replacement's copies and keep_old_ca."""
+    rotation.require_operator(access)
+    if not rotation.encrypted_goal:
+        raise WrongState(f"{rotation} can no longer be planned again; start a new one.")
+    goal = decrypt_goal(rotation.encrypted_goal)
+    if isinstance(goal, Replace):
+        goal = msgspec.structs.replace(goal, **changes)
+    return dataclasses.replace(plan(rotation.cluster, goal, access, **options), replaces=rotation)
+
+
+@transaction.atomic
+def save(proposal: Proposal) -> Rotation:
+    """As a draft, even if its plan is refused. A draft that it replaces is cancelled."""
+    assert not proposal.is_dry_run
+    rotation = store.add_rotation(proposal)
+    if old := proposal.replaces:
+        row, message = (
+            Rotation.objects.filter(pk=old.pk),
+            f"Planned again as rotation {rotation.pk}.",
+        )
+        if row.filter(state=State.DRAFT).update(state=State.CANCELLED, message=message):
+            row.erase_keys()
+    return rotation
 
 
 def start(
@@ -154,41 +191,50 @@ def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> N
         set_moving(rotation)
 
 
-def roll_back(
+def stop(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> bool:
+    """Cancels one that has not begun, and rolls back one under way. False if it needs an undo."""
+    with changing(rotation, access, "rolled back", [*NOT_BEGUN, *UNDER_WAY, State.DONE]):
+        if rotation.state == State.DONE:
+            return False
+        if rotation.state in NOT_BEGUN:
+            cancel(rotation, access)
+        else:
+            begin_rollback(rotation, access, "stopped", accept)
+    return True
+
+
+def undo(
     rotation: Rotation,
     access: Access,
     accept: Iterable[str] = (),
-    *,
     connections: Connections | None = None,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> None:
-    """Stops one that is under way, undoes one that is done, and cancels one that has not begun."""
-    require_operator(rotation, access)
+    """Rolls back one that is done, if every object still holds what it wrote."""
+    rotation.require_operator(access)
     rotation.refresh_from_db()
-    if rotation.state in NOT_BEGUN:
-        return cancel(rotation, access)
-    if rotation.state == State.DONE:
-        with closing(connections or Connections()) as opened:
-            rollback.check_undo(rotation, opened)
-    return begin_rollback(rotation, access, accept)
+    with closing(connections or Connections()) as opened:
+        rollback.check_undo(rotation, opened)
+    with changing(rotation, access, "undone", [State.DONE]):
+        begin_rollback(rotation, access, "undone", accept)
+        before_commit()
 
 
-def begin_rollback(rotation: Rotation, access: Access, accept: Iterable[str]) -> None:
-    """Asks the cluster nothing, so one that is done must first pass `rollback.check_undo`."""
-    allowed = [State.RUNNING, State.ROLLING_BACK, State.WAITING, State.DONE]
-    with changing(rotation, access, "rolled back", allowed):
-        refuse_if_frozen()
-        record(rotation, access, "undone" if rotation.state == State.DONE else "stopped")
-        record_acceptance(rotation, access, set(accept) & {UNSAFE_ROLLBACK})
-        rotation.stopped_by = access.actor
-        if rotation.state in (State.WAITING, State.DONE):
-            set_moving(rotation)
+def begin_rollback(rotation: Rotation, access: Access, verb: str, accept: Iterable[str]) -> None:
+    refuse_if_frozen()
+    record(rotation, access, verb)
+    record_acceptance(rotation, access, set(accept) & {UNSAFE_ROLLBACK})
+    rotation.stopped_by = access.actor
+    if rotation.state in (State.WAITING, State.DONE):
+        set_moving(rotation)
 
 
 def cancel(rotation: Rotation, access: Access) -> None:
     with changing(rotation, access, "cancelled", NOT_BEGUN):
         record(rotation, access, "cancelled")
+        Rotation.objects.filter(pk=rotation.pk).erase_keys()
+        rotation.refresh_from_db()
         rotation.state, rotation.message = State.CANCELLED, f"Cancelled by {access.actor}."
-        rotation.encrypted_values, rotation.keys_kept_until = "", None
         rotation.finished_at = timezone.now()
 
 
@@ -234,7 +280,7 @@ def changing(
     rotation: Rotation, access: Access, verb: str, states: Collection[State]
 ) -> Iterator[None]:
     """Holds the row, brought up to date, and saves it afterwards."""
-    require_operator(rotation, access)
+    rotation.require_operator(access)
     with transaction.atomic():
         rotation.refresh_from_db(from_queryset=Rotation.objects.select_for_update())
         if rotation.state not in states:
@@ -242,11 +288,6 @@ def changing(
             raise WrongState(f"{rotation} is {state}, so it cannot be {verb}.")
         yield
         rotation.save()
-
-
-def require_operator(rotation: Rotation, access: Access) -> None:
-    if not Rotation.objects.visible_to(access, Role.OPERATOR).filter(pk=rotation.pk).exists():
-        raise PermissionDenied("That needs the operator role wherever the rotation reaches.")
 
 
 def refuse_if_frozen() -> None:
@@ -263,6 +304,10 @@ def record_acceptance(rotation: Rotation, access: Access, codes: Iterable[str]) 
     plan = rotation.plan
     for code in sorted(set(codes) - set(rotation.accepted)):
         messages = [problem.message for problem in plan.problems if problem.code == code]
-        if messages or (code == OUTSIDE_CLIENTS and plan.outside_clients) or code in LATER_CALLS:
+        if (
+            messages
+            or (code == OUTSIDE_CLIENTS and plan.outside_clients)
+            or code in LATER_CONFIRMATIONS
+        ):
             rotation.accepted.append(code)
             record(rotation, access, "accepted", code=code, problems=messages)

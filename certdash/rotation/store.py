@@ -1,34 +1,22 @@
-"""Plans to rows, and rows back to goals."""
+"""Plans to rows."""
 
 import datetime as dt
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import msgspec
-from django.db import transaction
 from django.utils import timezone
 
 from certdash.inventory.models import Cluster
-from certdash.pki.uploads import read_certificates, read_pair
-from certdash.rotation import planning
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.writes import Create, Write
 from certdash.rotation.clusters import preflight
-from certdash.rotation.errors import WrongState
-from certdash.rotation.goals import (
-    EditTrust,
-    Goal,
-    NewCa,
-    Reissue,
-    Replace,
-    RestartStale,
-    Source,
-    Upload,
-)
+from certdash.rotation.goals import Goal
 from certdash.rotation.models import Rotation, RotationObject, Step
-from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, ClusterObject
-from certdash.rotation.planner import method_of
+from certdash.rotation.models.rotations import encrypt_goal
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner.draft import Planned
 from certdash.runtime.encryption import seal
 
@@ -39,37 +27,41 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-@transaction.atomic
-def store(
-    cluster: Cluster, goal: Goal, planned: Planned, actor: str, read_at: dt.datetime | None = None
-) -> Rotation:
-    plan, ref = planned.plan, planned.plan.target.ref
+@dataclass(frozen=True)
+class Proposal:
+    """A plan that is not stored yet."""
+
+    cluster: Cluster
+    goal: Goal
+    planned: Planned
+    actor: str
+    read_at: dt.datetime
+    is_dry_run: bool = False  # its certificate may be a placeholder
+    replaces: Rotation | None = None  # the rotation that was planned again
+
+
+def add_rotation(proposal: Proposal) -> Rotation:
+    cluster, goal, planned = proposal.cluster, proposal.goal, proposal.planned
+    plan, ref = planned.plan, goal.ref
     rotation = Rotation.objects.create(
         cluster=cluster,
         kind=ref.kind,
         namespace=ref.namespace,
         name=ref.name,
         key=plan.key,
-        method=method_of(goal),
+        method=goal.method,
         title=plan.title,
+        encrypted_goal=encrypt_goal(goal),
         spec=as_json(plan),
         encrypted_values=seal(msgspec.msgpack.encode(planned.contents)),
         keys_kept_until=timezone.now() + DRAFT_LIFETIME,
-        created_by=actor,
-        checked_at=read_at or timezone.now(),
+        created_by=proposal.actor,
+        checked_at=proposal.read_at,
         lock_token=secrets.token_hex(16),
     )
     add_steps(rotation, planned.steps)
-    RotationObject.objects.bulk_create(touched_rows(rotation, planned))
+    RotationObject.objects.bulk_create(object_rows(rotation, planned))
     return rotation
-
-
-def supersede(draft_id: int, fresh: Rotation) -> None:
-    Rotation.objects.filter(pk=draft_id, state=Rotation.State.DRAFT).update(
-        state=Rotation.State.CANCELLED,
-        message=f"Planned again as rotation {fresh.pk}.",
-        encrypted_values="",
-    )
 
 
 def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], in_rollback: bool = False) -> None:
@@ -87,14 +79,14 @@ def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], in_rollback: boo
     )
 
 
-def touched_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
+def object_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
     actions = [step.action for step in planned.steps]
     retired: dict[ClusterObject, dict[str, list[str]]] = defaultdict(dict)
     for action in actions:
         for edit in action.edits if isinstance(action, Write) else ():
             retired[action.obj].setdefault(edit.key, []).extend(edit.retired)
     written = preflight.locked_by(actions) | {a.obj for a in actions if isinstance(a, Create)}
-    objs = sorted(planning.touched_by(planned))
+    objs = sorted(planned.objects)
     clusters = Cluster.objects.in_bulk({obj.cluster for obj in objs}, field_name="name")
     return [
         RotationObject(
@@ -108,30 +100,3 @@ def touched_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
         )
         for obj in objs
     ]
-
-
-def goal_of(
-    rotation: Rotation, copies: bool | None = None, keep_old_ca: bool | None = None
-) -> Goal:
-    """What was asked for, so that it can be planned again."""
-    plan = rotation.plan
-    if rotation.method == "restart":
-        return RestartStale(rotation.ref, plan.key)
-    if rotation.method == "trust" and (plan.old or plan.new):
-        return EditTrust(rotation.ref, plan.key, plan.new, tuple(each.sha256 for each in plan.old))
-    copies = plan.replaces_copies if copies is None else copies
-    keep_old_ca = plan.keeps_old_ca if keep_old_ca is None else keep_old_ca
-    return Replace(rotation.ref, source_of(rotation), plan.key, copies, keep_old_ca)
-
-
-def source_of(rotation: Rotation) -> Source:
-    plan = rotation.plan
-    contents = rotation.decrypted_values()
-    if rotation.method == "reissue":
-        return Reissue(plan.chosen_ca)
-    if rotation.method == "new-ca":
-        return NewCa(plan.chosen_ca.name if plan.chosen_ca else "")
-    if UPLOADED_PAIR in contents:
-        cas = read_certificates(contents[UPLOADED_CAS]) if contents[UPLOADED_CAS] else ()
-        return Upload(read_pair(contents[UPLOADED_PAIR]), plan.source, cas)
-    raise WrongState(f"{rotation} cannot be planned again as it is; start a new one.")

@@ -66,7 +66,10 @@ def ids_from_one(db):
 
 
 @pytest.fixture
-def walker(ids_from_one, estate, admin, make_person, settings, valkey):
+def walker(ids_from_one, estate, admin, make_person, settings, valkey, monkeypatch):
+    # No worker runs, so nothing would come of waiting for a plan.
+    monkeypatch.setattr("certdash.rotation.views.pending.BRIEF", dt.timedelta(0))
+    monkeypatch.setattr("certdash.api.v1.rotations.WORKER_SECONDS", 0)
     web, hidden = Ref("Secret", "shop", "web-tls"), Ref("Secret", HIDDEN, "canary-tls")
     app = Ref("Deployment", HIDDEN, "canary-app")
     add_rotation(estate, web, Ref("Deployment", "shop", "web"), "draft")

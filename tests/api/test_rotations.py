@@ -1,15 +1,17 @@
 """Rotations through the API, on the real control plane."""
 
 import base64
+import datetime as dt
 import threading
 import time
 from types import SimpleNamespace
 
 import pytest
+from django.db.models import F
 
 from certdash.accounts.access import Role
-from certdash.accounts.models import AuditEntry
-from certdash.api.v1 import rotation_guard
+from certdash.accounts.models import AuditEntry, Token
+from certdash.api.v1 import rotations
 from certdash.inventory.models import Cluster
 from certdash.inventory.registry import register
 from certdash.kube.errors import Unreachable
@@ -18,13 +20,15 @@ from certdash.lab import manifests
 from certdash.pki import chains
 from certdash.pki.reading import read_value
 from certdash.rotation import jobs, service
+from certdash.rotation.models import PlanRequest, Rotation
 from tests import certs
 
 ROTATIONS = "/api/v1/rotations"
+REISSUE = {"cluster": "prod", "namespace": "shop", "name": "web-tls", "method": "reissue"}
 
 
 @pytest.fixture
-def site(transactional_db, lab, namespace):
+def site(worker, lab, namespace):
     old = certs.issue("shop.test", 5)
     lab.create(manifests.secret(namespace, "tls", {"tls.crt": old.pem, "tls.key": old.key_pem}))
     cluster = register(Target(str(lab.kubeconfig)))
@@ -143,25 +147,61 @@ def test_uploads_good_and_bad(site, api):
     assert upload(api(Role.OPERATOR, namespaces=["elsewhere"]), site, new).status_code == 403
 
 
-def test_after_a_timeout_only_one_request_at_a_time_waits_for_the_cluster(estate, api, monkeypatch):
-    client, meanwhile, asked = api(Role.OPERATOR), [], []
-    target = {"cluster": "prod", "namespace": "shop", "name": "web-tls", "method": "reissue"}
+def test_an_unreachable_cluster_is_a_bad_gateway(worker, estate, api):
+    response = post(api(Role.OPERATOR), "", **REISSUE)
+    assert response.status_code == 502, response.text
 
-    def hang(*_):
+
+def test_after_a_timeout_only_one_request_at_a_time_waits_for_the_cluster(
+    worker, estate, api, monkeypatch
+):
+    client, meanwhile, asked = api(Role.OPERATOR), [], []
+
+    def hang(*_, **options):
         asked.append(True)
+        PlanRequest.objects.open().update(created_at=F("created_at") - dt.timedelta(seconds=30))
         if len(asked) == 2:
-            meanwhile.append(post(client, "", **target))
+            meanwhile.append(post(client, "", **REISSUE))
         raise Unreachable("It did not answer in time.")
 
-    monkeypatch.setattr(service, "prepare", hang)
-    monkeypatch.setattr(rotation_guard, "HUNG_SECONDS", -1)
-    monkeypatch.setattr(rotation_guard, "silent", {})
-    answers = [post(client, "", **target) for _ in range(3)] + meanwhile
+    monkeypatch.setattr(service, "plan", hang)
+    answers = [post(client, "", **REISSUE) for _ in range(3)] + meanwhile
     assert [(each.status_code, each.text) for each in answers] == [(502, answers[0].text)] * 4
     assert len(asked) == 3
 
 
-def test_an_unreachable_cluster_is_a_bad_gateway(estate, api):
-    target = {"cluster": "prod", "namespace": "shop", "name": "web-tls"}
-    response = post(api(Role.OPERATOR), "", **target, method="reissue")
-    assert response.status_code == 502, response.text
+def test_with_no_worker_the_request_ends_and_keeps_no_key(estate, api, monkeypatch):
+    monkeypatch.setattr(rotations, "WORKER_SECONDS", 0)
+    new = certs.issue("shop.test")
+    body = REISSUE | {"method": "upload", "certificate": (new.pem + new.key_pem).decode()}
+    assert post(api(Role.OPERATOR), "", **body).status_code == 503
+    left = PlanRequest.objects.get()
+    assert (left.is_open, left.encrypted_goal) == (False, "")
+
+
+def test_the_worker_plans_with_the_tokens_rights_and_not_its_owners(
+    site, lab, namespace, new_namespace, api, admin, monkeypatch
+):
+    lab.create(manifests.secret(new_namespace(), "copy", lab.secret_data(namespace, "tls")))
+    client = api(Role.OPERATOR, namespaces=[namespace], owner=admin)
+    plan = post(client, "", **site.target, method="reissue", copies=True).json()
+    assert [problem["code"] for problem in plan["problems"]] == ["out-of-scope"]
+
+    submit = rotations.plan_requests.submit
+    monkeypatch.setattr(
+        rotations.plan_requests,
+        "submit",
+        lambda asked: (Token.objects.all().delete(), submit(asked)),
+    )
+    assert post(client, "", **site.target, method="reissue").status_code == 403
+    assert Rotation.objects.count() == 1
+
+
+def test_a_refused_undo_names_its_codes(site, lab, namespace, api, wait_for):
+    client = api(Role.OPERATOR)
+    pk = upload(client, site, certs.issue("shop.test")).json()["id"]
+    post(client, f"/{pk}/start")
+    assert finish(client, pk, wait_for) == "done"
+    lab.patch("Secret", namespace, "tls", {"data": certs.issue("shop.test").secret_data()})
+    refusal = post(client, f"/{pk}/rollback")
+    assert (refusal.status_code, refusal.json()["codes"]) == (409, ["changed"])

@@ -1,6 +1,6 @@
 """schemathesis, seeded and brief. CERTDASH_TEST_EXAMPLES=50 makes it thorough.
 
-No worker runs and no cluster has credentials, so nothing that it sends leads to a connection.
+No cluster has credentials, so nothing that it sends leads to a connection.
 """
 
 import os
@@ -25,7 +25,7 @@ expected-statuses = ["2xx", "4xx", "502"]
 """
 
 
-def test_the_api_keeps_to_its_openapi_document(live_server, estate, make_token, valkey, tmp_path):
+def test_the_api_keeps_to_its_openapi_document(live_server, worker, estate, make_token, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(sha256=estate.web.sha256))
     for state in ("draft", "waiting", "running"):
         add_rotation(estate, Ref("Secret", "shop", "web-tls"), Ref("Job", "shop", "web"), state)

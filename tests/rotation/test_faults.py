@@ -47,7 +47,7 @@ def content(site):
 
 def started(site):
     goal = Replace(Ref("Secret", site.namespace, "tls"), NewCa())
-    rotation = service.prepare(register(Target(str(site.lab.kubeconfig))), goal, ADMIN)
+    rotation = service.save(service.plan(register(Target(str(site.lab.kubeconfig))), goal, ADMIN))
     service.start(rotation, ADMIN)
     return rotation
 
@@ -120,7 +120,7 @@ def test_killed_around_every_write_and_step_it_restarts_nothing_twice(estate, la
     actions = ["object.created", "object.written", "workload.restarted"]
     assert AuditEntry.objects.filter(action__in=actions).count() == rotation.steps.count()
 
-    service.roll_back(rotation, ADMIN)
+    service.stop(rotation, ADMIN)
     run_through_kills(rotation)
 
     assert (state_of(rotation), content(estate)) == ("rolled-back", estate.at_first)
@@ -140,7 +140,7 @@ def test_killed_after_any_step_and_then_stopped_it_ends_wholly_old(estate, lab, 
 
         with pytest.raises(Killed):
             loop.run(rotation.pk, on_step=die_after)
-        service.roll_back(rotation, ADMIN)
+        service.stop(rotation, ADMIN)
         loop.run(rotation.pk)
 
         assert (state_of(rotation), content(estate)) == ("rolled-back", estate.at_first)

@@ -65,9 +65,7 @@ class Result:
         context = PlanningContext(reader, "test", dt.datetime.now(dt.UTC))
         context.include("test")
         goal = goal if isinstance(goal, EditTrust | Replace) else Replace(TARGET, goal)
-        self.plan, self.steps, self.contents = make_plan(
-            context, goal, RolloutOptions(wave_size=2), None
-        )
+        self.plan, self.steps, self.contents = make_plan(context, goal, RolloutOptions(wave_size=2))
         self.codes = {problem.code for problem in self.plan.problems}
         self.kinds = [step.action.kind for step in self.steps]
         self.before = {r.name: objects.values_of(r.kind, d) for r, d in reader.documents.items()}
@@ -99,7 +97,7 @@ def app(name, secrets=(), config_maps=(), **options):
 
 
 def upload(*chain):
-    return Upload(Pair(chain[0].key, tuple(each.parsed for each in chain)))
+    return Upload.of(Pair(chain[0].key, tuple(each.parsed for each in chain)))
 
 
 def test_waves_follow_a_canary_that_can_bear_a_failure():
@@ -188,7 +186,7 @@ def test_a_self_signed_pair_that_is_its_own_bundle_gets_a_ca():
     (ca,) = result.held("tls", "ca.crt")
     assert result.held("tls", "ca.crt", 2) == (old.parsed, ca)
     assert chains.issued_by(result.held("tls", "tls.crt")[0], ca)
-    assert result.plan.ca_secret.ref.name.startswith("tls-ca-")
+    assert result.steps[0].action.obj.ref.name.startswith("tls-ca-")
 
 
 def test_a_ca_whose_secret_is_mounted_as_the_bundle_overlaps_there():
@@ -328,7 +326,7 @@ def test_a_certificate_copied_without_its_key_earns_no_new_key():
         written = {step.action.obj.ref.name for step in result.steps}
         assert "tls" in written
         assert written.isdisjoint(["leaf", "mixed", "root"])
-    assert result.plan.ca_secret.ref.name in written
+    assert result.steps[0].action.kind == "create"
 
 
 @pytest.mark.parametrize("issuer", ["same", "next"])

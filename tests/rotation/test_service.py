@@ -18,6 +18,7 @@ from certdash.rotation import jobs, service
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
+from certdash.rotation.models.rotations import decrypt_goal
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner import concurrency, loop
 from certdash.rotation.runner.clock import Clock
@@ -36,6 +37,10 @@ def cluster(transactional_db, lab):
 
 def replacing(site, source=None, **options):
     return Replace(Ref("Secret", site.namespace, "tls"), source or Reissue(), **options)
+
+
+def prepare(cluster, goal, access):
+    return service.save(service.plan(cluster, goal, access))
 
 
 def finish(rotation):
@@ -57,21 +62,21 @@ def test_every_object_of_a_plan_must_be_in_the_callers_scope(site, new_site, clu
 
     here, there = limited(Role.OPERATOR, site), limited(Role.OPERATOR, other)
     with pytest.raises(PermissionDenied):
-        service.prepare(cluster, replacing(site), limited(Role.VIEWER, site))
+        prepare(cluster, replacing(site), limited(Role.VIEWER, site))
     for access, goal, hidden in (
         (there, replacing(other), site),  # the CA's Secret
         (here, replacing(site, copies=True), other),
         (here, replacing(site, NewCa()), other),
     ):
-        rotation = service.prepare(cluster, goal, access)
+        rotation = prepare(cluster, goal, access)
         assert (codes(rotation), rotation.steps.count()) == ({"out-of-scope"}, 0)
         assert repr(hidden.namespace) not in repr(rotation.plan_for(access))
         assert f"{hidden.namespace}/" not in repr(rotation.plan_for(access))
         assert rotation.decrypted_values() == {}
 
-    own = service.prepare(cluster, replacing(site), here)
+    own = prepare(cluster, replacing(site), here)
     assert (len(own.plan.copies), own.plan_for(here).copies, codes(own)) == (1, (), set())
-    wide = service.prepare(cluster, replacing(site, copies=True), ADMIN)
+    wide = prepare(cluster, replacing(site, copies=True), ADMIN)
     assert wide not in Rotation.objects.visible_to(here)
     with pytest.raises(PermissionDenied):
         service.start(wide, here)
@@ -93,7 +98,7 @@ def test_a_second_person_must_approve_even_from_the_command_line(site, cluster, 
 
 
 def test_a_scheduled_rotation_holds_its_objects_and_starts_on_time(site, cluster):
-    rotation, rival = (service.prepare(cluster, replacing(site), ADMIN) for _ in range(2))
+    rotation, rival = (prepare(cluster, replacing(site), ADMIN) for _ in range(2))
     later = timezone.now() + dt.timedelta(days=3)
 
     service.start(rotation, ADMIN, not_before=later)
@@ -111,21 +116,21 @@ def test_a_scheduled_rotation_holds_its_objects_and_starts_on_time(site, cluster
 
 def test_an_old_plan_that_misses_a_new_consumer_writes_nothing(site, cluster):
     new = certs.issue("shop.test", 90, site.ca)
-    upload = Upload(read_pair(new.pem, new.key_pem))
-    rotation = service.prepare(cluster, replacing(site, upload), ADMIN)
+    upload = Upload.of(read_pair(new.pem, new.key_pem))
+    rotation = prepare(cluster, replacing(site, upload), ADMIN)
     site.deploy("latecomer")
     service.start(rotation, ADMIN)
     Rotation.objects.update(checked_at=timezone.now() - dt.timedelta(hours=1))
 
     assert (finish(rotation), site.leaf()) == ("refused", site.old.parsed)
 
-    again = service.replan(rotation, ADMIN)
+    again = service.save(service.replan(rotation, ADMIN, {}))
     service.start(again, ADMIN)
     assert (finish(again), site.leaf(), site.restarts("latecomer")) == ("done", new.parsed, 1)
 
 
 def test_a_freeze_refuses_new_rotations_and_holds_a_running_one(site, cluster, command):
-    rotation = service.prepare(cluster, replacing(site), ADMIN)
+    rotation = prepare(cluster, replacing(site), ADMIN)
     service.start(rotation, ADMIN)
     with pytest.raises(PermissionDenied):
         service.freeze(Access("operator", (Right(Role.OPERATOR),)))
@@ -162,7 +167,7 @@ def test_an_abandoned_rotation_frees_its_objects(site, command):
 def test_new_secrets_are_created_all_or_none(new_site, cluster):
     site = new_site()
     secrets = [NewSecret(Ref("Secret", site.namespace, name), {"k": b"v"}) for name in "ab"]
-    rotation = service.prepare(cluster, CreateSecrets(tuple(secrets)), ADMIN)
+    rotation = prepare(cluster, CreateSecrets(tuple(secrets), "Create"), ADMIN)
     service.start(rotation, ADMIN)
 
     def take_the_second_name(step):
@@ -173,7 +178,7 @@ def test_new_secrets_are_created_all_or_none(new_site, cluster):
 
     assert finish(rotation) == "rolled-back"
     assert list(site.versions()) == [("Secret", "b")]
-    assert codes(service.prepare(cluster, CreateSecrets(tuple(secrets)), ADMIN)) == {"exists"}
+    assert codes(prepare(cluster, CreateSecrets(tuple(secrets), "Create"), ADMIN)) == {"exists"}
 
 
 def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
@@ -184,13 +189,13 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     far.secret("tls", site.old)
     scans.scan(register(Target(str(far.lab.kubeconfig))).pk)
 
-    draft = service.prepare(cluster, replacing(site), ADMIN)
+    draft = prepare(cluster, replacing(site), ADMIN)
     assert [obj.cluster for obj in draft.plan.copies] == ["far"]
     # The command line has only the credentials that it is given.
     assert command("rotate", site.target, "--reissue", "--copies", "--yes").codes == {
         "other-cluster"
     }
-    rotation = service.replan(draft, ADMIN, copies=True)
+    rotation = service.save(service.replan(draft, ADMIN, {"copies": True}))
     service.start(rotation, ADMIN)
 
     assert finish(rotation) == "done"
@@ -212,7 +217,7 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
         site.secret(name, certs.issue(f"{name}.test", 10, site.ca))
     site.deploy("both", ["one", "two"])
     goals = [Replace(Ref("Secret", site.namespace, name), Reissue()) for name in ("one", "two")]
-    first, second = [service.prepare(cluster, goal, ADMIN) for goal in goals]
+    first, second = [prepare(cluster, goal, ADMIN) for goal in goals]
     for rotation in (first, second):
         service.start(rotation, ADMIN)
     before, said = site.data("two"), []
@@ -237,3 +242,36 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
     assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")
     assert set(Rotation.objects.values_list("state", flat=True)) == {"done"}
     assert site.restarts("both") == 2
+
+
+def test_planning_again_keeps_the_whole_goal_even_after_a_refusal(site, cluster):
+    chosen = Reissue(Ref("Secret", site.namespace, "later-ca"), dt.timedelta(days=3))
+    refused = prepare(cluster, replacing(site, chosen), ADMIN)
+    assert codes(refused) == {"no-ca-key"}
+    site.secret("later-ca", site.ca)
+
+    again = service.save(service.replan(refused, ADMIN, {}))
+
+    assert [each.ref.name for each in again.plan.reads] == ["later-ca"]
+    assert again.plan.new[0].lifetime == dt.timedelta(days=3)
+    assert Rotation.objects.get(pk=refused.pk).state == "cancelled"
+
+
+@pytest.mark.parametrize("end", ["cancelled", "planned again", "undo window closed"])
+def test_an_uploaded_key_is_erased_from_the_goal_too(site, cluster, end):
+    new = certs.issue("shop.test", 90, site.ca)
+    rotation = prepare(cluster, replacing(site, Upload.of(read_pair(new.pem, new.key_pem))), ADMIN)
+    assert decrypt_goal(rotation.encrypted_goal).source.key_pem == new.key_pem
+    if end == "cancelled":
+        service.stop(rotation, ADMIN)
+    elif end == "planned again":
+        service.save(service.replan(rotation, ADMIN, {}))
+    else:
+        service.start(rotation, ADMIN)
+        finish(rotation)
+        jobs.erase_keys(rotation.keys_kept_until)
+
+    rotation.refresh_from_db()
+    assert (rotation.encrypted_goal, rotation.encrypted_values) == ("", "")
+    with pytest.raises(WrongState):
+        service.replan(rotation, ADMIN, {})

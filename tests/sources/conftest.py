@@ -1,4 +1,3 @@
-import datetime as dt
 import json
 
 import pytest
@@ -8,16 +7,8 @@ from certdash.inventory import jobs as inventory_jobs
 from certdash.inventory.models import Location
 from certdash.inventory.registry import register
 from certdash.kube.targets import Target
-from certdash.rotation import plan_requests
 from certdash.rotation.models import Rotation
 from certdash.rotation.runner import loop
-
-
-@pytest.fixture(autouse=True)
-def patient_requests(monkeypatch):
-    """A busy machine must not turn a small cluster's plan into a page that waits for it."""
-    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=90))
-    monkeypatch.setattr(plan_requests, "UNHEARD", dt.timedelta(0))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from certdash.lab import stacks
 from certdash.pki.reading import read_value
 from certdash.rotation import plan_requests
 from certdash.rotation.models import PlanRequest, Rotation
-from certdash.rotation.views import pending, source
+from certdash.rotation.views import pending
 from tests import certs
 
 PASSWORD = "a long enough password"
@@ -51,7 +51,7 @@ def test_rotate_from_a_mail_link_in_two_clicks_and_undo_it(site, certdash, mailb
 
 
 def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
-    install, installation, lab, operator, visit, check_page
+    install, installation, worker, lab, operator, visit, check_page
 ):
     install(stacks.agones)
     installation.scan()
@@ -100,7 +100,9 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
     assert read_value(stored).certificates == offered[:1]
 
 
-def test_bulk_reissue_starts_only_what_is_ready(site, installation, operator, visit, check_page):
+def test_bulk_reissue_starts_only_what_is_ready(
+    site, installation, worker, operator, visit, check_page
+):
     site.secret("second", certs.issue("second.test", 11, site.ca))
     site.secret("foreign", certs.issue("foreign.test", 12, certs.authority("Elsewhere")))
     installation.scan()
@@ -123,9 +125,9 @@ def test_bulk_reissue_starts_only_what_is_ready(site, installation, operator, vi
 
 
 def test_a_large_cluster_shows_that_it_is_being_read(
-    site, installation, operator, as_operator, page, visit, monkeypatch
+    site, installation, worker, operator, as_operator, page, visit, monkeypatch
 ):
-    monkeypatch.setattr(source, "SLOW_TO_READ", 1)
+    monkeypatch.setattr(pending, "LARGE_CLUSTER", 1)
     installation.scan()
     path = f"/rotations/for/{installation.location(site).pk}/"
     assert "Making the plan" in as_operator.get(path).text
@@ -141,7 +143,6 @@ def test_the_waiting_page_survives_a_reload_and_becomes_the_plan(
     site, installation, operator, visit, check_page, monkeypatch
 ):
     monkeypatch.setattr(pending, "is_large", lambda *_: True)
-    monkeypatch.setattr(plan_requests, "stand_in", lambda _: None)
     installation.scan()
     page = visit(operator, f"/rotations/for/{installation.location(site).pk}/")
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()

@@ -1,7 +1,8 @@
 import pytest
 
 from certdash.errors import CertdashError
-from certdash.rotation.sources.issuers import issuer_source, issuers_for, load_issuers
+from certdash.rotation.goals import FromIssuer
+from certdash.rotation.sources.issuers import find_issuer, issuers_for, load_issuers
 
 VAULT = {"type": "vault", "address": "https://vault.invalid", "role": "r", "credential_file": "f"}
 AZURE = {"type": "azure-key-vault", "address": "https://azure.invalid", "auth": "client-secret"}
@@ -16,15 +17,15 @@ def test_an_issuer_serves_only_its_clusters_and_namespaces(issuers_file):
     assert list(issuers_for("prod", "shop-eu")) == ["all", "shops"]
     assert list(issuers_for("prod", "bank")) == list(issuers_for("test", "shop-eu")) == ["all"]
     with pytest.raises(CertdashError, match="No issuer named 'shops' serves namespace bank"):
-        issuer_source("shops", "prod", "bank", "web")
+        find_issuer(FromIssuer("shops", "web"), "prod", "bank")
 
 
 def test_a_certificate_is_named_only_where_it_is_stored(issuers_file):
     issuers_file(vault=VAULT, azure=AZURE)
     with pytest.raises(CertdashError, match="Name the one to fetch"):
-        issuer_source("azure", "prod", "shop", "")
+        find_issuer(FromIssuer("azure", ""), "prod", "shop")
     with pytest.raises(CertdashError, match="Leave the name out"):
-        issuer_source("vault", "prod", "shop", "web")
+        find_issuer(FromIssuer("vault", "web"), "prod", "shop")
 
 
 @pytest.mark.parametrize(

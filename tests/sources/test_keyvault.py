@@ -3,7 +3,8 @@
 import pytest
 
 from certdash.errors import CertdashError
-from certdash.rotation.sources.issuers import issuer_source
+from certdash.rotation.goals import FromIssuer
+from certdash.rotation.sources.issuers import find_issuer
 from tests import certs
 from tests.sources import keyvault_standin
 
@@ -33,7 +34,7 @@ def fetch(key_vault, issuers_file, file_of):
             "credential_file": file_of(credential),
         }
         issuers_file(azure=table | settings)
-        return issuer_source("azure", "lab", "shop", name).pair(None)
+        return find_issuer(FromIssuer("azure", name), "lab", "shop").obtain(None, name)
 
     return fetch
 
@@ -81,7 +82,7 @@ def test_a_failure_names_its_cause_and_no_secret(key_vault, fetch, caplog, name,
     assert "hunter2" not in str(failure.value) + caplog.text
 
 
-def test_a_rotation_from_the_page(key_vault, fetch, site, installation, as_operator):
+def test_a_rotation_from_the_page(key_vault, fetch, site, installation, worker, as_operator):
     new = certs.issue("shop.test", 90, site.ca)
     key_vault.store("web", (new.key_pem + new.pem).decode(), PEM)
     fetch("web")

@@ -12,22 +12,20 @@ from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry, Grant
 from certdash.cli.commands import restore
-from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
 from certdash.kube.reading import ClusterReader
 from certdash.pki.uploads import read_pair
-from certdash.rotation import goals, jobs, plan_requests, wishes
+from certdash.rotation import jobs, plan_requests, service
 from certdash.rotation.clusters import shared_reads
 from certdash.rotation.models import PlanRequest, Rotation
+from certdash.rotation.runner import rollback
 from certdash.rotation.sources import issuers
 from certdash.rotation.sources.issuer import Issuer
-from certdash.rotation.sources.issuers import FromIssuer
-from certdash.rotation.sources.vault import Vault
 from certdash.rotation.views import pending
 from tests import certs
 from tests.sources.test_wizard import url, words
 
-POLL = {"HX-Request": "true", "HX-Target": "errand-progress"}
+POLL = {"HX-Request": "true", "HX-Target": "request-progress"}
 
 
 @pytest.fixture
@@ -38,9 +36,8 @@ def location(site, installation):
 
 @pytest.fixture
 def large(monkeypatch):
-    """Every cluster counts as large, and the web process leaves it to the workers."""
+    """Every cluster counts as large, so that no page waits for its plan."""
     monkeypatch.setattr(pending, "is_large", lambda *_: True)
-    monkeypatch.setattr(plan_requests, "UNHEARD", dt.timedelta(hours=1))
 
 
 @pytest.fixture
@@ -72,7 +69,7 @@ def work():
 
 
 @pytest.mark.database
-def test_an_upload_waits_sealed_and_outlives_its_worker_and_the_queue(
+def test_an_upload_waits_encrypted_and_outlives_its_worker_and_the_queue(
     site, location, large, reads, valkey, as_operator, as_admin, wait_for
 ):
     new = certs.issue("shop.test", 90, site.ca)
@@ -97,7 +94,7 @@ def test_an_upload_waits_sealed_and_outlives_its_worker_and_the_queue(
     wait_for(lambda: as_operator.get(page, headers=POLL).has_header("HX-Refresh"))
     rotation = as_operator.get(page, follow=True).context["rotation"]
     assert (rotation.plan.new[0], rotation.created_by) == (new.parsed, "operator@example.com")
-    assert PlanRequest.objects.get().wish == ""
+    assert PlanRequest.objects.get().encrypted_goal == ""
 
 
 @pytest.mark.database
@@ -133,19 +130,18 @@ def test_a_bulk_reissue_reads_once_and_misses_no_consumer(
 
 
 def test_a_hung_cluster_gets_a_page_then_an_error_and_a_second_try(
-    location, hang, as_operator, monkeypatch, wait_for
+    location, hang, worker, as_operator, monkeypatch, wait_for
 ):
-    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=0.1))
-    mend = hang()
+    monkeypatch.setattr(pending, "BRIEF", dt.timedelta(seconds=0.1))
+    repair = hang()
     page = as_operator.get(url("start", location)).url
     assert "Making the plan" in words(as_operator.get(page))
     assert as_operator.get(url("start", location)).url == page
     wait_for(lambda: "No plan could be made" in words(as_operator.get(page)))
     assert "answer" in PlanRequest.objects.get().error
-    mend()
+    repair()
     as_operator.post(page)
-    work()
-    assert "Start rotation" in words(as_operator.get(page, follow=True))
+    wait_for(lambda: "Start rotation" in words(as_operator.get(page, follow=True)))
 
 
 @pytest.mark.database
@@ -158,14 +154,14 @@ def test_an_undo_that_waits_is_done_only_if_it_is_still_wanted_and_allowed(
     as_operator.post(url("begin", rotation))
     installation.work()
     check, undone = (
-        plan_requests.wayback.check_undo,
+        rollback.check_undo,
         AuditEntry.objects.filter(action="rotation.undone"),
     )
 
     def while_checking(act):
         page = as_operator.post(url("rollback", rotation)).url
         with monkeypatch.context() as patch:
-            patch.setattr(plan_requests.wayback, "check_undo", lambda *a: (check(*a), act(page)))
+            patch.setattr(rollback, "check_undo", lambda *a: (check(*a), act(page)))
             work()
         assert Rotation.objects.get().state == "done" and not undone.exists()
         return page
@@ -203,19 +199,17 @@ def test_a_plan_is_not_made_for_someone_who_has_been_disabled_since(
 
 
 def test_an_undo_that_is_slow_to_check_does_not_hold_its_request(
-    site, location, installation, as_operator, monkeypatch, wait_for
+    site, location, installation, worker, as_operator, monkeypatch, wait_for
 ):
     rotation = as_operator.get(url("start", location), follow=True).context["rotation"]
     as_operator.post(url("begin", rotation))
     installation.work()
-    monkeypatch.setattr(plan_requests, "BRIEF", dt.timedelta(seconds=0.1))
+    monkeypatch.setattr(pending, "BRIEF", dt.timedelta(seconds=0.1))
     with monkeypatch.context() as patch:
-        release, check = threading.Event(), plan_requests.service.wayback.check_undo
-        patch.setattr(
-            plan_requests.service.wayback, "check_undo", lambda *a: (release.wait(60), check(*a))
-        )
+        release, check = threading.Event(), rollback.check_undo
+        patch.setattr(rollback, "check_undo", lambda *a: (release.wait(60), check(*a)))
         page = as_operator.post(url("rollback", rotation)).url
-        assert "Checking the way back" in words(as_operator.get(page))
+        assert "Checking the undo" in words(as_operator.get(page))
         release.set()
         wait_for(lambda: as_operator.get(page).status_code == 302)
     installation.work()
@@ -227,26 +221,26 @@ def test_one_that_is_cancelled_kills_its_workers_or_is_forgotten_leaves_no_plan(
     location, large, as_operator, monkeypatch
 ):
     page = as_operator.post(url("restart", location)).url
-    plan = plan_requests.planning.plan
+    plan = service.plan
 
-    def cancel_meanwhile(*arguments):
+    def cancel_meanwhile(*arguments, **options):
         assert as_operator.post(page, {"discard": ""}).url == location.get_absolute_url()
-        return plan(*arguments)
+        return plan(*arguments, **options)
 
-    monkeypatch.setattr(plan_requests.planning, "plan", cancel_meanwhile)
+    monkeypatch.setattr(service, "plan", cancel_meanwhile)
     work()
     assert not PlanRequest.objects.exists()
 
     page = as_operator.post(url("restart", location)).url
     PlanRequest.objects.update(attempts=plan_requests.MOST_ATTEMPTS)
     work()
-    assert "cut short 3 times" in words(as_operator.get(page))
+    assert "stopped 3 times" in words(as_operator.get(page))
     plan_requests.enqueue_due(timezone.now() + PlanRequest.KEPT_FOR)
     assert not PlanRequest.objects.exists() and not Rotation.objects.exists()
 
 
 def test_a_new_issuer_is_one_class_and_one_line(
-    site, location, as_operator, issuers_file, monkeypatch
+    site, location, worker, as_operator, issuers_file, monkeypatch
 ):
     new = certs.issue("shop.test", 90, site.ca)
 
@@ -282,31 +276,3 @@ def test_a_read_serves_only_those_who_asked_before_it_began():
         assert [each.result().snapshot for each in (first, *later)] == [0, 1, 1, 1]
     del askers
     assert "prod" not in shared_reads.in_use
-
-
-def test_every_goal_comes_back_as_it_was_stored():
-    ca = certs.authority("CA")
-    ref, issued = Ref("Secret", "shop", "tls"), certs.issue("shop.test", 9, ca)
-    vault = Vault(address="https://vault.test", role="web", credential_file="/run/token")
-    sources = [
-        goals.Reissue(Ref("Secret", "pki", "ca"), dt.timedelta(days=3), 4096),
-        goals.NewCa("next"),
-        FromIssuer(vault, "Vault corp"),
-    ]
-    for goal in [
-        *(goals.Replace(ref, source, "tls.crt", True, True) for source in sources),
-        goals.EditTrust(ref, "ca.crt", (ca.parsed,), ("ab" * 32,)),
-        goals.RestartStale(ref, "tls.crt"),
-        goals.CreateSecrets((goals.NewSecret(ref, {"a": b"\0\xff"}),), "Create", ("note",)),
-        None,
-    ]:
-        wish = wishes.Wish(goal, 7, ("downtime",))
-        assert wishes.unsealed(wish.sealed()) == wish
-
-    upload = goals.Upload(read_pair(issued.key_pem, issued.pem), "a file", (ca.parsed,), ("note",))
-    back = wishes.unsealed(wishes.Wish(goals.Replace(ref, upload)).sealed()).goal.source
-    assert (back.supplied.key_pem, back.supplied.chain) == (
-        upload.supplied.key_pem,
-        (issued.parsed,),
-    )
-    assert (back.label, back.cas, back.notes) == ("a file", (ca.parsed,), ("note",))

@@ -124,14 +124,14 @@ def test_a_certificate_without_its_own_key_is_not_reissued(site, new_site, enfor
 def test_two_workers_start_one_rotation_at_a_time(site, enforce, installation, monkeypatch):
     site.secret("second", certs.issue("second.test", 11, site.ca))
     enforce(site)
-    prepare = service.prepare
+    plan = service.plan
 
-    def prepare_while_another_worker_runs(*arguments):
-        monkeypatch.setattr(service, "prepare", prepare)
+    def plan_while_another_worker_runs(*arguments):
+        monkeypatch.setattr(service, "plan", plan)
         assert remediation.remediate(installation.cluster.pk).name == "second"
-        return prepare(*arguments)
+        return plan(*arguments)
 
-    monkeypatch.setattr(service, "prepare", prepare_while_another_worker_runs)
+    monkeypatch.setattr(service, "plan", plan_while_another_worker_runs)
     assert not remediation.remediate(installation.cluster.pk)
     installation.work()
     assert remediation.remediate(installation.cluster.pk).name == "tls"
@@ -139,7 +139,7 @@ def test_two_workers_start_one_rotation_at_a_time(site, enforce, installation, m
 
 def test_what_a_person_undid_is_not_redone(site, enforce, tick, installation):
     enforce(site)
-    service.roll_back(tick(), ADMIN)
+    service.undo(tick(), ADMIN)
     installation.work()
     installation.scan()
     assert not tick(hours=5)

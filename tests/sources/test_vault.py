@@ -1,14 +1,19 @@
 """Vault PKI, on the real server."""
 
 import secrets
+from functools import partial
 
 import hvac
 import pytest
 
+from certdash.accounts.access import Access
+from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError
 from certdash.lab.processes import Server, free_port, listening
 from certdash.pki import chains
-from certdash.rotation.sources.issuers import issuer_source
+from certdash.rotation import service
+from certdash.rotation.goals import FromIssuer, Replace
+from certdash.rotation.sources.issuers import find_issuer
 from certdash.runtime.processes.programs import find_program
 from tests import certs
 
@@ -44,7 +49,7 @@ def configure(vault, issuers_file, file_of):
         )
         table = {"type": "vault", "address": vault.url, "ca_file": vault.ca_file, "role": "web"}
         issuers_file(corp=table | {"credential_file": file_of(credential + "\n")} | settings)
-        return issuer_source("corp", "lab", "shop", "")
+        return partial(find_issuer(FromIssuer("corp"), "lab", "shop").obtain, certificate_name="")
 
     return write
 
@@ -52,7 +57,7 @@ def configure(vault, issuers_file, file_of):
 @pytest.mark.parametrize("subject", ["www.shop.test", ""])
 def test_it_signs_a_new_key_for_the_old_names(vault, configure, subject):
     old = certs.issue(subject, names=["www.shop.test", "api.shop.test", "10.1.2.3"]).parsed
-    pair = configure().pair(old)
+    pair = configure()(old)
     assert pair.matches
     assert pair.certificate.key_sha256 != old.key_sha256
     assert set(pair.certificate.names) == set(old.names)
@@ -65,8 +70,8 @@ def test_signing_in_with_an_approle(vault, configure):
     vault.auth.approle.create_or_update_approle("certdash", token_policies=["signing"])
     role = vault.auth.approle.read_role_id("certdash")["data"]["role_id"]
     secret = vault.auth.approle.generate_secret_id("certdash")["data"]["secret_id"]
-    source = configure(secret, auth="approle", auth_role=role)
-    assert source.pair(certs.issue("a.shop.test").parsed).certificate.names == ("a.shop.test",)
+    obtain = configure(secret, auth="approle", auth_role=role)
+    assert obtain(certs.issue("a.shop.test").parsed).certificate.names == ("a.shop.test",)
 
 
 def test_signing_in_with_a_service_account(vault, configure, lab, namespace):
@@ -80,8 +85,8 @@ def test_signing_in_with_a_service_account(vault, configure, lab, namespace):
     vault.write_data("auth/lab/config", data=cluster | reviewer)
     bound = {"bound_service_account_names": "certdash", "bound_service_account_namespaces": "*"}
     vault.write_data("auth/lab/role/r", data=bound | {"policies": "signing", "audience": "vault"})
-    source = configure(token, auth="kubernetes", auth_role="r", auth_mount="lab")
-    assert source.pair(certs.issue("a.shop.test").parsed).matches
+    obtain = configure(token, auth="kubernetes", auth_role="r", auth_mount="lab")
+    assert obtain(certs.issue("a.shop.test").parsed).matches
 
 
 @pytest.mark.parametrize(
@@ -97,13 +102,13 @@ def test_signing_in_with_a_service_account(vault, configure, lab, namespace):
 )
 def test_a_failure_names_its_cause_and_no_credential(configure, name, settings, cause):
     with pytest.raises(CertdashError, match=cause) as failure:
-        configure(**settings).pair(certs.issue(name).parsed)
+        configure(**settings)(certs.issue(name).parsed)
     assert "not-the-token" not in str(failure.value)
 
 
 def test_a_server_that_is_down(configure):
     with pytest.raises(CertdashError, match="cannot be reached: connection refused"):
-        configure(address=f"https://127.0.0.1:{free_port()}").pair(certs.issue().parsed)
+        configure(address=f"https://127.0.0.1:{free_port()}")(certs.issue().parsed)
 
 
 def test_a_rotation_from_the_command_line_moves_the_site_to_vaults_ca(
@@ -118,3 +123,42 @@ def test_a_rotation_from_the_command_line_moves_the_site_to_vaults_ca(
     assert site.certificates(key="ca.crt") == (vault.root.parsed,)
     assert chains.is_trusted(site.certificates(), [vault.root.parsed], None)
     assert "No issuer named" in command("rotate", site.target, "--issuer", "other").output
+
+
+def issued_by(vault):
+    return len(vault.secrets.pki.list_certificates()["data"]["keys"])
+
+
+@pytest.fixture
+def vault_site(vault, configure, new_site):
+    site = new_site()
+    site.secret("tls", certs.issue("www.shop.test", 5, site.ca))
+    site.deploy("web")
+    configure()(site.leaf())  # Vault answers 404 while it has issued none
+    return site
+
+
+def test_a_dry_run_shows_the_steps_and_has_nothing_issued(vault, vault_site, command):
+    before = issued_by(vault), vault_site.versions()
+    outcome = command("rotate", vault_site.target, "--issuer", "corp", "--dry-run")
+    assert (outcome.status, issued_by(vault), vault_site.versions()) == (0, *before)
+    assert f"Deployment {vault_site.namespace}/web" in outcome.output
+    assert "has not been checked" in outcome.output and "placeholder" not in outcome.output
+
+
+def test_only_a_plan_that_could_run_has_one_issued_and_planning_again_keeps_it(
+    vault, vault_site, installation
+):
+    admin, before = Access.unrestricted("admin"), issued_by(vault)
+    goal = Replace(Ref("Secret", vault_site.namespace, "tls"), FromIssuer("corp"))
+    service.freeze(admin)
+    refused = service.save(service.plan(installation.cluster, goal, admin))
+    service.unfreeze(admin)
+    with pytest.raises(CertdashError):
+        service.start(refused, admin, accept=["frozen"])
+    assert (issued_by(vault), refused.plan.new) == (before, ())
+
+    first = service.save(service.replan(refused, admin, {}))
+    second = service.save(service.replan(first, admin, {"copies": True}))
+    assert (issued_by(vault), second.plan.refusals) == (before + 1, [])
+    assert first.plan.new[0] == second.plan.new[0]

@@ -20,6 +20,8 @@ from certdash.rotation.models import Freeze, Rotation, SigningRequest
 from tests import certs
 from tests.sources.answers import sign_request
 
+pytestmark = pytest.mark.usefixtures("worker")
+
 
 def url(name, *args):
     return reverse(f"rotation:{name}", args=[getattr(each, "pk", each) for each in args])

@@ -14,7 +14,7 @@ from certdash.accounts import tokens
 from certdash.accounts.access import View
 from certdash.errors import CertdashError
 from certdash.kube.errors import KubeError
-from certdash.rotation.errors import Refused, WrongState
+from certdash.rotation.errors import NoWorker, Refused, WrongState
 
 
 class Error(Schema):
@@ -78,6 +78,7 @@ ANSWERS: dict[type[Exception], Any] = {
     Http404: lambda _: error(404, "It does not exist, or is outside this token's limits."),
     WrongState: lambda failure: error(409, str(failure)),
     Refused: refused,
+    NoWorker: lambda failure: error(503, str(failure)),
     RequestDataTooBig: lambda _: error(413, "The request's body is too large."),
     ValidationError: invalid,
     CertdashError: lambda failure: error(422, str(failure)),

@@ -1,18 +1,19 @@
-"""Each route is one call to rotation.service, which checks roles and writes the audit log."""
+"""The rotation routes. rotation.service checks roles and writes the audit log."""
 
-from contextlib import nullcontext
+import datetime as dt
+from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 from ninja import Field, Query, Router, Status
 
 from certdash.accounts import tokens
 from certdash.accounts.access import Role, access_of
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Paging, check_parameters, page_of
-from certdash.api.v1.rotation_guard import asking
 from certdash.api.v1.rotation_shapes import (
     Acceptance,
     PlanRequest,
@@ -26,16 +27,22 @@ from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
 from certdash.inventory.queries import scope
 from certdash.pki.uploads import read_upload
-from certdash.rotation import goals, service
+from certdash.rotation import goals, models, plan_requests, service
+from certdash.rotation.errors import NoWorker
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import State
-from certdash.rotation.sources.renewal import Renewal
 
 router = Router(tags=["rotations"])
 
-FAILURES = (403, 404, 409, 413, 502)
+FAILURES = (403, 404, 409, 413, 502, 503)
 CHANGED = answers({200: RotationWithPlan}, *FAILURES)
-SOURCES = {"reissue": goals.Reissue, "new-ca": goals.NewCa, "renewal": Renewal}
+SOURCES: dict[str, Callable[[], goals.Source]] = {
+    "reissue": goals.Reissue,
+    "new-ca": goals.NewCa,
+    "renewal": goals.Renewal,
+}
+WORKER_SECONDS = 30
+HANGING_FOR = dt.timedelta(minutes=2)
 
 
 class RotationQuery(Paging):
@@ -54,7 +61,7 @@ def goal_of(body: PlanRequest) -> goals.Goal:
         upload = read_upload(
             body.certificate.encode(), body.private_key.encode(), password=body.password
         )
-        source = goals.Upload(upload.pair, notes=upload.notes)
+        source = goals.Upload.of(upload.pair, upload.notes)
         return goals.Replace(ref, source, body.key, body.copies)
     if body.certificate or body.private_key:
         raise UsageError(f"The method {body.method} takes no certificate or key; use upload.")
@@ -63,12 +70,41 @@ def goal_of(body: PlanRequest) -> goals.Goal:
     return goals.Replace(ref, SOURCES[body.method](), body.key, body.copies)
 
 
+def answer_to(asked: models.PlanRequest) -> Rotation:
+    """Waits for as long as a worker is at it."""
+    refuse_if_hanging(asked)
+    plan_requests.submit(asked)
+    plan_requests.wait(asked, WORKER_SECONDS)
+    while asked.is_open and asked.is_taken:
+        plan_requests.wait(asked, WORKER_SECONDS)
+    asked.row.open().fail(NoWorker("No worker took the request. Check that certdash worker runs."))
+    asked.row.update(encrypted_goal="")
+    asked.refresh_from_db()
+    if asked.rotation is None:
+        raise asked.exception()
+    return asked.rotation
+
+
+def refuse_if_hanging(asked: models.PlanRequest) -> None:
+    """After a timeout one request at a time tries again, or retries would take every web thread."""
+    others = models.PlanRequest.objects.filter(cluster=asked.cluster)
+    last = (
+        others.filter(answered_at__gt=timezone.now() - HANGING_FOR).order_by("answered_at").last()
+    )
+    if last and last.timed_out and others.open().exists():
+        raise last.exception()
+
+
 @router.get("/rotations", response=answers({200: RotationPage}))
 def list_rotations(request: HttpRequest, query: Query[RotationQuery]) -> Any:
     """The rotations that touch nothing outside this token's limits."""
     check_parameters(request, RotationQuery.model_fields)
     wanted = {"cluster__name": query.cluster, "namespace": query.namespace, "state": query.state}
-    rows = Rotation.objects.visible_to(access_of(request)).select_related("cluster").defer("spec")
+    rows = (
+        Rotation.objects.visible_to(access_of(request))
+        .select_related("cluster")
+        .defer("encrypted_goal", "spec")
+    )
     rows = rows.filter(**{f"{column}__in": values for column, values in wanted.items() if values})
     return page_of(request, rows, query, lambda found: map(summary, found))
 
@@ -80,8 +116,8 @@ def plan_rotation(request: HttpRequest, body: PlanRequest) -> Any:
     cluster = get_object_or_404(scope.clusters(access), name=body.cluster)
     access.require(Role.OPERATOR, cluster.name, body.namespace)
     goal = goal_of(body)
-    with asking(cluster):
-        return Status(201, with_plan(service.prepare(cluster, goal, access), access))
+    rotation = answer_to(plan_requests.for_plan(cluster, goal, access))
+    return Status(201, with_plan(rotation, access))
 
 
 @router.get("/rotations/{id}", response=answers({200: RotationWithPlan}, 404))
@@ -117,10 +153,9 @@ def confirm_rotation(request: HttpRequest, id: int, body: Acceptance | None = No
 @router.post("/rotations/{id}/rollback", response=CHANGED)
 def roll_back_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
     """Stop and reverse a rotation that is under way, or undo one that is done."""
-    rotation = visible(request, id)
-    # A stop asks the cluster nothing, and must never be turned away.
-    with asking(rotation.cluster) if rotation.can_undo else nullcontext():
-        service.roll_back(rotation, access_of(request), **dict(body or {}))
+    rotation, access, accept = visible(request, id), access_of(request), body.accept if body else []
+    if not service.stop(rotation, access, accept):
+        answer_to(plan_requests.for_undo(rotation, access, accept))
     return get_rotation(request, id)
 
 

@@ -66,16 +66,13 @@ def open_request(
     from certdash.rotation import goals, planning
     from certdash.rotation.clusters.connections import Connections
     from certdash.rotation.clusters.reader import FreshReader
-    from certdash.rotation.plan import ClusterObject
-    from certdash.rotation.planner.replace_certificate import find_target
     from certdash.rotation.sources import signing
 
     cluster, goal = register(target), goals.Replace(ref, goals.Reissue())
     with closing(Connections({cluster.name: target})) as connections:
-        planning.check_request(cluster, goal, access, connections)
-        reader = FreshReader(connections, access, {ref.namespace}, None, False)
-        context = planning.context_for(cluster, goal, reader)
-        loc = find_target(context, ClusterObject(cluster.name, ref), args.data_key)
+        planning.check_goal(cluster, goal, access, connections)
+        reader = FreshReader(connections, access, {ref.namespace})
+        loc = planning.read_context(cluster, goal, reader).find_target(ref, args.data_key)
     if loc.leaf is None:
         raise CertdashError(f"{loc} holds no certificate to model the request on.")
     return signing.open_request(cluster, ref, loc.location.key, loc.leaf, args.name, access)

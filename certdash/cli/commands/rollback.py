@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
             try:
                 if args.abandon:
                     service.abandon(rotation, access)
-                else:
-                    service.roll_back(rotation, access, args.accept, connections=connections)
+                elif not service.stop(rotation, access, args.accept):
+                    service.undo(rotation, access, args.accept, connections)
             except Refused as refused:
                 return rotating.show_refusal(refused.problems)
             rotating.follow(rotation, connections, token)

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from certdash.cli import options, rotating, sourcing
+from certdash.cli import options, rotating
 from certdash.cli.terminal import progress, say
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, Exit, UsageError
@@ -78,8 +78,13 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--new-ca", action="store_true", help="change to a new private CA")
     one.add_argument("--add-ca", metavar="F", help="add these CAs to a bundle")
     one.add_argument("--restart", action="store_true", help="only restart pods with old content")
+    one.add_argument("--signed", metavar="F", help="the CA's answer to `certdash csr`")
+    one.add_argument("--issuer", metavar="NAME", help="a Vault or Key Vault of the issuers file")
+    one.add_argument("--renew", action="store_true", help="ask cert-manager or External Secrets")
     more = parser.add_argument_group("details of the source")
-    sourcing.add_flags(one, more)
+    more.add_argument(
+        "--issuer-certificate", metavar="NAME[/VERSION]", default="", help="in Azure Key Vault"
+    )
     more.add_argument(
         "--key", metavar="F", help=f"the private key; a password goes in ${PASSWORD_VARIABLE}"
     )
@@ -165,7 +170,7 @@ def goal_of(args: argparse.Namespace) -> goals.Goal:
         raise UsageError("--remove-ca goes alone, or with --add-ca.")
     if edits_trust:
         added = uploads.read_certificates(read_file(args.add_ca)) if args.add_ca else ()
-        return goals.EditTrust(ref, args.data_key, added, tuple(args.remove_ca))
+        return goals.EditTrust(ref, args.data_key, goals.as_der(added), tuple(args.remove_ca))
     if args.restart:
         return goals.RestartStale(ref, args.data_key)
     if source is None:
@@ -181,7 +186,13 @@ def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
         if namespace not in ("", ref.namespace):
             raise UsageError("A new CA is kept in the namespace of the Secret; give only a name.")
         return goals.NewCa(name)
-    return upload_of(args) if args.cert else sourcing.source_of(args, read_file)
+    if args.issuer:
+        return goals.FromIssuer(args.issuer, args.issuer_certificate)
+    if args.signed:
+        return goals.Signed(read_file(args.signed))
+    if args.renew:
+        return goals.Renewal()
+    return upload_of(args) if args.cert else None
 
 
 def upload_of(args: argparse.Namespace) -> goals.Upload:
@@ -195,7 +206,7 @@ def upload_of(args: argparse.Namespace) -> goals.Upload:
     except PasswordNeeded as error:
         raise CertdashError(f"{error} It is read from ${PASSWORD_VARIABLE}.") from None
     cas = uploads.read_certificates(read_file(args.ca)) if args.ca else ()
-    return goals.Upload(upload.pair, cas=cas, notes=upload.notes)
+    return goals.Upload.of(upload.pair, upload.notes, cas=cas)
 
 
 def read_file(path: str) -> bytes:
@@ -219,15 +230,23 @@ def run(args: argparse.Namespace) -> int:
 def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespace) -> int:
     access = rotating.open_rotations()
     from certdash.inventory.registry import register
-    from certdash.rotation import planning, store
+    from certdash.rotation import service
     from certdash.rotation.clusters.connections import Connections
 
     clusters = [register(target) for target in targets]
     connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
-    goal = sourcing.within(clusters[0], goal)
     rollout = RolloutOptions(args.wave_size, args.reloader_wait, args.settle)
     with progress() as show:
-        planned = planning.plan(clusters[0], goal, access, connections, rollout, show)
+        proposal = service.plan(
+            clusters[0],
+            goal,
+            access,
+            rollout=rollout,
+            dry_run=args.dry_run,
+            connections=connections,
+            progress=show,
+        )
+    planned = proposal.planned
     rotating.show_plan(planned.plan, planned.steps, args.accept)
     say()
     if problems := planned.plan.blockers(args.accept):
@@ -238,7 +257,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     if not (args.yes or rotating.confirmed("Go ahead?")):
         say("Nothing was written.", stream=sys.stderr)
         return Exit.REFUSED
-    return start(store.store(clusters[0], goal, planned, access.actor), access, connections, args)
+    return start(service.save(proposal), access, connections, args)
 
 
 def start(

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 def list_rotations() -> int:
     from certdash.rotation.models import Rotation
 
-    latest = Rotation.objects.exclude(state="draft").select_related("cluster")[:MOST_LISTED]
+    latest = Rotation.objects.exclude(state="draft").for_lists()[:MOST_LISTED]
     rows = [
         (
             [
@@ -60,7 +60,7 @@ def list_rotations() -> int:
             ],
             STYLES.get(r.state, ""),
         )
-        for r in latest.defer("spec", "encrypted_values")
+        for r in latest
     ]
     if not rows:
         say("There has been no rotation yet.")

@@ -49,7 +49,7 @@ class Subject:
         """The source that needs no answer from a person, if there is one."""
         if self.owner and renewal.can_renew(self.owner):
             # For External Secrets someone must first put a new certificate in the store.
-            return renewal.Renewal() if self.owner.manager == "cert-manager" else None
+            return goals.Renewal() if self.owner.manager == "cert-manager" else None
         return goals.Reissue() if self.signer or self.is_self_signed else None
 
 
@@ -90,7 +90,7 @@ class Renew(Method):
         return owners.tool_name(self.subject.owner) if self.subject.owner else ""
 
     def source(self) -> goals.Source:
-        return renewal.Renewal()
+        return goals.Renewal()
 
 
 class Reissue(Method):
@@ -127,7 +127,7 @@ class Upload(Method):
     def source(self) -> goals.Source:
         values = self.supplied("certificate_file", "certificate", "key_file", "key")
         upload = uploads.read_upload(*values, password=self.cleaned_data["password"])
-        return goals.Upload(upload.pair, notes=upload.notes)
+        return goals.Upload.of(upload.pair, upload.notes)
 
 
 class Request(Method):
@@ -178,13 +178,8 @@ class FromIssuer(Method):
             return str(error)
 
     def source(self) -> goals.Source:
-        location, chosen = self.subject.location, self.cleaned_data
-        return issuers.issuer_source(
-            chosen["issuer"],
-            location.cluster.name,
-            location.namespace,
-            chosen.get("certificate_name", ""),
-        )
+        chosen = self.cleaned_data
+        return goals.FromIssuer(chosen["issuer"], chosen.get("certificate_name", ""))
 
 
 class NewCa(Method):

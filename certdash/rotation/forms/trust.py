@@ -32,7 +32,7 @@ class AddForm(RotationForm):
         if not (values or remove):
             raise UsageError("Give a CA to add, or tick one to remove, or both to replace it.")
         add = uploads.read_certificates(*values) if values else ()
-        return goals.EditTrust(ref, self.cleaned_data["key"], add, remove)
+        return goals.EditTrust(ref, self.cleaned_data["key"], goals.as_der(add), remove)
 
 
 class EditForm(AddForm):

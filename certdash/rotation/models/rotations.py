@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -16,8 +17,9 @@ from certdash.inventory.models import Cluster
 from certdash.rotation.actions import decode_action
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.writes import Create, Edit, Write
+from certdash.rotation.goals import METHODS_WITH_KEYS, Goal
 from certdash.rotation.plan import ClusterObject, Contents, Plan
-from certdash.runtime.encryption import SealedField, unseal
+from certdash.runtime.encryption import SealedField, seal, unseal
 
 DEFAULT_TIMEOUT = 600
 
@@ -28,7 +30,7 @@ class State(models.TextChoices):
     SCHEDULED = "scheduled", "Scheduled"
     RUNNING = "running", "Running"
     ROLLING_BACK = "rolling-back", "Rolling back"
-    WAITING = "waiting", "Waiting for a person"
+    WAITING = "waiting", "Waiting for confirmation"
     DONE = "done", "Done"
     ROLLED_BACK = "rolled-back", "Rolled back"
     REFUSED = "refused", "Refused"
@@ -51,6 +53,14 @@ def unless_unfinished(collector: Any, field: Any, rows: Any, using: str) -> None
     models.CASCADE(collector, field, rows, using)
 
 
+def encrypt_goal(goal: Goal) -> str:
+    return seal(msgspec.json.encode(goal))
+
+
+def decrypt_goal(encrypted: str) -> Goal:
+    return msgspec.json.decode(unseal(encrypted), type=Goal)
+
+
 class RotationQuerySet(models.QuerySet["Rotation"]):
     def visible_to(self, access: Access, role: Role = Role.VIEWER) -> "RotationQuerySet":
         """Those where the role is held for every object that the plan touches."""
@@ -65,7 +75,11 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         return self.filter(models.Q(state__in=MOVING) | models.Q(is_time, state=State.SCHEDULED))
 
     def erase_keys(self) -> None:
+        self.filter(method__in=METHODS_WITH_KEYS).update(encrypted_goal="")
         self.update(encrypted_values="", keys_kept_until=None)
+
+    def for_lists(self) -> "RotationQuerySet":
+        return self.select_related("cluster").defer("encrypted_goal", "spec", "encrypted_values")
 
     def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
         rows = RotationObject.objects.filter(
@@ -85,6 +99,7 @@ class Rotation(models.Model):
     # reissue, upload, new-ca, renewal, trust, restart or create
     method = models.CharField(max_length=16)
     title = models.TextField()
+    encrypted_goal = SealedField()  # for planning again; erased too if it may hold a key
     spec = models.TextField()  # the Plan as JSON
     encrypted_values = SealedField()  # erased at `keys_kept_until`
     keys_kept_until = models.DateTimeField(null=True, blank=True, db_index=True)
@@ -141,6 +156,13 @@ class Rotation(models.Model):
         return self.plan.seen_through(
             lambda obj: access.allows(Role.VIEWER, obj.cluster, obj.ref.namespace)
         )
+
+    def allows_operating(self, access: Access) -> bool:
+        return Rotation.objects.visible_to(access, Role.OPERATOR).filter(pk=self.pk).exists()
+
+    def require_operator(self, access: Access) -> None:
+        if not self.allows_operating(access):
+            raise PermissionDenied("That needs the operator role for every object in the plan.")
 
     def audit(self, actor: str, action: str, obj: ClusterObject, **detail: Any) -> None:
         audit.record(

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from certdash.discovery.snapshot import Location, Snapshot
+from certdash.discovery.snapshot import Location, Ref, Snapshot
+from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.objects import Json
@@ -115,6 +116,25 @@ class PlanningContext:
 
     def within(self, obj: ClusterObject) -> list[ClusterLocation]:
         return self._by_place.get(obj, [])
+
+    def find_target(self, ref: Ref, key: str) -> ClusterLocation:
+        """The certificate to replace, which has its private key beside it."""
+        within = self.within(ClusterObject(self.home, ref))
+        pairs = [loc for loc in within if loc.has_key or loc.location.key == "tls.crt"]
+        if key:
+            chosen = [loc for loc in pairs if loc.location.key == key]
+        else:
+            leaves = [loc for loc in pairs if not (loc.leaf and loc.leaf.is_ca)]
+            chosen = [loc for loc in pairs if loc.location.key == "tls.crt"] or leaves or pairs
+        if not chosen:
+            found = ", ".join(loc.location.key for loc in pairs)
+            hint = f"It has one in {found}." if found else "For a CA bundle, add or remove a CA."
+            under = f" in {key}" if key else ""
+            raise CertdashError(f"{ref} holds no certificate with its private key{under}. {hint}")
+        if len({loc.leaf for loc in chosen}) > 1:
+            found = ", ".join(loc.location.key for loc in chosen)
+            raise UsageError(f"{ref} holds several certificates; choose a data key from {found}.")
+        return min(chosen, key=lambda loc: loc.location.format != "pem")
 
     def object(self, obj: ClusterObject) -> Json:
         if (found := self.reader.object(obj)) is None:

@@ -1,6 +1,5 @@
 """Plans new Secrets: all of them, or none."""
 
-from certdash.errors import UsageError
 from certdash.rotation.actions import objects
 from certdash.rotation.actions.writes import Create
 from certdash.rotation.goals import CreateSecrets
@@ -12,13 +11,11 @@ def plan_secrets(draft: Draft, goal: CreateSecrets) -> None:
     current = draft.begin("Create the Secrets")
     for note in goal.notes:
         draft.note(note)
-    if len({secret.ref for secret in goal.secrets}) < len(goal.secrets):
-        raise UsageError("Each Secret needs a name of its own.")
     for secret in goal.secrets:
         obj = ClusterObject(draft.target.cluster, secret.ref)
         if draft.context.reader.allows(obj) and draft.context.reader.object(obj):
             message = f"{obj} exists already. Choose another name, or rotate it."
             draft.problem("exists", message, obj)
-        frame = objects.frame_of({"type": secret.type, "metadata": {"labels": secret.labels}}, [])
+        frame = objects.frame_of({"type": secret.type}, [])
         values = {key: draft.keep(value) for key, value in secret.data.items()}
         current.opening.append(Create(values, draft.keep(frame), obj=obj))

@@ -23,6 +23,12 @@ class Planned(NamedTuple):
     steps: list[PlannedStep]
     contents: Contents
 
+    @property
+    def objects(self) -> set[ClusterObject]:
+        """Its target, and all that it writes, restarts or takes a CA's key from."""
+        acted_on = {obj for step in self.steps for obj in (step.action.obj, *step.action.locks())}
+        return acted_on | {self.plan.target, *self.plan.reads}
+
 
 @dataclass
 class Change:

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from certdash.discovery.names import DATA_KEY
 from certdash.errors import CertdashError, UsageError
 from certdash.pki import chains, editing, roots
-from certdash.pki.certificates import Certificate
+from certdash.pki.certificates import Certificate, parse_certificate
 from certdash.rotation.actions import objects
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import EditTrust
+from certdash.rotation.goals import EditTrust, as_der
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import validity_problems
 from certdash.rotation.planner.context import ClusterLocation
@@ -19,45 +19,46 @@ SHORTEST_FINGERPRINT = 8
 
 
 def plan_trust(draft: Draft, goal: EditTrust) -> None:
-    if not (goal.add or goal.remove):
+    added = tuple(map(parse_certificate, goal.add_der))
+    if not (added or goal.remove):
         raise UsageError("Name a CA to add, or one to remove.")
-    loc = trust_location(draft, goal)
+    loc = trust_location(draft, goal.key, added)
     present, key = loc.location.certificates, loc.location.key
-    leaving = [c for each in goal.remove if (c := named(loc, each)) not in goal.add]
-    draft.fields |= {"key": key, "old_der": tuple(each.der for each in leaving)}
-    draft.fields["new_der"] = tuple(each.der for each in goal.add)
-    check_additions(draft, goal.add)
-    check_removals(draft, leaving, [c for c in (*present, *goal.add) if c not in leaving])
+    leaving = [c for each in goal.remove if (c := named(loc, each)) not in added]
+    draft.fields |= {"key": key, "old_der": as_der(leaving)}
+    draft.fields["new_der"] = goal.add_der
+    check_additions(draft, added)
+    check_removals(draft, leaving, [c for c in (*present, *added) if c not in leaving])
     try:
         value = trust.writable_value(draft, loc)
-        for each in reversed(goal.add) if leaving else goal.add:
+        for each in reversed(added) if leaving else added:
             value = editing.add_certificate(value, each, leaving[0] if leaving else None)
         for each in leaving:
             value = editing.remove_certificate(value, each)
     except editing.NotEditable as error:
         raise Refused.because("not-editable", f"{loc}: {error}") from None
-    verb = "Replace" if goal.add and leaving else "Add" if goal.add else "Remove"
+    verb = "Replace" if added and leaving else "Add" if added else "Remove"
     draft.begin(f"{verb} the CA")
     draft.put(loc, {key: value}, f"{verb} the CA in")
 
 
-def trust_location(draft: Draft, goal: EditTrust) -> ClusterLocation:
+def trust_location(draft: Draft, key: str, added: tuple[Certificate, ...]) -> ClusterLocation:
     obj, context = draft.target, draft.context
     bundles = {loc.location.key: loc for loc in context.within(obj) if not loc.has_key}
-    if not goal.key and len(bundles) != 1:
+    if not key and len(bundles) != 1:
         hint = f" Its bundles are {', '.join(bundles)}." if bundles else ""
         raise UsageError(f"Name the key of {obj} to change, with --data-key.{hint}")
-    key = goal.key or next(iter(bundles))
+    key = key or next(iter(bundles))
     if key in bundles:
         return bundles[key]
-    if not goal.add or draft.values(obj).get(key, b"").strip():
+    if not added or draft.values(obj).get(key, b"").strip():
         raise CertdashError(f"{obj} holds no CA bundle under {key}.")
     if not DATA_KEY.fullmatch(key) or obj.ref.kind not in ("Secret", "ConfigMap"):
         raise UsageError(f"{key!r} cannot be a key of {obj}; use letters, digits, '-', '_', '.'.")
     # No scan shows who uses a key that holds nothing yet.
     found = context.object(obj)
-    added = objects.data_fields(obj.ref.kind, {key: goal.add[0].pem}, set())
-    planned = found | {"data": objects.dig(found, "data") | added["data"]}
+    fields = objects.data_fields(obj.ref.kind, {key: added[0].pem}, set())
+    planned = found | {"data": objects.dig(found, "data") | fields["data"]}
     snapshot = context.reader.snapshot_with(obj, planned)
     location = next(each for each in snapshot.locations if each.identity == (obj.ref, key))
     return ClusterLocation(obj.cluster, replace(location, certificates=()))

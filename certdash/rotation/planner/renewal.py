@@ -2,15 +2,18 @@
 
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.waits import AwaitRenewal
-from certdash.rotation.planner.context import ClusterLocation
+from certdash.rotation.goals import Replace
 from certdash.rotation.planner.draft import Draft
 
 
-def plan_renewal(draft: Draft, target: ClusterLocation, ask: Action) -> None:
+def plan_renewal(draft: Draft, goal: Replace, request: Action) -> None:
+    target = draft.context.find_target(goal.ref, goal.key)
     old, key = target.leaf, target.location.key
-    draft.fields |= {"key": key, "old_der": (old.der,) if old else ()}
-    draft.fields["source"] = str(ask.obj)
-    current = draft.begin("Have the owner renew it")
-    current.opening += [ask, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
-    current.reached += draft.context.within(target.obj)
-    draft.note("The owner writes the new certificate, so certdash can neither check nor undo it.")
+    draft.fields |= {"key": key, "old_der": (old.der,) if old else (), "source": str(request.obj)}
+    phase = draft.begin("Renew the certificate")
+    phase.opening += [request, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
+    phase.reached += draft.context.within(target.obj)
+    draft.note(
+        f"The controller of {request.obj} writes the new certificate, so certdash can neither "
+        "check it beforehand nor undo it."
+    )

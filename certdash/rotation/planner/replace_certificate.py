@@ -2,8 +2,8 @@
 
 from certdash.discovery.names import LONGEST_NAME
 from certdash.discovery.snapshot import Ref
-from certdash.errors import CertdashError, UsageError
-from certdash.pki import chains, editing, roots
+from certdash.errors import UsageError
+from certdash.pki import chains, editing, issuing, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.profiles import CannotIssue
@@ -11,75 +11,79 @@ from certdash.rotation.actions import objects
 from certdash.rotation.actions.waits import Pause
 from certdash.rotation.actions.writes import Create
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import NewCa, PairSource, Reissue, Replace
+from certdash.rotation.goals import FromIssuer, NewCa, Reissue, Replace, Upload, as_der
 from certdash.rotation.plan import OUTSIDE_CLIENTS, ClusterObject
-from certdash.rotation.planner import replacements as successions
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft, Phase, some_of
 from certdash.rotation.planner.outside_clients import outside_signs
-from certdash.rotation.planner.replacements import Replacement, Replacements
+from certdash.rotation.planner.replacements import (
+    Replacement,
+    Replacements,
+    by_new_ca,
+    by_reissue,
+    by_upload,
+    copies_of,
+)
 
 TLS = "kubernetes.io/tls"
 MADE_BY_CERTDASH = {"app.kubernetes.io/managed-by": "certdash"}
 
 
-def find_target(context: PlanningContext, obj: ClusterObject, key: str) -> ClusterLocation:
-    within = context.within(obj)
-    pairs = [loc for loc in within if loc.has_key or loc.location.key == "tls.crt"]
-    if key:
-        chosen = [loc for loc in pairs if loc.location.key == key]
-    else:
-        leaves = [loc for loc in pairs if not (loc.leaf and loc.leaf.is_ca)]
-        chosen = [loc for loc in pairs if loc.location.key == "tls.crt"] or leaves or pairs
-    if not chosen:
-        found = ", ".join(loc.location.key for loc in pairs)
-        hint = f"Its pairs are under {found}." if found else "For a CA bundle, add or remove a CA."
-        under = f" under {key}" if key else ""
-        raise CertdashError(f"{obj} holds no certificate with its private key{under}. {hint}")
-    if len({loc.leaf for loc in chosen}) > 1:
-        found = ", ".join(loc.location.key for loc in chosen)
-        raise UsageError(f"{obj} holds several pairs ({found}); name one with --data-key.")
-    return min(chosen, key=lambda loc: loc.location.format != "pem")
-
-
-def plan_pair(draft: Draft, goal: Replace) -> None:
+def plan_certificate(draft: Draft, goal: Replace) -> None:
     context = draft.context
-    target = find_target(context, draft.target, goal.key)
-    stored = target.location.certificates
+    target = context.find_target(goal.ref, goal.key)
     draft.fields |= {"key": target.location.key, "replaces_copies": goal.copies}
     draft.fields["keeps_old_ca"] = goal.keep_old_ca
-    draft.fields["old_der"] = tuple(each.der for each in chains.order_chain(stored))
-    for obj in successions.copies_of(context, target)[1] if goal.copies else ():
+    draft.fields["old_der"] = as_der(chains.order_chain(target.location.certificates))
+    for obj in copies_of(context, target)[1] if goal.copies else ():
         context.include(obj.cluster)
+    if isinstance(goal.source, FromIssuer):
+        plan_with_placeholder(draft, target, goal.copies)
+        return
+
     replacements = choose_replacements(draft, target, goal)
     new = replacements.pairs[0].new
-    draft.fields["new_der"] = tuple(each.der for each in new.chain)
+    draft.fields["new_der"] = as_der(new.chain)
     check_pair(draft, target.leaf, new)
     add_copies(draft, replacements, goal.copies)
     if new.matches:
         plan_phases(draft, replacements, goal)
 
 
+def plan_with_placeholder(draft: Draft, target: ClusterLocation, copies: bool) -> None:
+    """The writes and restarts that any certificate would need. Such a plan is never started."""
+    placeholder = issuing.new_ca("certdash placeholder", draft.context.now)
+    replacements = Replacements([Replacement(target, target.leaf, placeholder)])
+    add_copies(draft, replacements, copies)
+    draft.begin("Replace the certificate")
+    for replacement in replacements.pairs:
+        write_pair(draft, replacements, replacement, [])
+    draft.note(
+        "The issuer was not contacted, so the new certificate has not been checked. The real plan "
+        "checks it, and also updates any CA bundle or pinned certificate that needs it."
+    )
+
+
 def choose_replacements(draft: Draft, target: ClusterLocation, goal: Replace) -> Replacements:
     source = goal.source
     try:
-        if isinstance(source, PairSource):
-            return successions.by_pair(draft, target, source)
+        if isinstance(source, Upload):
+            return by_upload(draft, target, source)
         if target.leaf is None:
             raise CannotIssue(f"{target} holds no certificate to take the names from.")
         if isinstance(source, Reissue):
-            return successions.by_reissue(draft, target, target.leaf, source)
+            return by_reissue(draft, target, target.leaf, source)
         assert isinstance(source, NewCa)
-        return successions.by_new_ca(draft, target, target.leaf, source)
+        return by_new_ca(draft, target, target.leaf, source)
     except CannotIssue as error:
         raise Refused.because("cannot-issue", str(error)) from None
 
 
 def add_copies(draft: Draft, replacements: Replacements, wanted: bool) -> None:
     target, old, new = replacements.pairs[0]
-    near, far = successions.copies_of(draft.context, target)
+    near, far = copies_of(draft.context, target)
     draft.fields["copies"] = tuple(dict.fromkeys([loc.obj for loc in near] + far))
     beside = [
         h for h in draft.context.within(target.obj) if h.may_have_key and old and h.leaf == old
@@ -156,7 +160,7 @@ def same_issuer(context: PlanningContext, old: Certificate, new: Certificate) ->
 def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     target = draft.target.ref
     if name:
-        chosen = draft.fields["chosen_ca"] = Ref("Secret", target.namespace, name)
+        chosen = Ref("Secret", target.namespace, name)
         if not objects.is_valid(chosen):
             raise UsageError(f"{name!r} is not a valid name for a Secret.")
         if draft.context.reader.object(ClusterObject(draft.target.cluster, chosen)):
@@ -168,7 +172,6 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     frame = objects.frame_of({"type": TLS, "metadata": {"labels": MADE_BY_CERTDASH}}, [])
     create = Create(values, draft.keep(frame), "to keep the new CA and its key", obj=obj)
     draft.phases[-1].opening.append(create)
-    draft.fields["ca_secret"] = obj
 
 
 def write_pair(

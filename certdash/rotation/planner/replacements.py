@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki import chains, issuing, roots
-from certdash.pki.certificates import Certificate
+from certdash.pki.certificates import Certificate, parse_certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.keys import load_key
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import NewCa, PairSource, Reissue, Upload
-from certdash.rotation.plan import UPLOADED_CAS, UPLOADED_PAIR, ClusterObject, Problem
+from certdash.rotation.goals import NewCa, Reissue, Upload
+from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner.checks import check_chain
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
@@ -41,7 +41,7 @@ class Replacements:
 def by_reissue(
     draft: Draft, target: ClusterLocation, old: Certificate, source: Reissue
 ) -> Replacements:
-    context, draft.fields["chosen_ca"] = draft.context, source.ca_secret
+    context = draft.context
     reissue = partial(issuing.reissue, old, lifetime=source.lifetime, min_bits=source.min_bits)
     if chains.is_self_signed(old):
         draft.fields["source"] = "a new key, self-signed like the old one"
@@ -95,10 +95,13 @@ def ca_holder(
     return max(allowed, key=preference)
 
 
-def by_pair(draft: Draft, target: ClusterLocation, source: PairSource) -> Replacements:
-    old, new = target.leaf, source.pair(target.leaf)
+def by_upload(draft: Draft, target: ClusterLocation, source: Upload) -> Replacements:
+    old, new = (
+        target.leaf,
+        Pair(load_key(source.key_pem), tuple(map(parse_certificate, source.chain_der))),
+    )
     draft.fields["source"] = source.label
-    extra = source.cas if isinstance(source, Upload) else ()
+    extra = tuple(map(parse_certificate, source.ca_der))
     for note in source.notes:
         draft.note(note)
     if (ordered := chains.order_chain(new.chain, new.certificate)) != new.chain:
@@ -109,8 +112,6 @@ def by_pair(draft: Draft, target: ClusterLocation, source: PairSource) -> Replac
         draft.note("The intermediates that came with the CA have been added to the chain.")
         new = Pair(new.key, new.chain + intermediates)
     check_chain(draft, target, new, extra)
-    draft.contents[UPLOADED_PAIR] = new.key_pem + new.chain_pem
-    draft.contents[UPLOADED_CAS] = b"".join(each.pem for each in extra)
     return with_descendants(
         draft.context, Replacement(target, old, new), offered_root(old, new, extra)
     )
@@ -174,7 +175,6 @@ def by_new_ca(
     pairs.sort(key=lambda replacement: replacement.loc is not target)
     draft.fields["source"] = f"a new private CA, {ca.certificate.label}"
     if homes:
-        draft.fields["ca_secret"] = homes[0].obj
         draft.note(f"The new CA takes the old one's place in {homes[0]}.", homes[0].obj)
     return Replacements(pairs, ca.certificate, None if homes else ca, is_new_ca=True)
 

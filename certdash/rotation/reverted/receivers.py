@@ -28,7 +28,7 @@ def retired_before_the_read(cluster: Cluster) -> dict[tuple[Ref, str], Retired]:
         RotationObject.objects.filter(cluster=cluster, written=True)
         .filter(rotation__state__in=(State.DONE, *UNFINISHED))
         .select_related("rotation")
-        .defer("rotation__spec", "rotation__encrypted_values")
+        .defer("rotation__encrypted_goal", "rotation__spec", "rotation__encrypted_values")
         .order_by("rotation__started_at")
     )
     last = {(row.ref, key): row for row in rows for key in row.retired}

@@ -32,8 +32,11 @@ class Issuer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_
     def serves(self, cluster: str, namespace: str) -> bool:
         return matches(cluster, self.clusters) and matches(namespace, self.namespaces)
 
+    def check_name(self, certificate_name: str) -> None:
+        """Refuses a stored certificate's name without contacting the issuer."""
+
     def obtain(self, old: Certificate | None, certificate_name: str) -> Pair:
-        """The pair that is to replace `old`."""
+        """The certificate and key that are to replace `old`."""
         raise NotImplementedError
 
     def failure(self, what: str, cause: str) -> CertdashError:

@@ -3,7 +3,6 @@
 import operator
 import os
 import tomllib
-from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
@@ -11,26 +10,13 @@ import msgspec
 
 from certdash.errors import CertdashError, UsageError
 from certdash.pki.certificates import Certificate
-from certdash.pki.issuing import Pair
-from certdash.rotation.goals import PairSource
+from certdash.rotation.goals import FromIssuer, Upload
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.sources.keyvault import KeyVault
 from certdash.rotation.sources.vault import Vault
+from certdash.runtime.db.connection import release_connection
 
 ISSUER_TYPES = [Vault, KeyVault]
-
-
-@dataclass
-class FromIssuer(PairSource):
-    issuer: Issuer
-    label: str
-    certificate_name: str = ""
-
-    def __post_init__(self) -> None:
-        self.notes = self.issuer.notes
-
-    def pair(self, old: Certificate | None) -> Pair:
-        return self.issuer.obtain(old, self.certificate_name)
 
 
 def load_issuers() -> dict[str, Issuer]:
@@ -58,16 +44,24 @@ def issuers_for(cluster: str, namespace: str) -> dict[str, Issuer]:
     return {name: each for name, each in load_issuers().items() if each.serves(cluster, namespace)}
 
 
-def issuer_source(name: str, cluster: str, namespace: str, certificate_name: str) -> FromIssuer:
-    usable = issuers_for(cluster, namespace)
+def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
+    usable, name = issuers_for(cluster, namespace), source.name
     if name not in usable:
         choices = f"choose from {', '.join(usable)}" if usable else "see CERTDASH_ISSUERS_FILE"
         raise CertdashError(
             f"No issuer named {name!r} serves namespace {namespace} of {cluster}; {choices}."
         )
     issuer = usable[name]
-    if issuer.stores_certificates != bool(certificate_name):
+    if issuer.stores_certificates != bool(source.certificate_name):
         need = "Name the one to fetch" if issuer.stores_certificates else "Leave the name out"
         does = "stores" if issuer.stores_certificates else "signs new"
         raise UsageError(f"The issuer {name} {does} certificates. {need}.")
-    return FromIssuer(issuer, f"{issuer.title} {name} {certificate_name}".strip(), certificate_name)
+    issuer.check_name(source.certificate_name)
+    return issuer
+
+
+def obtain(source: FromIssuer, cluster: str, namespace: str, old: Certificate | None) -> Upload:
+    issuer = find_issuer(source, cluster, namespace)
+    label = f"{issuer.title} {source.name} {source.certificate_name}".strip()
+    release_connection()
+    return Upload.of(issuer.obtain(old, source.certificate_name), issuer.notes, label)

@@ -33,24 +33,28 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
     authority: str = ""
     certificates: tuple[str, ...] = ("*",)
 
-    def obtain(self, old: Certificate | None, certificate_name: str) -> Pair:
+    def check_name(self, certificate_name: str) -> None:
         wanted = NAME_AND_VERSION.fullmatch(certificate_name)
         if not wanted:
             raise CertdashError(
                 "Give a Key Vault certificate as NAME or NAME/VERSION; a name has only letters, "
                 "digits and hyphens."
             )
-        name, version = wanted.groups()
         # Key Vault ignores case in names.
-        if not matches(name.lower(), tuple(map(str.lower, self.certificates))):
+        if not matches(wanted[1].lower(), tuple(map(str.lower, self.certificates))):
             allowed = ", ".join(self.certificates)
             raise CertdashError(f"This issuer is limited to the certificates {allowed}.")
-        value = self.fetch(name, version)
+
+    def obtain(self, old: Certificate | None, certificate_name: str) -> Pair:
+        name, _, version = certificate_name.partition("/")
+        value = self.fetch(name, version or None)
         try:
             return uploads.read_pair(value.encode())
         except CertdashError as error:
             advice = "It must be a certificate whose policy makes its key exportable"
-            raise self.failure(f"holds no usable pair as {name}", f"{error} {advice}") from None
+            raise self.failure(
+                f"holds no usable certificate and key as {name}", f"{error} {advice}"
+            ) from None
 
     def fetch(self, name: str, version: str | None) -> str:
         secrets = import_extra("azure.keyvault.secrets", "azure")

@@ -1,4 +1,4 @@
-"""Has a Secret's owner renew it. A new owner is a subclass of Ask and a line in ASKS."""
+"""Renewal by a Secret's controller. A new one is a RequestRenewal and a line in RENEWALS."""
 
 from contextlib import suppress
 
@@ -14,7 +14,6 @@ from certdash.rotation.actions.renewals import (
     RequestRenewal,
 )
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import OwnerSource
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.sources import origins
 
@@ -24,21 +23,22 @@ RENEWALS: dict[str, type[RequestRenewal]] = {
 }
 
 
-class Renewal(OwnerSource):
-    def ask(self, client: Client, location: Location) -> Action:
-        owner = location.owner
-        if not (owner and owner.source and can_renew(owner)):
-            advice = " ".join([owners.explain(owner), *map(str, origins.instructions(location))])
-            raise Refused.because(
-                "cannot-renew", f"Nothing can be asked to renew {location.ref}. {advice}"
-            )
-        shape = RENEWALS[owner.manager]
-        # External Secrets served only v1beta1 at first, and later only v1.
-        version = client.get(api_path(shape.group))["preferredVersion"]["version"]
-        ask = shape(obj=ClusterObject(client.name, owner.source), version=version)
-        with suppress(Forbidden):  # the plan names each permission that is missing
-            ask.check(client.get(ask.path))
-        return ask
+def renewal_step(client: Client, location: Location) -> Action:
+    """The step that asks the Secret's controller. Refused if asking would have no effect."""
+    owner = location.owner
+    if not (owner and owner.source and can_renew(owner)):
+        advice = " ".join([owners.explain(owner), *map(str, origins.instructions(location))])
+        raise Refused.because(
+            "cannot-renew",
+            f"Neither cert-manager nor External Secrets can renew {location.ref}. {advice}",
+        )
+    kind = RENEWALS[owner.manager]
+    # External Secrets served only v1beta1 at first, and later only v1.
+    version = client.get(api_path(kind.group))["preferredVersion"]["version"]
+    step = kind(obj=ClusterObject(client.name, owner.source), version=version)
+    with suppress(Forbidden):  # the plan names each permission that is missing
+        step.check(client.get(step.path))
+    return step
 
 
 def can_renew(owner: Owner | None) -> bool:

@@ -78,7 +78,7 @@ def answer(requests: Iterable[SigningRequest], *values: bytes) -> Upload:
         )
     key = keys.load_key(unseal(request.private_key))
     upload = uploads.read_upload(*values, key=key)
-    return Upload(upload.pair, label=str(request), notes=upload.notes)
+    return Upload.of(upload.pair, upload.notes, str(request))
 
 
 @transaction.atomic

@@ -20,8 +20,8 @@ from certdash.rotation.sources.issuer import (
 class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
     title: ClassVar[str] = "Vault PKI"
     notes: ClassVar[tuple[str, ...]] = (
-        "Vault has issued the new certificate already, so that it could be checked. After a dry "
-        "run or a refusal it stays in Vault's records, unused; the next plan gets another.",
+        "Vault has issued the new certificate already, so that it could be checked. If you do not "
+        "start this plan, that certificate stays in Vault's records.",
     )
 
     role: str

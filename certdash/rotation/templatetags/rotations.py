@@ -43,9 +43,7 @@ def rotations_of(context: template.Context, subject: Location | Certificate) -> 
         found = visible.touching(subject.cluster, subject.ref)
     else:
         found = visible.filter(_wrote_where_stored(subject))
-    return {
-        "rotations": found.select_related("cluster").defer("spec", "encrypted_values")[:MOST_SHOWN]
-    }
+    return {"rotations": found.for_lists()[:MOST_SHOWN]}
 
 
 def _wrote_where_stored(certificate: Certificate) -> Q:

@@ -21,7 +21,6 @@ from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.views import pending, source
 from certdash.rotation.views.lookups import location_to_change, numbers
-from certdash.rotation.wishes import Wish
 
 MOST_AT_ONCE = 100
 CHANGES_A_CA = "It changes a CA. Read the plan, and start it from there."
@@ -33,11 +32,11 @@ class Row:
     location: Location
     rotation: Rotation | None = None
     obstacle: str = ""
-    errand: PlanRequest | None = None
+    plan_request: PlanRequest | None = None
 
     @property
     def is_unasked(self) -> bool:
-        return not (self.rotation or self.obstacle or self.errand)
+        return not (self.rotation or self.obstacle or self.plan_request)
 
     @property
     def is_ready(self) -> bool:
@@ -62,17 +61,16 @@ def review(request: HttpRequest) -> HttpResponse:
         raise Http404
     if not numbers(request.GET, "after"):
         after = Rotation.objects.visible_to(access).aggregate(pk=Max("pk", default=0))["pk"]
-        since = pending.errands_of(access).aggregate(pk=Max("pk", default=0))["pk"]
+        since = pending.requests_of(access).aggregate(pk=Max("pk", default=0))["pk"]
         query = urlencode({"after": after, "since": since, "location": chosen}, doseq=True)
         return redirect(f"{reverse('rotation:bulk')}?{query}")
     listed = sorted(rows_asked_for(request, locations), key=lambda row: row.is_bundle)
-    plan_requests.stand_in(row.errand for row in listed if row.errand)
     context = {
         "rows": listed,
         "is_moving": any(row.rotation and row.rotation.is_moving for row in listed),
         "may_start": any(row.is_ready for row in listed),
         "unasked": any(row.is_unasked for row in listed),
-        "planning": sum(bool(row.errand and row.errand.is_open) for row in listed),
+        "planning": sum(bool(row.plan_request and row.plan_request.is_open) for row in listed),
     }
     return render(request, "rotation/bulk.html", context)
 
@@ -88,10 +86,10 @@ def rows_asked_for(request: HttpRequest, locations: list[Location]) -> Iterator[
 
 
 def rows(locations: list[Location], after: int, access: Access, since: int = 0) -> Iterator[Row]:
-    """With this person's rotations numbered above `after`, and errands above `since`."""
+    """With this person's rotations numbered above `after`, and plan requests above `since`."""
     names = {location.name for location in locations}
-    # Errands first: one that ends between the two queries then still has its rotation found.
-    own = pending.errands_of(access).filter(pk__gt=since, name__in=names).exclude(method="undo")
+    # Requests first: one that ends between the two queries then still has its rotation found.
+    own = pending.requests_of(access).filter(pk__gt=since, name__in=names).exclude(method="undo")
     asked = {(each.cluster_id, each.ref, each.key): each for each in own}
     answers = [each.rotation_id for each in own if each.rotation_id]
     mine = Rotation.objects.visible_to(access).filter(created_by=access.actor, name__in=names)
@@ -100,15 +98,15 @@ def rows(locations: list[Location], after: int, access: Access, since: int = 0) 
     latest = {(each.cluster_id, each.ref, each.key): each for each in made.values()}
     for location in locations:
         obj = (location.cluster_id, location.ref, location.key)
-        errand = asked.get(obj)
-        # A plan that was refused outright names no key, so only its errand leads to it.
-        answer = errand.rotation_id if errand else None
+        plan_request = asked.get(obj)
+        # A plan that was refused outright names no key, so only its request leads to it.
+        answer = plan_request.rotation_id if plan_request else None
         if rotation := latest.get(obj) or made.get(answer or 0):
             yield row_for(location, rotation, access)
         elif answer:
             yield Row(location, obstacle=planning.OUT_OF_SCOPE)
-        elif errand:
-            yield Row(location, obstacle=errand.error, errand=errand)
+        elif plan_request:
+            yield Row(location, obstacle=plan_request.error, plan_request=plan_request)
         else:
             yield Row(location, obstacle=obstacle(location, access))
 
@@ -136,12 +134,12 @@ def obstacle(location: Location, access: Access) -> str:
     return "" if sources.Subject(location, access).obvious_source() else NO_SOURCE
 
 
-def errand_for(location: Location, access: Access) -> PlanRequest:
+def request_for(location: Location, access: Access) -> PlanRequest:
     if not (obvious := sources.Subject(location, access).obvious_source()):
         raise CertdashError(NO_SOURCE)
     back = reverse("rotation:source", args=[location.pk])
-    wish = Wish(source.replacement(location, obvious))
-    return plan_requests.to_plan(location.cluster, wish, access, back)
+    goal = source.replacement(location, obvious)
+    return plan_requests.for_plan(location.cluster, goal, access, back)
 
 
 @require_POST
@@ -150,8 +148,8 @@ def plan_all(request: HttpRequest) -> HttpResponse:
     access.require_somewhere(Role.OPERATOR)
     listed = rows_asked_for(request, selection(numbers(request.GET, "location"), access))
     try:
-        asked = [errand_for(row.location, access) for row in listed if row.is_unasked]
-        plan_requests.send(asked)
+        asked = [request_for(row.location, access) for row in listed if row.is_unasked]
+        plan_requests.submit(*asked)
     except CertdashError as error:
         messages.error(request, str(error))
         return redirect("rotation:list")
@@ -167,11 +165,11 @@ def plan_one(request: HttpRequest, pk: int) -> HttpResponse:
     row = Row(location, obstacle=NO_SOURCE)
     try:
         if source.holds_pair(location):
-            made = pending.outcome_of(errand_for(location, access))
+            made = pending.submit(request_for(location, access))
             row = (
                 row_for(location, made, access)
                 if isinstance(made, Rotation)
-                else Row(location, errand=made)
+                else Row(location, plan_request=made)
             )
     except (CertdashError, PermissionDenied) as error:
         row.obstacle = str(error)

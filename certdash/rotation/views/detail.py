@@ -5,22 +5,19 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import access_of
 from certdash.errors import CertdashError
-from certdash.rotation import goals, plan_requests, service, store
+from certdash.rotation import plan_requests, service
 from certdash.rotation.forms.controls import StartForm
 from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
-from certdash.rotation.sources.renewal import Renewal
 from certdash.rotation.views import display, pending
 from certdash.rotation.views.csr import attachment
-from certdash.rotation.views.lookups import location_of, may_operate, visible_rotation
-from certdash.rotation.wishes import Wish
+from certdash.rotation.views.lookups import location_of, visible_rotation
 
 POLL_SECONDS = {
     State.RUNNING: 1,
@@ -45,8 +42,8 @@ def show(request: HttpRequest, rotation: Rotation, form: StartForm) -> HttpRespo
     unfolded = request.GET.get("show") == "all"
     context |= display.describe(rotation, access_of(request), unfolded) | {
         "form": form,
-        "ticked": request.POST.getlist("accept"),
-        "may_operate": may_operate(request, rotation),
+        "selected": request.POST.getlist("accept"),
+        "may_operate": rotation.allows_operating(access_of(request)),
         "undo": pending.undo_of(rotation, access_of(request)),
         "location": location_of(rotation),
         "poll_seconds": POLL_SECONDS.get(State(rotation.state)),
@@ -59,8 +56,7 @@ def show(request: HttpRequest, rotation: Rotation, form: StartForm) -> HttpRespo
 
 def rotation_to_change(request: HttpRequest, pk: int) -> Rotation:
     rotation = visible_rotation(request, pk)
-    if not may_operate(request, rotation):
-        raise PermissionDenied("That needs the operator role wherever the plan acts; ask an admin.")
+    rotation.require_operator(access_of(request))
     return rotation
 
 
@@ -101,14 +97,9 @@ def button(act: Callable[[HttpRequest, Rotation], object]) -> Callable[..., Http
 
 @button
 def replan(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
-    access, back = access_of(request), rotation.get_absolute_url()
-    if rotation.method == "renewal":
-        goal = goals.Replace(rotation.ref, Renewal(), key=rotation.key)
-        return pending.plan(rotation.cluster, goal, access, back)
-    given = {"yes": True, "no": False}
-    choices = {name: given.get(request.POST.get(name, "")) for name in ("copies", "keep_old_ca")}
-    wish = Wish(store.goal_of(rotation, **choices), rotation.pk)
-    return pending.outcome_of(plan_requests.to_plan(rotation.cluster, wish, access, back))
+    given = {name: request.POST.get(name) for name in ("copies", "keep_old_ca")}
+    changes = {name: answer == "yes" for name, answer in given.items() if answer in ("yes", "no")}
+    return pending.submit(plan_requests.for_replan(rotation, access_of(request), **changes))
 
 
 @button
@@ -124,13 +115,11 @@ def confirm(request: HttpRequest, rotation: Rotation) -> None:
 @button
 def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
     access, accept = access_of(request), accepted(request)
-    if rotation.can_undo:
-        # Unlike a stop, an undo first looks at every object that was written.
-        if (asked := pending.undo_of(rotation, access)) and asked.is_open:
-            return asked
-        return pending.outcome_of(plan_requests.to_undo(rotation, access, accept))
-    service.roll_back(rotation, access, accept)
-    return rotation
+    if service.stop(rotation, access, accept):
+        return rotation
+    if (asked := pending.undo_of(rotation, access)) and asked.is_open:
+        return asked
+    return pending.submit(plan_requests.for_undo(rotation, access, accept))
 
 
 @button

@@ -17,7 +17,7 @@ from certdash.rotation.sources import signing
 from certdash.rotation.views import pending
 
 PAGE_SIZE = 50
-MOST_ERRANDS = 10
+MOST_PENDING = 10
 NEVER_STARTED = Q(state=State.DRAFT) | Q(state=State.CANCELLED, started_by="")
 TABS = {
     "": ("Started", ~NEVER_STARTED),
@@ -34,18 +34,16 @@ def rotations(request: HttpRequest) -> HttpResponse:
     shown = request.GET.get("show", "")
     shown = shown if shown in TABS else ""
     counts = visible.aggregate(**{f"n{k}": Count("pk", filter=q) for k, (_, q) in TABS.items()})
-    rows = (
-        visible.filter(TABS[shown][1]).select_related("cluster").defer("spec", "encrypted_values")
-    )
+    rows = visible.filter(TABS[shown][1]).for_lists()
     requests = signing.live_requests().filter(access.q(Role.OPERATOR))
     held_back = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
-    errands = pending.errands_of(access).filter(rotation=None).order_by("-pk")[:MOST_ERRANDS]
+    unanswered = pending.requests_of(access).filter(rotation=None).order_by("-pk")[:MOST_PENDING]
     context = {
         "page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page")),
         "tabs": [(key, title, counts[f"n{key}"]) for key, (title, _) in TABS.items()],
         "shown": shown,
-        "is_moving": counts["nactive"] > 0 or any(each.is_open for each in errands),
-        "errands": errands,
+        "is_moving": counts["nactive"] > 0 or any(each.is_open for each in unanswered),
+        "plan_requests": unanswered,
         "freeze": Freeze.current(),
         "requests": signing.unanswered(requests[:PAGE_SIZE]),
         "held_back": held_back.exclude(outcome="").select_related("cluster")[:PAGE_SIZE],

@@ -36,11 +36,6 @@ def visible_rotation(request: HttpRequest, pk: int) -> Rotation:
     raise Http404
 
 
-def may_operate(request: HttpRequest, rotation: Rotation) -> bool:
-    within = Rotation.objects.visible_to(access_of(request), Role.OPERATOR)
-    return within.filter(pk=rotation.pk).exists()
-
-
 def location_of(about: Rotation | SigningRequest) -> Location | None:
     ref = about.ref
     held = Location.objects.filter(

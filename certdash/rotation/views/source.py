@@ -15,36 +15,34 @@ from certdash.accounts.access import Access, access_of
 from certdash.discovery import owners
 from certdash.errors import CertdashError
 from certdash.inventory.models import Location
-from certdash.rotation import goals, service
+from certdash.rotation import goals
 from certdash.rotation.forms import sources
 from certdash.rotation.models import PlanRequest, Rotation, SigningRequest
-from certdash.rotation.models.rotations import UNDER_WAY, State
+from certdash.rotation.models.rotations import RESERVED, State
 from certdash.rotation.sources import origins, signing
 from certdash.rotation.views import pending
 from certdash.rotation.views.lookups import location_to_change
 
 # A link that is opened twice leads to the same plan.
 FRESH = dt.timedelta(minutes=2)
-BEGUN = (*UNDER_WAY, State.AWAITING_APPROVAL, State.SCHEDULED)
 OBVIOUS = ("reissue", "renewal")
-SLOW_TO_READ = pending.SLOW_TO_READ
 
 
 @require_http_methods(["GET", "POST"])
 def start(request: HttpRequest, pk: int) -> HttpResponse:
     """Where a mail leads: to a ready plan if there is an obvious one, else to the choice."""
     location, access = location_to_change(request, pk), access_of(request)
-    if known := rotation_in_hand(location, access) or errand_in_hand(location, access):
+    if known := current_rotation(location, access) or pending_request(location, access):
         return redirect(known)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
     source = sources.Subject(location, access).obvious_source()
     if source is None:
         return redirect("rotation:source", pk)
-    if request.method == "GET" and pending.is_large(location.cluster, SLOW_TO_READ):
+    if request.method == "GET" and pending.is_large(location.cluster):
         return render(request, "rotation/planning.html", {"location": location})
     try:
-        return redirect(ask_for_replacement(location, source, access))
+        return redirect(plan_from(location, source, access))
     except CertdashError as error:
         messages.error(request, str(error))
         return redirect("rotation:source", pk)
@@ -56,7 +54,7 @@ def holds_pair(location: Location) -> bool:
     return location.kind == "Secret" and has_key
 
 
-def rotation_in_hand(location: Location, access: Access) -> Rotation | None:
+def current_rotation(location: Location, access: Access) -> Rotation | None:
     just_planned = Q(
         state=State.DRAFT,
         method__in=OBVIOUS,
@@ -66,13 +64,13 @@ def rotation_in_hand(location: Location, access: Access) -> Rotation | None:
     visible = Rotation.objects.visible_to(access)
     here = visible.filter(about(location))
     latest = here.first()
-    return here.filter(state__in=BEGUN).first() or (
+    return here.filter(state__in=RESERVED).first() or (
         here.filter(just_planned, pk=latest.pk).first() if latest else None
     )
 
 
-def errand_in_hand(location: Location, access: Access) -> PlanRequest | None:
-    return pending.errands_of(access).open().filter(about(location), method__in=OBVIOUS).last()
+def pending_request(location: Location, access: Access) -> PlanRequest | None:
+    return pending.requests_of(access).open().filter(about(location), method__in=OBVIOUS).last()
 
 
 def about(location: Location) -> Q:
@@ -80,7 +78,7 @@ def about(location: Location) -> Q:
     return Q(**{column: getattr(location, column) for column in columns})
 
 
-def ask_for_replacement(
+def plan_from(
     location: Location, source: goals.Source, access: Access, slug: str = ""
 ) -> Rotation | PlanRequest:
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
@@ -89,11 +87,6 @@ def ask_for_replacement(
 
 def replacement(location: Location, source: goals.Source) -> goals.Replace:
     return goals.Replace(location.ref, source, key=location.key)
-
-
-def plan_replacement(location: Location, source: goals.Source, access: Access) -> Rotation:
-    """For scripts: it takes as long as the cluster does."""
-    return service.prepare(location.cluster, replacement(location, source), access)
 
 
 @sensitive_post_parameters()
@@ -110,7 +103,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     form = chosen(request, subject)
     if form.is_valid():
         with form.showing_errors():
-            return redirect(_answer(form))
+            return redirect(submit(form))
     context = {
         "location": location,
         "subject": subject,
@@ -124,22 +117,14 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     return render(request, f"rotation/sources/{chosen.slug}.html", context)
 
 
-def _answer(form: sources.Method) -> Rotation | PlanRequest | SigningRequest:
-    subject = form.subject
-    if isinstance(form, sources.Request) and subject.location.certificate:
-        return act_on(form)
-    return ask_for_replacement(subject.location, form.source(), subject.access, form.slug)
-
-
-def act_on(form: sources.Method) -> Rotation | SigningRequest:
-    """Waits for the plan, however long the cluster takes."""
+def submit(form: sources.Method) -> Rotation | PlanRequest | SigningRequest:
     location, access = form.subject.location, form.subject.access
     if isinstance(form, sources.Request) and location.certificate:
         old, names = location.certificate.parsed(), form.cleaned_data["names"]
         return signing.open_request(
             location.cluster, location.ref, location.key, old, names, access
         )
-    return plan_replacement(location, form.source(), access)
+    return plan_from(location, form.source(), access, form.slug)
 
 
 @require_POST
