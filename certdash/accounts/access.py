@@ -77,10 +77,12 @@ class Access:
         if self.allows(role, cluster_name, namespace):
             return
         if not self.allows(Role.VIEWER, cluster_name, namespace):
-            # Naming the place would show it to someone who may not see it.
+            # Naming the namespace would show it to someone who may not see it.
             raise PermissionDenied("That is outside the clusters and namespaces that you may see.")
-        place = f"{namespace} of {cluster_name}" if namespace else f"the whole of {cluster_name}"
-        raise PermissionDenied(f"That needs the {role.label} role in {place}.")
+        scope = f"namespace {namespace}" if namespace else "the whole"
+        raise PermissionDenied(
+            f"That needs the {role.label} role in {scope} of cluster {cluster_name}."
+        )
 
     def require_somewhere(self, role: Role, cluster_name: str | None = None) -> None:
         if not self.allows_somewhere(role, cluster_name):
@@ -96,7 +98,7 @@ class Access:
         cluster: str = "cluster__name",
         namespace: str | None = "namespace",
     ) -> Q:
-        """The rows where this role is held, given the columns that name their place."""
+        """The rows where this role is held. `cluster` and `namespace` name their columns."""
         parts = [right.q(cluster, namespace) for right in self.at_least(role)]
         if not all(parts):
             return Q()

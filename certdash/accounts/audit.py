@@ -1,4 +1,4 @@
-"""The audit log's one way in. Whoever does a thing records it, so a worker's writes count too."""
+"""Writes the audit log. The code that acts records it, so a worker's writes are included."""
 
 import getpass
 import json

@@ -1,4 +1,4 @@
-"""How the first person gets in, with no default password."""
+"""How the first admin signs in, since there is no default password."""
 
 from django.contrib.auth.models import User
 from django.db import transaction

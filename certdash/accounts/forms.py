@@ -32,19 +32,28 @@ def split(text: str, name: str) -> list[str]:
 
 
 class InviteForm(RightForm):
-    username = forms.CharField(label="Name", help_text="What they will sign in as.")
+    username = forms.CharField(label="Username", help_text="The name that they will sign in with.")
     field_order = ["username"]
 
 
 class GroupForm(RightForm):
-    group = forms.CharField(max_length=500, help_text="Exactly as the provider sends it.")
+    group = forms.CharField(
+        max_length=500,
+        help_text="The group's name or id, exactly as the identity provider sends it.",
+    )
     field_order = ["group"]
 
 
 class TokenForm(RightForm):
-    name = forms.CharField(max_length=100, help_text="What will use it.")
+    name = forms.CharField(
+        max_length=100, help_text="Say what will use the token, such as prometheus."
+    )
     purpose = forms.ChoiceField(choices=tokens.Purpose.choices)
-    role = forms.TypedChoiceField(choices=Role.choices[: Role.OPERATOR], coerce=int)
+    role = forms.TypedChoiceField(
+        choices=Role.choices[: Role.OPERATOR],
+        coerce=int,
+        help_text="Only an API token can be an operator.",
+    )
     days = forms.IntegerField(
         label="Days until it expires",
         min_value=1,
@@ -64,5 +73,5 @@ class AuditFilterForm(forms.Form):
     since = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
     until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
 
-    def chosen(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Any]:
         return {name: value for name, value in self.cleaned_data.items() if value}

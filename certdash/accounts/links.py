@@ -46,6 +46,6 @@ def find(purpose: OneTimeLink.Purpose, secret: str) -> OneTimeLink | None:
 
 
 def use(link: OneTimeLink) -> bool:
-    """False if another request got there first."""
+    """Deletes the link. Returns False if another request used it first."""
     deleted, _ = OneTimeLink.objects.filter(purpose=link.purpose, user=link.user).delete()
     return deleted > 0

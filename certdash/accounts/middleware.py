@@ -1,4 +1,4 @@
-"""Closes every view to strangers, unless it is marked `login_not_required`."""
+"""Requires sign-in for every view, unless it is marked `login_not_required`."""
 
 from collections.abc import Callable
 from typing import Any, cast

@@ -1,4 +1,4 @@
-"""Who may do what, the secrets that stand in for a password, and what was done."""
+"""Who may do what, one-time links, tokens and the audit log."""
 
 from django.contrib.auth.models import User
 from django.db import models
@@ -63,7 +63,7 @@ class OneTimeLink(models.Model):
 
 
 class Token(Scoped):
-    """A machine's credential. Only its hash is kept, and it never outranks its owner."""
+    """A machine's credential. Only its hash is kept, and it can do no more than its owner."""
 
     class Purpose(models.TextChoices):
         API = "api", "API"
@@ -104,7 +104,7 @@ class AuditEntry(models.Model):
 
     @property
     def details(self) -> list[tuple[str, str]]:
-        """`detail` for reading, less what is empty."""
+        """`detail` as readable text, without the empty values."""
         return _readable(self.detail)
 
 

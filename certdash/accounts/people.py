@@ -35,7 +35,9 @@ def named(username: str) -> User:
     try:
         return User.objects.get(username=username)
     except User.DoesNotExist:
-        raise CertdashError(f"Nobody is named {username!r}; see 'certdash user list'.") from None
+        raise CertdashError(
+            f"No account is named {username!r}; see 'certdash user list'."
+        ) from None
 
 
 @transaction.atomic
@@ -46,10 +48,10 @@ def add(actor: str, username: str, right: Right) -> User:
         user.full_clean(validate_unique=False)
     except ValidationError:
         raise CertdashError(
-            f"{username!r} cannot be a name: use up to 150 letters, digits and @ . + - _."
+            f"{username!r} is not a valid user name: use up to 150 letters, digits and @ . + - _."
         ) from None
     if User.objects.filter(username__iexact=user.username).exists():
-        raise CertdashError(f"Somebody is already named {username!r}.")
+        raise CertdashError(f"An account named {username!r} already exists.")
     user.save()
     audit.record(actor, "person.added", target=user.username)
     grant(actor, right, user=user)
@@ -105,7 +107,7 @@ def enable(actor: str, user: User) -> None:
 
 @transaction.atomic
 def password_link(actor: str, user: User) -> str:
-    """An invitation, or the way back in after a lost password or a lockout."""
+    """For an invitation, a lost password or a lockout."""
     if not user.is_active:
         raise CertdashError(f"{user.username} is disabled; enable the account first.")
     if uses_provider(user):
@@ -142,7 +144,7 @@ def has_admin() -> bool:
 @contextmanager
 def keeping_an_admin() -> Iterator[None]:
     with transaction.atomic():
-        # Two admins who remove each other at once take turns on the oldest account's row.
+        # Two admins who remove each other at once are serialised by this lock on one row.
         User.objects.select_for_update().order_by("pk").first()
         had_one = has_admin()
         yield

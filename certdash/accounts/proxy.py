@@ -1,4 +1,4 @@
-"""Where a request really came from, and which address it was sent to."""
+"""The client's address and the public host name of a request that came through a proxy."""
 
 import ipaddress
 from collections.abc import Callable
@@ -20,11 +20,11 @@ def proxy_middleware(get_response: Handler) -> Handler:
         public, meta = urlsplit(settings.CERTDASH_URL), request.META
         is_proxied = meta.get("HTTP_X_FORWARDED_HOST", "").lower() == public.netloc.lower()
         if public.scheme == "https":
-            # A proxy that does not say, as nginx by default, would be redirected for ever.
+            # A proxy that omits it, as nginx does by default, would be redirected for ever.
             meta.setdefault("HTTP_X_FORWARDED_PROTO", "https")
             is_proxied |= split_domain_port(meta.get("HTTP_HOST", ""))[0] in LOOPBACK
         if is_proxied:
-            # The identity provider's way back is built from it.
+            # The OIDC redirect address is built from it.
             meta["HTTP_HOST"] = public.netloc
         return get_response(request)
 

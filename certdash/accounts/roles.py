@@ -42,19 +42,17 @@ def common_namespaces(ours: Sequence[str], theirs: Sequence[str]) -> set[str]:
 
 @dataclass(frozen=True, order=True)
 class Right:
-    """A role somewhere. No clusters means every cluster; no namespaces, the whole of each."""
+    """A role and its scope. No clusters means every cluster; no namespaces, the whole of each."""
 
     role: Role
     clusters: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()  # names, or prefixes such as "team-*"
 
     def __str__(self) -> str:
-        return f"{self.role.label} in {self.where}"
-
-    @property
-    def where(self) -> str:
+        """As the audit log stores it and the commands list it."""
         clusters = ", ".join(self.clusters) or "every cluster"
-        return f"{', '.join(self.namespaces)} of {clusters}" if self.namespaces else clusters
+        scope = f"{', '.join(self.namespaces)} of {clusters}" if self.namespaces else clusters
+        return f"{self.role.label} in {scope}"
 
     @property
     def is_unlimited(self) -> bool:

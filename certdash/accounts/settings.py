@@ -1,4 +1,4 @@
-"""Sign-in settings, which certdash.settings takes in."""
+"""Sign-in settings, which certdash.settings imports."""
 
 import datetime as dt
 

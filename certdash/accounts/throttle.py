@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 # An address that tries many names, or a name tried from many addresses, gets this many times the
-# usual limit: an office shares one address, and a stranger should not lock a person out cheaply.
+# usual limit: an office shares one address, and locking somebody else out must not be easy.
 WIDE_LIMIT_FACTOR = 10
 
 

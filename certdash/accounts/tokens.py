@@ -1,4 +1,4 @@
-"""Tokens for machines: hashed, limited to a role, a place and a purpose, and expiring."""
+"""Tokens for machines. Each is stored as a hash, has one role and one purpose, and expires."""
 
 import datetime as dt
 import secrets
@@ -26,7 +26,7 @@ PREFIX = "certdash_"  # so that secret scanners can recognise one
 OWNERLESS = "token:"  # starts the actor's name when a token has no owner
 DEFAULT_DAYS = 90
 MOST_DAYS = 730
-# Noting every use would turn each read into a write.
+# Recording every use would turn each read into a write.
 USE_PRECISION = dt.timedelta(minutes=5)
 REFUSAL = "This needs a token that has not expired and was made for this purpose."
 
@@ -41,15 +41,20 @@ def issue(
     purpose: str = Purpose.API,
     days: int = DEFAULT_DAYS,
 ) -> str:
-    """The new token's secret, which cannot be had again."""
+    """The new token's secret, which is not stored."""
     if not 1 <= len(name) <= 100 or not name.isprintable():
         raise CertdashError("A token's name is 1 to 100 printable characters.")
     if not 1 <= days <= MOST_DAYS:
         raise CertdashError(f"A token lasts from 1 to {MOST_DAYS} days, not {days}.")
     if right.role > (Role.OPERATOR if purpose == Purpose.API else Role.VIEWER):
-        raise CertdashError("An API token is a viewer or an operator; any other is a viewer.")
+        raise CertdashError(
+            "An API token can have the viewer or operator role. "
+            "A metrics or calendar token can have only the viewer role."
+        )
     if owner and not access_of_user(owner).within(right).allows_somewhere(right.role):
-        raise CertdashError(f"{owner.username} is not {right}, so their token cannot be.")
+        raise CertdashError(
+            f"A token cannot do more than its owner, and {owner.username} is not {right}."
+        )
     secret = PREFIX + secrets.token_urlsafe(32)
     token = Token.objects.create(
         name=name,
@@ -99,7 +104,7 @@ def authenticate(secret: str, *purposes: str) -> Access | None:
 def access_of_token(token: Token) -> Access:
     if token.owner is None:
         return Access(OWNERLESS + token.name, (token.right,), token.pk)
-    # The actor is the owner, so that nobody is their own second person by way of a token.
+    # The actor is the owner, so that nobody can approve their own rotation with a token.
     return replace(access_of_user(token.owner).within(token.right), token_id=token.pk)
 
 

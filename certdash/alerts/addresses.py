@@ -1,4 +1,4 @@
-"""Mail addresses as people list them. Only what is safe in a header and an envelope comes out."""
+"""Parses typed lists of mail addresses. Every result is safe in a header and an envelope."""
 
 import re
 

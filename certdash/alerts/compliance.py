@@ -1,4 +1,4 @@
-"""How much of a cluster keeps to its policies, as far as one viewer may see."""
+"""The share of a cluster's certificates that meet its policies, within one viewer's scope."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ CACHE_SECONDS = 3600
 @dataclass(frozen=True)
 class Compliance:
     evaluated: int
-    breaching: int
+    violating: int
     is_pending: bool  # a policy changed after the last scan
     is_partial: bool  # the last scan did not see everything
 
     @property
     def compliant(self) -> int:
-        return self.evaluated - self.breaching
+        return self.evaluated - self.violating
 
     @property
     def percent(self) -> int:
@@ -49,13 +49,13 @@ def compliance(
     keys = {cluster: cache_key(cluster, own, access) for cluster, own in assigned.items()}
     counts = cache.get_many(keys.values())
     stale = {cluster: own for cluster, own in assigned.items() if keys[cluster] not in counts}
-    fresh = {keys[cluster]: pair for cluster, pair in count(stale, access).items()}
+    fresh = {keys[cluster]: totals for cluster, totals in count(stale, access).items()}
     cache.set_many(fresh, CACHE_SECONDS)
     counts |= fresh
     return {
         cluster.pk: Compliance(
             evaluated=counts[keys[cluster]][0],
-            breaching=counts[keys[cluster]][1],
+            violating=counts[keys[cluster]][1],
             is_pending=is_pending(cluster, own),
             is_partial=cluster.scan_outcome != Cluster.Outcome.COMPLETE or cluster.is_overdue(),
         )
@@ -75,26 +75,26 @@ def cache_key(cluster: Cluster, policies: list[Policy], access: Access) -> str:
 
 
 def count(assigned: dict[Cluster, list[Policy]], access: Access) -> dict[Cluster, tuple[int, int]]:
-    """Locations evaluated and in breach, in one query however many clusters there are."""
+    """Locations evaluated and in violation, in one query however many clusters there are."""
     counts = dict.fromkeys(assigned, (0, 0))
     clusters = {cluster.pk: cluster for cluster in assigned}
-    breach = Exists(Finding.objects.open().filter(code=VIOLATION, location=OuterRef("pk")))
+    violation = Exists(Finding.objects.open().filter(code=VIOLATION, location=OuterRef("pk")))
     rows = (
         scope.locations(access)
-        .filter(own_certificates() | breach, cluster__in=clusters)
+        .filter(own_certificates() | violation, cluster__in=clusters)
         .values_list("cluster_id", "namespace")
-        .annotate(evaluated=Count("pk"), breaching=Count("pk", filter=breach))
+        .annotate(evaluated=Count("pk"), violating=Count("pk", filter=violation))
     )
-    for cluster_id, namespace, evaluated, breaching in rows:
+    for cluster_id, namespace, evaluated, violating in rows:
         cluster = clusters[cluster_id]
         if any(policy.covers(cluster, namespace) for policy in assigned[cluster]):
-            counts[cluster] = counts[cluster][0] + evaluated, counts[cluster][1] + breaching
+            counts[cluster] = counts[cluster][0] + evaluated, counts[cluster][1] + violating
     return counts
 
 
 def own_certificates() -> Q:
-    """What the rule judges: a certificate whose private key is in the cluster."""
+    """What policies apply to: a certificate whose private key is in the cluster."""
     own = Q(has_key=True, certificate__isnull=False)
     for name in KEYSTORES:
-        own |= Q(facts__contains=f'"format":"{name}"', certificate__is_ca=False)
+        own |= Q(details_json__contains=f'"format":"{name}"', certificate__is_ca=False)
     return own

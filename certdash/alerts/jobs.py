@@ -15,15 +15,14 @@ MESSAGES_PER_TICK = 100
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    state, inputs = Evaluation.load(), evaluate.inputs_digest(now)
-    clock_was_set_back = state.due_at > now + 2 * evaluate.INTERVAL
-    if state.inputs_digest != inputs or clock_was_set_back:
-        # A round that is running sees the new inputs as it ends, and has another follow it.
-        Evaluation.objects.update(
-            inputs_digest=inputs, due_at=Least("due_at", now + evaluate.BATCHING_DELAY)
-        )
-    if state.due_at <= now:
-        # It goes first, since after downtime it replaces messages that are out of date.
+    evaluation, inputs = Evaluation.load(), evaluate.inputs_digest(now)
+    clock_was_set_back = evaluation.due_at > now + 2 * evaluate.INTERVAL
+    if evaluation.inputs_digest != inputs or clock_was_set_back:
+        # A running evaluation notices the new inputs as it ends, and schedules another.
+        soon = Least("due_at", now + evaluate.BATCHING_DELAY)
+        Evaluation.objects.update(inputs_digest=inputs, due_at=soon)
+    if evaluation.due_at <= now:
+        # The evaluation goes first, since after downtime it replaces messages that are out of date.
         enqueue("alerts", run_evaluation)
     else:
         enqueue_messages(now)
@@ -37,7 +36,7 @@ def enqueue_messages(now: dt.datetime) -> None:
 
 def run_evaluation() -> None:
     now = timezone.now()
-    # The tick queues this again while it runs; the second job finds nothing due.
+    # The scheduler queues this again while it runs; the second job finds nothing due.
     if Evaluation.load().due_at > now:
         return
     try:

@@ -1,4 +1,4 @@
-"""Who is told (Route, Channel), of what (Incident, Alert, AffectedObject), and in which Message."""
+"""Who is alerted (Route, Channel), about what (Incident, Alert), and in which Message."""
 
 import uuid
 
@@ -18,10 +18,11 @@ EXPIRY, OVERDUE, NOTICE = "expiry", "scan-overdue", "notice"
 EXPIRY_CODES = ("expiring", "expired", "chain-expires-first", "renewal-overdue")
 # The code of a resolution that only closes the incident in PagerDuty: the problem may remain.
 WITHDRAWN = "withdrawn"
-# The threshold of an expiry that is a finding already, though further off than any threshold.
+# The threshold of an expiry whose finding is open, but which is further off than any threshold.
 FIRST_WARNING = 9_999_999
 PAGERDUTY = "PagerDuty"
 MOST_WORKLOADS = 25
+KINDS_WITH_KEYS = ("Secret", "ConfigMap")
 # Stored alerts are looked up by these two reasons, so rewording one needs a migration.
 NO_RECIPIENT = "Nobody is set to receive it: set CERTDASH_ALERT_TO or add a route."
 NO_MAIL_SERVER = "No mail server is set: set CERTDASH_EMAIL_URL."
@@ -100,13 +101,13 @@ class Notice(models.Model):
 
 
 class Incident(models.Model):
-    """One occurrence of one problem, as one recipient follows it from first alert to resolution."""
+    """One occurrence of one problem for one recipient, from the first alert to the resolution."""
 
     problem_key = models.TextField()
     recipient = models.TextField(blank=True)
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, blank=True)
-    # Its oldest open finding, by which a problem that went and came back is recognised.
+    # Its oldest open finding. If that was resolved before the next opened, the problem came back.
     first_finding_id = models.BigIntegerField(null=True, blank=True)
 
     class Meta:
@@ -144,7 +145,7 @@ class Message(models.Model):
 
 
 class Alert(models.Model):
-    """The outbox: one step in a incident, such as a threshold crossed or its resolution."""
+    """One step in an incident, such as a threshold that was crossed, or the resolution."""
 
     class State(models.TextChoices):
         WAITING = "waiting"
@@ -158,6 +159,7 @@ class Alert(models.Model):
     step = models.IntegerField(default=0)
     threshold = models.IntegerField(null=True, blank=True)  # days before the deadline
     severity = models.SmallIntegerField(choices=Severity)
+    # The latest event, thresholds aside, that called for an alert: a new copy or a snooze's end.
     triggered_at = models.DateTimeField(null=True, blank=True)
     resolved = models.BooleanField(default=False)
     code = models.CharField(max_length=40)
@@ -180,12 +182,12 @@ class Alert(models.Model):
 
     @property
     def is_unpacked(self) -> bool:
-        """In no message yet, so what it says may still change."""
+        """Whether it is in no message yet, so that what it says may still change."""
         return self.state in self.UNSENT and self.message_id is None
 
 
 class AffectedObject(models.Model):
-    """Where an alert's problem is. It is a copy, since the alert outlives what it names."""
+    """An object, namespace or cluster that an alert names. It outlives the inventory's row."""
 
     alert = models.ForeignKey(Alert, models.CASCADE, related_name="affected")
     cluster = models.TextField(blank=True)
@@ -201,9 +203,12 @@ class AffectedObject(models.Model):
 
     def __str__(self) -> str:
         name = "/".join(filter(None, (self.namespace, self.name)))
-        parts = (self.kind or (self.namespace and "Namespace"), name, self.key and f"({self.key})")
-        thing = " ".join(filter(None, parts))
-        return f"{thing} in {self.cluster}" if thing and self.cluster else thing or self.cluster
+        if not (self.kind or name):
+            return self.cluster and f"Cluster {self.cluster}"
+        text = f"{self.kind or 'Namespace'} {name}".strip()
+        if self.key:
+            text += f", key {self.key}" if self.kind in KINDS_WITH_KEYS else f" ({self.key})"
+        return f"{text}, in cluster {self.cluster}" if self.cluster else text
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -211,11 +216,11 @@ class AffectedObject(models.Model):
 
 
 class Evaluation(models.Model):
-    """One row: when alerts are next worked out. Its lock lets one worker at a time write them."""
+    """One row: when alerts are next evaluated. Its lock lets one worker at a time write them."""
 
     due_at = models.DateTimeField(default=timezone.now)
     ran_at = models.DateTimeField(null=True, blank=True)
-    runs = models.BigIntegerField(default=0)  # how many evaluation have been written
+    runs = models.BigIntegerField(default=0)  # how many evaluations have been written
     inputs_digest = models.CharField(max_length=64, blank=True)
     mail_settings_digest = models.CharField(max_length=64, blank=True)
     unscanned_since = models.JSONField(default=dict, blank=True)  # cluster name -> timestamp

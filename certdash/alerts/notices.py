@@ -1,4 +1,4 @@
-"""Alerts about something that happened once, and is no finding."""
+"""Alerts about an event, such as a failed rotation, that is not a finding."""
 
 from certdash.alerts.models import Notice
 from certdash.inventory.models import Cluster, Severity

@@ -22,22 +22,22 @@ def alerts_in_scope(access: Access) -> QuerySet[Alert]:
 
 
 def findings_behind(alert: Alert, access: Access) -> QuerySet[Finding]:
-    """Those still open. An old mail's `expiring` may have become `expired` since."""
+    """The alert's open findings. An `expiring` one may have become `expired` since it was sent."""
     return findings_at(alert.affected.all(), alert, access)
 
 
 def findings_at(
-    places: QuerySet[AffectedObject], alert: Alert, access: Access
+    objects: QuerySet[AffectedObject], alert: Alert, access: Access
 ) -> QuerySet[Finding]:
-    same = Q(pk__in=places.values("finding_id"))
+    same = Q(pk__in=objects.values("finding_id"))
     if alert.code == EXPIRY:
-        located = Q(location__in=places.values("location_id"), certificate=alert.sha256)
+        located = Q(location__in=objects.values("location_id"), certificate=alert.sha256)
         same |= located & Q(code__in=EXPIRY_CODES)
     return scope.findings(access).still_open().filter(same).select_related("cluster")
 
 
 def affected_by(alerts: list[Alert]) -> dict[int, list[AffectedObject]]:
-    places = defaultdict(list)
-    for place in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
-        places[place.alert_id].append(place)
-    return places
+    objects = defaultdict(list)
+    for obj in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
+        objects[obj.alert_id].append(obj)
+    return objects

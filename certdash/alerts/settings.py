@@ -1,4 +1,4 @@
-"""Mail settings, which certdash.settings takes in. A bad one stops certdash from starting."""
+"""Mail settings, which certdash.settings imports. An invalid one stops certdash from starting."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Acknowledging and snoozing, which people do to findings."""
+"""Acknowledges and snoozes findings, which holds back their alerts."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def write(findings: Sequence[Finding], **values: object) -> None:
 
 
 def carry_over(now: dt.datetime) -> None:
-    """A snooze lasts to its end, even when `expiring` gives way to `expired` before that."""
+    """A snooze lasts to its end, even when `expiring` becomes `expired` before that."""
     expiries = Finding.objects.filter(code__in=EXPIRY_CODES)
     for former in expiries.filter(snoozed_until__gt=now, resolved_at__isnull=False):
         successors = expiries.filter(
@@ -64,5 +64,5 @@ def carry_over(now: dt.datetime) -> None:
         kept = {"snoozed_until": former.snoozed_until, "snooze_reason": former.snooze_reason}
         with transaction.atomic():
             write(list(successors), **kept)
-            # Ended here, so that it is handed on only once.
+            # Ended here, so that it is carried over only once.
             Finding.objects.filter(pk=former.pk).update(snoozed_until=former.resolved_at)

@@ -1,4 +1,4 @@
-"""What an alert says, in words that mail, channels and pages share."""
+"""The text of an alert, which mail, channels and pages share."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -22,10 +22,11 @@ from certdash.alerts.models import (
 from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
+from certdash.rules.titles import title_of
 
 LONGEST_TITLE = 200
 DIGEST_DAYS = 60
-# These are mended by a restart or a look, so their link leads to the location's page.
+# A rotation does not fix these findings, so their link leads to the location's page.
 NOT_ROTATED = ("stale-pods", "untrusted-webhook", "locked-keystore")
 
 
@@ -36,10 +37,10 @@ def one_line(text: str, longest: int = 2000) -> str:
 
 
 def headline(alert: Alert, *, dated: bool = False) -> str:
-    """With the time left, or if `dated` the day, which stays true when it is read much later."""
+    """Gives the time left, or if `dated` the date, which is still true when read much later."""
     title = one_line(alert.title, LONGEST_TITLE)
     if alert.code == WITHDRAWN:
-        return f"{title}: this incident is closed, though the problem may remain"
+        return f"{title}: this incident is closed, but the problem may remain"
     if alert.code == EXPIRY and alert.deadline:
         if alert.resolved:
             return f"{title} was replaced or removed"
@@ -48,7 +49,12 @@ def headline(alert: Alert, *, dated: bool = False) -> str:
         return f"{title} {verb} {f'on {day}' if dated else relative(alert.deadline)}"
     if alert.code == OVERDUE and alert.resolved:
         return title.replace("has not been scanned in time", "is being scanned again")
-    return title if alert.code in (NOTICE, OVERDUE) else f"{title}: {alert.code}"
+    return title if alert.code in (NOTICE, OVERDUE) else f"{title}: {titled(alert.code)}"
+
+
+def titled(code: str) -> str:
+    """A finding's title, with its code beside it for searches and mail filters."""
+    return f"{title_of(code)} ({code})"
 
 
 def tone(alert: Alert) -> str:
@@ -63,7 +69,7 @@ def link(name: str, *args: object) -> str:
 
 @dataclass(frozen=True)
 class ObjectDisplay:
-    """One place, ready to show."""
+    """One affected object, ready to show."""
 
     name: str
     advice: str
@@ -88,8 +94,8 @@ class AlertDisplay:
 
     @property
     def is_finding(self) -> bool:
-        """And so can be acknowledged or snoozed."""
-        return any(where.is_finding for where in self.affected)
+        """Only a finding can be acknowledged or snoozed."""
+        return any(obj.is_finding for obj in self.affected)
 
     @property
     def headline(self) -> str:
@@ -109,21 +115,21 @@ class AlertDisplay:
         return f"{moment.date().isoformat()} {moment:%H:%M} UTC" if moment else ""
 
 
-def display_object(alert: Alert, place: AffectedObject) -> ObjectDisplay:
-    if place.path:
-        action, path = "Open", place.path
-    elif not place.location_id:
+def display_object(alert: Alert, obj: AffectedObject) -> ObjectDisplay:
+    if obj.path:
+        action, path = "Open", obj.path
+    elif not obj.location_id:
         action, path = "Open", alert.get_absolute_url()
     elif alert.code in NOT_ROTATED:
-        action, path = "Open", reverse("inventory:location", args=[place.location_id])
+        action, path = "Open", reverse("inventory:location", args=[obj.location_id])
     else:
-        action, path = "Rotate", reverse("rotation:start", args=[place.location_id])
+        action, path = "Rotate", reverse("rotation:start", args=[obj.location_id])
     return ObjectDisplay(
-        name=one_line(str(place)),
-        advice=one_line(place.advice),
-        workloads=one_line(list_workloads(place.workloads), 8000),
-        is_location=bool(place.location_id),
-        is_finding=bool(place.finding_id),
+        name=one_line(str(obj)),
+        advice=one_line(obj.advice),
+        workloads=one_line(list_workloads(obj.workloads), 8000),
+        is_location=bool(obj.location_id),
+        is_finding=bool(obj.finding_id),
         action=action,
         path=path,
     )
@@ -131,19 +137,19 @@ def display_object(alert: Alert, place: AffectedObject) -> ObjectDisplay:
 
 def list_workloads(workloads: list[list[str]]) -> str:
     names = [f"{kind} {'/'.join(filter(None, rest))}" for kind, *rest in workloads]
-    return ", ".join(names[:MOST_WORKLOADS]) + (" and more" if names[MOST_WORKLOADS:] else "")
+    return ", ".join(names[:MOST_WORKLOADS]) + (" and others" if names[MOST_WORKLOADS:] else "")
 
 
 def display_alerts(message: Message, most_alerts: int, most_objects: int) -> list[AlertDisplay]:
     """The most urgent first. Once `most_objects` are listed, each further alert lists only one."""
     alerts = sorted(message.alerts.all(), key=urgency)[:most_alerts]
-    places = affected_by(alerts)
+    objects = affected_by(alerts)
     displayed = []
     for alert in alerts:
-        listed = places[alert.pk][: max(most_objects // 2, 1)]
+        listed = objects[alert.pk][: max(most_objects // 2, 1)]
         most_objects -= len(listed)
-        unlisted = len(places[alert.pk]) - len(listed)
-        shown = [display_object(alert, place) for place in listed]
+        unlisted = len(objects[alert.pk]) - len(listed)
+        shown = [display_object(alert, obj) for obj in listed]
         displayed.append(AlertDisplay(alert, shown, unlisted))
     return displayed
 
@@ -154,7 +160,7 @@ def urgency(alert: Alert) -> tuple[object, ...]:
 
 
 def summary(alerts: Iterable[Alert]) -> str:
-    """One line for a whole message: its worst news, and how much more there is."""
+    """One line for a whole message: its most urgent alert, and how many others it holds."""
     first, *rest = sorted(alerts, key=urgency)
     resolved = sum(alert.resolved for alert in rest)
     extras = [

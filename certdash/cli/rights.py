@@ -1,4 +1,4 @@
-"""The flags that give a role somewhere, shared by `user` and `token`."""
+"""The flags that name a role and its scope, shared by `user` and `token`."""
 
 import argparse
 from collections.abc import Sequence

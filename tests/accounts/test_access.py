@@ -12,7 +12,7 @@ from certdash.errors import CertdashError
 
 CLUSTERS = ["prod", "Prod", "prod-2"]
 NAMESPACES = ["", "team", "team-a", "team-ab", "shop"]
-PLACES = list(itertools.product(CLUSTERS, NAMESPACES))
+SCOPES = list(itertools.product(CLUSTERS, NAMESPACES))
 
 rights = st.builds(
     parse_right,
@@ -24,14 +24,14 @@ accesses = st.builds(Access, st.just("someone"), st.lists(rights, max_size=3).ma
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 
-def test_sql_and_python_agree_on_every_place(db):
-    AuditEntry.objects.bulk_create(AuditEntry(cluster=c, namespace=n) for c, n in PLACES)
+def test_sql_and_python_agree_on_every_scope(db):
+    AuditEntry.objects.bulk_create(AuditEntry(cluster=c, namespace=n) for c, n in SCOPES)
 
     @seeded
     @given(accesses, st.sampled_from(Role))
     def agree(access, role):
         rows = AuditEntry.objects.values_list("cluster", "namespace")
-        allowed = {place for place in PLACES if access.allows(role, *place)}
+        allowed = {scope for scope in SCOPES if access.allows(role, *scope)}
         assert set(rows.filter(access.q(role, cluster="cluster"))) == allowed
         reached = {cluster for cluster, _ in rows.filter(access.clusters_q(role, "cluster"))}
         assert reached == {cluster for cluster, _ in allowed}
@@ -43,9 +43,9 @@ def test_sql_and_python_agree_on_every_place(db):
 @given(accesses, rights)
 def test_a_narrowed_access_allows_just_what_both_do(access, limit):
     narrowed, other = access.within(limit), Access("token", (limit,))
-    for role, place in itertools.product(Role, PLACES):
-        both = access.allows(role, *place) and other.allows(role, *place)
-        assert narrowed.allows(role, *place) == both
+    for role, scope in itertools.product(Role, SCOPES):
+        both = access.allows(role, *scope) and other.allows(role, *scope)
+        assert narrowed.allows(role, *scope) == both
 
 
 def test_a_role_holds_only_where_it_was_given():
@@ -64,9 +64,9 @@ def test_a_namespace_does_not_bring_the_clusters_own_objects():
     assert not access.is_admin
 
 
-def test_a_refusal_names_only_places_that_may_be_seen():
+def test_a_refusal_names_only_namespaces_that_may_be_seen():
     access = Access("someone", (Right(Role.VIEWER, (), ("shop",)),))
-    with pytest.raises(PermissionDenied, match="operator role in shop of prod"):
+    with pytest.raises(PermissionDenied, match="operator role in namespace shop of cluster prod"):
         access.require(Role.OPERATOR, "prod", "shop")
     with pytest.raises(PermissionDenied) as refusal:
         access.require(Role.OPERATOR, "prod", "hidden")

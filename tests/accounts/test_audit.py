@@ -52,7 +52,7 @@ def test_a_bad_date_is_refused_rather_than_ignored(as_admin):
     assert as_admin.get("/audit/export.csv?since=soon").status_code == 400
 
 
-def test_a_limited_admin_reads_only_their_own_places(make_person, client_for):
+def test_a_limited_admin_reads_only_their_own_namespaces(make_person, client_for):
     for namespace in ("shop", "bank", ""):
         audit.record("someone", "thing.done", cluster="prod", namespace=namespace)
     client = client_for(make_person("limited", Role.ADMIN, namespaces=["shop"]))

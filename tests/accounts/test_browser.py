@@ -27,7 +27,7 @@ def test_from_the_first_admin_to_an_invited_persons_token(live_server, settings,
     invitation = page.locator("#link").inner_text()
     check_page(page)
     page.get_by_role("link", name="Done").click()
-    expect(page.get_by_text("viewer in shop, team-* of every cluster")).to_be_visible()
+    expect(page.get_by_text("viewer in namespaces shop, team-* of every cluster")).to_be_visible()
     check_page(page)
     page.goto(f"{live_server.url}/people/groups/")
     submit(page, "Add role", group="sre", clusters="prod")

@@ -28,7 +28,7 @@ def test_the_link_creates_an_admin_who_is_signed_in(client):
     assert client.get("/people/").status_code == 200
 
 
-def test_every_link_dies_with_the_first_use_of_any(client):
+def test_every_link_expires_with_the_first_use_of_any(client):
     first, second = firstrun.first_admin_link(), firstrun.first_admin_link()
     assert claim(client, first).status_code == 302
     for link in (first, second):
@@ -37,7 +37,7 @@ def test_every_link_dies_with_the_first_use_of_any(client):
     assert User.objects.count() == 1
 
 
-def test_a_weak_password_does_not_spend_the_link(client):
+def test_a_weak_password_does_not_use_up_the_link(client):
     link = firstrun.first_admin_link()
     assert "too short" in claim(client, link, password="admin").text
     assert claim(client, link).status_code == 302
@@ -56,7 +56,7 @@ def test_only_a_hash_of_the_link_is_stored():
     assert secret not in str(OneTimeLink.objects.values().get())
 
 
-def test_createsuperuser_makes_an_admin_and_kills_the_link(client):
+def test_createsuperuser_makes_an_admin_and_ends_the_link(client):
     link = firstrun.first_admin_link()
     options = {"username": "root", "email": "root@example.com", "stdout": io.StringIO()}
     call_command("createsuperuser", interactive=False, **options)

@@ -47,8 +47,8 @@ def test_an_invited_person_chooses_a_password_once(as_admin):
 @pytest.mark.parametrize(
     ("form", "complaint"),
     [
-        ({"username": "ADMIN@example.com"}, "already named"),
-        ({"username": "cli:root"}, "cannot be a name"),
+        ({"username": "ADMIN@example.com"}, "already exists"),
+        ({"username": "cli:root"}, "not a valid user name"),
         ({"username": "new", "namespaces": "Shop"}, "is not a namespace"),
         ({"username": "new", "namespaces": ","}, "name is empty"),
     ],
@@ -113,7 +113,7 @@ def test_the_user_command(command):
     command("user", "grant", "new", "--cluster", "prod")
     assert command("user", "list") == "new\toperator in shop of every cluster; viewer in prod"
     assert choose_password(command("user", "reset", "new")).status_code == 302
-    assert "Nobody is named 'old'" in command("user", "reset", "old", status=1)
+    assert "No account is named 'old'" in command("user", "reset", "old", status=1)
 
 
 def test_the_token_command(command):

@@ -66,8 +66,8 @@ def test_a_webhook_gets_one_post_for_all_that_is_due(world, receiver, route_to):
     [request] = receiver.requests
     assert request.path == "/hook/Secret?key=a%2Bb"
     assert request.json["title"] == "Critical: host-0 expires in 2 days (+59 more)"
-    assert "At risk: Deployment shop/web" in request.json["message"]
-    assert request.json["message"].endswith(" more: https://certs.example.com/alerts/")
+    assert "Used by: Deployment shop/web" in request.json["message"]
+    assert request.json["message"].endswith(" more alerts: https://certs.example.com/alerts/")
 
 
 @pytest.mark.parametrize("status", [500, 302])
@@ -76,7 +76,7 @@ def test_a_failed_post_is_retried_under_the_same_id(world, receiver, route_to, s
     receiver.status = status
     world.put("shop/web", issue("web", 3))
     world.after()
-    assert Message.objects.get().error == f"The channel c answered {status}."
+    assert Message.objects.get().error == f"The channel c answered with HTTP status {status}."
     receiver.status = 200
     world.after(seconds=10)
     world.after(minutes=5)
@@ -104,7 +104,7 @@ def test_teams_gets_a_card(world, receiver, route_to, tmp_path, monkeypatch):
     [request] = receiver.requests
     title, body = request.json["attachments"][0]["content"]["body"]
     assert "(+19 more)" in title["text"].replace("\\", "")
-    assert body["text"].replace("\\", "").endswith("more: https://certs.example.com/alerts/")
+    assert body["text"].replace("\\", "").endswith("more alerts: https://certs.example.com/alerts/")
 
 
 def test_pagerduty_gets_an_incident_for_each_problem_and_resolves_it(world, receiver, route_to):
@@ -139,9 +139,11 @@ def come_back(world):
         (lambda world: world.cluster.delete(), 0),
         (come_back, 1),
     ],
-    ids=["route narrowed", "route deleted", "cluster removed", "gone and back between rounds"],
+    ids=["route narrowed", "route deleted", "cluster removed", "gone and back between evaluations"],
 )
-def test_no_pagerduty_incident_outlives_its_case(world, receiver, route_to, change, still_open):
+def test_every_incident_that_ends_is_resolved_in_pagerduty(
+    world, receiver, route_to, change, still_open
+):
     route_to("pagerduty://integration@api")
     world.put("shop/a", issue("a", 3.5))
     world.after()

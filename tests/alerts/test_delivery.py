@@ -76,7 +76,7 @@ def test_a_server_that_says_nothing_times_out(world, settings):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings.CERTDASH_EMAIL_URL = f"smtp://127.0.0.1:{silent.getsockname()[1]}?timeout=1"
         [message] = sending.send_test([OPERATOR], "tests")
-    assert "said nothing" in message.error
+    assert "did not answer" in message.error
 
 
 @pytest.fixture
@@ -173,7 +173,7 @@ def test_workers_that_race_send_each_message_once(world, settings):
 
 @pytest.fixture
 def meanwhile(monkeypatch):
-    """Runs something once, between a round's looking and its writing."""
+    """Runs something once, between an evaluation's reading and its writing."""
     compare, actions = incidents.compare, []
 
     def compare_then_act(*arguments):
@@ -186,7 +186,7 @@ def meanwhile(monkeypatch):
     return actions.append
 
 
-def test_a_round_looks_without_the_lock_and_yields_to_one_that_overtook_it(world, meanwhile):
+def test_an_evaluation_reads_without_the_lock_and_yields_to_one_that_overtook_it(world, meanwhile):
     world.put("shop/web", issue("web", 20))
     world.scan()
     outside = len(connection.atomic_blocks)
@@ -199,7 +199,7 @@ def test_a_round_looks_without_the_lock_and_yields_to_one_that_overtook_it(world
     assert len(world.work()) == 1 == Message.objects.count()
 
 
-def test_what_changes_during_a_round_does_not_wait_a_minute(world, meanwhile):
+def test_what_changes_during_an_evaluation_does_not_wait_a_minute(world, meanwhile):
     def scan():
         world.put("shop/web", issue("web", 20))
         world.scan()
@@ -221,7 +221,7 @@ with time_machine.travel(float(sys.argv[2])):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_worker_killed_after_the_hand_over_repeats_the_same_message_id(world):
+def test_a_worker_killed_after_transmitting_repeats_the_same_message_id(world):
     world.put("shop/web", issue("web", 20))
     world.scan()
     evaluate.run(timezone.now())

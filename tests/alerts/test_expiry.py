@@ -14,14 +14,14 @@ from tests.certs import authority, issue
 CERT_MANAGER = Owner("cert-manager", "web", renews=True, direct_write="overwritten-later")
 
 
-def test_the_mail_names_the_certificate_its_place_its_workloads_and_the_rotation(world):
+def test_the_mail_names_the_certificate_its_secret_its_workloads_and_the_rotation(world):
     world.put("shop/web-tls", issue("shop.example.com", 20.5), used_by=["web", "cart"])
     [mail] = world.after()
     rotation = reverse("rotation:start", args=[models.Location.objects.get().pk])
     assert mail.recipients == [OPERATOR]
     assert subjects([mail]) == ["Warning: shop.example.com expires in 20 days"]
     for body in text(mail), html(mail):
-        assert "Secret shop/web-tls (tls.crt) in prod" in body
+        assert "Secret shop/web-tls, key tls.crt, in cluster prod" in body
         assert "Deployment shop/cart, Deployment shop/web" in body
         assert "2030-01-22 00:00 UTC" in body
         assert f"https://certs.example.com{rotation}" in body
@@ -47,7 +47,7 @@ def test_a_threshold_passes_between_scans(world, settings):
     assert subjects(world.work()) == ["Warning: web expires in 13 days"]
 
 
-def test_expiry_is_told_once_and_again_only_if_the_certificate_is_put_somewhere_new(world):
+def test_expiry_is_mailed_once_and_again_only_if_the_certificate_is_put_somewhere_new(world):
     old = issue("web", 0.002)
     world.put("shop/web-tls", old)
     world.after()
@@ -79,7 +79,7 @@ def test_one_certificate_in_300_namespaces_and_two_clusters_is_one_alert(world):
     [mail] = world.after()
     assert Alert.objects.count() == 1
     assert all(f"Secret team-{number}/wildcard" in text(mail) for number in range(300))
-    assert "edge/wildcard (tls.crt) in staging" in text(mail)
+    assert "edge/wildcard, key tls.crt, in cluster staging" in text(mail)
 
     for number in range(299):
         del world.locations[f"team-{number}/wildcard"]
@@ -112,7 +112,7 @@ def test_renewal_and_deletion_are_announced_and_a_return_alerts_again(world):
     assert subjects(world.after(seconds=5)) == ["Resolved: web was replaced or removed"]
 
 
-def test_a_fault_that_went_and_came_back_between_rounds_alerts_again(world):
+def test_a_fault_that_went_and_came_back_between_evaluations_alerts_again(world):
     old = issue("web", 5.5)
     world.put("shop/web-tls", old)
     world.after()

@@ -8,17 +8,19 @@ from tests.alerts.world import OPERATOR, subjects, text
 from tests.certs import issue, rsa_key
 
 
-def test_a_critical_finding_alerts_once_again_for_a_new_place_and_on_resolution(world):
-    pair = issue("web")
-    world.put("shop/web", pair, key_state="mismatch")
-    assert subjects(world.after()) == ["Critical: web: key-mismatch"]
-    world.put("bank/web", pair, key_state="mismatch")
+def test_a_critical_finding_alerts_once_again_for_a_new_copy_and_on_resolution(world):
+    web = issue("web")
+    world.put("shop/web", web, key_state="mismatch")
+    assert subjects(world.after()) == ["Critical: web: Private key does not match (key-mismatch)"]
+    world.put("bank/web", web, key_state="mismatch")
     assert world.after(seconds=5) == [], "copies that are still spreading share the next mail"
     [mail] = world.after(minutes=15)
     assert world.after(days=3) == []
     assert "bank/web" in text(mail)
     world.locations.clear()
-    assert subjects(world.after(seconds=5)) == ["Resolved: web: key-mismatch"]
+    assert subjects(world.after(seconds=5)) == [
+        "Resolved: web: Private key does not match (key-mismatch)"
+    ]
 
 
 def test_a_warning_goes_only_to_routes_that_ask_for_warnings(world):
@@ -26,7 +28,7 @@ def test_a_warning_goes_only_to_routes_that_ask_for_warnings(world):
     world.put("shop/web", issue("web", key=rsa_key(1024)))
     [mail] = world.after()
     assert mail.recipients == ["security@example.com"]
-    assert subjects([mail]) == ["Warning: web: weak-key"]
+    assert subjects([mail]) == ["Warning: web: Weak key or signature (weak-key)"]
 
 
 def test_a_notice_is_sent_once_however_often_it_is_raised(world):
@@ -85,7 +87,7 @@ def test_the_digest_comes_weekly_and_keeps_to_each_readers_scope(world, settings
     assert world.after(days=5) == []
     digests = {mail.recipients[0]: mail for mail in world.after(days=1)}
     assert sorted(digests) == ["bank@example.com", "idle@example.com", OPERATOR]
-    assert subjects([digests[OPERATOR]]) == ["Weekly digest: 2 to look at"]
+    assert subjects([digests[OPERATOR]]) == ["Weekly digest: 2 problems to look at"]
     assert "WARNING: shop-web expires on 2030-01-26" in text(digests[OPERATOR])
     assert "shop-web" not in text(digests["bank@example.com"])
     assert subjects([digests["idle@example.com"]]) == ["Weekly digest: nothing needs attention"]
@@ -116,7 +118,7 @@ def monitor(receiver, settings):
     return receiver
 
 
-def test_the_heartbeat_follows_good_rounds_only(world, monitor):
+def test_the_heartbeat_follows_good_evaluations_only(world, monitor):
     def beats(step):
         monitor.requests.clear()
         step()
@@ -148,4 +150,4 @@ def test_one_refused_address_does_not_stop_the_heartbeat(world, monitor):
 def test_a_failing_monitor_is_reported_without_its_address(world, monitor):
     monitor.status = 404
     world.after()
-    assert Evaluation.objects.get().heartbeat_error == "The monitor answered 404."
+    assert Evaluation.objects.get().heartbeat_error == "The monitor answered with HTTP status 404."

@@ -36,14 +36,14 @@ def test_with_no_mail_server_alerts_show_as_unsent(world, settings, as_viewer):
     assert 'badge warning">Unsent' in page and "No mail server is set" in page
 
 
-def test_the_outbox_says_when_nothing_works_alerts_out(world, as_viewer):
+def test_the_outbox_says_when_alerts_are_not_being_evaluated(world, as_viewer):
     world.after()
-    assert "not being worked out" not in as_viewer.get(OUTBOX).text
+    assert "not being evaluated" not in as_viewer.get(OUTBOX).text
     world.wait(minutes=10)
-    assert "not being worked out" in as_viewer.get(OUTBOX).text
+    assert "not being evaluated" in as_viewer.get(OUTBOX).text
 
 
-def test_a_limited_viewer_sees_their_own_places_alone(world, as_outsider):
+def test_a_limited_viewer_sees_their_own_objects_alone(world, as_outsider):
     shared = issue("wildcard", 20)
     world.put("bank/tls", shared, used_by=["vault"])
     world.put("elsewhere/tls", shared, used_by=["own", "bank/gateway"])
@@ -153,7 +153,26 @@ def test_the_calendar_has_an_event_for_each_certificate_in_scope(world, client, 
     [event] = Calendar.from_ical(feed.content).events
     assert event.start == shared.parsed.not_after and "a;b,c" in event["summary"]
     assert "shop/one" in event["description"] and "shop/two" in event["description"]
-    assert "bank" not in feed.text
+    assert "bank" not in feed.text and "more" not in event["description"]
     assert (
         client.get(url).status_code == client.get(url, {"token": make_token()}).status_code == 401
     )
+
+
+def test_a_calendar_event_counts_the_copies_that_it_does_not_list(world, client, make_token):
+    shared = issue("wildcard", 100)
+    for number in range(23):
+        world.put(f"shop/copy-{number}", shared)
+    world.scan()
+    feed = client.get(reverse("alerts:calendar"), {"token": make_token(purpose="calendar")})
+    [event] = Calendar.from_ical(feed.content).events
+    assert event["description"].count("Secret shop/copy-") == 20
+    assert "and 3 more objects" in event["description"]
+
+
+def test_pages_show_a_findings_title_with_its_code(world, as_operator):
+    world.put("shop/web", issue("web"), key_state="mismatch")
+    world.after()
+    alert = Alert.objects.get()
+    for url in OUTBOX, alert.get_absolute_url(), f"/alerts/snooze/?alert={alert.pk}":
+        assert "Private key does not match (key-mismatch)" in as_operator.get(url).text

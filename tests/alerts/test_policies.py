@@ -76,10 +76,10 @@ def test_a_new_policy_audits_and_gives_a_figure_within_each_viewers_scope(
     assert Cluster.objects.get().scan_due_at <= timezone.now()
     assert "Not evaluated yet" in as_admin.get(POLICIES).text
 
-    assert world.after(seconds=1) == [], "a breach is a warning, which the default route leaves out"
+    assert world.after(seconds=1) == [], "the default route leaves out warnings"
     assert Finding.objects.open().get(code="policy-violation").name == "long"
     page = as_admin.get(POLICIES).text
-    assert "66% compliant" in page and "1 of 3 in breach" in page
+    assert "66% compliant" in page and "1 of 3 in violation" in page
     page = as_outsider.get(POLICIES).text
     assert "100% compliant" in page and "elsewhere" in page and "shop" not in page
 
@@ -115,7 +115,7 @@ def test_the_figures_take_a_fixed_number_of_queries(world, as_viewer):
 @pytest.mark.parametrize(
     ("typed", "complaint"),
     [
-        ({"effect": "remediate"}, "Choose the days"),
+        ({"effect": "remediate"}, "Select the days"),
         ({"max_lifetime_days": ""}, "Set at least one limit"),
         ({"max_lifetime_days": 0}, "greater than or equal to 1"),
         ({"window_zone": "Mars/Olympus"}, "Select a valid choice"),

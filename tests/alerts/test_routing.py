@@ -52,7 +52,7 @@ def test_two_routes_to_one_address_make_one_alert(world):
 def test_a_route_has_its_own_thresholds_even_beyond_the_warning(world, settings):
     settings.CERTDASH_ALERT_TO = []
     route("early", thresholds=[60, 10])
-    # Made in one breath, so the CA expires a moment before its leaf.
+    # Made together, so the CA expires a moment before its leaf.
     ca = authority("CA", 70.5 - 1 / 86400)
     world.put("shop/web", issue("web", 70.5, ca), ca)
     world.put("shop/auto", issue("auto", 90, lifetime=90), owner=Owner("cert-manager", renews=True))
@@ -76,7 +76,7 @@ def test_a_policys_longer_warning_is_mailed_and_shortening_it_is_no_resolution(w
     assert subjects(world.after(days=21)) == ["Warning: web expires in 29 days"]
 
 
-def test_a_contact_hears_of_its_own_namespace_alone(world):
+def test_a_contact_is_alerted_to_its_own_namespace_alone(world):
     shared = issue("wildcard", 20)
     world.contacts = {"shop": "Shop <shop@example.com>, #shop-on-chat", "bank": "bank@example.com"}
     world.put("shop/tls", shared)

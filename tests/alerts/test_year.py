@@ -50,7 +50,7 @@ class Year:
         self.told = defaultdict(set)  # (recipient, certificate, threshold) -> Message-IDs
         self.owed = set()
         for owner, name in KILL_POINTS:
-            monkeypatch.setattr(owner, name, self.mortal(name, getattr(owner, name)))
+            monkeypatch.setattr(owner, name, self.killable(name, getattr(owner, name)))
         # A killed worker releases nothing.
         move = Lease._move_to
         monkeypatch.setattr(Lease, "_move_to", lambda *a, **k: self.is_dead or move(*a, **k))
@@ -67,7 +67,7 @@ class Year:
         # Most are renewed in time, and some only once they have expired.
         self.renewals[where] = self.expiries[name] - dt.timedelta(self.chance.uniform(-5, 12))
 
-    def mortal(self, name, function):
+    def killable(self, name, function):
         def run(*arguments):
             if self.chance.random() < self.kill_rate:
                 self.is_dead = True
@@ -113,10 +113,10 @@ class Year:
         except Killed:
             self.world.queue.clear()
 
-    def live_one_spell(self):
+    def run_one_period(self):
         is_downtime = self.chance.random() < 0.06
         self.events["downtime"] += is_downtime
-        # Each spell costs a scan, so most are days long; the short ones catch retries under way.
+        # Each period costs a scan, so most are days long; the short ones catch retries under way.
         hours = (144, 360) if is_downtime else self.chance.choice([(0.2, 24), (24, 144), (72, 144)])
         self.world.wait(hours=self.chance.uniform(*hours))
         for where, when in list(self.renewals.items()):
@@ -127,13 +127,13 @@ class Year:
         self.kill_rate = self.chance.choice([0, 0.25])
         self.tick()
         if self.smtp_fault or (self.kill_rate and self.chance.random() < 0.5):
-            return  # the trouble lasts into the next spell
+            return  # the trouble lasts into the next period
         due = self.due()
         if self.kill_rate:
             self.kill_rate = 0
             self.world.wait(seconds=31)
             self.tick()
-        # A message that last failed in an earlier spell is long past its pause.
+        # A message that last failed in an earlier period is long past its pause.
         assert due <= set(self.told), f"missed on {timezone.now():%Y-%m-%d}"
         self.owed |= due
 
@@ -144,7 +144,7 @@ def test_a_bad_year_misses_no_threshold_and_repeats_only_when_it_must(world, mon
     world.contacts = {"team-2": CONTACT}
     year = Year(world, monkeypatch, seed)
     while timezone.now() < START + dt.timedelta(days=365):
-        year.live_one_spell()
+        year.run_one_period()
 
     assert all(threshold is not None for _, _, threshold in year.told), "none was too early"
     assert all(len(ids) == 1 for ids in year.told.values()), "each threshold has one Message-ID"

@@ -113,7 +113,7 @@ def test_polling_gets_a_page_only_after_a_change(estate, as_viewer, time_machine
 
 def test_an_admin_is_told_when_no_alert_can_leave(estate, as_admin, as_viewer, settings):
     settings.CERTDASH_EMAIL_URL = ""
-    assert "Alerts reach nobody" in text(as_admin.get("/"))
-    assert "Alerts reach nobody" not in text(as_viewer.get("/"))
+    assert "Alerts cannot be sent" in text(as_admin.get("/"))
+    assert "Alerts cannot be sent" not in text(as_viewer.get("/"))
     settings.CERTDASH_EMAIL_URL = "smtp://127.0.0.1:25"
-    assert "Alerts reach nobody" not in text(as_admin.get("/"))
+    assert "Alerts cannot be sent" not in text(as_admin.get("/"))

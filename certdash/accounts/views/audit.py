@@ -75,7 +75,7 @@ def export(request: HttpRequest, extension: str) -> StreamingHttpResponse:
     entries = matching(request, form).order_by("pk").values(*COLUMNS)
     if not form.is_valid():
         raise BadRequest("The filter is not valid; give dates as YYYY-MM-DD.")
-    audit.record(access_of(request).actor, "audit.exported", format=extension, **form.chosen())
+    audit.record(access_of(request).actor, "audit.exported", format=extension, **form.filters())
     content_type, write = EXPORTS[extension]
     rows = ({**row, "at": row["at"].isoformat()} for row in entries.iterator())
     disposition = {"Content-Disposition": f'attachment; filename="certdash-audit.{extension}"'}

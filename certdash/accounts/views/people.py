@@ -91,5 +91,5 @@ def revoke(request: HttpRequest, pk: int) -> HttpResponse:
     grant = get_object_or_404(Grant, pk=pk)
     with showing_errors(request):
         people.revoke(access_of(request).actor, grant)
-        messages.success(request, f"Revoked from {grant.holder}: {grant.right}.")
+        messages.success(request, f"The role {grant.right} was revoked from {grant.holder}.")
     return redirect("person", grant.user_id) if grant.user_id else redirect("groups")

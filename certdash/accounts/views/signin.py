@@ -1,4 +1,4 @@
-"""The ways in: a password, a one-time link, or the identity provider."""
+"""Sign-in with a password, a one-time link or the identity provider."""
 
 from collections.abc import Callable
 from typing import Any

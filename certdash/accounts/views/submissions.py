@@ -1,4 +1,4 @@
-"""What the views of this app each need from a request."""
+"""Binds forms to a request, and shows their errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ def signed_in(request: HttpRequest) -> User:
 
 @contextmanager
 def showing_errors(request: HttpRequest, form: Form | None = None) -> Iterator[None]:
-    """Puts a refusal on the form that caused it, or else at the top of the next page."""
+    """Shows a CertdashError on the form that caused it, or else at the top of the next page."""
     try:
         yield
     except CertdashError as error:

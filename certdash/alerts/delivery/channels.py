@@ -10,8 +10,9 @@ from certdash.alerts.delivery.errors import DeliveryError
 from certdash.alerts.models import CHANNEL_PREFIX, PAGERDUTY, Alert, Channel, Message
 from certdash.errors import CertdashError
 from certdash.runtime.encryption import unseal
+from certdash.text import and_more
 
-# By apprise's class. Its other services include some that act on the machine that it runs on.
+# By apprise's class name. Its other services are refused: some act on the local machine.
 SERVICES = {
     "NotifySlack": "Slack",
     "NotifyWorkflows": "Teams",
@@ -26,11 +27,11 @@ SCHEMES = (
 # With these apprise would read a local file, or send one message as several.
 FORBIDDEN_OPTIONS = {"template", "overflow"}
 SERVICE_HOSTS = re.compile(r"(^|\.)(slack\.com|azure\.com|powerplatform\.com|office\.com)$")
-KINDS = {"critical": "failure", "warning": "warning", "info": "info", "resolved": "success"}
+NOTIFY_TYPES = {"critical": "failure", "warning": "warning", "info": "info", "resolved": "success"}
 MOST_ALERTS = 30
 MOST_OBJECTS = 20
 
-# Its log lines can quote an address, or what the other side answered.
+# apprise's log lines can quote an address, or what the other side answered.
 logging.getLogger("apprise").propagate = False
 
 
@@ -90,16 +91,20 @@ def post(message: Message) -> None:
     title, body = compose(message, alerts, service.body_maxlen)
     if channel.service in ("Slack", "Teams"):
         title, body = without_markup(title), without_markup(body)
-    kind = KINDS[wording.tone(alerts[0])] if alerts else "info"
+    kind = NOTIFY_TYPES[wording.tone(alerts[0])] if alerts else "info"
     with apprise.Apprise(service).notify(body, title, kind, body_format="text") as result:
         if not result:
             status = re.search(r"error=(\d{3})", " ".join(map(str, result.logs())))
-            outcome = f"answered {status[1]}" if status else "cannot be reached, or did not answer"
+            outcome = (
+                f"answered with HTTP status {status[1]}"
+                if status
+                else "cannot be reached, or did not answer"
+            )
             raise DeliveryError(f"The channel {channel.name} {outcome}.")
 
 
 def incident_key(message: Message, alerts: list[Alert]) -> str:
-    """The same for every step of a incident, so that its resolution closes the incident."""
+    """The same for every step of an incident, so that its resolution closes it in PagerDuty."""
     if not alerts:
         return f"certdash-test-{message.token.hex}"
     incident = alerts[0].incident
@@ -118,10 +123,10 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
         return "certdash test message", f"{sender} sent this test. Alerts will arrive here."
     title = wording.summary(alerts)
     outbox = wording.link("alerts:outbox")
-    room = min(longest, 8000) - len(title) - len(outbox) - 50
+    room = min(longest, 8000) - len(title) - len(outbox) - 60
     paragraphs: list[str] = []
-    for item in wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS):
-        paragraph = tell(item, room if not paragraphs else min(room, 1500))
+    for shown in wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS):
+        paragraph = paragraph_for(shown, room if not paragraphs else min(room, 1500))
         if paragraphs and len(paragraph) > room:
             break
         paragraphs.append(paragraph)
@@ -129,27 +134,27 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
     if len(alerts) == 1:
         return title, paragraphs[0].partition("\n")[2]  # its headline is the title
     if unlisted := len(alerts) - len(paragraphs):
-        paragraphs.append(f"{unlisted:,} more: {outbox}")
+        paragraphs.append(f"{and_more(unlisted, 'alert')}: {outbox}")
     return title, "\n\n".join(paragraphs)
 
 
-def tell(item: wording.AlertDisplay, room: int) -> str:
-    """Its headline, first place and link, and further places while there is room."""
-    resolved = item.alert.resolved
-    first, *others = item.affected
-    lines = [f"{item.tone.capitalize()}: {item.headline}", wording.one_line(first.name, 200)]
+def paragraph_for(shown: wording.AlertDisplay, room: int) -> str:
+    """An alert's headline, first object and link, and further objects while there is room."""
+    resolved = shown.alert.resolved
+    first, *others = shown.affected
+    lines = [f"{shown.tone.capitalize()}: {shown.headline}", wording.one_line(first.name, 200)]
     ending = [] if resolved else [f"{first.action}: {first.url}"]
-    details = [] if resolved else [first.workloads and f"At risk: {first.workloads}", first.advice]
+    details = [] if resolved else [first.workloads and f"Used by: {first.workloads}", first.advice]
     room -= sum(map(len, lines + ending)) + 40
-    unlisted = item.unlisted + len(others)
+    unlisted = shown.unlisted + len(others)
     for detail in filter(None, details):
         if room > 40:
             lines.append(wording.one_line(detail, min(room, 400)))
             room -= len(lines[-1]) + 1
-    for place in others:
-        if len(place.name) + 9 <= room:
-            lines.append(f"Also in {place.name}")
+    for obj in others:
+        if len(obj.name) + 7 <= room:
+            lines.append(f"Also: {obj.name}")
             room, unlisted = room - len(lines[-1]) - 1, unlisted - 1
     if unlisted:
-        lines.append(f"and {unlisted:,} more places")
+        lines.append(and_more(unlisted, "object"))
     return "\n".join(lines + ending)

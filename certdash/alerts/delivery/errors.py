@@ -2,7 +2,7 @@ from certdash.errors import CertdashError
 
 
 class DeliveryError(CertdashError):
-    """The other side did not take the message."""
+    """The mail server or channel did not accept the message."""
 
 
 class ServerUnavailable(DeliveryError):
@@ -10,8 +10,8 @@ class ServerUnavailable(DeliveryError):
 
 
 class MessageRejected(DeliveryError):
-    """The mail server works, but will not take this message or its recipient."""
+    """The mail server works, but rejects this message or its recipient."""
 
 
 class ConnectionLost(DeliveryError):
-    """The connection broke in mid-send, so the message may have been taken."""
+    """The connection broke during the send, so the message may have been accepted."""

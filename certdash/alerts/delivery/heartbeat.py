@@ -1,4 +1,4 @@
-"""Tells an outside monitor that alerting works, so that its silence is noticed."""
+"""Pings an outside monitor while alerting works, so that the monitor notices when it stops."""
 
 import datetime as dt
 
@@ -17,16 +17,16 @@ def send(now: dt.datetime) -> None:
     if not settings.CERTDASH_HEARTBEAT_URL or (last and last <= now < last + LEAST_GAP):
         return
     if fault := fault_in_alerting(now):
-        Evaluation.objects.update(heartbeat_error=f"Withheld, because {fault}.")
+        Evaluation.objects.update(heartbeat_error=f"The heartbeat is not sent while {fault}.")
     else:
         Evaluation.objects.update(heartbeat_at=now, heartbeat_error=ping())
 
 
 def fault_in_alerting(now: dt.datetime) -> str:
     if any(cluster.is_overdue(now) for cluster in Cluster.objects.defer("contacts")):
-        return "a cluster has not been scanned in time"
+        return "a cluster's scan is overdue"
     failing = Message.objects.filter(due_at__isnull=False).exclude(error="")
-    # One mistyped address is no outage, but a server that takes nothing at all is.
+    # One mistyped address is not an outage, but a server that rejects every address is.
     oldest = failing.order_by("created_at").first()
     others_arrive = oldest and Message.objects.filter(sent_at__gte=oldest.created_at).exists()
     if oldest and (failing.filter(refused=False).exists() or not others_arrive):
@@ -41,6 +41,10 @@ def ping() -> str:
     try:
         url = settings.CERTDASH_HEARTBEAT_URL
         with requests.get(url, timeout=TIMEOUT_SECONDS, stream=True) as response:
-            return "" if response.ok else f"The monitor answered {response.status_code}."
+            return (
+                ""
+                if response.ok
+                else f"The monitor answered with HTTP status {response.status_code}."
+            )
     except requests.RequestException as error:
         return f"The monitor cannot be reached ({type(error).__name__})."

@@ -13,6 +13,7 @@ from django.utils import timezone
 from certdash.alerts import wording
 from certdash.alerts.addresses import parse_addresses
 from certdash.alerts.models import Message
+from certdash.text import count
 
 # These keep a mail under about 3 MB, which any server takes. The rest is a count and a link.
 MOST_ALERTS = 1000
@@ -64,7 +65,7 @@ def contents(message: Message) -> tuple[str, dict[str, Any]]:
 def digest_contents(message: Message) -> tuple[str, dict[str, Any]]:
     total, unknown = message.content["total"], message.content["unknown"]
     if total:
-        verdict = f"{total:,} to look at"
+        verdict = f"{count(total, 'problem')} to look at"
     else:
         verdict = "some clusters were not fully scanned" if unknown else "nothing needs attention"
     unlisted = total - len(message.content["rows"])

@@ -1,4 +1,4 @@
-"""Packs waiting alerts into messages: one for each recipient, however much is due."""
+"""Packs waiting alerts into messages: one for each recipient, however many are due."""
 
 import datetime as dt
 from collections import defaultdict
@@ -11,7 +11,7 @@ from certdash.inventory.store.batches import batches
 from certdash.runtime.jobs.leases import lapsed
 
 KEPT_FOR = dt.timedelta(days=400)
-REPLACED = "A later alert took its place."
+REPLACED = "A later alert replaced it."
 ENDED = "The problem ended, or was routed elsewhere, before this could be sent."
 UNROUTED = "Its recipient was removed before this could be sent."
 
@@ -28,15 +28,15 @@ def idle_messages(now: dt.datetime) -> QuerySet[Message]:
 
 
 def pack(recipients: set[str], now: dt.datetime) -> None:
-    """`recipients` are those on a route. A pager on none is still sent its resolutions."""
+    """`recipients` are those on a route. A PagerDuty channel on none still gets resolutions."""
     pagers = Channel.pagers()
     recipients = recipients | pagers
     attempts = unpack_outdated(recipients, pagers, now)
-    loose = unsent_alerts().filter(message=None)
-    loose.filter(LATER_STEP).update(state=Alert.State.DROPPED, reason=REPLACED)
-    loose.filter(OBSOLETE).update(state=Alert.State.DROPPED, reason=ENDED)
+    unpacked = unsent_alerts().filter(message=None)
+    unpacked.filter(LATER_STEP).update(state=Alert.State.DROPPED, reason=REPLACED)
+    unpacked.filter(OBSOLETE).update(state=Alert.State.DROPPED, reason=ENDED)
     if settings.CERTDASH_EMAIL_URL:
-        loose.filter(reason=NO_MAIL_SERVER).update(reason="")
+        unpacked.filter(reason=NO_MAIL_SERVER).update(reason="")
     ready = defaultdict(list)
     most_urgent_first = ready_alerts().order_by("-severity", "deadline", "pk")
     for pk, recipient in most_urgent_first.values_list("pk", "incident__recipient"):
@@ -44,14 +44,14 @@ def pack(recipients: set[str], now: dt.datetime) -> None:
     for recipient, alerts in ready.items():
         if recipient not in recipients:
             for batch in batches(alerts):
-                loose.filter(pk__in=batch).update(state=Alert.State.DROPPED, reason=UNROUTED)
+                unpacked.filter(pk__in=batch).update(state=Alert.State.DROPPED, reason=UNROUTED)
             continue
         # PagerDuty opens and resolves each incident separately.
-        for load in [[pk] for pk in alerts] if recipient in pagers else [alerts]:
+        for group in [[pk] for pk in alerts] if recipient in pagers else [alerts]:
             message = Message.objects.create(
                 recipient=recipient, created_at=now, due_at=now, attempts=attempts[recipient]
             )
-            for batch in batches(load):
+            for batch in batches(group):
                 Alert.objects.filter(pk__in=batch).update(message=message)
 
 
@@ -60,9 +60,9 @@ def ready_alerts() -> QuerySet[Alert]:
 
 
 def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) -> dict[str, int]:
-    """Undo unsent messages that have more or less to say by now. Returns their attempts so far."""
+    """Deletes unsent messages whose alerts are out of date. Returns attempts by recipient."""
     attempts: dict[str, int] = defaultdict(int)
-    # Locked, so that no worker claims one of them until this round is over.
+    # Locked, so that no worker claims one of them until this evaluation is over.
     idle = list(idle_messages(now).select_for_update().defer("content"))
     if not idle:
         return attempts
@@ -75,7 +75,7 @@ def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) ->
             if message.kind != Message.Kind.ALERTS:
                 continue
             if (message.in_doubt or message.sending) and message.pk in with_current:
-                # It may have arrived, so what still holds keeps its Message-ID, and gains nothing.
+                # It may have arrived, so it keeps its Message-ID and gains no new alerts.
                 packed.filter(OBSOLETE, message=message).update(message=None)
                 continue
             if message.pk not in with_obsolete and message.recipient not in with_more:

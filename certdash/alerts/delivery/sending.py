@@ -1,4 +1,4 @@
-"""Sends one message, at least once: claim it, hand it over, and only then record it as sent."""
+"""Sends one message at least once: lease it, transmit it, and only then record it as sent."""
 
 import datetime as dt
 import logging
@@ -33,17 +33,17 @@ def attempt(message_id: int, condition: Q) -> None:
     if lease is None:
         return
     with lease:
-        # Found still marked as sending, its last worker died, perhaps after the hand-over.
+        # If it is still marked as sending, its last worker died, perhaps after transmitting it.
         in_doubt = Q(in_doubt=True) | Q(sending=True)
-        begun = {"sending": True, "in_doubt": in_doubt, "attempts": F("attempts") + 1}
-        if not row.filter(condition).update(**begun):
+        started = {"sending": True, "in_doubt": in_doubt, "attempts": F("attempts") + 1}
+        if not row.filter(condition).update(**started):
             return
         message = row.get()
         try:
             with transmitted(message):
                 record_sent(message)
         except DatabaseError:
-            raise  # It stays marked as sending, and goes again as one that may have arrived.
+            raise  # It stays marked as sending, so it is sent again, marked as in doubt.
         except Exception as error:
             if not isinstance(error, CertdashError):
                 logger.exception("Message %s could not be built or sent.", message.pk)
@@ -71,7 +71,7 @@ def record_sent(message: Message) -> None:
 def record_failure(message: Message, error: Exception) -> None:
     now = timezone.now()
     retry_at = None if message.kind == Message.Kind.TEST else now + pause_after(message.attempts)
-    # Unless another worker has taken it over.
+    # The filter matches nothing if another worker has taken the message over.
     Message.objects.filter(pk=message.pk, attempts=message.attempts, sent_at=None).update(
         sending=False,
         due_at=retry_at,
@@ -81,7 +81,7 @@ def record_failure(message: Message, error: Exception) -> None:
     )
     logger.warning("Message %s is unsent. %s", message.pk, describe(error))
     if isinstance(error, ServerUnavailable) and retry_at:
-        # Each would wait out the same timeout, and hold up the channels behind it in the queue.
+        # Other mail would wait for the same timeout, and delay the channels' messages.
         others = Message.objects.filter(due_at__lte=now, sending=False)
         others.exclude(recipient__startswith=CHANNEL_PREFIX).update(
             due_at=now + FIRST_RETRY, error=describe(error), refused=False
@@ -93,7 +93,7 @@ def pause_after(attempts: int) -> dt.timedelta:
 
 
 def send_test(recipients: list[str], actor: str) -> Iterator[Message]:
-    """One attempt each, made while the person waits."""
+    """Makes one attempt for each recipient, while the admin waits."""
     mail_server_fault = ""
     for recipient in recipients:
         message = Message(kind=Message.Kind.TEST, recipient=recipient, content={"by": actor})

@@ -73,7 +73,7 @@ def bad_url(fault: str) -> CertdashError:
 
 @contextmanager
 def transmitted(server: MailServer, mail: EmailMessage, sender: str, to: str) -> Iterator[None]:
-    """The block runs as soon as the server has accepted the mail, before a goodbye can fail."""
+    """The block runs as soon as the server has accepted the mail, before QUIT can fail."""
     connection = open_connection(server)
     try:
         transmit(connection, server, mail, sender, to)
@@ -86,13 +86,15 @@ def transmitted(server: MailServer, mail: EmailMessage, sender: str, to: str) ->
 
 def open_connection(server: MailServer) -> smtplib.SMTP:
     connection: smtplib.SMTP | None = None
-    # Left to itself, smtplib looks this machine's name up in DNS, which can take a minute.
-    greeting = (server.host, server.port, socket.gethostname())
+    # By default smtplib looks this machine's name up in DNS, which can take a minute.
+    endpoint = (server.host, server.port, socket.gethostname())
     try:
         if server.security == "TLS":
-            connection = smtplib.SMTP_SSL(*greeting, timeout=server.timeout, context=trust(server))
+            connection = smtplib.SMTP_SSL(
+                *endpoint, timeout=server.timeout, context=tls_context(server)
+            )
         else:
-            connection = smtplib.SMTP(*greeting, timeout=server.timeout)
+            connection = smtplib.SMTP(*endpoint, timeout=server.timeout)
         secure_and_log_in(connection, server)
     except OSError as error:
         if connection:
@@ -101,7 +103,7 @@ def open_connection(server: MailServer) -> smtplib.SMTP:
     return connection
 
 
-def trust(server: MailServer) -> ssl.SSLContext:
+def tls_context(server: MailServer) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=server.ca_file)
     # Python 3.13 would refuse a private CA that lacks key identifiers.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -115,7 +117,7 @@ def secure_and_log_in(connection: smtplib.SMTP, server: MailServer) -> None:
         server.host not in LOOPBACK or connection.has_extn("starttls")
     )
     if server.security == "STARTTLS" or (server.security == "none" and guards_password):
-        connection.starttls(context=trust(server))
+        connection.starttls(context=tls_context(server))
     if server.username:
         connection.login(server.username, server.password)
 
@@ -137,7 +139,7 @@ def transmit(
         raise MessageRejected(f"The mail server refused the message ({answer}).") from None
     except OSError:
         raise ConnectionLost(
-            f"The mail server {server} stopped answering in mid-message."
+            f"The mail server {server} stopped answering while the mail was being sent."
         ) from None
 
 
@@ -146,14 +148,14 @@ def explain(error: OSError, server: MailServer) -> str:
         case smtplib.SMTPAuthenticationError():
             return f"refused the login ({error.smtp_code}); check the user name and password"
         case smtplib.SMTPResponseException():
-            return f"turned the connection down ({reply(error.smtp_code, error.smtp_error)})"
+            return f"refused the connection ({reply(error.smtp_code, error.smtp_error)})"
         case ssl.SSLCertVerificationError():
             cause = error.verify_message.rstrip(".")
             return f"is not trusted ({cause}); name its CA with ?ca= in CERTDASH_EMAIL_URL"
         case ssl.SSLError():
             return f"failed the TLS handshake ({error.reason}); for STARTTLS use smtp+tls://"
         case smtplib.SMTPServerDisconnected() if server.security != "TLS":
-            return "hung up or said nothing; if it expects TLS from the start, use smtp+ssl://"
+            return "closed the connection or did not answer; if it expects TLS from the start, use smtp+ssl://"
         case smtplib.SMTPException():
             return f"cannot be used ({str(error).rstrip('.')})"
     return f"cannot be reached ({error.strerror or 'timed out'})"

@@ -1,4 +1,4 @@
-"""Writes down where an alert's problem is, and what is at risk there."""
+"""Stores the objects that an alert names, and the workloads that use each."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -36,15 +36,15 @@ def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
 
 def copy_affected(listings: Iterable[tuple[Alert, list[AffectedObject]]]) -> None:
     copies = []
-    for alert, places in listings:
-        for place in places:
-            place.pk, place.alert = None, alert
-            copies.append(place)
+    for alert, objects in listings:
+        for obj in objects:
+            obj.pk, obj.alert = None, alert
+            copies.append(obj)
     AffectedObject.objects.bulk_create(copies, batch_size=BATCH)
 
 
 def workloads_at(location_ids: list[int]) -> dict[int | None, list[list[str]]]:
-    """Kind, namespace and name of each consumer. One over the limit is kept, to show there is."""
+    """Kind, namespace and name of each consumer. One extra shows that the list was cut."""
     found: dict[int | None, list[list[str]]] = defaultdict(list)
     for batch in batches(location_ids):
         consumers = Consumer.objects.filter(location__in=batch).order_by(

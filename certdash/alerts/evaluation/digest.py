@@ -19,7 +19,7 @@ MOST_ROWS = 200
 
 
 def is_due(last: dt.datetime, now: dt.datetime) -> bool:
-    """Whether the week's time has come since `last`. One that downtime skipped goes on return."""
+    """Whether the scheduled time has passed since `last`, even if certdash was down then."""
     if not (schedule := DIGEST_TIME.fullmatch(settings.CERTDASH_DIGEST)):
         return False
     weekday = WEEKDAYS.index(schedule[1].capitalize())
@@ -32,7 +32,7 @@ def queue(routing: RoutingTable, clusters: list[Cluster], now: dt.datetime) -> N
     Message.objects.filter(kind=Message.Kind.DIGEST, sent_at=None, sending=False).delete()
     if not settings.CERTDASH_EMAIL_URL or not clusters:
         return
-    # A route's recipients hear that all is well; a namespace's contact hears only of problems.
+    # A route's recipients get a digest even if it is empty; a namespace's contact does not.
     by_reader: dict[str, dict[str, list[ActiveProblem]]] = {
         reader: {} for route in routing.routes for reader in readers(route)
     }
@@ -56,24 +56,25 @@ def readers(audience: Audience) -> list[str]:
 def incomplete_clusters_by_reader(
     routing: RoutingTable, clusters: list[Cluster], now: dt.datetime
 ) -> dict[str, list[str]]:
-    """The clusters whose last scan cannot vouch for what the digest leaves out."""
-    doubtful = [
+    """The clusters whose last scan is incomplete or overdue, so that problems may be missing."""
+    incomplete = [
         cluster.name
         for cluster in clusters
         if cluster.is_overdue(now) or cluster.scan_outcome != Cluster.Outcome.COMPLETE
     ]
     found: dict[str, list[str]] = defaultdict(list)
     for audience in [*routing.routes, *routing.contacts.values()]:
-        names = {name for name in doubtful if audience.cluster in (None, name)}
+        names = {name for name in incomplete if audience.cluster in (None, name)}
         for reader in readers(audience):
             found[reader] = sorted(names.union(found[reader]))
     return found
 
 
 def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
+    """Stored in the message as JSON, so its keys keep their names."""
     first = min(problems, key=listing_order)
     alert = Alert(code=first.code, title=first.title, deadline=first.deadline)
-    place = AffectedObject(
+    obj = AffectedObject(
         cluster=first.cluster, kind=first.kind, namespace=first.namespace, name=first.name
     )
     note = ""
@@ -93,7 +94,7 @@ def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
         "tone": "critical" if critical else "upcoming" if early else "warning",
         "due": (first.deadline or now).timestamp(),
         "headline": wording.headline(alert, dated=True),
-        "place": wording.one_line(str(place)),
+        "place": wording.one_line(str(obj)),
         "others": len(problems) - 1,
         "note": wording.one_line(note),
         "url": url,

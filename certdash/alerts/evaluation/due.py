@@ -1,4 +1,4 @@
-"""What each recipient should know now. Nothing here reads or writes the database."""
+"""Which alerts are due to each recipient. Nothing here reads or writes the database."""
 
 import datetime as dt
 import hashlib
@@ -13,14 +13,14 @@ from certdash.alerts.models import NO_MAIL_SERVER, NO_RECIPIENT, NOBODY, Alert, 
 
 # Acknowledging an expiry stops its reminders down to this threshold.
 FINAL_REMINDER_DAYS = 1
-# While a fault is copied from place to place, it is told again no more often than this.
+# While a faulty certificate is being copied to more objects, it alerts at most this often.
 NEW_COPY_PAUSE = dt.timedelta(minutes=15)
-AWAITING_SCAN = "Waiting up to a minute for a fresh scan, since none has run lately."
+AWAITING_SCAN = "The last scan is old, so this waits up to a minute for a new one."
 
 
 @dataclass
 class DueAlert:
-    """One problem, in the places that concern one recipient."""
+    """One problem for one recipient, in all the objects that are routed to that recipient."""
 
     recipient: str
     problems: list[ActiveProblem] = field(default_factory=list)
@@ -29,7 +29,7 @@ class DueAlert:
     def with_first_finding(self) -> ActiveProblem:
         return min(self.problems, key=lambda problem: problem.finding_id or float("inf"))
 
-    def silenced(self, problem: ActiveProblem, now: dt.datetime) -> str:
+    def hold_reason(self, problem: ActiveProblem, now: dt.datetime) -> str:
         if problem.is_snoozed(now):
             until = f"{problem.snoozed_until:%Y-%m-%d %H:%M}"
             return f"Snoozed until {until} UTC: {problem.snooze_reason}"
@@ -40,14 +40,14 @@ class DueAlert:
     def draft(
         self, now: dt.datetime, unscanned: Container[str]
     ) -> tuple[Alert, list[ActiveProblem]]:
-        """The alert that says it as it stands, and the places to list."""
-        audible = [problem for problem in self.problems if not self.silenced(problem, now)]
-        listed = sorted(audible or self.problems, key=listing_order)
-        if not audible:
-            hold = self.silenced(listed[0], now)
+        """An unsaved alert for the present state, and the problems whose objects it lists."""
+        unsilenced = [problem for problem in self.problems if not self.hold_reason(problem, now)]
+        listed = sorted(unsilenced or self.problems, key=listing_order)
+        if not unsilenced:
+            hold = self.hold_reason(listed[0], now)
         else:
             hold = AWAITING_SCAN if any(s.cluster in unscanned for s in listed) else ""
-        places = [(*problem.identity, problem.finding_id) for problem in listed]
+        affected = [(*problem.identity, problem.finding_id) for problem in listed]
         alert = Alert(
             threshold=self.threshold,
             severity=max(problem.severity for problem in listed),
@@ -56,20 +56,19 @@ class DueAlert:
             title=listed[0].title,
             sha256=listed[0].sha256,
             deadline=min(filter(None, (problem.deadline for problem in listed)), default=None),
-            affected_digest=hashlib.sha256(repr(places).encode()).hexdigest(),
+            affected_digest=hashlib.sha256(repr(affected).encode()).hexdigest(),
             created_at=now,
             state=Alert.State.HELD if hold else Alert.State.WAITING,
             reason=hold or why_unsendable(self.recipient),
         )
-        # One value can have the same problem twice: as a CA in it, and as its leaf's issuer.
+        # One location can have a problem twice: it holds the CA, and a leaf that the CA issued.
         return alert, list({problem.identity: problem for problem in listed}.values())
 
     def needs_new_alert(self, alert: Alert, last: Alert) -> bool:
         now = alert.created_at
-        if alert.triggered_at and (
-            last.triggered_at is None or alert.triggered_at > last.triggered_at
-        ):
-            ended_snooze = any(each.snoozed_until == alert.triggered_at for each in self.problems)
+        trigger, last_trigger = alert.triggered_at, last.triggered_at
+        if trigger and (last_trigger is None or trigger > last_trigger):
+            ended_snooze = any(each.snoozed_until == trigger for each in self.problems)
             if ended_snooze or now - last.created_at >= NEW_COPY_PAUSE:
                 return True
         if alert.threshold is None or last.threshold is None:
@@ -78,12 +77,13 @@ class DueAlert:
 
 
 def listing_order(problem: ActiveProblem) -> tuple[object, ...]:
-    """The place with the certificate's own key leads: that is where a rotation starts."""
-    return not problem.has_key, problem.is_dependent, problem.identity, problem.finding_id or 0
+    """The object with the certificate's private key comes first: a rotation starts there."""
+    rank = not problem.has_key, problem.is_issuers_expiry
+    return *rank, problem.identity, problem.finding_id or 0
 
 
 def trigger_times(problems: Iterable[ActiveProblem], now: dt.datetime) -> Iterable[dt.datetime]:
-    """The moments, thresholds aside, that are worth another alert."""
+    """The moments, thresholds aside, that call for another alert."""
     for problem in problems:
         if problem.snoozed_until and problem.snoozed_until <= now:
             yield problem.snoozed_until
@@ -113,8 +113,6 @@ def due_alerts(
                 alert = due.setdefault((problem.problem_key, recipient), DueAlert(recipient))
                 if not alert.problems or alert.problems[-1] is not problem:
                     alert.problems.append(problem)
-                if threshold is not None and (
-                    alert.threshold is None or threshold < alert.threshold
-                ):
-                    alert.threshold = threshold
+                crossed = (days for days in (alert.threshold, threshold) if days is not None)
+                alert.threshold = min(crossed, default=None)
     return due

@@ -1,4 +1,4 @@
-"""One round of alerting: look at everything, then update the outbox in one transaction."""
+"""One evaluation: read every problem, then update the outbox in one transaction."""
 
 import datetime as dt
 import hashlib
@@ -17,7 +17,7 @@ from certdash.alerts.evaluation.routing import RoutingTable
 from certdash.alerts.models import Evaluation, Notice
 from certdash.inventory.models import Cluster
 
-# Thresholds pass and snoozes end with no write to announce it.
+# Thresholds pass and snoozes end without any write to the database.
 INTERVAL = dt.timedelta(seconds=60)
 # Changes that come this close together, as from one `kubectl apply`, share a message.
 BATCHING_DELAY = dt.timedelta(seconds=2)
@@ -25,7 +25,7 @@ SCAN_GRACE = dt.timedelta(seconds=60)
 
 
 def run(now: dt.datetime) -> None:
-    """The looking is done outside the transaction, which on SQLite stops every other writer."""
+    """Reads outside the transaction, because on SQLite a transaction blocks other writers."""
     snoozing.carry_over(now)
     before, clusters = Evaluation.load(), list(Cluster.objects.all())
     routing = RoutingTable(clusters)
@@ -35,7 +35,7 @@ def run(now: dt.datetime) -> None:
     with transaction.atomic():
         evaluation = Evaluation.objects.select_for_update().get()
         if evaluation.runs != before.runs:
-            return  # Another worker's round came between, so `changes` is out of date.
+            return  # Another worker evaluated meanwhile, so `changes` is out of date.
         incidents.write(changes, now)
         incidents.mark_notices_delivered(problems)
         outbox.pack(routing.recipients, now)
@@ -43,16 +43,13 @@ def run(now: dt.datetime) -> None:
             evaluation.digest_at = now
             digest.queue(routing, clusters, now)
         do_housekeeping(evaluation, now)
-        # What changed during the looking may have been missed, and gets a round of its own.
-        is_current = (evaluation.inputs_digest, evaluation.due_at) == (
-            before.inputs_digest,
-            before.due_at,
+        # A change since `before` was read may have been missed, so it gets another evaluation.
+        is_current = (
+            evaluation.inputs_digest == before.inputs_digest and evaluation.due_at == before.due_at
         )
-        evaluation.ran_at, evaluation.due_at = (
-            now,
-            now + (INTERVAL if is_current else BATCHING_DELAY),
-        )
-        evaluation.runs, evaluation.unscanned_since = before.runs + 1, before.unscanned_since
+        evaluation.due_at = now + (INTERVAL if is_current else BATCHING_DELAY)
+        evaluation.ran_at, evaluation.runs = now, before.runs + 1
+        evaluation.unscanned_since = before.unscanned_since
         evaluation.save()
 
 
@@ -65,7 +62,7 @@ def do_housekeeping(evaluation: Evaluation, now: dt.datetime) -> None:
 
 
 def awaiting_scan(evaluation: Evaluation, clusters: list[Cluster], now: dt.datetime) -> set[str]:
-    """After downtime the inventory is stale, and a scan is about to say what still holds."""
+    """The clusters whose alerts wait briefly, because downtime has left their inventory stale."""
     evaluation.unscanned_since = {
         cluster.name: evaluation.unscanned_since.get(cluster.name, now.timestamp())
         for cluster in clusters
@@ -76,12 +73,12 @@ def awaiting_scan(evaluation: Evaluation, clusters: list[Cluster], now: dt.datet
 
 
 def is_unattempted(cluster: Cluster, now: dt.datetime) -> bool:
-    """It would be overdue even if its last attempt had succeeded."""
+    """Whether its scan would be overdue even if its last attempt had succeeded."""
     return Cluster(last_good_scan_at=cluster.scanned_at, added_at=cluster.added_at).is_overdue(now)
 
 
 def inputs_digest(now: dt.datetime) -> str:
-    """Changes when a round might decide otherwise. The tick asks for it every second."""
+    """Changes whenever an evaluation might have a new result. It is computed every second."""
     clusters = Cluster.objects.only("revision", "scanned_at", "last_good_scan_at", "added_at")
     inputs = (
         [(c.pk, c.revision, c.is_overdue(now), is_unattempted(c, now)) for c in clusters],

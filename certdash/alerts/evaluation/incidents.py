@@ -1,4 +1,4 @@
-"""Opens, advances and closes incidents, so that the outbox says what each recipient should know."""
+"""Compares the due alerts with the stored ones, and opens, advances and closes incidents."""
 
 import datetime as dt
 from collections.abc import Container, Iterable
@@ -35,9 +35,9 @@ class Changes:
     raised: list[Listing] = field(default_factory=list)
     updated: list[Listing] = field(default_factory=list)
     first_finding_changed: list[Incident] = field(default_factory=list)
-    # The latest alert of each incident that ends; of those, the ones whose problem has really gone.
+    # The latest alert of each incident that ends, and the ids of those whose problem was fixed.
     ended: list[Alert] = field(default_factory=list)
-    gone: set[int] = field(default_factory=set)
+    fixed: set[int] = field(default_factory=set)
 
 
 def latest_of_open_incidents() -> dict[tuple[str, str], Alert]:
@@ -57,7 +57,7 @@ def compare(
 ) -> Changes:
     latest = latest_of_open_incidents()
     ended = [alert for key, alert in latest.items() if key not in due_alerts]
-    changes = Changes(ended=ended, gone=fixed_incidents(ended, problems, clusters))
+    changes = Changes(ended=ended, fixed=fixed_among(ended, problems, clusters))
     for (key, recipient), due in due_alerts.items():
         alert, listed = due.draft(now, unscanned)
         last, first = latest.get((key, recipient)), due.with_first_finding()
@@ -77,7 +77,7 @@ def compare(
             )
             changes.raised.append((alert, listed))
         elif due.needs_new_alert(alert, last):
-            follow(alert, last)
+            continue_incident(alert, last)
             changes.raised.append((alert, listed))
         elif last.is_unpacked and any(
             getattr(alert, f) != getattr(last, f) for f in UPDATED_FIELDS
@@ -89,7 +89,7 @@ def compare(
 
 
 def write(changes: Changes, now: dt.datetime) -> None:
-    close(changes.ended, changes.gone, now)
+    close(changes.ended, changes.fixed, now)
     for incident in changes.first_finding_changed:
         incident.save(update_fields=["first_finding_id"])
     Incident.objects.bulk_create(
@@ -103,8 +103,8 @@ def write(changes: Changes, now: dt.datetime) -> None:
     write_affected(changes.raised + changes.updated)
 
 
-def follow(alert: Alert, last: Alert) -> None:
-    """Make `alert` the next step. An incident never steps back, so nothing is said twice."""
+def continue_incident(alert: Alert, last: Alert) -> None:
+    """Make `alert` the next step. Its threshold never goes back, so no alert is repeated."""
     alert.incident, alert.step = last.incident, last.step + 1
     alert.triggered_at = max(filter(None, (alert.triggered_at, last.triggered_at)), default=None)
     if alert.threshold is not None and last.threshold is not None:
@@ -115,75 +115,71 @@ def came_back(incident: Incident, first: ActiveProblem) -> bool:
     """Whether the incident's problem went and returned between two evaluations."""
     if not (incident.first_finding_id and first.opened_at):
         return False
-    return Finding.objects.filter(
-        pk=incident.first_finding_id, resolved_at__lt=first.opened_at
-    ).exists()
+    former = Finding.objects.filter(pk=incident.first_finding_id)
+    return former.filter(resolved_at__lt=first.opened_at).exists()
 
 
-def fixed_incidents(
+def fixed_among(
     ended: list[Alert], problems: Iterable[ActiveProblem], clusters: Container[str]
 ) -> set[int]:
-    """An incident also ends when its route or its cluster is removed, which fixes nothing."""
-    gone: set[int] = set()
+    """The alerts whose problem is gone. Removing a route or cluster ends one but fixes nothing."""
+    fixed: set[int] = set()
     remaining = {(each.problem_key, *each.identity) for each in problems} if ended else set()
     for batch in batches(ended):
-        places = affected_by(batch)
-        unchanged = still_stored([place for listed in places.values() for place in listed])
-        gone.update(
+        objects = affected_by(batch)
+        unchanged = still_stored([obj for listed in objects.values() for obj in listed])
+        fixed.update(
             last.pk
             for last in batch
-            if any(place.cluster in clusters for place in places[last.pk])
+            if any(obj.cluster in clusters for obj in objects[last.pk])
             and not any(
-                (last.incident.problem_key, *place.identity) in remaining
-                or (last.code == EXPIRY and (place.location_id, last.sha256) in unchanged)
-                for place in places[last.pk]
+                (last.incident.problem_key, *obj.identity) in remaining
+                or (last.code == EXPIRY and (obj.location_id, last.sha256) in unchanged)
+                for obj in objects[last.pk]
             )
         )
-    return gone
+    return fixed
 
 
-def still_stored(places: list[AffectedObject]) -> set[tuple[int | None, str]]:
+def still_stored(objects: list[AffectedObject]) -> set[tuple[int | None, str]]:
     """A shorter warning period also ends an expiry, though the certificate is still there."""
     found: set[tuple[int | None, str]] = set()
-    for batch in batches([place.location_id for place in places if place.location_id]):
+    for batch in batches([obj.location_id for obj in objects if obj.location_id]):
         locations = Location.objects.filter(pk__in=batch, quiet=False)
         for pk, *certificates in locations.values_list("pk", "certificate_id", "limited_by_id"):
             found.update((pk, sha256) for sha256 in certificates)
     return found
 
 
-def close(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
-    # PagerDuty is told whatever ended the incident, since nothing else would close it there.
+def close(ended: list[Alert], fixed: Container[int], now: dt.datetime) -> None:
+    # PagerDuty is alerted whatever ended the incident, since nothing else would close it there.
     pagers = Channel.pagers() if ended else set()
     for batch in batches(ended):
         resolved = [
             last
             for last in batch
-            if last.code != NOTICE and (last.pk in gone or last.incident.recipient in pagers)
+            if last.code != NOTICE and (last.pk in fixed or last.incident.recipient in pagers)
         ]
-        announce_resolved(resolved, gone, now)
+        announce_resolved(resolved, fixed, now)
         incidents = Incident.objects.filter(pk__in=[last.incident_id for last in batch])
         incidents.update(closed_at=now)
-        # What waited for a recipient to be set now has its own alert.
-        incidents.filter(recipient=NOBODY).exclude(
-            pk__in=[last.incident_id for last in resolved]
-        ).delete()
+        # An incident with no recipient was only a placeholder, so it leaves no history.
+        kept = [last.incident_id for last in resolved]
+        incidents.filter(recipient=NOBODY).exclude(pk__in=kept).delete()
 
 
-def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime) -> None:
-    """To those who were told, or would have been but for an outage."""
-    posted = Alert.objects.filter(incident__in=[last.incident_id for last in ended]).exclude(
-        message=None
-    )
-    told = set(posted.values_list("incident_id", flat=True))
-    ended = [last for last in ended if last.incident_id in told]
+def announce_resolved(ended: list[Alert], fixed: Container[int], now: dt.datetime) -> None:
+    """Only for incidents that had an alert packed into a message, whether or not it arrived."""
+    alerts = Alert.objects.filter(incident__in=[last.incident_id for last in ended])
+    alerted = set(alerts.exclude(message=None).values_list("incident_id", flat=True))
+    ended = [last for last in ended if last.incident_id in alerted]
     resolutions = Alert.objects.bulk_create(
         Alert(
             incident=last.incident,
             step=last.step + 1,
             resolved=True,
             severity=last.severity,
-            code=last.code if last.pk in gone else WITHDRAWN,
+            code=last.code if last.pk in fixed else WITHDRAWN,
             title=last.title,
             sha256=last.sha256,
             deadline=last.deadline,
@@ -192,12 +188,12 @@ def announce_resolved(ended: list[Alert], gone: Container[int], now: dt.datetime
         )
         for last in ended
     )
-    places = affected_by(ended)
-    copy_affected(zip(resolutions, (places[last.pk] for last in ended), strict=True))
+    objects = affected_by(ended)
+    copy_affected(zip(resolutions, (objects[last.pk] for last in ended), strict=True))
 
 
 def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
-    """A notice is done with when all who should have it do. It has no resolution to wait for."""
+    """A notice has no resolution, so it ends once every recipient has been sent it."""
     seen = {problem.problem_key for problem in problems if problem.code == NOTICE}
     if seen:
         unsent = Alert.objects.filter(state__in=Alert.UNSENT, code=NOTICE, incident__closed_at=None)

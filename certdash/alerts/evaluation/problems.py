@@ -1,4 +1,4 @@
-"""Everything that is wrong at present, place by place, from each source of alerts."""
+"""Everything that is wrong at present, from findings, expiries, overdue scans and notices."""
 
 import datetime as dt
 import hashlib
@@ -16,7 +16,7 @@ from certdash.rules.validity import SAME_TIME
 
 @dataclass(slots=True, kw_only=True)
 class ActiveProblem:
-    """One problem in one place. Those with the same `problem_key` make one alert."""
+    """One problem in one object. Those with the same `problem_key` make one alert."""
 
     problem_key: str
     code: str
@@ -33,11 +33,11 @@ class ActiveProblem:
     deadline: dt.datetime | None = None
     location_id: int | None = None
     has_key: bool = False
-    is_dependent: bool = False  # what expires is a CA above the certificate that is here
+    is_issuers_expiry: bool = False  # what expires is a CA above the certificate that is here
     path: str = ""
     finding_id: int | None = None
     opened_at: dt.datetime | None = None
-    was_expiring: bool = False  # it is `expired` by the passing of time, not newly put there
+    was_expiring: bool = False  # it expired while stored here, so it is not a new copy
     acknowledged_by: str = ""
     snoozed_until: dt.datetime | None = None
     snooze_reason: str = ""
@@ -59,8 +59,8 @@ class Labelled(msgspec.Struct):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-def labels_in(facts: str | None) -> dict[str, str]:
-    return dict(msgspec.json.decode(facts, type=Labelled).labels) if facts else {}
+def labels_in(details: str | None) -> dict[str, str]:
+    return dict(msgspec.json.decode(details, type=Labelled).labels) if details else {}
 
 
 def gather(
@@ -88,15 +88,16 @@ def from_findings(with_labels: bool) -> Iterator[ActiveProblem]:
             named=True,
         )
     )
-    # Asked of the rows as they were read, since a scan may be writing meanwhile.
+    # Based on the rows just read and not on a join, since a scan may be writing meanwhile.
     replaced_expiries = expiries_resolved_at(
         {row.opened_at for row in rows if row.code == "expired"}
     )
     for row in rows:
         expiry = row.code in EXPIRY_CODES and row.deadline is not None
         code = EXPIRY if expiry else row.code
-        place = (row.cluster__name, row.kind, row.namespace, row.name, row.key, row.about)
-        subject = row.certificate_id or hashlib.sha256(repr(place).encode()).hexdigest()
+        # Incidents store this key, so changing how it is made would resend their alerts.
+        about = (row.cluster__name, row.kind, row.namespace, row.name, row.key, row.about)
+        subject = row.certificate_id or hashlib.sha256(repr(about).encode()).hexdigest()
         name = "/".join(filter(None, (row.namespace, row.name))) or row.cluster__name
         yield ActiveProblem(
             problem_key=f"{code}:{subject}",
@@ -114,7 +115,7 @@ def from_findings(with_labels: bool) -> Iterator[ActiveProblem]:
             deadline=row.deadline if expiry else None,
             location_id=row.location_id,
             has_key=bool(row.location__has_key),
-            is_dependent=row.code == "chain-expires-first",
+            is_issuers_expiry=row.code == "chain-expires-first",
             finding_id=row.pk,
             opened_at=row.opened_at,
             was_expiring=(row.location_id, row.certificate_id, row.opened_at) in replaced_expiries,
@@ -133,7 +134,7 @@ def expiries_resolved_at(moments: set[dt.datetime]) -> set[tuple[object, ...]]:
 
 
 def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActiveProblem]:
-    # As in the rules, a copy that follows a source which renews itself needs nobody.
+    # As in the rules, a copy that is synced from a self-renewing source needs no alert.
     source_renews = Exists(
         Location.objects.filter(certificate=OuterRef("certificate"), renews=True)
     )
@@ -162,7 +163,7 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActivePr
             code=EXPIRY,
             severity=Severity.WARNING,
             title=label,
-            advice="certdash knows of nothing that renews it; plan its replacement.",
+            advice="certdash found nothing that renews this certificate. Plan its replacement.",
             cluster=row.cluster__name,
             kind=row.kind,
             namespace=row.namespace,
@@ -173,7 +174,7 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActivePr
             deadline=deadline,
             location_id=row.pk,
             has_key=row.has_key,
-            is_dependent=sha256 != row.certificate_id,
+            is_issuers_expiry=sha256 != row.certificate_id,
         )
 
 
@@ -190,7 +191,7 @@ def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Act
                 code=OVERDUE,
                 severity=Severity.CRITICAL,
                 title=f"Cluster {cluster.name} has not been scanned in time",
-                advice=f"It {age}, so new problems there go unseen. {cause}",
+                advice=f"It {age}, so new problems are not detected. {cause}",
                 cluster=cluster.name,
                 path=cluster.get_absolute_url(),
             )

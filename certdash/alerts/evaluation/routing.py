@@ -1,4 +1,4 @@
-"""Who hears of a problem, and from which threshold on."""
+"""Who is alerted to a problem, and from which threshold on."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -43,11 +43,11 @@ class Audience:
         return self.level == Route.Level.STANDARD and problem.code in (EXPIRY, NOTICE)
 
     def threshold_crossed(self, problem: ActiveProblem, now: dt.datetime) -> int | None:
-        """The tightest one, by time left and not by the day: no downtime can skip it."""
+        """The smallest one that the time left is within, so that downtime cannot skip an alert."""
         if problem.deadline is None or (problem.is_early and not self.thresholds):
             return None
         days_left = (problem.deadline - now) / dt.timedelta(days=1)
-        # With no thresholds of its own, an audience hears as soon as a policy's warning begins.
+        # With no thresholds of its own, an audience is alerted as soon as the finding opens.
         thresholds = (*(self.thresholds or (FIRST_WARNING, *STANDARD_THRESHOLDS)), 0)
         return min((days for days in thresholds if days_left <= days), default=None)
 

@@ -84,7 +84,7 @@ class AssignedForm(forms.ModelForm):
     """For what is assigned to clusters and namespaces: a route or a policy."""
 
     namespaces = NamespacesField(
-        help_text="Names or patterns, such as shop, team-*. Empty for all."
+        help_text="Names or patterns, such as shop, team-*. Leave empty for every namespace."
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:

@@ -26,11 +26,14 @@ class PolicyForm(AssignedForm):
     min_rsa_bits = number("Smallest RSA key, in bits", 1024, 16384)
     min_ec_bits = number("Smallest elliptic-curve key, in bits", 160, 521)
     warning_days = number(
-        "Days of warning", 1, MOST_DAYS, "How long before expiry a finding opens. Empty for 30."
+        "Days of warning",
+        1,
+        MOST_DAYS,
+        "When an expiry becomes a finding. Leave empty for 30.",
     )
     allowed_issuers = LinesField(
-        help_text="One a line: an issuer's name, a pattern such as *Let's Encrypt*, or a CA's "
-        "SHA-256 fingerprint. Empty for any."
+        help_text="One on each line: an issuer's name, a pattern such as *Let's Encrypt*, or a CA's "
+        "SHA-256 fingerprint. Leave empty to allow any issuer."
     )
     window_days = forms.TypedMultipleChoiceField(
         label="Days",
@@ -39,7 +42,9 @@ class PolicyForm(AssignedForm):
         required=False,
         widget=forms.CheckboxSelectMultiple(attrs={"class": "choices-in-line"}),
     )
-    window_hours = forms.IntegerField(label="Hours", min_value=1, max_value=24, initial=4)
+    window_hours = forms.IntegerField(
+        label="Length, in hours", min_value=1, max_value=24, initial=4
+    )
     window_zone = forms.ChoiceField(label="Time zone", choices=zones, initial="UTC")
 
     class Meta:
@@ -48,10 +53,10 @@ class PolicyForm(AssignedForm):
             *("name", "cluster", "namespaces", "effect", *LIMITS),
             *("window_days", "window_start", "window_hours", "window_zone"),
         ]
-        labels = {"window_start": "From"}
+        labels = {"window_start": "Starts at"}
         help_texts = {
-            "effect": "Audit raises a finding for each breach. Remediate also starts the reissue, "
-            "inside the maintenance window, where the plan needs nothing accepted."
+            "effect": "Audit opens a finding for each violation. Remediate also reissues the "
+            "certificate during the maintenance window, if the plan needs no confirmation."
         }
         widgets = {"window_start": forms.TimeInput(format="%H:%M", attrs={"type": "time"})}
 
@@ -64,4 +69,4 @@ class PolicyForm(AssignedForm):
         if not self.errors and not any(given[limit] for limit in LIMITS):
             self.add_error(None, "Set at least one limit, or the days of warning.")
         if given.get("effect") == Policy.Effect.REMEDIATE and given.get("window_days") == []:
-            self.add_error("window_days", "Choose the days on which certdash may remediate.")
+            self.add_error("window_days", "Select the days on which certdash may remediate.")

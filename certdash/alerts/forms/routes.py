@@ -16,8 +16,8 @@ from certdash.runtime.encryption import seal
 
 class RouteForm(AssignedForm):
     thresholds = ThresholdsField(
-        help_text="Days before expiry, such as 60, 30, 7. Empty for 30, 14, 7 and 1. "
-        "Expiry itself always alerts."
+        help_text="How many days before expiry to alert, such as 60, 30, 7. Leave empty for "
+        "30, 14, 7 and 1. An alert is always sent on expiry too."
     )
     addresses = AddressesField(label="Mail to", help_text="Addresses, with commas between them.")
 
@@ -27,10 +27,14 @@ class RouteForm(AssignedForm):
             *("name", "cluster", "namespaces", "labels", "level", "thresholds"),
             *("addresses", "channels", "digest", "enabled"),
         ]
-        labels = {"level": "Severity", "digest": "Mail these addresses a weekly digest"}
+        labels = {
+            "labels": "Label selector",
+            "level": "Severity",
+            "digest": "Mail these addresses a weekly digest",
+        }
         help_texts = {
-            "labels": "A selector on the labels of the Secret or ConfigMap, as for kubectl -l: "
-            "team=payments,tier!=dev."
+            "labels": "Matches the labels of the Secret or ConfigMap, such as "
+            "team=payments,tier!=dev. Leave empty for every object."
         }
         widgets = {"channels": forms.CheckboxSelectMultiple}
 
@@ -68,7 +72,7 @@ class ChannelForm(forms.ModelForm):
         super().__init__(*args, **options)
         if self.instance.pk:
             self.fields["url"].required = False
-            self.fields["url"].help_text = "Leave it empty to keep the present address."
+            self.fields["url"].help_text = "Leave it empty to keep the current address."
 
     def clean_url(self) -> str:
         if url := self.cleaned_data["url"]:

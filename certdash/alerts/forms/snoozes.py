@@ -8,12 +8,13 @@ LONGEST_SNOOZE = dt.timedelta(days=366)
 
 class SnoozeForm(forms.Form):
     reason = forms.CharField(
-        max_length=300, help_text="Shown beside the finding and in the digest."
+        max_length=300, help_text="Shown beside the finding and in the weekly digest."
     )
     until = forms.DateTimeField(
         widget=forms.DateTimeInput(format="%Y-%m-%dT%H:%M", attrs={"type": "datetime-local"}),
-        input_formats=["%Y-%m-%d %H:%M"],  # and ISO 8601; never a day and month to guess at
-        help_text="Nothing is sent until then, even on expiry. Then a reminder goes out.",
+        input_formats=["%Y-%m-%d %H:%M"],  # and ISO 8601; nothing where day and month are ambiguous
+        help_text="No alert is sent until then, even if the certificate expires. "
+        "A reminder is sent when the snooze ends.",
         error_messages={"invalid": "Give a date and time, such as 2030-01-31 09:00."},
     )
 

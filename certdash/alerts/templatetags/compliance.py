@@ -15,7 +15,7 @@ register = template.Library()
 @register.inclusion_tag("alerts/compliance.html", takes_context=True)
 def compliance(context: template.Context, cluster: Cluster) -> dict[str, Any]:
     request = context["request"]
-    # Worked out once for all clusters, so that a list of them makes a fixed number of queries.
+    # Computed once for all clusters, so that a list of them makes a fixed number of queries.
     if not hasattr(request, "compliance"):
         access, policies = access_of(request), figures.auditing_policies()
         clusters = list(scope.clusters(access).defer("contacts")) if policies else []

@@ -13,7 +13,7 @@ register = template.Library()
 
 @register.inclusion_tag("alerts/no_delivery.html", takes_context=True)
 def no_delivery_notice(context: template.Context) -> dict[str, Any]:
-    """Tells an admin that no alert can leave, which nothing else on a quiet overview would."""
+    """Tells an admin that there is no mail server or channel to send alerts to."""
     is_admin = access_of(context["request"]).is_admin
     return {
         "has_no_delivery": is_admin

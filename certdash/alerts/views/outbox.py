@@ -1,4 +1,4 @@
-"""What was sent to whom, what is waiting and why."""
+"""The Alerts page, one alert's page and the delivery log."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Row:
     alert: Alert
     recipient: str
     reason: str
-    place: AffectedObject | None
+    first: AffectedObject | None
     others: int
 
     @property
@@ -46,43 +46,43 @@ class Row:
         return wording.headline(self.alert, dated=True)
 
     @property
-    def occasion(self) -> str:
+    def trigger(self) -> str:
         days = self.alert.threshold
         if self.alert.resolved or days is None:
             return wording.tone(self.alert)
-        return {0: "on expiry", FIRST_WARNING: "first warning"}.get(days, f"{days}-day notice")
+        return {0: "on expiry", FIRST_WARNING: "first warning"}.get(days, f"{days}-day threshold")
 
 
 def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
-    places = affected_in_scope(access).filter(alert__in=alerts)
-    tallies = {
-        tally["alert"]: tally
-        for tally in places.values("alert").annotate(first=Min("pk"), count=Count("pk"))
+    objects = affected_in_scope(access).filter(alert__in=alerts)
+    summaries = {
+        summary["alert"]: summary
+        for summary in objects.values("alert").annotate(first=Min("pk"), count=Count("pk"))
     }
-    first = AffectedObject.objects.in_bulk([tally["first"] for tally in tallies.values()])
+    first = AffectedObject.objects.in_bulk([summary["first"] for summary in summaries.values()])
     names = wording.recipient_names()
     rows = []
     for alert in alerts:
-        tally = tallies.get(alert.pk, {"first": 0, "count": 1})
+        summary = summaries.get(alert.pk, {"first": 0, "count": 1})
         reason = alert.reason
         if alert.state == Alert.State.HELD and not access.sees_everything:
-            # The reason may be one that was written for a place outside this viewer's scope.
-            reason = "Snoozed, acknowledged or waiting for a scan; open it to see which."
-        place = first.get(tally["first"])
-        rows.append(Row(alert, names(alert.incident.recipient), reason, place, tally["count"] - 1))
+            # The reason may be one that was written for an object outside this viewer's scope.
+            reason = "It is snoozed, acknowledged or waiting for a scan."
+        obj, others = first.get(summary["first"]), summary["count"] - 1
+        rows.append(Row(alert, names(alert.incident.recipient), reason, obj, others))
     return rows
 
 
-def _found_once(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+def narrowed_to_ids(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
     found = by_id_if_few(Q(pk__in=alerts), alerts)
     return Alert.objects.select_related("incident", "message").filter(found)
 
 
 def outbox(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
-    # Five queries follow, so what takes long to find is found once.
+    # Five queries follow, so a slow condition is resolved to ids once.
     visible = alerts_in_scope(access)
-    alerts = visible = visible if access.sees_everything else _found_once(visible)
+    alerts = visible = visible if access.sees_everything else narrowed_to_ids(visible)
     state = request.GET.get("state", "") if request.GET.get("state") in TABS else ""
     if words := wording.one_line(request.GET.get("q", ""), 200):
         named = affected_in_scope(access).filter(
@@ -91,7 +91,7 @@ def outbox(request: HttpRequest) -> HttpResponse:
         mentions = (
             Q(title__icontains=words) | Q(incident__recipient__icontains=words) | Exists(named)
         )
-        alerts = _found_once(alerts.filter(mentions))
+        alerts = narrowed_to_ids(alerts.filter(mentions))
     listed = alerts.filter(TABS[state][1]).order_by("-created_at", "deadline", "pk")
     page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
     counts = dict(alerts.values_list("state").annotate(Count("pk")).order_by())
@@ -116,19 +116,19 @@ def outbox(request: HttpRequest) -> HttpResponse:
 def alert(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
     shown = get_object_or_404(alerts_in_scope(access), pk=pk)
-    places = affected_in_scope(access).filter(alert=shown).order_by("pk")
-    page = Paginator(places, PAGE_SIZE).get_page(request.GET.get("page"))
-    on_page = AffectedObject.objects.filter(pk__in=[place.pk for place in page])
+    objects = affected_in_scope(access).filter(alert=shown).order_by("pk")
+    page = Paginator(objects, PAGE_SIZE).get_page(request.GET.get("page"))
+    on_page = AffectedObject.objects.filter(pk__in=[obj.pk for obj in page])
     findings, behind = findings_at(on_page, shown, access), findings_behind(shown, access)
     by_location = {finding.location_id: finding for finding in findings}
     by_id = {finding.pk: finding for finding in findings}
     lines = []
-    for place in page:
-        place.workloads = [
-            ref for ref in place.workloads if access.allows(Role.VIEWER, place.cluster, ref[1])
+    for obj in page:
+        obj.workloads = [
+            ref for ref in obj.workloads if access.allows(Role.VIEWER, obj.cluster, ref[1])
         ]
-        finding = by_id.get(place.finding_id or 0) or by_location.get(place.location_id or 0)
-        lines.append((wording.display_object(shown, place), finding))
+        finding = by_id.get(obj.finding_id or 0) or by_location.get(obj.location_id or 0)
+        lines.append((wording.display_object(shown, obj), finding))
     steps = alerts_in_scope(access).filter(incident=shown.incident).order_by("-step")[:PAGE_SIZE]
     context = {
         "row": rows_for([shown], access)[0],

@@ -1,3 +1,5 @@
+"""The Policies page, and the admin's form for one policy."""
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils import timezone

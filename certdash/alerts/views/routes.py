@@ -1,4 +1,4 @@
-"""Who is told, and how: for admins alone."""
+"""The admin's pages for routes, channels and test messages."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ MOST_CONTACTS_SHOWN = 100
 
 @admin_required
 def routes(request: HttpRequest) -> HttpResponse:
-    # Those with a fault come first, so that the limit never hides one.
+    # Those with an unusable address come first, so that the limit never hides one.
     contacts = sorted(namespace_contacts(), key=lambda contact: not contact["unused"])
     url = settings.CERTDASH_EMAIL_URL
     context = {
@@ -89,7 +89,7 @@ def send_test(request: HttpRequest) -> HttpResponse:
             if sent.sent_at:
                 messages.success(request, f"The test was sent to {names(sent.recipient)}.")
             else:
-                messages.error(request, f"No test went to {names(sent.recipient)}. {sent.error}")
+                messages.error(request, f"The test to {names(sent.recipient)} failed. {sent.error}")
     return redirect("alerts:routes")
 
 

@@ -1,4 +1,4 @@
-"""Acknowledge, snooze and resume, for findings chosen on any page."""
+"""Acknowledge, snooze and resume, for findings selected on any page."""
 
 import datetime as dt
 import re
@@ -8,7 +8,6 @@ from django.core.exceptions import BadRequest
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.shortcuts import get_object_or_404, render
-from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
@@ -17,15 +16,17 @@ from certdash.accounts.access import Role, access_of
 from certdash.alerts import snoozing
 from certdash.alerts.forms.snoozes import SnoozeForm
 from certdash.alerts.queries import alerts_in_scope, findings_behind
+from certdash.alerts.wording import titled
 from certdash.inventory.models import Finding, Severity
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.query_hints import among
 from certdash.inventory.views.bulk import MOST_COPIES
 from certdash.inventory.views.redirects import return_url
+from certdash.text import count
 
 SELECTORS = ("finding", "location", "alert")
 MOST_SHOWN = 20
-USUAL_SNOOZE = dt.timedelta(days=7)
+DEFAULT_SNOOZE = dt.timedelta(days=7)
 
 
 def parameters(request: HttpRequest) -> QueryDict:
@@ -36,15 +37,15 @@ def ids(request: HttpRequest, name: str) -> set[int]:
     """A value may list many with commas, since a form takes only a thousand fields."""
     values = parameters(request).getlist(name)
     if sum(value.count(",") + 1 for value in values) > MOST_COPIES:
-        raise BadRequest(f"Choose at most {MOST_COPIES:,} at once.")
+        raise BadRequest(f"Select at most {MOST_COPIES:,} at once.")
     given = [each for value in values for each in value.split(",")]
     if not all(re.fullmatch(r"[0-9]{1,18}", each) for each in given):
         raise BadRequest(f"Each {name} must be a number.")
     return set(map(int, given))
 
 
-def chosen(request: HttpRequest) -> list[Finding]:
-    """The open findings that the request names. One that may not be touched refuses them all."""
+def selected_findings(request: HttpRequest) -> list[Finding]:
+    """The open findings that the request names. All are refused if any one is not allowed."""
     access = access_of(request)
     access.require_somewhere(Role.OPERATOR)
     findings, locations = ids(request, "finding"), ids(request, "location")
@@ -58,7 +59,7 @@ def chosen(request: HttpRequest) -> list[Finding]:
         # An alert can span teams, and each silences its own part.
         named |= Q(pk__in=findings_behind(alert, access).filter(access.q(Role.OPERATOR)))
     found = scope.findings(access).still_open().filter(named).order_by("pk")
-    # Joined, each of thousands would carry its own copy of the cluster's contacts.
+    # With a join, each finding would carry its own copy of the cluster's contacts.
     found = found.prefetch_related("cluster")
     for finding in found:
         access.require(Role.OPERATOR, finding.cluster.name, finding.namespace)
@@ -67,18 +68,18 @@ def chosen(request: HttpRequest) -> list[Finding]:
 
 def done(request: HttpRequest, findings: list[Finding], what: str) -> HttpResponse:
     if findings:
-        messages.success(request, f"{len(findings):,} finding{pluralize(len(findings))} {what}.")
+        messages.success(request, f"{count(len(findings), 'finding')} {what}.")
     else:
-        messages.info(request, "Nothing that you chose has an open warning or critical finding.")
+        messages.info(request, "Nothing that you selected has an open warning or critical finding.")
     return HttpResponseRedirect(return_url(request, reverse("alerts:outbox")))
 
 
 def snooze(request: HttpRequest) -> HttpResponse:
-    findings = chosen(request)
+    findings = selected_findings(request)
     if not findings:
         return done(request, findings, "snoozed")
     is_filled = "reason" in request.POST or "until" in request.POST
-    initial = {"until": timezone.now() + USUAL_SNOOZE}
+    initial = {"until": timezone.now() + DEFAULT_SNOOZE}
     form = SnoozeForm(request.POST if is_filled else None, initial=initial)
     if form.is_valid():
         snoozing.snooze(findings, access_of(request).actor, **form.cleaned_data)
@@ -86,7 +87,8 @@ def snooze(request: HttpRequest) -> HttpResponse:
     context = {
         "form": form,
         "count": len(findings),
-        "findings": findings[:MOST_SHOWN],
+        "findings": [(each, titled(each.code)) for each in findings[:MOST_SHOWN]],
+        "unlisted": len(findings[MOST_SHOWN:]),
         "selection": [
             (name, ",".join(map(str, sorted(given))))
             for name in SELECTORS
@@ -99,13 +101,13 @@ def snooze(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def acknowledge(request: HttpRequest) -> HttpResponse:
-    findings = chosen(request)
+    findings = selected_findings(request)
     snoozing.acknowledge(findings, access_of(request).actor)
     return done(request, findings, "acknowledged")
 
 
 @require_POST
 def resume(request: HttpRequest) -> HttpResponse:
-    findings = chosen(request)
+    findings = selected_findings(request)
     snoozing.resume(findings, access_of(request).actor)
     return done(request, findings, "will alert as usual")

@@ -18,19 +18,21 @@ from certdash.errors import CertdashError, Exit
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     new = add_action(actions, "create", "print a new token; it is not shown again", __doc__)
-    new.add_argument("name", metavar="NAME", help="what will use it")
+    new.add_argument("name", metavar="NAME", help="a name that says what will use the token")
     new.add_argument(
         "--purpose",
         choices=["api", "metrics", "calendar"],
         default="api",
-        help="default: api, which also opens /metrics",
+        help="what the token may read (default: api, which includes /metrics)",
     )
     add_right_flags(new, ["viewer", "operator"])
-    new.add_argument("--days", type=int, default=90, help="until it expires (default: 90)")
-    new.add_argument("--owner", metavar="NAME", help="act as this person (default: nobody)")
+    new.add_argument("--days", type=int, default=90, help="days until it expires (default: 90)")
+    new.add_argument(
+        "--owner", metavar="NAME", help="act as this person, within their roles (default: no owner)"
+    )
     new.set_defaults(action=create)
     add_action(actions, "list", "show every token", __doc__).set_defaults(action=list_tokens)
-    old = add_action(actions, "revoke", "erase a token", __doc__)
+    old = add_action(actions, "revoke", "delete a token, so that it stops working", __doc__)
     old.add_argument("id", metavar="ID", type=int, help="as 'certdash token list' shows it")
     old.set_defaults(action=revoke)
 
@@ -54,7 +56,7 @@ def create(args: argparse.Namespace) -> None:
         purpose=args.purpose,
         days=args.days,
     )
-    print("Keep this token now: it is not shown again.", file=sys.stderr)
+    print("Copy this token now: it is not shown again.", file=sys.stderr)
     print(secret)
 
 

@@ -23,9 +23,9 @@ ACTIONS = {
     "add": "add a person, and print a link where they choose a password",
     "grant": "give a person another role",
     "reset": "lift a person's lockout, and print a link where they choose a new password",
-    "recover": "like reset, and also make the name an enabled admin, creating it if need be",
+    "recover": "like reset, but also create or enable the account and make it an admin",
     "disable": "sign a person out, and erase their password and tokens",
-    "enable": "let a disabled person in again",
+    "enable": "let a disabled person sign in again",
 }
 
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, summary in ACTIONS.items():
         action = add_action(actions, name, summary, __doc__)
         if name != "list":
-            action.add_argument("name", metavar="NAME", help="what the person signs in as")
+            action.add_argument("name", metavar="NAME", help="the person's user name")
         if name in ("add", "grant"):
             add_right_flags(action, ["viewer", "operator", "admin"])
 
@@ -76,5 +76,5 @@ def list_people() -> None:
 def show_link(link: str) -> None:
     print("Choose a password at this link. It works once, for three days.", file=sys.stderr)
     if not os.environ.get("CERTDASH_URL"):
-        print("CERTDASH_URL is not set, so check its host and port.", file=sys.stderr)
+        print("CERTDASH_URL is not set, so check the link's host and port.", file=sys.stderr)
     print(link)
