@@ -7,6 +7,7 @@ from django.core.validators import RegexValidator
 from certdash.discovery.names import NAMESPACE_NAME
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
+from certdash.inventory.queries.filters import DAYS
 from certdash.kube import uploads
 from certdash.kube.kubeconfig import Context
 from certdash.runtime.encryption import seal
@@ -103,3 +104,19 @@ class NewClusterForm(SettingsForm):
 
     class Meta(SettingsForm.Meta):
         fields = ["name", *SettingsForm.Meta.fields]
+
+
+class WorkloadForm(forms.Form):
+    cluster = forms.IntegerField()
+    kind = forms.CharField()
+    namespace = forms.CharField(required=False)
+    name = forms.CharField()
+
+
+class DayForm(forms.Form):
+    date = forms.DateField(required=False, validators=DAYS)
+
+
+class SavedViewForm(forms.Form):
+    name = forms.CharField(max_length=60)
+    query = forms.CharField(max_length=4000, required=False)

@@ -5,7 +5,6 @@ from certdash.inventory.views import (
     certificate,
     cluster_settings,
     clusters,
-    export,
     findings,
     listing,
     locations,
@@ -23,7 +22,7 @@ REISSUE = {"target": "rotation:bulk"}
 page_patterns = [
     path("", overview.overview, name="overview"),
     path("inventory/", listing.inventory, name="list"),
-    path("inventory.csv", export.export, name="csv"),
+    path("inventory.csv", listing.export, name="csv"),
     path("inventory/views/", saved_views.save, name="save_view"),
     path("inventory/views/<int:pk>/delete/", saved_views.delete, name="delete_view"),
     path("inventory/snooze/", bulk.for_locations, SNOOZE, name="bulk_snooze"),

@@ -189,14 +189,14 @@ def test_a_self_renewing_leaf_fails_with_its_ca(db, as_viewer):
 
 
 def test_time_travel_counts_pods_left_on_a_replaced_certificate(estate, as_viewer):
-    assert [by(as_viewer, days)["left_behind"] for days in (90, 110, 800)] == [0, 1, 1]
+    assert [by(as_viewer, days)["stale_workloads"] for days in (90, 110, 800)] == [0, 1, 1]
 
 
 def test_an_intermediate_is_rotated_through_a_pair_that_presents_it(db, as_operator):
     issuing = authority("Issuing", 8, authority("Root", 3000))
     store("prod", pair("a/web", issue("web", 200, issuing), issuing))
     response = as_operator.get(page_of(issuing))
-    assert response.context["rotatable"].ref.name == "web"
+    assert response.context["rotation_target"].ref.name == "web"
     assert "in a pair's chain" in text(response)
 
 
@@ -222,14 +222,14 @@ def test_an_intermediate_keeps_its_own_secret_apart_from_its_many_pairs(
         e.end.title for e in shown["graph"].edges if e.start.title == "Issuing" and not e.signs
     ]
     assert stored == ["issuing · tls.crt"]
-    assert shown["rotatable"].ref.name == "issuing"
+    assert shown["rotation_target"].ref.name == "issuing"
 
 
 def test_a_missing_name_is_not_offered_a_reissue_with_the_same_names(db, as_operator):
     leaf = issue("www.example.com", 200)
     store("prod", pair("a/web", leaf, users=[ingress("a/web", "shop.example.com")]))
-    (task,) = as_operator.get(page_of(leaf)).context["tasks"]
-    assert task.next_action.url.endswith("/source/upload/")
+    (row,) = as_operator.get(page_of(leaf)).context["findings"]
+    assert row.next_action.url.endswith("/source/upload/")
 
 
 def test_a_blast_radius_that_was_cut_short_is_counted_on_request(db, as_viewer, monkeypatch):
@@ -249,7 +249,7 @@ def test_a_blast_radius_that_was_cut_short_is_counted_on_request(db, as_viewer, 
 
 @pytest.mark.parametrize("few", [200, 0], ids=["few places", "many places"])
 def test_a_certificate_lists_the_rotations_where_it_is_or_was(db, as_viewer, monkeypatch, few):
-    monkeypatch.setattr(rotations, "FEW_PLACES", few)
+    monkeypatch.setattr(rotations, "FEW_LOCATIONS", few)
     old, new, other = (issue(name, 200) for name in ("old", "new", "other"))
     store("prod", pair("a/web", old), pair("a/other", other))
     cluster = store("prod", pair("a/web", new), pair("a/other", other))

@@ -12,7 +12,7 @@ def test_blast_radius_orders_the_faults_of_one_day_but_not_of_the_last(db, as_vi
             for name, (days, users) in faults.items()
         ),
     )
-    tasks = as_viewer.get("/findings/", {"code": ["expiring", "expired"]}).context["page"].items
-    assert [task.title for task in tasks] == [
+    rows = as_viewer.get("/findings/", {"code": ["expiring", "expired"]}).context["page"].items
+    assert [row.title for row in rows] == [
         *("broken-widely", "broken", "hours", "tonight", "many", "few", "later")
     ]

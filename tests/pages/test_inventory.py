@@ -204,8 +204,8 @@ def test_a_folded_row_stands_for_the_copies_within_the_filter(estate, as_operato
 
 def test_the_findings_list_folds_filters_and_remembers(estate, as_viewer):
     def found(**query):
-        tasks = as_viewer.get("/findings/", query).context["page"].items
-        return sorted((task.finding.code, task.copies) for task in tasks)
+        rows = as_viewer.get("/findings/", query).context["page"].items
+        return sorted((row.finding.code, row.copies) for row in rows)
 
     assert ("locked-keystore", 1) in found()
     assert found(code="expiring") == [("expiring", 3)]

@@ -10,7 +10,7 @@ from tests.pages.making import deployment, listed, page_of, pair, store, text
 
 
 def work(client):
-    return [(t.finding.code, t.title, t.copies) for t in client.get("/").context["tasks"]]
+    return [(t.finding.code, t.title, t.copies) for t in client.get("/").context["findings"]]
 
 
 def test_each_fault_is_one_row_with_the_worst_first(estate, as_operator):
@@ -35,7 +35,7 @@ def test_blast_radius_orders_what_is_equally_due(db, as_viewer):
 
 def test_the_next_action_suits_the_fault_and_the_role(estate, as_operator, as_viewer):
     def actions(client):
-        return {t.finding.code: t.next_action.label for t in client.get("/").context["tasks"]}
+        return {t.finding.code: t.next_action.label for t in client.get("/").context["findings"]}
 
     assert actions(as_operator)["expired"] == "Rotate"
     assert actions(as_operator)["stale-pods"] == "See the pods"
@@ -92,8 +92,8 @@ def test_a_doubtful_scan_is_never_green(db, as_viewer, state, said):
 
 def test_a_gap_leads_to_its_cluster(db, as_viewer):
     cluster = store("prod", gaps=(Gap("Secret", "", "forbidden"),))
-    (task,) = as_viewer.get("/").context["tasks"]
-    assert task.next_action.url == cluster.get_absolute_url()
+    (row,) = as_viewer.get("/").context["findings"]
+    assert row.next_action.url == cluster.get_absolute_url()
 
 
 def test_an_empty_installation_says_what_to_do_first(as_admin, as_viewer):

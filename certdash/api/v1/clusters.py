@@ -13,7 +13,7 @@ from certdash.api.v1.listing import Page, Paging, check_parameters, page_of
 from certdash.inventory import models
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.cluster_status import statuses
-from certdash.inventory.views.clusters import ask_for_scan
+from certdash.inventory.service import ask_for_scan
 
 router = Router(tags=["clusters"])
 

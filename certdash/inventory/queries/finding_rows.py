@@ -1,6 +1,7 @@
 """Findings as work: one row for each fault, however many copies have it."""
 
 import datetime as dt
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from django.db.models import (
     Case,
     Count,
+    Exists,
     F,
     FloatField,
     Func,
     Max,
     Min,
+    OuterRef,
     Q,
     QuerySet,
     Sum,
@@ -163,9 +166,22 @@ def list_findings(
     return rows
 
 
-def count_findings(findings: QuerySet[Finding], fold: bool = True) -> list[tuple[int, str, int]]:
-    """Severity, code and the number of rows that `list_findings` gives them."""
+def count_findings(
+    findings: QuerySet[Finding], fold: bool = True
+) -> tuple[Counter[int], Counter[str]]:
+    """How many rows `list_findings` gives for each severity, and for each code."""
     rows: Any = Count("*")
     if fold:
         rows = Count("certificate", distinct=True) + Count("pk", filter=Q(certificate=None))
-    return list(findings.values_list("severity", "code").annotate(rows=rows).order_by())
+    by_severity: Counter[int] = Counter()
+    by_code: Counter[str] = Counter()
+    for severity, code, count in findings.values_list("severity", "code").annotate(rows=rows):
+        by_severity[severity] += count
+        by_code[code] += count
+    return by_severity, by_code
+
+
+def selected_findings(access: Access, ids: list[str], folded_ids: list[str]) -> Q:
+    """These findings, and every finding that the folded rows stand for."""
+    same_row = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
+    return Q(pk__in=ids) | Exists(scope.findings(access).filter(pk__in=folded_ids, **same_row))

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import msgspec
 from django.db.models import QuerySet
-from django.http import HttpRequest
 
 from certdash.accounts.access import Access
 from certdash.discovery.snapshot import Consumer, Ref
@@ -29,7 +28,7 @@ WEBHOOK_KINDS = frozenset(
     }
 )
 COLUMNS = (
-    *("cluster", "kind", "namespace", "name", "pk", "key", "bundle", "certificate"),
+    *("cluster", "kind", "namespace", "name", "pk", "key", "certificate"),
     *("expires_at", "severity", "renewal", "manager", "has_key"),
 )
 
@@ -44,7 +43,6 @@ class LocationSummary:
     ref: Ref
     pk: int
     key: str
-    bundle: str | None
     certificate_id: str | None
     expires_at: dt.datetime | None
     severity: int
@@ -54,20 +52,15 @@ class LocationSummary:
     consumers: list[Consumer] = field(default_factory=list)
 
 
-def counts_all(request: HttpRequest) -> bool:
-    """That takes time in step with the locations, as a CSV does."""
-    return request.GET.get("count") == "all"
-
-
 def summarize_locations(
     locations: QuerySet[Location],
     access: Access,
     clusters: Iterable[Cluster],
-    everything: bool = False,
-) -> tuple[list[LocationSummary], bool]:
-    """The worst first, and whether these are all of them."""
+    count_all: bool = False,
+) -> "Impact":
+    """The locations with the most severe findings come first."""
     by_id = {cluster.pk: cluster for cluster in clusters}
-    most = UNLIMITED if everything else MOST_LOCATIONS
+    most = UNLIMITED if count_all else MOST_LOCATIONS
     # Those in trouble are read first, so that cutting the list short hides none of them.
     columns = locations.values_list(*COLUMNS)
     rows = list(columns.filter(severity__gte=Severity.WARNING)[: most + 1])
@@ -90,7 +83,7 @@ def summarize_locations(
             location.ref,
         )
 
-    return sorted(found.values(), key=rank), len(rows) <= most
+    return Impact(sorted(found.values(), key=rank), len(rows) <= most)
 
 
 @dataclass(slots=True)
@@ -104,12 +97,14 @@ class Dependent:
 @dataclass
 class Impact:
     locations: list[LocationSummary]
-    complete: bool
+    complete: bool  # False if the list stopped at MOST_LOCATIONS
 
     @cached_property
     def _dependents(self) -> list[Dependent]:
         found: dict[tuple[int, Ref], Dependent] = {}
-        for location in sorted(self.locations, key=lambda p: (not p.expires_at, p.expires_at)):
+        for location in sorted(
+            self.locations, key=lambda one: (not one.expires_at, one.expires_at)
+        ):
             refs = [consumer.ref for consumer in location.consumers]
             for ref in [location.ref, *refs] if location.ref.kind in WEBHOOK_KINDS else refs:
                 found.setdefault((location.cluster.pk, ref), Dependent(ref, location))
@@ -126,4 +121,4 @@ class Impact:
 
     @cached_property
     def hosts(self) -> list[str]:
-        return sorted({host for p in self.locations for c in p.consumers for host in c.hosts})
+        return sorted({host for one in self.locations for c in one.consumers for host in c.hosts})

@@ -18,7 +18,7 @@ from certdash.inventory.models import (
     SearchText,
 )
 from certdash.inventory.models.locations import FINGERPRINT_DIGITS
-from certdash.inventory.queries.query_hints import Ids
+from certdash.inventory.store.batches import batches
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.types import ExpiryStatus
@@ -119,7 +119,8 @@ def _recount(cluster: Cluster) -> None:
     counted = set(groups.annotate(count=Count("*")).values_list(*columns))
     rows = FacetCount.objects.filter(cluster=cluster).values_list("pk", *columns)
     stored = {row[1:]: row[0] for row in rows}
-    FacetCount.objects.filter(pk__in=Ids(stored[row] for row in stored.keys() - counted)).delete()
+    for batch in batches(stored[row] for row in stored.keys() - counted):
+        FacetCount.objects.filter(pk__in=batch).delete()
     new = (dict(zip(columns, row, strict=True)) for row in counted - stored.keys())
     insert([FacetCount(cluster=cluster, **values) for values in new])
 

@@ -7,16 +7,16 @@ row stood for, and the viewer sees those before going on.
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from certdash.accounts.access import Role, access_of
-from certdash.inventory.queries import scope
 from certdash.inventory.queries.filters import FindingFilter
-from certdash.inventory.views.listing import page_filters
+from certdash.inventory.queries.finding_rows import selected_findings
+from certdash.inventory.views.lists import page_filters
 from certdash.inventory.views.redirects import return_url
 
 MOST_ROWS = 500  # listed singly; the others share one tick box, whose value is a list of ids
@@ -69,8 +69,6 @@ def for_locations(request: HttpRequest, target: str) -> HttpResponse:
 @require_POST
 def for_findings(request: HttpRequest, target: str) -> HttpResponse:
     access = access_of(request)
-    same_fault = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
-    folded = scope.findings(access).filter(pk__in=_ids(request, "copies"), **same_fault)
-    selected = Q(pk__in=_ids(request, "finding")) | Exists(folded)
+    selected = selected_findings(access, _ids(request, "finding"), _ids(request, "copies"))
     findings = FindingFilter(request.GET, access=access).qs.filter(selected)
     return _hand_over(request, findings, "finding", target, "inventory:findings")

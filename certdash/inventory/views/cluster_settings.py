@@ -12,12 +12,15 @@ from certdash.accounts.access import Role, access_of, admin_required
 from certdash.inventory.forms import CredentialsForm, NewClusterForm, SettingsForm
 from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
+from certdash.inventory.service import remove_cluster
 from certdash.inventory.views.clusters import visible_cluster
 
 CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"]
 
 
-def saved(request: HttpRequest, cluster: Cluster, action: str, **detail: object) -> HttpResponse:
+def audit_and_scan(
+    request: HttpRequest, cluster: Cluster, action: str, **detail: object
+) -> HttpResponse:
     audit.record(access_of(request).actor, action, cluster=cluster.name, **detail)  # type: ignore[arg-type]
     request_scan(cluster)
     return redirect(cluster)
@@ -39,7 +42,9 @@ def add(request: HttpRequest) -> HttpResponse:
         credentials.apply_to(form.instance)
         cluster = form.save()
         warn_if_unverified(request, credentials)
-        return saved(request, cluster, "cluster.added", server=cluster.server, **form.cleaned_data)
+        return audit_and_scan(
+            request, cluster, "cluster.added", server=cluster.server, **form.cleaned_data
+        )
     return render(request, "clusters/form.html", {"form": form, "credentials": credentials})
 
 
@@ -51,7 +56,9 @@ def replace_credentials(request: HttpRequest, pk: int) -> HttpResponse:
         credentials.apply_to(cluster)
         cluster.save(update_fields=CREDENTIAL_COLUMNS)
         warn_if_unverified(request, credentials)
-        return saved(request, cluster, "cluster.credentials-replaced", server=cluster.server)
+        return audit_and_scan(
+            request, cluster, "cluster.credentials-replaced", server=cluster.server
+        )
     return render(request, "clusters/form.html", {"cluster": cluster, "credentials": credentials})
 
 
@@ -63,7 +70,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
     if form.is_valid():
         # Only these columns: a scan may be writing the others.
         cluster.save(update_fields=SettingsForm.Meta.fields)
-        return saved(request, cluster, "cluster.changed", **form.cleaned_data)
+        return audit_and_scan(request, cluster, "cluster.changed", **form.cleaned_data)
     return render(request, "clusters/form.html", {"cluster": cluster, "form": form})
 
 
@@ -73,9 +80,7 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
     cluster = visible_cluster(access, pk)
     try:
-        with transaction.atomic():
-            cluster.delete()
-            audit.record(access.actor, "cluster.removed", cluster=cluster.name)
+        remove_cluster(access, cluster)
     except ProtectedError:
         messages.error(request, f"{cluster} has a rotation that is unfinished; finish or stop it.")
         return redirect("clusters:detail", pk)

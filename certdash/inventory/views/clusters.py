@@ -8,13 +8,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
-from certdash.accounts import audit
 from certdash.accounts.access import Access, Role, access_of
 from certdash.errors import CertdashError
-from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
+from certdash.inventory.queries import scope
 from certdash.inventory.queries.cluster_status import statuses
 from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.service import ask_for_scan
 from certdash.inventory.views.redirects import return_url
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
@@ -23,7 +23,7 @@ PAGE_SIZE = 25
 
 
 def visible_cluster(access: Access, pk: int) -> Cluster:
-    return get_object_or_404(Cluster.objects.filter(access.clusters_q()), pk=pk)
+    return get_object_or_404(scope.clusters(access), pk=pk)
 
 
 def template_for(request: HttpRequest, name: str) -> str:
@@ -59,11 +59,6 @@ def permissions(request: HttpRequest, pk: int) -> HttpResponse:
     except CertdashError as error:
         context["error"] = str(error)
     return render(request, "clusters/permissions.html", context)
-
-
-def ask_for_scan(access: Access, cluster: Cluster) -> None:
-    request_scan(cluster)
-    audit.record(access.actor, "scan.requested", cluster=cluster.name)
 
 
 @require_POST

@@ -1,7 +1,5 @@
 """The list of findings."""
 
-from collections import Counter
-
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
@@ -10,8 +8,7 @@ from certdash.inventory.queries.facets import STATUS_NAMES, Dimension, facet
 from certdash.inventory.queries.filters import FindingFilter
 from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.views.listing import render_list, without_blanks
-from certdash.inventory.views.paging import Page
+from certdash.inventory.views.lists import Page, render_list, without_blanks
 
 SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
 CODE = Dimension("Finding", "code", "code")
@@ -25,11 +22,7 @@ def findings(request: HttpRequest) -> HttpResponse:
     query = without_blanks(request.GET)
     # Copies in different states would be misread as sharing one.
     fold = "certificate" not in filters.given and filters.given.get("state") != "all"
-    by_severity: Counter[int] = Counter()
-    by_code: Counter[str] = Counter()
-    for severity, code, rows in count_findings(filters.qs, fold):
-        by_severity[severity] += rows
-        by_code[code] += rows
+    by_severity, by_code = count_findings(filters.qs, fold)
     page: Page[FindingRow] = Page.asked_for(request)
     context = {
         "filters": filters,

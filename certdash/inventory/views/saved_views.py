@@ -1,21 +1,16 @@
 """Saved views: each person's own named filters."""
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from certdash.inventory.forms import SavedViewForm
 from certdash.inventory.models import SavedView
-from certdash.inventory.views.listing import without_blanks
+from certdash.inventory.views.lists import without_blanks
 
 MOST_VIEWS = 50
-
-
-class SavedViewForm(forms.Form):
-    name = forms.CharField(max_length=60)
-    query = forms.CharField(max_length=4000, required=False)
 
 
 @require_POST

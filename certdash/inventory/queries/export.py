@@ -3,17 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from django.db.models import Prefetch
-from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
 
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.facets import STATUS_NAMES
 from certdash.inventory.queries.filters import LocationFilter
 from certdash.inventory.queries.location_rows import ordering
-from certdash.inventory.views.listing import page_filters, sort_of
-from certdash.spreadsheet import csv_lines
 
 HEADER = (
     *("cluster", "kind", "namespace", "name", "key", "status", "findings", "expires_at"),
@@ -44,7 +39,7 @@ def _cells(location: Location) -> list[str]:
     return cells + [""] * (len(HEADER) - len(cells))
 
 
-def _table(filters: LocationFilter, sort: str) -> Iterator[Sequence[str]]:
+def csv_rows(filters: LocationFilter, sort: str) -> Iterator[Sequence[str]]:
     yield HEADER
     locations = (
         filters.qs.select_related("certificate")
@@ -59,15 +54,3 @@ def _table(filters: LocationFilter, sort: str) -> Iterator[Sequence[str]]:
         .order_by(*ordering(sort, fold=False))
     )
     yield from map(_cells, locations.iterator(chunk_size=900))
-
-
-@require_safe
-def export(request: HttpRequest) -> HttpResponseBase:
-    filters = page_filters(request)
-    if not filters.is_valid():
-        return render(request, "inventory/bad_filter.html", {"filters": filters}, status=400)
-    return StreamingHttpResponse(
-        csv_lines(_table(filters, sort_of(request))),
-        content_type="text/csv; charset=utf-8",
-        headers={"Content-Disposition": 'attachment; filename="certdash-inventory.csv"'},
-    )

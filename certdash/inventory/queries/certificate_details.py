@@ -1,0 +1,158 @@
+"""One certificate: its chain, where it is stored, and what fails when it expires."""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from certdash.accounts.access import Access, Role
+from certdash.discovery.owners import explain
+from certdash.inventory.models import Certificate, Cluster, Issuance, Location, Renewal
+from certdash.inventory.queries import filters, lineage, scope
+from certdash.inventory.queries.chain import chain_of
+from certdash.inventory.queries.finding_rows import list_findings
+from certdash.inventory.queries.history import history_of
+from certdash.inventory.queries.impact import (
+    MOST_LOCATIONS,
+    Impact,
+    LocationSummary,
+    summarize_locations,
+)
+from certdash.inventory.queries.query_hints import among
+from certdash.inventory.queries.stale import stale_locations
+
+MOST_FINDINGS = 10
+MOST_LEAVES = 30
+MOST_MANAGERS = 3
+COPIES_READ_FOR_MANAGERS = 20
+
+
+def is_visible(certificate: Certificate, access: Access) -> bool:
+    """Whether it is, or once was, stored in the viewer's scope."""
+    return (
+        scope.locations(access).filter(bundle__entries__certificate=certificate).exists()
+        or scope.changes(access).filter(before__entries__certificate=certificate).exists()
+    )
+
+
+def certificate_details(
+    certificate: Certificate, access: Access, clusters: list[Cluster], count_all: bool
+) -> dict[str, Any]:
+    usage = _usage(certificate, access, clusters, count_all)
+    copies: list[LocationSummary] = usage["holders"].locations
+    own = [copy for copy in copies if copy.certificate_id == certificate.pk]
+    at_risk = [copy.pk for copy in own if copy.severity][: MOST_FINDINGS * 10]
+    about_it = scope.findings(access).filter(Q(certificate=certificate) | Q(location__in=at_risk))
+    findings = list_findings(about_it.still_open(), access, slice(MOST_FINDINGS))
+    # A CA that is no location's primary certificate is replaced in a bundle, or else in a chain.
+    targets = own or [copy for copy in copies if not copy.has_key] or copies
+    return {
+        "chain": chain_of(certificate, access),
+        "findings": findings,
+        "snoozable": [row for row in findings if row.can_operate],
+        "most_copies": MOST_LOCATIONS,
+        "effective_expiry": min((copy.expires_at for copy in own if copy.expires_at), default=None),
+        "managers": _managers(own or copies),
+        "rotation_target": _rotation_target(targets, access),
+        **usage,
+        **_history(certificate, copies, access),
+    }
+
+
+def _usage(
+    certificate: Certificate, access: Access, clusters: list[Cluster], count_all: bool
+) -> dict[str, Any]:
+    """The locations that hold it, those that it signed, and those that fail when it expires."""
+    locations = scope.locations(access)
+    authorities = lineage.with_subordinates([certificate.pk])
+    if access.sees_everything:
+        holds = Q(bundle__entries__certificate=certificate)
+        under = Q(certificate__issued_by__issuer__in=authorities)
+    else:
+        # A few clusters or namespaces are a quicker start than every copy and leaf of a CA.
+        holds, under = filters.holding(certificate.pk), filters.signed_under(certificate.pk)
+    holders = summarize_locations(locations.filter(holds), access, clusters, count_all)
+    if not (holders.complete or any(c.certificate_id == certificate.pk for c in holders.locations)):
+        # The many chains that include an intermediate must not crowd out its own Secret.
+        own = summarize_locations(locations.filter(certificate=certificate), access, clusters)
+        holders = Impact([*own.locations, *holders.locations][: len(holders.locations)], False)
+    below = locations.filter(under).exclude(certificate=certificate)
+    signed = summarize_locations(below, access, clusters, count_all)
+
+    # A CA in a trust bundle stays trusted when its own issuer expires.
+    served = [c for c in signed.locations if c.has_key or c.certificate_id not in authorities]
+    under_it = [copy for copy in served if _fails_with(certificate, copy)]
+    # In a bundle of public roots it matters only to what chains to it, which is listed as signed.
+    holding_it = [
+        copy
+        for copy in holders.locations
+        if _fails_with(certificate, copy) and copy.renewal != Renewal.HARMLESS
+    ]
+    leaves = list(dict.fromkeys(copy.certificate_id for copy in under_it))
+    # The copies of one leaf may have filled the list, so the leaves are also counted separately.
+    failing = Q(has_key=True, expires_at__lte=certificate.not_after)
+    all_leaves: QuerySet[Any, Any]
+    if access.sees_everything:
+        stored = Exists(locations.filter(failing, certificate=OuterRef("certificate")))
+        issued = Issuance.objects.filter(stored, issuer__in=authorities)
+        all_leaves = issued.exclude(certificate=certificate).values("certificate")
+    else:  # the query above would test the viewer's scope again for each leaf
+        all_leaves = below.filter(failing).values("certificate")
+    shown = Certificate.objects.filter(pk__in=leaves[:MOST_LEAVES]).only("label", "not_after")
+    return {
+        "holders": holders,
+        "stored": holders if signed.complete else _unsigned(holders, certificate, authorities),
+        "signed": signed,
+        "impact": Impact(holding_it + under_it, holders.complete and signed.complete),
+        "leaf_count": max(len(leaves), all_leaves.distinct()[:MOST_LOCATIONS].count()),
+        "leaves": shown.order_by("not_after"),
+    }
+
+
+def _fails_with(certificate: Certificate, copy: LocationSummary) -> bool:
+    """A location that expires later has another chain, or holds the certificate's successor."""
+    if copy.expires_at and copy.expires_at > certificate.not_after:
+        return False
+    return copy.renewal != Renewal.HARMLESS or copy.certificate_id != certificate.pk
+
+
+def _unsigned(holders: Impact, certificate: Certificate, authorities: set[str]) -> Impact:
+    """The holders that it did not sign, for when the list of signed ones was cut short."""
+    others = [copy.pk for copy in holders.locations if copy.certificate_id != certificate.pk]
+    if not others:
+        return holders
+    issued = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
+    signed = set(
+        Location.objects.filter(among(others), Exists(issued)).values_list("pk", flat=True)
+    )
+    return Impact([copy for copy in holders.locations if copy.pk not in signed], holders.complete)
+
+
+def _managers(copies: list[LocationSummary]) -> list[tuple[str, Location]]:
+    """Each different explanation of what manages it, with the first location that it is about."""
+    ids = [c.pk for c in sorted(copies, key=lambda c: not c.has_key)[:COPIES_READ_FOR_MANAGERS]]
+    rows = Location.objects.in_bulk(ids)
+    explained: dict[str, Location] = {}
+    for row in filter(None, map(rows.get, ids)):
+        explained.setdefault(explain(row.details.owner), row)
+    return list(explained.items())[:MOST_MANAGERS]
+
+
+def _rotation_target(copies: list[LocationSummary], access: Access) -> LocationSummary | None:
+    if not access.can_operate:
+        return None
+    ranked = sorted(copies, key=lambda copy: (not copy.has_key, not copy.ref.namespace))
+    return next(
+        (c for c in ranked if access.allows(Role.OPERATOR, c.cluster.name, c.ref.namespace)), None
+    )
+
+
+def _history(
+    certificate: Certificate, copies: list[LocationSummary], access: Access
+) -> dict[str, Any]:
+    # An intermediate is in as many bundles as it has leaves, so only some of them are followed.
+    bundles = certificate.entries.values("bundle")[:MOST_LOCATIONS]
+    changes = scope.changes(access).filter(Q(before__in=bundles) | Q(after__in=bundles))
+    replaced = scope.locations(access).filter(previous__in=bundles).exclude(severity=0)
+    at_risk = [copy.pk for copy in copies if copy.severity]
+    at_risk += replaced.values_list("pk", flat=True)[:MOST_LOCATIONS]
+    return {"history": history_of(changes), "stale": stale_locations(at_risk, access)}

@@ -1,0 +1,66 @@
+"""One location with its consumers, and one workload with its locations."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Q
+
+from certdash.accounts.access import Access, Role
+from certdash.discovery.owners import explain
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.models import BundleEntry, Cluster, Location
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.finding_rows import list_findings
+from certdash.inventory.queries.history import history_of
+from certdash.inventory.queries.impact import MOST_LOCATIONS
+from certdash.inventory.queries.stale import stale_locations
+
+PAGE_SIZE = 50
+
+
+def _is_object(cluster: Cluster, ref: Ref) -> Q:
+    return Q(cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name)
+
+
+def location_details(location: Location, access: Access, page: str | None) -> dict[str, Any]:
+    same_object = _is_object(location.cluster, location.ref)
+    entries = BundleEntry.objects.filter(bundle=location.bundle_id).order_by("position")
+    entries = entries.select_related("certificate").defer("certificate__der")
+    consumers = scope.consumers(access).filter(location=location).order_by("pk")
+    other_keys = scope.locations(access).filter(same_object).exclude(pk=location.pk)
+    findings = location.findings.still_open()
+    return {
+        "managed_by": explain(location.details.owner),
+        "page": Paginator(entries, PAGE_SIZE).get_page(page),
+        "consumers": [consumer.details for consumer in consumers[:MOST_LOCATIONS]],
+        "other_keys": other_keys.order_by("key")[:PAGE_SIZE],
+        "findings": list_findings(findings, access, slice(PAGE_SIZE), fold=False),
+        "stale": stale_locations([location.pk], access),
+        "history": history_of(scope.changes(access).filter(same_object, key=location.key)),
+        "can_operate": access.allows(Role.OPERATOR, location.cluster.name, location.namespace),
+    }
+
+
+def workload_details(
+    cluster: Cluster, ref: Ref, access: Access, page: str | None
+) -> dict[str, Any] | None:
+    """None if the viewer can see nothing about that workload."""
+    consumers = (
+        scope.consumers(access)
+        .filter(location__cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name)
+        .select_related("location__certificate", "location__cluster")
+        .defer("location__certificate__der")
+        .order_by("location__listing_key", "pk")
+    )
+    shown = Paginator(consumers, PAGE_SIZE).get_page(page)
+    # A webhook configuration is itself a location, and a finding may be about a workload alone.
+    own_keys = list(scope.locations(access).filter(_is_object(cluster, ref)).order_by("key"))
+    location_ids = [consumer.location_id for consumer in shown]
+    about_it = scope.findings(access).filter(
+        _is_object(cluster, ref) | Q(location__in=location_ids)
+    )
+    findings = list_findings(about_it.still_open(), access, slice(PAGE_SIZE), fold=False)
+    if not (location_ids or own_keys or findings):
+        return None
+    stale = stale_locations(location_ids, access, only=ref)
+    return {"page": shown, "own_keys": own_keys, "findings": findings, "stale": stale}
