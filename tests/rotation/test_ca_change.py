@@ -111,7 +111,7 @@ def test_a_pass_waits_for_what_has_appeared_since_the_plan(site, command, monkey
     assert outcome.status == 5
     assert site.leaf() == site.old.parsed
     assert len(read_value(config(site)).certificates) == 2
-    monkeypatch.setattr(loop, "FRESH", dt.timedelta(0))
+    monkeypatch.setattr(loop, "MAX_PLAN_AGE", dt.timedelta(0))
     add_bundle(site, site.ca.pem, "latecomer")
 
     waiting = command("resume", outcome.id)
@@ -166,6 +166,6 @@ def test_undoing_a_new_ca_waits_where_it_would_cut_off_a_newcomer(new_site, comm
     outcome = command("rollback", rotation)
 
     assert (outcome.status, site.data()) == (5, before)
-    assert f"{site.namespace}/late, Deployment {site.namespace}/later" in outcome.output
+    assert f"{site.namespace}/late and Deployment {site.namespace}/later" in outcome.output
     assert command("rollback", rotation, "--accept", "unsafe-rollback").status == 0
     assert site.leaf() == site.old.parsed

@@ -182,7 +182,7 @@ def test_a_cluster_that_stays_away_is_waited_for_not_rolled_back(estate, monkeyp
         raise Unreachable("Cluster lab cannot be reached.")
 
     with monkeypatch.context() as outage:
-        outage.setattr(loop, "LEAST_PATIENCE", 0)
+        outage.setattr(loop, "MIN_RETRY_SECONDS", 0)
         Rotation.objects.update(timeout=1)
         loop.run(rotation.pk, on_step=lambda step: outage.setattr(Client, "request", refuse))
     rotation.refresh_from_db()

@@ -156,4 +156,4 @@ def test_the_handshake_decides_whether_it_is_done(new_site, command, reloads):
         outcome = command("rotate", site.target, *site.upload(new), "--yes", *options)
 
     assert (outcome.status, site.leaf()) == ((0, new.parsed) if reloads else (4, site.old.parsed))
-    assert f"serves {new.sha256}" in outcome.output or not reloads
+    assert f"with SHA-256 {new.sha256}" in outcome.output or not reloads

@@ -230,13 +230,13 @@ def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
 
     with claim(first.pk) as token:
         Rotation.objects.filter(pk=first.pk).update(state="running")
-        assert not concurrency.take(
+        assert not concurrency.acquire_slot(
             RunContext(first, token, None, Clock()), {first.steps.last().action.obj}
         )
         web = {ClusterObject(cluster.name, Ref("Deployment", site.namespace, "web"))}
-        assert not concurrency.ahead_of(second, web, timezone.now())
-        monkeypatch.setattr(concurrency, "MOST_AT_ONCE", 1)
-        assert "running in this cluster" in concurrency.ahead_of(second, web, timezone.now())
+        assert not concurrency.why_blocked(second, web, timezone.now())
+        monkeypatch.setattr(concurrency, "MAX_PER_CLUSTER", 1)
+        assert "running in this cluster" in concurrency.why_blocked(second, web, timezone.now())
         loop.run(second.pk, on_step=meanwhile)
 
     assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")

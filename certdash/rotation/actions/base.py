@@ -18,35 +18,35 @@ DRY_RUN_TIME = "2000-01-01T00:00:00Z"
 
 
 class Run(Protocol):
-    """What the runner lends a step."""
+    """What the runner gives a step to work with."""
 
     client: "Client"
     contents: Contents
-    status: Status  # the step's own notes, as JSON, which outlive a kill. Never put a key here.
+    status: Status  # stored as JSON, so its keys keep their names. Never put a private key here.
     accepted: list[str]
     timeout: int
 
     def now(self) -> dt.datetime:
         """The time by the runner's clock."""
 
-    def remember(self, **notes: Any) -> None:
-        """Add to the memo, and commit it before going on."""
+    def update_status(self, **values: Any) -> None:
+        """Add to the status, and commit it before returning."""
 
     def report(self, progress: str) -> None:
-        """Say how the step stands. If it times out, this is the reason given."""
+        """Show the step's progress. If the step times out, this is given as the reason."""
 
     def audit(self, action: str, **detail: Any) -> None:
         """Record a write to the step's object. The same entry twice is recorded once."""
 
-    def seconds_since(self, moment: str) -> float:
-        """Since the step first asked about `moment`."""
+    def seconds_since(self, name: str) -> float:
+        """Since the step's first call with this name, whose time is kept in the status."""
 
     def extend_deadline(self) -> None:
         """Count the timeout from now."""
 
 
 class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """One step of a plan. It is stored in the clear, and is safe to perform twice."""
+    """One step of a plan. It is stored unencrypted, and is safe to perform twice."""
 
     kind: ClassVar[str]  # its name in the database and the API
     role: ClassVar[str] = "write"  # or "restart", or "wait" for one that changes nothing
@@ -57,7 +57,7 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         raise NotImplementedError
 
     def needs(self) -> Iterable[Permission]:
-        """The rights that the plan is refused without."""
+        """The RBAC permissions that the step needs."""
         return ()
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
@@ -71,15 +71,15 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """Before the rotation's first write: raise NothingWritten if the plan is out of date."""
 
     def observe(self, run: Run) -> Status:
-        """What to note before the first write of the step's pass."""
+        """What to put in the status before the first write of the step's phase."""
         return {}
 
     def perform(self, run: Run) -> bool:
         """Do a little and return at once: True when finished, False to be called again.
 
-        Raise StepFailed to go back, or NeedsPerson to wait. An unreachable cluster or a conflict
-        is tried again until the rotation's timeout. A step that ends with its work undone says
-        what remains under "left" in its memo.
+        Raise StepFailed to roll back, or NeedsConfirmation to wait for a user. An unreachable
+        cluster or a conflict is retried until the rotation's timeout. A step that cannot do its
+        work says so under "left" in its status.
         """
         raise NotImplementedError
 
@@ -90,6 +90,6 @@ class Action(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class PlannedStep(NamedTuple):
     action: Action
-    phase: int  # which pass, from 1
+    phase: int  # from 1
     batch: int  # steps with the same number run together, after all with a lower one
     wave: int = 0  # of a restart, from 1, which is the canary

@@ -1,6 +1,6 @@
-"""The lock on an object: an annotation that lapses, so that every installation respects it.
+"""The lock on an object: an annotation with an expiry time, which every installation respects.
 
-It needs no right beyond the one to write the object, and serves for cluster-scoped objects too.
+It needs no permission beyond patching the object, and works for cluster-scoped objects too.
 """
 
 import datetime as dt
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from certdash.kube.client import Client
 
 ANNOTATION = "certdash.io/rotation-lock"
-# A manager of its own, so that a renewal does not look like a change of content.
+# A separate field manager, so that a renewal does not look like a change of content.
 FIELD_MANAGER = "certdash-lock"
-TRIES = 5
+MAX_ATTEMPTS = 5
 
 
 class Lock(msgspec.Struct, frozen=True):
@@ -31,9 +31,10 @@ class Lock(msgspec.Struct, frozen=True):
     until: Annotated[dt.datetime, msgspec.Meta(tz=True)]
 
     def explain(self, ref: Ref) -> str:
+        until = f"{self.until.astimezone(dt.UTC):%Y-%m-%d %H:%M:%S} UTC"
         return (
-            f"Another rotation holds {ref}: {self.holder[:200]}. Wait for it to finish; if it has "
-            f"died, its lock lapses at {self.until.astimezone(dt.UTC):%Y-%m-%d %H:%M:%S} UTC."
+            f"Another rotation ({self.holder[:200]}) has locked {ref}. Wait for it to finish. "
+            f"If it has died, the lock expires at {until}."
         )
 
 
@@ -50,15 +51,15 @@ def rival_lock(found: Json, token: str, now: dt.datetime) -> Lock | None:
     return lock if lock and lock.token != token and lock.until > now else None
 
 
-def take(client: "Client", ref: Ref, lock: Lock, now: dt.datetime) -> None:
-    """Or renew it."""
+def acquire(client: "Client", ref: Ref, lock: Lock, now: dt.datetime) -> None:
+    """Acquires or renews the lock. Raises NeedsConfirmation if another rotation has it."""
 
     def attempt(found: Json) -> None:
         if rival := rival_lock(found, lock.token, now):
             raise NeedsConfirmation("locked", rival.explain(ref))
         annotate(client, ref, found, msgspec.json.encode(lock).decode())
 
-    on_fresh_read(client, ref, attempt)
+    retry_on_conflict(client, ref, attempt)
 
 
 def release(client: "Client", ref: Ref, token: str) -> None:
@@ -66,17 +67,17 @@ def release(client: "Client", ref: Ref, token: str) -> None:
         if (lock := lock_on(found)) and lock.token == token:
             annotate(client, ref, found, None)
 
-    on_fresh_read(client, ref, attempt)
+    retry_on_conflict(client, ref, attempt)
 
 
-def on_fresh_read(client: "Client", ref: Ref, attempt: Callable[[Json], None]) -> None:
-    for tries_left in reversed(range(TRIES)):
+def retry_on_conflict(client: "Client", ref: Ref, attempt: Callable[[Json], None]) -> None:
+    for attempts_left in reversed(range(MAX_ATTEMPTS)):
         try:
             if found := client.find(path_of(ref)):
                 attempt(found)
             return
         except Conflict:
-            if not tries_left:
+            if not attempts_left:
                 raise
 
 

@@ -41,8 +41,10 @@ def permissions(ref: Ref, *verbs: str) -> list[Permission]:
 
 def is_valid(ref: Ref) -> bool:
     is_namespaced = ref.kind in ("Secret", "ConfigMap")
-    in_place = NAMESPACE_NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
-    return bool(in_place and OBJECT_NAME.fullmatch(ref.name))
+    valid_namespace = (
+        NAMESPACE_NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
+    )
+    return bool(valid_namespace and OBJECT_NAME.fullmatch(ref.name))
 
 
 def dig(node: Any, *fields: str) -> Json:
@@ -65,7 +67,7 @@ def unless_changed(found: Json) -> Json:
 
 
 def values_of(kind: str, found: Json) -> dict[str, bytes]:
-    """By the keys that a scan gives their locations."""
+    """The object's values, under the same keys that a scan gives them."""
     if kind == "ConfigMap":
         texts = {key: text.encode() for key, text in dig(found, "data").items()}
         return texts | decoded(dig(found, "binaryData"))
@@ -86,7 +88,7 @@ def encoded(values: Changes) -> Json:
 
 
 def content_digest(found: Json, values: Mapping[str, bytes]) -> str:
-    """It is stored in the clear; without the uid, a password beside a CA could be guessed."""
+    """Stored unencrypted, so the uid salts it: a password beside a CA could else be guessed."""
     return digest(msgspec.msgpack.encode([found["metadata"].get("uid"), sorted(values.items())]))
 
 
@@ -102,7 +104,7 @@ def data_fields(kind: str, changes: Changes, binary_keys: set[str]) -> Json:
 def patch_of(
     kind: str, found: Json, changes: Changes
 ) -> tuple[Json, Literal["merge", "strategic"]]:
-    """Names only the keys that change, and holds only for the version that was read."""
+    """Names only the keys that change, and applies only to the version that was read."""
     guard = unless_changed(found)
     if kind in WEBHOOK_KINDS:
         hooks = [
@@ -116,7 +118,7 @@ def patch_of(
 
 
 def frame_of(fields: Json, binary_keys: list[str]) -> bytes:
-    """An object to create, less its name and values."""
+    """The manifest of an object to create, without its name and values."""
     return msgspec.json.encode([fields, binary_keys])
 
 

@@ -1,4 +1,4 @@
-"""The steps that ask a Secret's owner to renew it."""
+"""The steps that ask the tool that manages a Secret to renew it."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ ZERO_DURATION = re.compile(r"([0.]+[a-zµ]*)+")
 
 
 class RequestRenewal(Action, frozen=True):
-    """Changes the owner's own resource, which `place` names, in a way that makes it act."""
+    """Changes the tool's own resource, `obj`, in a way that triggers a renewal."""
 
     group: ClassVar[str]
     plural: ClassVar[str]
@@ -34,13 +34,13 @@ class RequestRenewal(Action, frozen=True):
         return Permission(verb, self.group, self.plural + subresource, ref.namespace, ref.name)
 
     def check(self, resource: Json) -> None:
-        """Raise Refused if asking would have no effect."""
+        """Raise Refused if the request would have no effect."""
 
     def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:
         raise NotImplementedError
 
-    def was_heard(self, before: Json, resource: Json) -> bool:
-        """Whether a request from before a kill got through, where asking twice would matter."""
+    def was_applied(self, before: Json, resource: Json) -> bool:
+        """Whether a request from before a kill got through, where a second one would matter."""
         return False
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
@@ -49,10 +49,10 @@ class RequestRenewal(Action, frozen=True):
     def perform(self, run: Run) -> bool:
         resource = run.client.find(self.path)
         if resource is None:
-            raise NothingWritten(f"{self.obj} is gone, so nothing renews the Secret.")
+            raise NothingWritten(f"{self.obj} no longer exists, so nothing renews the Secret.")
         if "stamp" not in run.status:
-            run.remember(stamp=timestamp(run.now()), revision=revision_of(resource))
-        if not self.was_heard(run.status, resource):
+            run.update_status(stamp=timestamp(run.now()), revision=revision_of(resource))
+        if not self.was_applied(run.status, resource):
             self.send(run.client, resource, run.status["stamp"])
         run.audit("renewal.requested")
         return True
@@ -66,12 +66,12 @@ class RenewWithCertManager(RequestRenewal, frozen=True):
     plural = "certificates"
 
     def describe(self) -> str:
-        return f"Ask cert-manager to renew {self.obj}"
+        return f"Renew {self.obj} with cert-manager"
 
     def needs(self) -> Iterable[Permission]:
         return self.permission("get"), self.permission("update", "/status")
 
-    def was_heard(self, before: Json, resource: Json) -> bool:
+    def was_applied(self, before: Json, resource: Json) -> bool:
         return bool(revision_of(resource) != before["revision"])
 
     def send(self, client: "Client", resource: Json, stamp: str, dry_run: bool = False) -> None:
@@ -97,7 +97,7 @@ class RenewWithExternalSecrets(RequestRenewal, frozen=True):
     plural = "externalsecrets"
 
     def describe(self) -> str:
-        return f"Annotate {self.obj} with force-sync, so that it reads the store again"
+        return f"Annotate {self.obj} with force-sync, so that it reads its secret store again"
 
     def needs(self) -> Iterable[Permission]:
         return self.permission("get"), self.permission("patch")

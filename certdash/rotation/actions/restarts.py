@@ -28,18 +28,18 @@ class Restart(Action, frozen=True):
     kind: ClassVar[str] = "restart"
     role: ClassVar[str] = "restart"
 
-    reloader_seconds: int = 0  # how long to leave it to Reloader
+    reloader_seconds: int = 0  # how long to wait for Reloader to restart it
     renames: tuple[Rename, ...] = ()
-    # Going back: the pods that never took the new content, with their containers' restart counts.
+    # In a rollback: the uids of pods from before the write, with their containers' restart counts.
     spared: dict[str, int] | None = None
-    # Going back: withdraw an unfinished restart by putting this marker back.
+    # In a rollback: the restartedAt value (the marker) to restore, to revert an unfinished restart.
     former_marker: str | None = None
 
     def describe(self) -> str:
         if self.renames:
             return f"Point {self.obj} at {describe_renames(self.renames)}, which restarts it"
         if self.former_marker is not None:
-            return f"Roll {self.obj} back"
+            return f"Roll back {self.obj}"
         if self.reloader_seconds:
             return f"Let Reloader restart {self.obj}, or restart it if Reloader does not"
         if self.spared is not None:
@@ -51,7 +51,7 @@ class Restart(Action, frozen=True):
         return objects.permissions(self.obj.ref, "get", "patch") + objects.permissions(pods, "list")
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
-        self.mark(client, client.get(path_of(self.obj.ref)), DRY_RUN_TIME, dry_run=True)
+        self.set_marker(client, client.get(path_of(self.obj.ref)), DRY_RUN_TIME, dry_run=True)
 
     def observe(self, run: Run) -> Status:
         workload = run.client.find(path_of(self.obj.ref))
@@ -70,15 +70,15 @@ class Restart(Action, frozen=True):
     def perform(self, run: Run) -> bool:
         workload = run.client.find(path_of(self.obj.ref))
         if workload is None:
-            run.report("It no longer exists.")
+            run.report("The workload no longer exists.")
             return True
         if run.status.get("rolling"):
-            return self.follow(run, workload)
-        if self.is_untouched(run, workload):
+            return self.watch_rollout(run, workload)
+        if self.has_only_old_pods(run, workload):
             run.report("None of its pods had the new content.")
             return True
-        if self.set_rolling(run, workload):
-            run.remember(rolling=True)
+        if self.start_rollout(run, workload):
+            run.update_status(rolling=True)
             run.extend_deadline()
         return False
 
@@ -94,14 +94,14 @@ class Restart(Action, frozen=True):
             obj=self.obj,
         )
 
-    def is_untouched(self, run: Run, workload: Json) -> bool:
+    def has_only_old_pods(self, run: Run, workload: Json) -> bool:
         if self.spared is None or self.renames or self.former_marker is not None:
             return False
         return not run.status["pods"] and not self.reloader_seconds
 
-    def set_rolling(self, run: Run, workload: Json) -> bool:
+    def start_rollout(self, run: Run, workload: Json) -> bool:
         if self.former_marker is not None:
-            self.mark(run.client, workload, self.former_marker)
+            self.set_marker(run.client, workload, self.former_marker)
             run.audit("workload.rolled-back")
             return True
         if self.reloader_seconds and "marker" not in run.status:
@@ -115,16 +115,18 @@ class Restart(Action, frozen=True):
         return True
 
     def restart(self, run: Run, workload: Json) -> None:
-        # Noting the marker first is what keeps a kill at any point from restarting it twice.
+        # The marker is stored first, so that after a kill the workload is not restarted twice.
         if "marker" not in run.status:
             marker = run.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-            run.remember(marker=marker, replaced=workloads.restart_marker(workload))
+            run.update_status(marker=marker, replaced=workloads.restart_marker(workload))
         if workloads.restart_marker(workload) == run.status["replaced"]:
-            self.mark(run.client, workload, run.status["marker"])
+            self.set_marker(run.client, workload, run.status["marker"])
         run.audit("workload.restarted")
-        run.remember(restarted=True)
+        run.update_status(restarted=True)
 
-    def mark(self, client: "Client", workload: Json, marker: str, dry_run: bool = False) -> None:
+    def set_marker(
+        self, client: "Client", workload: Json, marker: str, dry_run: bool = False
+    ) -> None:
         template = {"metadata": {"annotations": {workloads.RESTARTED_AT: marker or None}}}
         body: Json = {"spec": {"template": template}}
         if self.renames:
@@ -133,37 +135,39 @@ class Restart(Action, frozen=True):
         manager = workloads.field_manager(workload)
         client.patch(path_of(self.obj.ref), body, dry_run=dry_run, field_manager=manager)
 
-    def follow(self, run: Run, workload: Json) -> bool:
+    def watch_rollout(self, run: Run, workload: Json) -> bool:
         pods = self.pods(run.client, workload)
-        staying = [pod for pod in pods if not workloads.is_leaving(pod)]
-        stale = [pod for pod in staying if pod["metadata"]["uid"] in run.status["pods"]]
-        if remainder := workloads.rollout_remainder(workload, pods, run.now()):
-            run.report(f"Rolling out: {remainder}.")
-            self.give_up_with_kubernetes(run, workload)
-            self.unstick(run, workload, staying)
+        active = [pod for pod in pods if not workloads.is_terminating(pod)]
+        stale = [pod for pod in active if pod["metadata"]["uid"] in run.status["pods"]]
+        if pending := workloads.rollout_waits_for(workload, pods, run.now()):
+            run.report(f"Rolling out: {pending}.")
+            self.check_progress_deadline(run, workload)
+            self.delete_stuck_pods(run, workload, active)
             return False
         if workloads.renamed(workload["spec"], self.renames) != workload["spec"]:
-            raise StepFailed(f"Something has pointed {self.obj} back at the name that it had.")
+            raise StepFailed(
+                f"Something has pointed {self.obj} back at its old Secret or ConfigMap."
+            )
         if stale:
-            self.replace_stragglers(run, workload, stale)
+            self.replace_stale_pods(run, workload, stale)
             return False
-        run.remember(finished=True)
-        run.report(f"{len(staying)} of {workloads.replicas(workload)} pods are ready.")
+        run.update_status(finished=True)
+        run.report(f"{len(active)} of {workloads.replicas(workload)} pods are ready.")
         return True
 
-    def give_up_with_kubernetes(self, run: Run, workload: Json) -> None:
+    def check_progress_deadline(self, run: Run, workload: Json) -> None:
         if not workloads.is_observed(workload):
             return
-        # The verdict on an earlier rollout can outlast it, so this one must be seen to progress.
+        # The condition may be left from an earlier rollout, so this one must first have progressed.
         reason = workloads.progress_condition(workload).get("reason")
         if reason == "ProgressDeadlineExceeded" and run.status.get("progressed"):
-            run.remember(progressed=False)
-            raise StepFailed(f"The rollout of {self.obj} passed its progressDeadlineSeconds.")
+            run.update_status(progressed=False)
+            raise StepFailed(f"The rollout of {self.obj} exceeded its progressDeadlineSeconds.")
         if reason not in (None, "ProgressDeadlineExceeded") and not run.status.get("progressed"):
-            run.remember(progressed=True)
+            run.update_status(progressed=True)
 
-    def unstick(self, run: Run, workload: Json, pods: list[Json]) -> None:
-        """A StatefulSet waits for an unready pod for ever, even one that it is due to replace."""
+    def delete_stuck_pods(self, run: Run, workload: Json, pods: list[Json]) -> None:
+        """A StatefulSet waits for an unready pod forever, even one that it is due to replace."""
         if workload["kind"] != "StatefulSet" or not workloads.is_observed(workload):
             return
         for pod in pods:
@@ -172,9 +176,9 @@ class Restart(Action, frozen=True):
             if not workloads.is_ready(pod) and (
                 outdated or pod["metadata"]["uid"] in run.status["pods"]
             ):
-                self.delete(run, pod)
+                self.delete_pod(run, pod)
 
-    def replace_stragglers(self, run: Run, workload: Json, stale: list[Json]) -> None:
+    def replace_stale_pods(self, run: Run, workload: Json, stale: list[Json]) -> None:
         """The rollout has finished, yet these pods are from before the write."""
         run.report(f"Pod {stale[0]['metadata']['name']} still has the old content.")
         if not run.status.get("restarted"):
@@ -184,13 +188,13 @@ class Restart(Action, frozen=True):
             if workloads.replicas(workload) < 2 and not allowed:
                 raise NeedsConfirmation(
                     "downtime",
-                    f"Something undid the restart of {self.obj}. Confirm to have its only pod "
-                    "deleted instead, which leaves it down until the next one is ready.",
+                    f"Something reverted the restart of {self.obj}. Confirm to have its only pod "
+                    "deleted instead. The workload is then down until the new pod is ready.",
                 )
-            self.delete(run, stale[0])
+            self.delete_pod(run, stale[0])
             run.extend_deadline()
 
-    def delete(self, run: Run, pod: Json) -> None:
+    def delete_pod(self, run: Run, pod: Json) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         path = path_of(Ref("Pod", self.obj.ref.namespace, name))
         with suppress(NotFound):
@@ -200,7 +204,7 @@ class Restart(Action, frozen=True):
     def pods(self, client: "Client", workload: Json) -> list[Json]:
         path = resource_of("Pod").path(self.obj.ref.namespace)
         found = client.items(path, labelSelector=workloads.label_selector(workload))
-        return [pod for pod in found if workloads.runs_for(pod, workload)]
+        return [pod for pod in found if workloads.is_controlled_by(pod, workload)]
 
 
 class Repoint(Action, frozen=True):
@@ -221,7 +225,7 @@ class Repoint(Action, frozen=True):
         self.send(client, dry_run=True)
 
     def perform(self, run: Run) -> bool:
-        run.remember(sent=True)
+        run.update_status(sent=True)
         self.send(run.client)
         run.audit("object.repointed", names=[rename.new for rename in self.renames])
         return True
@@ -238,7 +242,7 @@ class Repoint(Action, frozen=True):
 
 
 class SkipRestart(Action, frozen=True):
-    """Stands in the plan for a restart that certdash cannot do. It is never marked done."""
+    """A restart that certdash cannot do. The plan lists it, and it is never marked done."""
 
     kind: ClassVar[str] = "leave"
     role: ClassVar[str] = "wait"
@@ -246,10 +250,10 @@ class SkipRestart(Action, frozen=True):
     reason: str
 
     def describe(self) -> str:
-        return f"Leave {self.obj} as it is: {self.reason}"
+        return f"Do not restart {self.obj}: {self.reason}"
 
     def perform(self, run: Run) -> bool:
-        run.remember(left=f"{self.obj} was not restarted")
+        run.update_status(left=f"{self.obj} was not restarted")
         return True
 
     def reverse(self, status: Status) -> Action:

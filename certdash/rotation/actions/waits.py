@@ -1,4 +1,4 @@
-"""The steps that change nothing, and hold the next ones back."""
+"""The steps that change nothing, and only delay the next ones."""
 
 import hashlib
 import socket
@@ -26,7 +26,7 @@ GOOD_HANDSHAKES = 3
 
 
 class Settle(Action, frozen=True):
-    """The API server and other controllers take up a new bundle a moment after it is written."""
+    """The API server and other controllers reload a CA bundle a moment after it is written."""
 
     kind: ClassVar[str] = "settle"
     role: ClassVar[str] = "wait"
@@ -34,7 +34,7 @@ class Settle(Action, frozen=True):
     seconds: int
 
     def describe(self) -> str:
-        return f"Give controllers {self.seconds} s to take up the change"
+        return f"Wait {self.seconds} s for controllers to reload the change"
 
     def perform(self, run: Run) -> bool:
         run.extend_deadline()
@@ -46,21 +46,20 @@ class Pause(Action, frozen=True):
     role: ClassVar[str] = "wait"
 
     reason: str
-    until: str  # completes "Wait until a person confirms that"
-    until_on_rollback: str = field(
-        default="", name="way_back"
-    )  # the same, for a failure after this was confirmed
+    until: str  # completes "Wait for confirmation that"
+    # The same for the rollback, if a step fails after this was confirmed.
+    until_on_rollback: str = field(default="", name="way_back")
 
     def describe(self) -> str:
-        return f"Wait until a person confirms that {self.until}"
+        return f"Wait for confirmation that {self.until}"
 
     def perform(self, run: Run) -> bool:
         if run.status.get("confirmed"):
             return True
         if self.reason == OUTSIDE_CLIENTS and OUTSIDE_CLIENTS in run.accepted:
-            run.report(f"No wait: {OUTSIDE_CLIENTS} was accepted.")
+            run.report("The wait for clients outside the cluster was skipped on request.")
             return True
-        raise NeedsConfirmation(self.reason, f"Confirm once {self.until}.")
+        raise NeedsConfirmation(self.reason, f"Confirm when {self.until}.")
 
     def reverse(self, status: Status) -> Action | None:
         if self.until_on_rollback and status.get("confirmed"):
@@ -76,7 +75,7 @@ class AwaitRenewal(Action, frozen=True):
     old: str  # the fingerprint of the leaf to be renewed
 
     def describe(self) -> str:
-        return f"Wait for a new certificate in {self.obj} ({self.key})"
+        return f"Wait for a new certificate in {self.obj} (key {self.key})"
 
     def needs(self) -> Iterable[Permission]:
         return objects.permissions(self.obj.ref, "get")
@@ -84,9 +83,9 @@ class AwaitRenewal(Action, frozen=True):
     def perform(self, run: Run) -> bool:
         leaf = stored_leaf(run, self.obj, self.key)
         if leaf in ("", self.old):
-            run.report("It still holds the old certificate.")
+            run.report("The Secret still holds the old certificate.")
             return False
-        run.report(f"It now holds {leaf}.")
+        run.report(f"The Secret now holds the certificate with SHA-256 {leaf}.")
         return True
 
 
@@ -117,11 +116,11 @@ class Verify(Action, frozen=True):
             cause = getattr(error, "reason", None) or error.strerror or "no answer"
             run.report(f"The TLS handshake with {self.address} failed ({cause}).")
         good = run.status.get("good", 0) + 1 if served and served == wanted else 0
-        run.remember(good=good)
+        run.update_status(good=good)
         if good:
-            run.report(f"It serves {served}.")
+            run.report(f"It serves the certificate with SHA-256 {served}.")
         elif served:
-            run.report(f"{self.address} serves another certificate, {served}.")
+            run.report(f"{self.address} serves another certificate, with SHA-256 {served}.")
         return good >= GOOD_HANDSHAKES
 
 
@@ -132,11 +131,11 @@ def split_address(address: str) -> tuple[str, int]:
             return parts.hostname.encode("idna").decode(), parts.port or 443
     except ValueError:
         pass
-    raise UsageError(f"{address!r} is no address to verify; give HOST or HOST:PORT.")
+    raise UsageError(f"{address!r} is not a valid address to verify; give HOST or HOST:PORT.")
 
 
 def server_name_for(address: str, certified: tuple[str, ...]) -> str:
-    """What to ask for, so that a server with several certificates picks this one."""
+    """The SNI name to send, so that a server with several certificates picks this one."""
     host, _ = split_address(address)
     hosts = [name.replace("*", "certdash") for name in certified if names.is_host(name)]
     usable = [name for name in hosts if OBJECT_NAME.fullmatch(name.lower())]

@@ -12,8 +12,8 @@ from certdash.rotation.plan import digest
 RESTARTABLE_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 FLUX_LABELS = ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name")
-# A pod on a dead node never finishes terminating.
-LINGER = dt.timedelta(seconds=30)
+# How long past its grace period to wait for a pod: on a dead node it never terminates.
+TERMINATION_WAIT = dt.timedelta(seconds=30)
 # For each kind of object, the fields that hold a reference to one.
 REFERENCE_FIELDS = {
     "Secret": ("secret", "secretRef", "secretKeyRef", "nodePublishSecretRef", "tls"),
@@ -37,7 +37,7 @@ class Rename(msgspec.Struct, frozen=True, order=True):
 
 
 def renamed(node: Any, renames: tuple[Rename, ...], field: str = "") -> Any:
-    """A copy of part of an object, with its references following the renames."""
+    """A copy of part of an object, with its references renamed."""
     if isinstance(node, list):
         return [renamed(item, renames, field) for item in node]
     if not isinstance(node, dict):
@@ -84,7 +84,7 @@ def why_it_will_not_roll(workload: Json) -> str:
     if strategy(workload).get("type") == "OnDelete":
         return "its update strategy is OnDelete"
     if partition := dig(strategy(workload), "rollingUpdate").get("partition"):
-        return f"its partition holds back {partition} of its pods"
+        return f"its rolling update partition excludes {partition} of its pods"
     return ""
 
 
@@ -123,7 +123,7 @@ def label_selector(workload: Json) -> str:
     return ",".join(terms)
 
 
-def runs_for(pod: Json, workload: Json) -> bool:
+def is_controlled_by(pod: Json, workload: Json) -> bool:
     """Selectors overlap, so a pod counts only if the workload controls it."""
     if dig(pod, "status").get("phase") in ("Succeeded", "Failed"):
         return False
@@ -136,7 +136,7 @@ def runs_for(pod: Json, workload: Json) -> bool:
     return any((owner["kind"], owner["name"]) == (kind, name) for owner in owners)
 
 
-def is_leaving(pod: Json) -> bool:
+def is_terminating(pod: Json) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
@@ -159,26 +159,26 @@ def available(workload: Json) -> int:
     return status.get("availableReplicas") or status.get("numberAvailable", 0)
 
 
-def is_ailing(workload: Json) -> bool:
+def is_degraded(workload: Json) -> bool:
     return bool(workload.get("status")) and available(workload) < replicas(workload)
 
 
-def rollout_remainder(workload: Json, pods: list[Json], now: dt.datetime) -> str:
+def rollout_waits_for(workload: Json, pods: list[Json], now: dt.datetime) -> str:
     """What its rollout still waits for; "" once it has finished."""
     if not is_observed(workload):
         return "its controller has not seen the change yet"
     status, wanted = dig(workload, "status"), replicas(workload)
     updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled", 0)
-    up = available(workload)
-    staying = [pod for pod in pods if not is_leaving(pod)]
-    if unready := [pod for pod in staying if not is_ready(pod)]:
-        return f"{updated} of {wanted} pods are new, and {why_unready(unready[0])}"
-    if min(updated, up, len(staying)) < wanted or status.get("replicas", 0) > updated:
-        return f"{updated} of {wanted} pods are new, and {up} available"
+    ready = available(workload)
+    active = [pod for pod in pods if not is_terminating(pod)]
+    if unready := [pod for pod in active if not is_ready(pod)]:
+        return f"{updated} of {wanted} pods are updated, and {why_unready(unready[0])}"
+    if min(updated, ready, len(active)) < wanted or status.get("replicas", 0) > updated:
+        return f"{updated} of {wanted} pods are updated, and {ready} available"
     # A pod that is shutting down still answers, with the old certificate.
-    for pod in filter(is_leaving, pods):
-        if now < dt.datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + LINGER:
-            return f"pod {pod['metadata']['name']} is still shutting down"
+    for pod in filter(is_terminating, pods):
+        if now < dt.datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + TERMINATION_WAIT:
+            return f"pod {pod['metadata']['name']} is still terminating"
     return ""
 
 

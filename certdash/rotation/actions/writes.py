@@ -1,6 +1,6 @@
 """The steps that change what a Secret, ConfigMap or caBundle holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar
 
@@ -27,8 +27,8 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     key: str
     before: str
     after: str
-    retired: tuple[str, ...] = ()  # the certificates that it takes out
-    is_pair: bool = False  # the first of them had its private key here
+    retired: tuple[str, ...] = ()  # the certificates that it removes
+    is_pair: bool = False  # the first of them is stored here with its private key
 
 
 @contextmanager
@@ -39,6 +39,10 @@ def rejection_wrote_nothing() -> Iterator[None]:
         if error.status in REJECTIONS:
             raise NothingWritten(str(error)) from None
         raise
+
+
+def describe_keys(keys: Collection[str]) -> str:
+    return f"{'key' if len(keys) == 1 else 'keys'} {', '.join(keys)}"
 
 
 def digests_of(kind: str, found: Json) -> dict[str, str]:
@@ -57,7 +61,7 @@ class Write(Action, frozen=True):
         return [edit.key for edit in self.edits]
 
     def describe(self) -> str:
-        return f"{self.purpose} {self.obj} ({', '.join(self.keys)})"
+        return f"{self.purpose} {self.obj} ({describe_keys(self.keys)})"
 
     def needs(self) -> Iterable[Permission]:
         return objects.permissions(self.obj.ref, "get", "patch")
@@ -70,18 +74,18 @@ class Write(Action, frozen=True):
             found = self.read(client)
             values = objects.values_of(self.obj.ref.kind, found)
             if objects.content_digest(found, values) != self.expected:
-                raise self.edited()
+                raise self.changed_error()
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
         self.send(client, self.read(client), contents, dry_run=True)
 
     def perform(self, run: Run) -> bool:
         found = self.read(run.client)
-        held = digests_of(self.obj.ref.kind, found)
-        if any(held.get(edit.key, "") not in (edit.before, edit.after) for edit in self.edits):
-            raise self.edited()
-        if any(held.get(edit.key, "") != edit.after for edit in self.edits):
-            run.remember(sent=True)
+        live = digests_of(self.obj.ref.kind, found)
+        if any(live.get(edit.key, "") not in (edit.before, edit.after) for edit in self.edits):
+            raise self.changed_error()
+        if any(live.get(edit.key, "") != edit.after for edit in self.edits):
+            run.update_status(sent=True)
             with rejection_wrote_nothing():
                 self.send(run.client, found, run.contents)
         if run.status.get("sent"):
@@ -103,7 +107,7 @@ class Write(Action, frozen=True):
         body, style = objects.patch_of(self.obj.ref.kind, found, changes)
         client.patch(path_of(self.obj.ref), body, style=style, dry_run=dry_run)
 
-    def edited(self) -> NothingWritten:
+    def changed_error(self) -> NothingWritten:
         return NothingWritten(f"Someone has changed {self.obj} since the plan was made.")
 
 
@@ -111,14 +115,14 @@ class Create(Action, frozen=True):
     kind: ClassVar[str] = "create"
 
     values: dict[str, str]  # by digest
-    # A digest, too: the object less its values. Annotations may hold anything.
+    # The digest of the manifest without its values. Annotations may hold secrets too.
     frame: str
     purpose: str = ""
-    succeeds: ClusterObject | None = None  # the immutable object that it takes over from
-    edits: tuple[Edit, ...] = ()  # how it differs from that
+    succeeds: ClusterObject | None = None  # the immutable object that it replaces
+    edits: tuple[Edit, ...] = ()  # how it differs from that object
 
     def describe(self) -> str:
-        return f"Create {self.obj} ({', '.join(self.values)}) {self.purpose}".rstrip()
+        return f"Create {self.obj} ({describe_keys(self.values)}) {self.purpose}".rstrip()
 
     def needs(self) -> Iterable[Permission]:
         ref = self.obj.ref
@@ -140,7 +144,7 @@ class Create(Action, frozen=True):
 
     def perform(self, run: Run) -> bool:
         if not self.exists(run.client):
-            run.remember(sent=True)
+            run.update_status(sent=True)
             with rejection_wrote_nothing():
                 self.send(run.client, run.contents)
         if run.status.get("sent"):
@@ -164,7 +168,7 @@ class Create(Action, frozen=True):
 
 
 class Delete(Action, frozen=True):
-    """Only ever takes away what the same rotation created."""
+    """Only ever deletes what the same rotation created."""
 
     kind: ClassVar[str] = "delete"
 
@@ -178,14 +182,16 @@ class Delete(Action, frozen=True):
         if found := run.client.find(path):
             if digests_of(self.obj.ref.kind, found) != self.values:
                 raise StepFailed(f"Someone has changed {self.obj} since it was created.")
-            run.remember(sent=True)
+            run.update_status(sent=True)
             try:
                 run.client.delete(
                     path, {"preconditions": objects.unless_changed(found)["metadata"]}
                 )
             except Forbidden:
-                # Nothing uses it any more, so it is no reason to hold up the way back.
-                run.remember(sent=False, left=f"{self.obj} may not be deleted by certdash")
+                # Nothing uses it any more, so this need not block the rollback.
+                run.update_status(
+                    sent=False, left=f"certdash lacks the permission to delete {self.obj}"
+                )
         if run.status.get("sent"):
             run.audit("object.deleted")
         return True

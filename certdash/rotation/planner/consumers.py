@@ -103,7 +103,7 @@ def restart_of(
         return skip_restart(draft, obj, reason + also)
     if reason := workloads.why_it_goes_down(workload):
         draft.problem("downtime", f"{obj} will be down for a while: {reason}.", obj)
-    if workloads.is_ailing(workload):
+    if workloads.is_degraded(workload):
         count = f"{workloads.available(workload)} of {workloads.replicas(workload)}"
         message = f"{obj} has only {count} pods available. If that lasts, its rollout will fail."
         draft.note(message, obj)

@@ -1,6 +1,6 @@
-"""Rotations that restart the same workload take turns.
+"""Rotations that restart the same workload run one after the other.
 
-Together, each would count the other's pods as its own, and go back on the other's failure.
+Run together, each would count the other's pods as its own, and roll back on the other's failure.
 """
 
 import datetime as dt
@@ -13,34 +13,34 @@ from certdash.rotation.models.rotations import MOVING
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner.lease import RunContext
 
-# In one cluster, so that a bulk reissue does not restart everything at once.
-MOST_AT_ONCE = 5
+# So that a bulk reissue does not restart everything at once.
+MAX_PER_CLUSTER = 5
 
 
-def take(context: RunContext, workloads: set[ClusterObject]) -> str:
-    """Why it must wait, or "" once it has its turn. A turn lasts as long as the runner's lease."""
-    if not workloads or context.rotation.turn == context.token:
+def acquire_slot(context: RunContext, workloads: set[ClusterObject]) -> str:
+    """Returns why the rotation must wait, or "" once it has a slot, which ends with the lease."""
+    rotation, now = context.rotation, context.clock.now()
+    if not workloads or rotation.turn == context.token:
         return ""
-    if obstacle := ahead_of(context.rotation, workloads, context.clock.now()):
+    if obstacle := why_blocked(rotation, workloads, now):
         return obstacle
     with transaction.atomic():
-        # With these rows held, no two runners decide at the same moment.
+        # With these rows locked, no two runners decide at the same moment.
         list(Rotation.objects.filter(state__in=MOVING).select_for_update().values_list("pk"))
-        if not (obstacle := ahead_of(context.rotation, workloads, context.clock.now())):
+        if not (obstacle := why_blocked(rotation, workloads, now)):
             context.update(turn=context.token)
     return obstacle
 
 
-def ahead_of(rotation: Rotation, workloads: set[ClusterObject], now: dt.datetime) -> str:
-    busy = Rotation.objects.filter(state__in=MOVING, turn=F("runner"), lease_until__gt=now).exclude(
-        pk=rotation.pk
-    )
-    rows = RotationObject.objects.filter(
-        rotation__in=busy, kind__in={w.ref.kind for w in workloads}
-    )
+def why_blocked(rotation: Rotation, workloads: set[ClusterObject], now: dt.datetime) -> str:
+    with_slot = Rotation.objects.filter(state__in=MOVING, turn=F("runner"), lease_until__gt=now)
+    others = with_slot.exclude(pk=rotation.pk)
+    kinds = {workload.ref.kind for workload in workloads}
+    rows = RotationObject.objects.filter(rotation__in=others, kind__in=kinds)
     for row in rows.select_related("cluster"):
         if row.obj in workloads:
             return f"Waiting for rotation {row.rotation_id}, which restarts {row.ref} too."
-    if not rotation.started_at and busy.filter(cluster=rotation.cluster).count() >= MOST_AT_ONCE:
-        return f"Waiting for one of the {MOST_AT_ONCE} rotations that are running in this cluster."
+    in_cluster = others.filter(cluster=rotation.cluster)
+    if not rotation.started_at and in_cluster.count() >= MAX_PER_CLUSTER:
+        return f"Waiting for one of the {MAX_PER_CLUSTER} rotations running in this cluster to end."
     return ""

@@ -1,4 +1,4 @@
-"""Who runs a rotation: one process at a time, for as long as it renews its lease."""
+"""One runner at a time holds a rotation's lease, and only that runner may update its rows."""
 
 import fcntl
 import secrets
@@ -20,39 +20,39 @@ from certdash.rotation.runner.clock import Clock
 from certdash.runtime.jobs.leases import Lease
 
 
-def pulse_file(token: str) -> Path:
+def liveness_file(token: str) -> Path:
     return settings.CERTDASH_HOME / f"runner-{token}.lock"
 
 
 def has_died(token: str) -> bool:
-    """A runner with the same data folder need not be waited for: its lock dies with it."""
+    """A runner locks a file while it lives, so in the same data folder its death shows at once."""
     try:
-        with pulse_file(token).open() as pulse:
-            fcntl.flock(pulse, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with liveness_file(token).open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         return False
-    pulse_file(token).unlink(missing_ok=True)
+    liveness_file(token).unlink(missing_ok=True)
     return True
 
 
 @contextmanager
 def claim(rotation_id: int) -> Iterator[str]:
-    """Gives the token that every change by the runner must match; "" if another has the lease."""
+    """Takes the lease and yields its token, or yields "" if another runner holds it."""
     row = Rotation.objects.filter(pk=rotation_id)
     holder = row.values_list("runner", flat=True).first()
     if holder and has_died(holder):
         row.filter(runner=holder).update(lease_until=None)
     token = secrets.token_hex(16)
-    with pulse_file(token).open("w") as pulse:
+    with liveness_file(token).open("w") as file:
         try:
-            fcntl.flock(pulse, fcntl.LOCK_EX)
+            fcntl.flock(file, fcntl.LOCK_EX)
             if (lease := Lease.take(row, "lease_until", runner=token)) is None:
                 yield ""
                 return
             with lease:
                 yield token
         finally:
-            pulse_file(token).unlink(missing_ok=True)
+            liveness_file(token).unlink(missing_ok=True)
 
 
 class LeaseLost(Exception):
@@ -60,7 +60,7 @@ class LeaseLost(Exception):
 
 
 class RunContext:
-    """A rotation in the hands of one runner."""
+    """What one runner has while it holds a rotation's lease."""
 
     def __init__(
         self, rotation: Rotation, token: str, connections: Connections, clock: Clock
@@ -68,7 +68,7 @@ class RunContext:
         self.rotation, self.token, self.connections = rotation, token, connections
         self.clock = clock
         self.steps = list(rotation.steps.all())
-        self.locked = sorted(preflight.locked_by(step.action for step in self.steps))
+        self.objects_to_lock = sorted(preflight.locked_by(step.action for step in self.steps))
 
     @cached_property
     def contents(self) -> Contents:
@@ -79,7 +79,7 @@ class RunContext:
 
     @contextmanager
     def fenced(self) -> Iterator[None]:
-        """A transaction that holds the row, and fails if this runner has been replaced."""
+        """A transaction that locks the row, and fails if this runner has been replaced."""
         with transaction.atomic():
             if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(
                 runner=self.token
@@ -95,6 +95,6 @@ class RunContext:
 
     @property
     def actor(self) -> str:
-        """On whose behalf it writes."""
+        """The user in whose name writes are audited."""
         rotation = self.rotation
         return (rotation.in_rollback and rotation.stopped_by) or rotation.started_by

@@ -1,4 +1,4 @@
-"""Tells people and the cluster how a rotation has fared."""
+"""Reports a rotation's outcome: an alert, a Kubernetes Event, and a request for a new scan."""
 
 import datetime as dt
 import logging
@@ -21,7 +21,7 @@ EVENT_REASONS = {
     State.WAITING: "RotationWaiting",
     State.ABANDONED: "RotationAbandoned",
 }
-LONGEST_EVENT = 1000
+MAX_EVENT_LENGTH = 1000
 # Waits that the plan announced, or that an admin caused.
 EXPECTED_WAITS = (OUTSIDE_CLIENTS, "will-not-roll", "frozen")
 
@@ -30,26 +30,26 @@ def alert(rotation: Rotation, now: dt.datetime) -> None:
     is_waiting = rotation.state == State.WAITING
     if not (is_waiting or rotation.failure) or rotation.state == State.ABANDONED:
         return
-    is_grave = is_waiting and rotation.waiting_for not in EXPECTED_WAITS
-    outcome = "waits for a person" if is_waiting else "failed"
+    is_expected = is_waiting and rotation.waiting_for in EXPECTED_WAITS
+    outcome = "is waiting for confirmation" if is_waiting else "failed"
     notify(
         f"rotation:{rotation.pk}:{rotation.state}:{now.isoformat()}",
         cluster=rotation.cluster,
         namespace=rotation.namespace,
-        severity="critical" if is_grave or not is_waiting else "warning",
+        severity="warning" if is_expected else "critical",
         title=f"{rotation} {outcome}: {rotation.title}",
         body=rotation.message,
         path=rotation.get_absolute_url(),
     )
 
 
-def ask_for_scans(rotation: Rotation, now: dt.datetime) -> None:
+def request_scans(rotation: Rotation, now: dt.datetime) -> None:
     clusters = Cluster.objects.filter(pk__in=rotation.touched.values("cluster"))
     clusters.update(scan_due_at=now)
 
 
-def leave_event(context: RunContext, state: State, message: str) -> None:
-    """On the target. Without the right to, the rotation does without."""
+def create_event(context: RunContext, state: State, message: str) -> None:
+    """On the rotation's target. It is optional, since RBAC may forbid it."""
     rotation, target = context.rotation, context.rotation.plan.target
     if state not in EVENT_REASONS or not rotation.started_at:
         return
@@ -62,7 +62,7 @@ def leave_event(context: RunContext, state: State, message: str) -> None:
             client.create(api_path("", "v1", "events", namespace), body)
             rotation.audit(context.actor, "event.created", target, reason=EVENT_REASONS[state])
     except CertdashError as error:
-        logger.info("%s leaves no Event. %s", rotation, error)
+        logger.info("No Event was created for %s. %s", rotation, error)
 
 
 def event(about: objects.Json, state: State, text: str, now: dt.datetime) -> objects.Json:
@@ -73,7 +73,7 @@ def event(about: objects.Json, state: State, text: str, now: dt.datetime) -> obj
         "involvedObject": {"apiVersion": about["apiVersion"], "kind": about["kind"], **identity},
         "type": "Normal" if state == State.DONE else "Warning",
         "reason": EVENT_REASONS[state],
-        "message": text[:LONGEST_EVENT],
+        "message": text[:MAX_EVENT_LENGTH],
         "source": {"component": "certdash"},
         "firstTimestamp": objects.timestamp(now),
         "lastTimestamp": objects.timestamp(now),

@@ -1,46 +1,48 @@
-"""Keeps a running rotation's locks in its clusters."""
+"""Acquires, renews and releases the locks on the objects that a rotation writes."""
 
 import datetime as dt
 import logging
 
 from certdash.errors import CertdashError
 from certdash.rotation.actions import locks
-from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner.lease import RunContext
 
 logger = logging.getLogger(__name__)
 
-TERM = dt.timedelta(seconds=60)
+DURATION = dt.timedelta(seconds=60)
 # Renewing thousands of locks takes a while itself.
-TERM_PER_OBJECT = dt.timedelta(seconds=0.5)
-# Nothing renews the locks of a rotation that waits for a person.
-WAITING_TERM = dt.timedelta(hours=24)
+DURATION_PER_OBJECT = dt.timedelta(seconds=0.5)
+# Nothing renews the locks of a rotation that waits for a user.
+DURATION_WHILE_WAITING = dt.timedelta(hours=24)
 
 
-def keep(context: RunContext, objs: list[ClusterObject]) -> None:
-    term, until = TERM + TERM_PER_OBJECT * len(objs), context.rotation.locked_until
-    if until is None or not term / 2 < until - context.clock.now() <= term:
-        take(context, objs, term)
+def renew_if_due(context: RunContext) -> None:
+    """Also acquires the locks at first, and shortens them again after a wait."""
+    duration = DURATION + DURATION_PER_OBJECT * len(context.objects_to_lock)
+    until = context.rotation.locked_until
+    if until is None or not duration / 2 < until - context.clock.now() <= duration:
+        acquire(context, duration)
 
 
-def take(context: RunContext, objs: list[ClusterObject], term: dt.timedelta) -> None:
-    rotation, now = context.rotation, context.clock.now()
+def acquire(context: RunContext, duration: dt.timedelta) -> None:
+    rotation, objects, now = context.rotation, context.objects_to_lock, context.clock.now()
     holder = f"number {rotation.pk}, started by {rotation.started_by}"
-    lock = locks.Lock(rotation.lock_token, holder, (now + term).replace(microsecond=0))
-    for obj in objs:
-        locks.take(context.client(obj.cluster), obj.ref, lock, now)
-    if objs and rotation.locked_until is None:
-        rotation.audit(context.actor, "objects.locked", rotation.plan.target, count=len(objs))
-    context.update(locked_until=lock.until)
+    until = (now + duration).replace(microsecond=0)
+    lock = locks.Lock(rotation.lock_token, holder, until)
+    for obj in objects:
+        locks.acquire(context.client(obj.cluster), obj.ref, lock, now)
+    if objects and rotation.locked_until is None:
+        rotation.audit(context.actor, "objects.locked", rotation.plan.target, count=len(objects))
+    context.update(locked_until=until)
 
 
-def release(context: RunContext, objs: list[ClusterObject]) -> None:
-    rotation = context.rotation
-    for obj in objs:
+def release(context: RunContext) -> None:
+    rotation, objects = context.rotation, context.objects_to_lock
+    for obj in objects:
         try:
             locks.release(context.client(obj.cluster), obj.ref, rotation.lock_token)
         except CertdashError as error:
-            logger.warning("The lock on %s is left to lapse. %s", obj, error)
-    if objs and rotation.locked_until:
-        rotation.audit(context.actor, "objects.unlocked", rotation.plan.target, count=len(objs))
+            logger.warning("The lock on %s could not be removed, and will expire. %s", obj, error)
+    if objects and rotation.locked_until:
+        rotation.audit(context.actor, "objects.unlocked", rotation.plan.target, count=len(objects))
     context.update(locked_until=None)

@@ -13,35 +13,34 @@ from certdash.rotation.models.rotations import State
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.runner import notifications, object_locks
 from certdash.rotation.runner.lease import RunContext
-from certdash.rotation.runner.rollback import BEGUN
-from certdash.rotation.runner.steps import OPEN
-from certdash.text import storable
-
-MOST_OBJECTS_LISTED = 10
+from certdash.rotation.runner.steps import INTERRUPTED, UNFINISHED
+from certdash.text import listed, storable
 
 
 def wait(context: RunContext, reason: str, message: str) -> None:
     if reason not in notifications.EXPECTED_WAITS:
-        message = f"{message} {describe_state(context.rotation, context.steps)}".strip()
+        message = f"{message} {describe_state(context)}".strip()
     if reason not in ("frozen", "unreachable"):
         with suppress(CertdashError):
-            object_locks.take(context, context.locked, object_locks.WAITING_TERM)
-        notifications.leave_event(context, State.WAITING, message)
-    settle(context, State.WAITING, message, reason)
+            object_locks.acquire(context, object_locks.DURATION_WHILE_WAITING)
+        notifications.create_event(context, State.WAITING, message)
+    record(context, State.WAITING, message, reason)
 
 
 def finish(context: RunContext, state: State, message: str) -> None:
-    object_locks.release(context, context.locked)
-    notifications.leave_event(context, state, message)
-    settle(context, state, message)
+    object_locks.release(context)
+    notifications.create_event(context, state, message)
+    record(context, state, message)
 
 
-def settle(context: RunContext, state: State, message: str, waiting_for: str = "") -> None:
-    rotation, seen = context.rotation, (context.rotation.stopped_by, context.rotation.accepted)
+def record(context: RunContext, state: State, message: str, waiting_for: str = "") -> None:
+    """Stores the state with its audit entry and alert, in one transaction."""
+    rotation = context.rotation
+    known = rotation.stopped_by, rotation.accepted
     with context.fenced():
         rotation.refresh_from_db(fields=["stopped_by", "accepted"])
-        if (rotation.stopped_by, rotation.accepted) != seen:
-            return  # a person has just had a say; the next look hears it
+        if (rotation.stopped_by, rotation.accepted) != known:
+            return  # a user has just acted, and the next reconcile must see that
         if waiting_for == "frozen" and not Freeze.current():
             return
         context.update(state=state, message=storable(message), waiting_for=waiting_for)
@@ -50,56 +49,49 @@ def settle(context: RunContext, state: State, message: str, waiting_for: str = "
         detail = {"message": message, "waiting_for": waiting_for}
         rotation.audit(context.actor, f"rotation.{state}", rotation.plan.target, **detail)
         notifications.alert(rotation, context.clock.now())
-        notifications.ask_for_scans(rotation, context.clock.now())
+        notifications.request_scans(rotation, context.clock.now())
 
 
 def finalize(context: RunContext, state: State) -> None:
     rotation, now = context.rotation, context.clock.now()
-    rotation.steps.filter(state__in=OPEN).update(state=Step.State.SKIPPED)
-    can_undo = state == State.DONE and any(
-        step.edits or step.kind == "create" for step in context.steps
-    )
-    if can_undo:
-        window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
-        context.update(keys_kept_until=rotation.keys_kept_until or now + window)
-    elif state == State.DONE:
-        Rotation.objects.filter(pk=rotation.pk).erase_keys()
-    else:
+    rotation.steps.filter(state__in=UNFINISHED).update(state=Step.State.SKIPPED)
+    if state != State.DONE:
         # Long enough to plan again with the same upload.
         context.update(keys_kept_until=now + store.DRAFT_LIFETIME)
+    elif any(step.edits or step.kind == "create" for step in context.steps):
+        undo_window = dt.timedelta(days=settings.CERTDASH_UNDO_DAYS)
+        context.update(keys_kept_until=rotation.keys_kept_until or now + undo_window)
+    else:
+        Rotation.objects.filter(pk=rotation.pk).erase_keys()
     context.update(finished_at=now, troubled_since=None)
 
 
-def describe_state(rotation: Rotation, steps: list[Step]) -> str:
-    """What each object holds and each workload runs, going by the steps taken."""
-    many = len(rotation.plan.phases) > 1
-    standing: dict[ClusterObject, str] = {}
-    for step in steps:
+def describe_state(context: RunContext) -> str:
+    """What each object holds and each workload runs, according to the steps."""
+    phases = context.rotation.plan.phases
+    states: dict[ClusterObject, str] = {}
+    for step in context.steps:
         obj, phase = step.action.obj, step.phase - step.in_rollback
-        content = "the old content" if not phase else "the new content"
-        if phase and many:
-            content = f"the content of pass {phase} ({rotation.plan.phases[phase - 1]})"
+        content = "the new content" if phase else "the old content"
+        if phase and len(phases) > 1:
+            content = f"the content of phase {phase} ({phases[phase - 1]})"
         if step.kind in ("write", "create", "restart", "repoint", "leave"):
-            standing.setdefault(obj, "does not exist" if step.kind == "create" else "is as it was")
+            states.setdefault(obj, "does not exist" if step.kind == "create" else "is unchanged")
         if step.kind == "delete" and step.state == Step.State.DONE:
-            standing[obj] = "has been deleted again"
+            states[obj] = "has been deleted again"
         elif step.kind in ("write", "create") and step.state == Step.State.DONE:
-            standing[obj] = f"holds {content}"
+            states[obj] = f"holds {content}"
         elif step.kind in ("restart", "repoint") and step.state == Step.State.DONE:
-            standing[obj] = f"runs with {content}"
-        elif step.kind == "restart" and step.state in BEGUN:
-            standing[obj] = f"is part-way to {content}"
+            states[obj] = f"runs with {content}"
+        elif step.kind == "restart" and step.state in INTERRUPTED:
+            states[obj] = f"has not finished rolling out {content}"
         elif step.kind == "write" and step.state == Step.State.FAILED:
-            standing[obj] = f"could not be given {content}"
-    alike: dict[str, list[str]] = defaultdict(list)
-    for obj, state in standing.items():
-        alike[state].append(str(obj))
-    sentences = [f"{subject_for(objs)} {state}." for state, objs in alike.items()]
-    return " ".join(["As things stand:", *sentences]) if sentences else ""
-
-
-def subject_for(objs: list[str]) -> str:
-    if len(objs) == 1:
-        return objs[0]
-    more = f" and {len(rest)} more in the steps" if (rest := objs[MOST_OBJECTS_LISTED:]) else ""
-    return f"Each of {len(objs)} ({', '.join(objs[:MOST_OBJECTS_LISTED])}{more})"
+            states[obj] = f"could not be updated to {content}"
+    by_state: dict[str, list[ClusterObject]] = defaultdict(list)
+    for obj, state in states.items():
+        by_state[state].append(obj)
+    sentences = [
+        f"{'Each of ' if len(objects) > 1 else ''}{listed(objects, most=10)} {state}."
+        for state, objects in by_state.items()
+    ]
+    return " ".join(["Current state:", *sentences]) if sentences else ""

@@ -1,4 +1,4 @@
-"""Performs one step, and keeps its row true."""
+"""Performs one step, and keeps its row up to date."""
 
 import datetime as dt
 import logging
@@ -15,13 +15,15 @@ from certdash.text import storable
 
 logger = logging.getLogger(__name__)
 
-# Going back would be no more possible than going on, so these never fail a step.
-OUT_OF_REACH = (Unreachable, Unauthorized, KubeconfigError, Refused)
-OPEN = (Step.State.PENDING, Step.State.RUNNING)
+# A rollback would meet the same errors, so these never fail a step.
+ACCESS_ERRORS = (Unreachable, Unauthorized, KubeconfigError, Refused)
+UNFINISHED = (Step.State.PENDING, Step.State.RUNNING)
+# Started, and not completed.
+INTERRUPTED = (Step.State.RUNNING, Step.State.FAILED)
 
 
 class StepRun:
-    """The Run that a step is given."""
+    """Implements `actions.base.Run` for one step."""
 
     def __init__(self, context: RunContext, step: Step) -> None:
         self.context, self.step, self.status = context, step, step.status
@@ -38,11 +40,11 @@ class StepRun:
         for name, value in columns.items():
             setattr(self.step, name, value)
 
-    def remember(self, **notes: Any) -> None:
+    def update_status(self, **values: Any) -> None:
         if any(
-            name not in self.status or self.status[name] != value for name, value in notes.items()
+            name not in self.status or self.status[name] != value for name, value in values.items()
         ):
-            self.status.update(notes)
+            self.status.update(values)
             self.save(status=self.status)
 
     def report(self, progress: str) -> None:
@@ -50,18 +52,18 @@ class StepRun:
             self.save(message=storable(progress))
 
     def audit(self, action: str, **detail: Any) -> None:
-        entry, done = f"{action} {detail}", self.status.get("audited", [])
-        if entry not in done:
+        entry, audited = f"{action} {detail}", self.status.get("audited", [])
+        if entry not in audited:
             with self.context.fenced():
                 self.context.rotation.audit(
                     self.context.actor, action, self.step.action.obj, **detail
                 )
-                self.remember(audited=[*done, entry])
+                self.update_status(audited=[*audited, entry])
 
-    def seconds_since(self, moment: str) -> float:
+    def seconds_since(self, name: str) -> float:
         now = self.now().timestamp()
-        self.remember(**{moment: self.status.get(moment, now)})
-        return float(now - self.status[moment])
+        self.update_status(**{name: self.status.get(name, now)})
+        return float(now - self.status[name])
 
     def extend_deadline(self) -> None:
         self.save(deadline=self.now() + dt.timedelta(seconds=self.timeout))
@@ -73,22 +75,22 @@ class StepRun:
             self.save(state=Step.State.RUNNING, started_at=self.now())
         if step.deadline is None:
             self.extend_deadline()
-        # Judged on a look that began after the deadline, so that a slow look fails nothing.
-        looked_at = self.now()
+        # Only an attempt that began after the deadline can time out, so a slow one fails nothing.
+        attempted_at = self.now()
         try:
             is_finished = self.attempt()
         except NeedsConfirmation as need:
-            self.remember(asks=need.reason)
+            self.update_status(asks=need.reason)
             raise
-        except (*OUT_OF_REACH, LeaseLost, DatabaseError):
+        except (*ACCESS_ERRORS, LeaseLost, DatabaseError):
             raise
         except Exception as error:
             return self.fail(error)
         if is_finished:
             self.end(Step.State.SKIPPED if self.status.get("left") else Step.State.DONE)
-        elif step.deadline and step.deadline < looked_at:
-            late = f"{step} did not finish within {self.timeout} s. {step.message}".strip()
-            self.end(Step.State.FAILED, message=late)
+        elif step.deadline and step.deadline < attempted_at:
+            message = f"{step} did not finish within {self.timeout} s. {step.message}".strip()
+            self.end(Step.State.FAILED, message=message)
         return None
 
     def attempt(self) -> bool:
@@ -104,7 +106,7 @@ class StepRun:
         if not isinstance(error, CertdashError):
             logger.exception("A step of %s failed.", self.context.rotation)
         if isinstance(error, NothingWritten):
-            self.remember(sent=False)
+            self.update_status(sent=False)
         self.end(Step.State.FAILED, message=describe(error))
 
     def end(self, state: Step.State, **columns: Any) -> None:
