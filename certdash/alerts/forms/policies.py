@@ -29,11 +29,11 @@ class PolicyForm(AssignedForm):
         "Days of warning",
         1,
         MOST_DAYS,
-        "When an expiry becomes a finding. Leave empty for 30.",
+        "Days before expiry to open a finding. Leave empty for 30.",
     )
     allowed_issuers = LinesField(
-        help_text="One on each line: an issuer's name, a pattern such as *Let's Encrypt*, or a CA's "
-        "SHA-256 fingerprint. Leave empty to allow any issuer."
+        help_text="One on each line: an issuer's name, a pattern such as *Let's Encrypt*, or a "
+        "CA's SHA-256 fingerprint. Leave empty to allow any issuer."
     )
     window_days = forms.TypedMultipleChoiceField(
         label="Days",
