@@ -8,9 +8,17 @@ from certdash.kube.targets import Target
 
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("clusters")
-    group.add_argument("--kubeconfig", metavar="F", help="default: $KUBECONFIG or ~/.kube/config")
     group.add_argument(
-        "--context", metavar="C", action="append", default=[], help="default: the current one"
+        "--kubeconfig",
+        metavar="F",
+        help="the kubeconfig file (default: $KUBECONFIG or ~/.kube/config)",
+    )
+    group.add_argument(
+        "--context",
+        metavar="C",
+        action="append",
+        default=[],
+        help="a context of the kubeconfig (default: the current one)",
     )
     group.add_argument("--in-cluster", action="store_true", help="use the pod's ServiceAccount")
 

@@ -86,7 +86,8 @@ def parse_external_secret(ref: Ref, external: Unstructured) -> Records:
     policy = text(spec, "refreshPolicy")
     never = policy != "OnChange" and ZERO_DURATION.fullmatch(text(spec, "refreshInterval")[:20])
     if policy == "CreatedOnce" or never:
-        return (SecretWriter(ref, secrets, note="It is set never to refresh, even if forced."),)
+        note = "Its ExternalSecret is set never to refresh, even if forced."
+        return (SecretWriter(ref, secrets, note=note),)
     # A generator issues anew at each refresh; a store hands out the same value until it is changed.
     generated = bool(nodes(spec, "dataFrom.sourceRef.generatorRef")) and policy != "OnChange"
     return (SecretWriter(ref, secrets, renews=generated),)

@@ -65,7 +65,7 @@ class Manifests:
             and certificates_in(earlier)
             and certificates_in(earlier) != certificates_in(records)
         ):
-            self._note(ref, "is given twice with other certificates; only the last was checked")
+            self._note(ref, "appears twice with different certificates; only the last was checked")
         self.collector.put(resource, ref, records)
 
     def _as_stored(self, item: Json) -> Json:

@@ -1,6 +1,6 @@
 """Who manages a stored certificate, going by the markers that each tool leaves.
 
-A new owner is one function, one line in OWNERS, and its words in owners.py.
+A new owner is one function, one line in OWNERS, and its Wording in owners.py.
 """
 
 from collections.abc import Callable, Mapping
@@ -149,7 +149,7 @@ def flux(found: Markers) -> Owner | None:
             return replace(
                 owner,
                 direct_write="kept" if kind == "Kustomization" else "overwritten-later",
-                note=f"It is exempt through {marker}.",
+                note=f"It is marked {marker}=disabled.",
             )
     return None
 

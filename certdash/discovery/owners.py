@@ -1,4 +1,7 @@
-"""What having an owner means for a certificate, and how to say so."""
+"""What it means for a certificate that a tool manages its object, and how to say so."""
+
+import re
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -35,115 +38,130 @@ def with_writer(owner: Owner, writers: list[SecretWriter], all_seen: bool) -> Ow
     if owner.manager != "cert-manager":
         return owner
     if not all_seen:
-        return replace(owner, note="Its Certificate could not be read, so its renewal is unknown.")
-    note = "Its Certificate is gone, so nothing renews it."
+        note = "Its Certificate resource could not be read, so its renewal is unknown."
+        return replace(owner, note=note)
+    note = "Its Certificate resource no longer exists, so nothing renews it."
     return replace(owner, direct_write="kept", source=None, note=note)
 
 
-COPY = ("A copy{source}, kept by {tool}.", "Rotate the original; the copy follows.")
-# For each manager: its name, who manages the object, and what to change at the source.
-WORDS = {
-    "reflector": ("Reflector", *COPY),
-    "kubed": ("kubed", *COPY),
-    "replicator": ("kubernetes-replicator", *COPY),
-    "cert-manager": (
+class Wording(NamedTuple):
+    tool: str
+    origin: str  # follows "This Secret"
+    advice: str  # what to change so that a new certificate lasts
+
+
+COPY = ("is a copy{of} kept by {tool}", "Rotate the original, and this copy is updated too.")
+WORDINGS = {
+    "reflector": Wording("Reflector", *COPY),
+    "kubed": Wording("kubed", *COPY),
+    "replicator": Wording("kubernetes-replicator", *COPY),
+    "cert-manager": Wording(
         "cert-manager",
-        "Issued by {tool}{by}.",
-        "Have cert-manager renew it, or change the Certificate.",
+        "is issued by {tool}{by}",
+        "Renew it with cert-manager, or change the Certificate resource.",
     ),
-    "cainjector": (
+    "cainjector": Wording(
         "cert-manager's cainjector",
-        "Injected by {tool}{by}.",
-        "Change the source that it is injected from.",
+        "gets its CA from {tool}{by}",
+        "Change the Certificate or Secret that the CA is injected from.",
     ),
-    "trust-manager": ("trust-manager", "Written by {tool}{by}.", "Change the Bundle's source."),
-    "external-secrets": (
+    "trust-manager": Wording(
+        "trust-manager", "is written by {tool}{by}", "Change the source of the Bundle."
+    ),
+    "external-secrets": Wording(
         "External Secrets",
-        "Synced by {tool}{by}.",
+        "is synced by {tool}{by}",
         "Change it in the secret store, then annotate the ExternalSecret with force-sync.",
     ),
-    "sealed-secrets": (
+    "sealed-secrets": Wording(
         "Sealed Secrets",
-        "Unsealed by {tool}{by}.",
-        "Seal the new value and commit it to Git.",
+        "is unsealed by {tool}{by}",
+        "Seal the new certificate and commit it to Git.",
     ),
-    "secrets-store-csi": (
-        "the Secrets Store CSI driver",
-        "Synced by {tool}{by}.",
-        "Change it in the vault.",
+    "secrets-store-csi": Wording(
+        "the Secrets Store CSI driver", "is synced by {tool}{by}", "Change it in the secret store."
     ),
-    "openshift-service-ca": (
+    "openshift-service-ca": Wording(
         "OpenShift's service CA",
-        "Issued by {tool}.",
-        "To have it issued early, delete the Secret.",
+        "is issued by {tool}",
+        "To have it reissued early, delete the Secret.",
     ),
-    "operator": ("an operator", "Managed by {tool}{by}.", "Change that resource."),
-    "flux": (
-        "Flux",
-        "Applied from Git by {tool}{by}.",
-        "Change it in Git, or exempt it: set kustomize.toolkit.fluxcd.io/reconcile, or for a "
-        "HelmRelease helm.toolkit.fluxcd.io/driftDetection, to disabled.",
+    "operator": Wording(
+        "an operator", "is managed by {tool}{by}", "Set the new certificate in {source}."
     ),
-    "argocd": ("Argo CD", "Applied from Git by {tool}{name}.", "Change it in Git."),
-    "helm": (
+    "flux": Wording("Flux", "is applied from Git by {tool}{by}", "Change it in Git."),
+    "argocd": Wording("Argo CD", "is applied from Git by {tool}{name}", "Change it in Git."),
+    "helm": Wording(
         "Helm",
-        "Installed by {tool}{name}.",
-        "Change the release's values, so that the next upgrade keeps it.",
+        "is installed by {tool}{name}",
+        "Change the values of the Helm release, so that the next upgrade keeps the change.",
     ),
-    "terraform": (
+    "terraform": Wording(
         "Terraform",
-        "Applied by {tool}.",
-        "Change the Terraform configuration, so that the next apply keeps it.",
+        "is applied by {tool}",
+        "Change the Terraform configuration, so that the next apply keeps the change.",
     ),
-    "kube-webhook-certgen": (
+    "kube-webhook-certgen": Wording(
         "kube-webhook-certgen",
-        "Made once by {tool}, which keeps no CA key.",
-        "Write the Secret and the webhook's caBundle together.",
+        "was created by {tool}, which does not keep the CA's private key",
+        "Change the Secret and the webhook's caBundle together.",
     ),
-    "kubernetes": (
+    "kubernetes": Wording(
         "Kubernetes",
-        "Published by {tool} itself.",
-        "It changes with the control plane's own CA.",
+        "is published by {tool} itself",
+        "It changes when the control plane's CA is rotated.",
     ),
 }
-DIRECT_WRITE = {
-    "kept": "A direct write stays.",
-    "overwritten-later": "A direct write may be overwritten later.",
-    "undone": "Expect a direct write to be undone.",
+EDITS = {
+    "kept": "You can edit this {kind}.",
+    "overwritten-later": "{tool} may overwrite edits later.",
+    "undone": "{tool} will overwrite edits.",
+}
+FLUX_OPT_OUTS = {
+    "Kustomization": "kustomize.toolkit.fluxcd.io/reconcile",
+    "HelmRelease": "helm.toolkit.fluxcd.io/driftDetection",
 }
 
 
-def words_for(owner: Owner) -> tuple[str, str, str]:
-    return WORDS.get(owner.manager, (owner.manager, "Managed by {tool}.", "Change it there."))
+def wording_for(owner: Owner) -> Wording:
+    unknown = Wording(owner.manager, "is managed by {tool}", "Change it in that tool.")
+    return WORDINGS.get(owner.manager, unknown)
 
 
 def tool_name(owner: Owner) -> str:
-    return words_for(owner)[0]
+    return wording_for(owner).tool
 
 
-def advice(owner: Owner | None) -> str:
-    """What to change so that a new certificate lasts."""
-    if owner is None or (owner.manager == "cert-manager" and not owner.source):
-        return "Replace it directly."
-    if owner.manager == "flux" and owner.direct_write != "undone":  # it is exempt already
+def advice(owner: Owner) -> str:
+    """What to change so that a new certificate lasts. It names nothing in another namespace."""
+    if owner.manager == "cert-manager" and not owner.source:
+        return "Replace the certificate by hand."
+    if owner.manager == "flux" and owner.direct_write != "undone":  # it has opted out already
         return "Change it in Git as well."
-    return words_for(owner)[2]
+    return wording_for(owner).advice.format(source=owner.source or "the operator's resource")
 
 
-def explain(owner: Owner | None) -> str:
-    """Who manages it, whether it renews, the fate of a direct write, and what to change."""
+def explain(owner: Owner | None, kind: str = "object") -> str:
+    """What manages an object of this kind, whether that renews it, and how to change it."""
     if owner is None:
-        return "No known tool manages it, so expect nothing to renew it. A direct write stays."
-    tool, who, _ = words_for(owner)
-    sentences = (
-        who.format(
-            tool=tool,
-            source=f" of {owner.source}" if owner.source else "",
-            by=f" through {owner.source}" if owner.source else "",
-            name=f" ({owner.name})" if owner.name else "",
-        ),
-        owner.note or ("It renews itself." if owner.renews else "It does not renew itself."),
-        DIRECT_WRITE[owner.direct_write],
-        advice(owner),
+        return (
+            f"No known tool manages this {kind}, so do not expect the certificate to be renewed "
+            f"automatically. You can edit this {kind}."
+        )
+    tool, source = tool_name(owner), owner.source
+    origin = wording_for(owner).origin.format(
+        tool=tool,
+        of=f" of {source}," if source else "",
+        by=f" through {source}" if source else "",
+        name=f" ({owner.name})" if owner.name else "",
     )
+    sentences = [
+        f"This {kind} {origin}.",
+        owner.note or f"The certificate is {'' if owner.renews else 'not '}renewed automatically.",
+        EDITS[owner.direct_write].format(kind=kind, tool=re.sub("^(an|the) ", "The ", tool)),
+        advice(owner),
+    ]
+    if owner.manager == "flux" and owner.direct_write == "undone" and source:
+        opt_out = FLUX_OPT_OUTS[source.kind]
+        sentences.append(f"To edit it in the cluster instead, annotate it with {opt_out}=disabled.")
     return " ".join(sentences)

@@ -86,7 +86,8 @@ def tls_context(context: Context, issued: Credential) -> ssl.SSLContext:
                 tls.load_cert_chain(f"/dev/fd/{pair.fileno()}", password="")
             except ssl.SSLError:
                 raise KubeconfigError(
-                    f"The client certificate and key of cluster {context.name} are not a PEM pair."
+                    f"The client certificate and key of cluster {context.name} are not valid PEM, "
+                    "or do not match."
                 ) from None
     return tls
 

@@ -56,7 +56,7 @@ class Status(msgspec.Struct):
 
 REFUSALS: dict[int, tuple[type[KubeError], str]] = {
     401: (Unauthorized, "rejected the credentials"),
-    403: (Forbidden, "forbids this"),
+    403: (Forbidden, "denied access"),
     404: (NotFound, "has no such object"),
     409: (Conflict, "reports a conflict"),
     410: (Expired, "no longer has that version"),
@@ -73,8 +73,8 @@ def redacting(cluster: str, wanted: bool) -> Iterator[None]:
         if not wanted:
             raise
         raise type(error)(
-            f"The server's kubeconfig gives no usable credentials for cluster {cluster}; "
-            "after a scan, the cluster's page tells an admin why."
+            f"The server's kubeconfig gives no usable credentials for cluster {cluster}. "
+            "After the next scan, an admin can see why on the cluster's page."
         ) from None
 
 

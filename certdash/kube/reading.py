@@ -11,7 +11,7 @@ import msgspec
 
 from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, decode_page
-from certdash.discovery.names import NAMESPACE_NAME
+from certdash.discovery.names import NAMESPACE_NAME, check_namespace
 from certdash.discovery.objects import ApiObject, nodes, text, texts
 from certdash.discovery.records import CertificateObject, Records
 from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
@@ -61,10 +61,7 @@ class ClusterReader:
         self, client: Client, namespaces: Iterable[str], progress: Progress | None = None
     ) -> None:
         self.client = client
-        self.namespaces = sorted(set(namespaces))
-        for namespace in self.namespaces:
-            if not NAMESPACE_NAME.fullmatch(namespace):
-                raise KubeError(f"{namespace!r} is not a valid namespace name.")
+        self.namespaces = sorted(set(map(check_namespace, namespaces)))
         self.progress = progress or (lambda text: None)
         self.collector = Collector(client.name, self.namespaces)
         self.reader = Reader()
@@ -80,8 +77,8 @@ class ClusterReader:
         if not self.versions:
             error = next(e for stream, e in self.failures.items() if stream.resource is SECRETS)
             if isinstance(error, Forbidden) and not self.namespaces:
-                hint = "with rights in only some namespaces, name them"
-                raise Forbidden(f"{str(error).rstrip('.')}; {hint}.", error.status)
+                hint = "If certdash has access to only some namespaces, name them."
+                raise Forbidden(f"{error} {hint}", error.status)
             raise error
 
     def list_new(self) -> None:

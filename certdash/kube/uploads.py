@@ -52,13 +52,13 @@ def from_kubeconfig(content: bytes, context_name: str = "") -> Context:
     for name in context.cluster | context.user:
         if name in PROGRAM_FIELDS and (context.user | context.cluster)[name]:
             raise KubeconfigError(
-                f"{SOURCE} runs a credential plugin ({name}), which an upload may not; give a "
-                "ServiceAccount's token, or put the file on the server and use --kubeconfig."
+                f"{SOURCE} runs a credential plugin ({name}), which is not allowed in an upload. "
+                "Give a ServiceAccount's token, or start the certdash server with this kubeconfig."
             )
         if name in PATH_FIELDS:
             raise KubeconfigError(
-                f"{SOURCE} names a file ({name}), which an upload may not; "
-                "inline it with kubectl config view --minify --flatten."
+                f"{SOURCE} names a file ({name}), which is not allowed in an upload. "
+                "Inline it with kubectl config view --minify --flatten."
             )
     cluster = {name: context.cluster[name] for name in CLUSTER_FIELDS if name in context.cluster}
     user = {name: context.user[name] for name in USER_FIELDS if name in context.user}

@@ -154,8 +154,8 @@ class Watcher:
         versions = self.reading.versions
         if len(versions) > MOST_WATCHES:
             raise Forbidden(
-                f"Following cluster {self.reading.client.name} would take more than "
-                f"{MOST_WATCHES:,} watches; give certdash cluster-wide rights, or fewer namespaces."
+                f"Watching cluster {self.reading.client.name} would take more than "
+                f"{MOST_WATCHES:,} watches; give certdash cluster-wide access, or fewer namespaces."
             )
         for stream in versions.keys() - self.watched:
             self.watched.add(stream)

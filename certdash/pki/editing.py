@@ -26,9 +26,7 @@ class NotEditable(CertdashError):
 
 @dataclass(frozen=True)
 class _Edit:
-    certificates: Mapping[
-        Certificate, Sequence[Certificate]
-    ]  # each old one -> what takes its place
+    certificates: Mapping[Certificate, Sequence[Certificate]]  # each old one -> its replacements
     key: keys.PrivateKey | None = None
     old_key: str = ""  # the fingerprint of the key to replace; "" for any
     drop_damage: bool = False  # whether damaged certificates go too

@@ -167,7 +167,9 @@ def _sign(
     above = ca.chain if ca else ()
     for issuer in above:
         if forbidden := chains.forbidden_names(issuer, issued.names):
-            raise CannotIssue(f"The name constraints of {issuer.label} rule out {forbidden[0]}.")
+            raise CannotIssue(
+                f"The name constraints of {issuer.label} do not allow {forbidden[0]}."
+            )
     return Pair(key, (issued, *(each for each in above if not chains.is_self_signed(each))))
 
 
@@ -176,7 +178,7 @@ def _check_ca(ca: Pair, now: dt.datetime) -> None:
     if not ca.matches:
         raise CannotIssue(f"The private key stored with the CA {label} does not belong to it.")
     if not ca.certificate.may_sign:
-        raise CannotIssue(f"{label} is not a CA, so clients would refuse what it signs.")
+        raise CannotIssue(f"{label} is not a CA, so clients would reject what it signs.")
     for each in ca.chain:
         if each.not_after <= now:
             raise CannotIssue(

@@ -66,7 +66,7 @@ class Reader:
 
 
 def read_value(value: bytes) -> Contents:
-    """Never raises: what cannot be read is told in `problems`."""
+    """Never raises: what cannot be read is described in `problems`."""
     return _Search(parse_certificate).run(value)
 
 
@@ -104,7 +104,7 @@ class _Search:
         if not found:
             return NOTHING
         if (more := len(self.problems) - MAX_PROBLEMS) > 0:
-            self.problems[MAX_PROBLEMS:] = [f"{more:,} more are damaged."]
+            self.problems[MAX_PROBLEMS:] = [f"{more:,} more entries are damaged."]
         return Contents(
             tuple(self.certificates),
             found,

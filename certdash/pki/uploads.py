@@ -1,4 +1,4 @@
-"""Turns what people upload or paste into a pair, and says what it had to put right."""
+"""Turns what people upload or paste into a certificate and key, and says what it corrected."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from certdash.errors import CertdashError, Exit
 from certdash.pki import chains, der, embedded, keys, pem, pkcs12, reading
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
 from certdash.pki.issuing import Pair
+from certdash.text import listed
 
 MAX_UPLOAD_BYTES = 1024 * 1024  # all that a Secret can hold
 MAX_KEYS = 8
@@ -54,7 +55,7 @@ def read_upload(*values: bytes, password: str = "", key: keys.PrivateKey | None 
     certificates = _certificates(parts)
     candidates = [key] if key else parts.private_keys
     if not candidates:
-        also = f" One part is {parts.wrong_inputs[0]}." if parts.wrong_inputs else ""
+        also = f" The upload includes {parts.wrong_inputs[0]}." if parts.wrong_inputs else ""
         raise BadUpload(f"There is no private key. Give the certificate's key as well.{also}")
     by_fingerprint = {keys.fingerprint(each): each for each in candidates}
     leaf = _leaf(certificates, set(by_fingerprint))
@@ -65,8 +66,8 @@ def read_upload(*values: bytes, password: str = "", key: keys.PrivateKey | None 
         order = ", ".join(each.label for each in chain)
         notes.append(f"The chain was in the wrong order, and was reordered: {order}.")
     if others:
-        labels = ", ".join(each.label for each in others[:5]) + (", ..." if others[5:] else "")
-        notes.append(f"Left out, since not part of the chain of {leaf.label}: {labels}.")
+        labels = listed((each.label for each in others), 5)
+        notes.append(f"Certificates outside the chain of {leaf.label} were left out: {labels}.")
     return Upload(Pair(by_fingerprint[leaf.key_sha256], chain), tuple(notes), others)
 
 
@@ -83,7 +84,7 @@ def _certificates(parts: _Parts) -> tuple[Certificate, ...]:
     if parts.certificates:
         return tuple(dict.fromkeys(parts.certificates))
     if parts.wrong_inputs:
-        raise BadUpload(f"There is no certificate. This is {parts.wrong_inputs[0]}.")
+        raise BadUpload(f"There is no certificate. The upload is {parts.wrong_inputs[0]}.")
     if parts.private_keys:
         raise BadUpload("There is a private key but no certificate. Give the certificate as well.")
     raise BadUpload(
@@ -109,13 +110,13 @@ def _leaf(certificates: Sequence[Certificate], fingerprints: set[str]) -> Certif
         )
     if len(leaves) > 1:
         found = " and ".join(f"{one.label} (until {one.not_after.date()})" for one in leaves[:2])
-        raise BadUpload(f"Both {found} come with their key. Give just the one to install.")
+        raise BadUpload(f"Both {found} come with their key. Give only the one to install.")
     return leaves[0]
 
 
 def _gather(values: Sequence[bytes], password: str, with_keys: bool = True) -> _Parts:
     if sum(map(len, values)) > MAX_UPLOAD_BYTES:
-        raise BadUpload(f"That is more than {MAX_UPLOAD_BYTES // 2**20} MiB, too large to store.")
+        raise BadUpload(f"The upload is over {MAX_UPLOAD_BYTES // 2**20} MiB, too large to store.")
     parts = _Parts()
     for value in dict.fromkeys(filter(None, values)):
         value = _unwrapped(value)
@@ -162,7 +163,7 @@ def _find_keys(parts: _Parts, value: bytes, password: str) -> None:
     texts = [value, *embedded.decoded_runs(value)]
     found = [block for text in texts for block in pem.blocks(text) if block.is_private_key]
     if len(found) > MAX_KEYS:
-        raise BadUpload(f"There are more than {MAX_KEYS} private keys. Give just the one.")
+        raise BadUpload(f"There are more than {MAX_KEYS} private keys. Give only one.")
     parts.private_keys += [keys.load_block(block, password) for block in found]
 
 

@@ -27,7 +27,7 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
         where = broken.target.namespace
         return "warning", f"but no ReferenceGrant allows that. Create one in namespace {where}."
     if broken.reason == "no-pair":
-        return "warning", "which holds no pair under tls.crt and tls.key. Store one there."
+        return "warning", "which has no certificate and key in tls.crt and tls.key. Add them."
     advice = "Create it, or correct the name."
     if broken.via in POD_VIAS:
         return "critical", f"which does not exist, so new pods cannot start. {advice}"
@@ -39,8 +39,8 @@ def incomplete_scan(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Fin
         severity: Severity = "info" if gap.minor else "warning"
         reason = " ".join(gap.reason.split()).rstrip(".")
         message = printable(
-            f"{_unread(gap)} could not be read: {reason}. What lies there is "
-            "unknown, and nothing seen before was removed. Mend that, then scan again."
+            f"{_unread(gap)} could not be read: {reason}. Certificates there were not checked, "
+            "and earlier results were kept. Fix the cause, then scan again."
         )
         ref = Ref(gap.kind or "Cluster", gap.namespace, gap.name)
         yield Finding("scan-incomplete", severity, message, ref, about=gap.kind)

@@ -13,7 +13,7 @@ def unreadable(ctx: LocationContext) -> Iterator[Finding]:
     location = ctx.location
     is_served = any(consumer.via in PAIR_VIAS for consumer in location.consumers)
     if location.problems == (ONLY_A_CA,) and not is_served:
-        message = f"{ONLY_A_CA} If it is meant to hold a pair too, store one."
+        message = f"{ONLY_A_CA} If it should also hold a certificate and key, add them."
         yield ctx.finding("unreadable", "info", message)
     elif location.problems:
         rest = "The other certificates are listed. " if location.certificates else ""
@@ -22,7 +22,7 @@ def unreadable(ctx: LocationContext) -> Iterator[Finding]:
     if location.key_state == "unreadable":
         message = (
             f"The private key in {location.private_key or location.key} is empty, damaged or of an "
-            "unknown type, so it was not compared with the certificate. Store the pair again."
+            "unknown type, so it was not compared with the certificate. Store the key again."
         )
         yield ctx.finding("unreadable", "warning", message, about="private-key")
     elif location.key_state == "encrypted":
@@ -37,7 +37,7 @@ def locked_keystore(ctx: LocationContext) -> Iterator[Finding]:
     if ctx.location.locked:
         message = (
             "This keystore needs a password, so its certificates and their expiry are unknown. "
-            "To have them watched, store a PEM copy of the certificates beside it."
+            "To monitor them, add a PEM copy of the certificates under another key."
         )
         yield ctx.finding("locked-keystore", "info", message)
 
@@ -47,7 +47,8 @@ def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:
     if location.key_state == "mismatch" and leaf:
         message = (
             f"The private key in {location.private_key or location.key} does not belong to "
-            f"{leaf.label}, so nothing can load this pair. Store the certificate with its own key."
+            f"{leaf.label}, so programs that load them will fail. Store the certificate with its "
+            "own private key."
         )
         yield ctx.finding("key-mismatch", "critical", message, leaf)
 
@@ -60,14 +61,14 @@ def chain_order(ctx: LocationContext) -> Iterator[Finding]:
         return
     severity: Severity = "warning"
     if stored[0] != leaf:
-        fault = f"{leaf.label} is not first, and servers take the first certificate as their own"
+        fault = f"{leaf.label} is not first in the chain, but servers present the first certificate"
         severity = "critical" if location.consumers else "warning"
     elif len(layout.issuers) > 1 and not _ascends([c for c in stored if c in layout.issuers], leaf):
-        fault = "Its issuers are out of order, which some clients refuse"
+        fault = "The CAs in the chain are out of order, which some clients reject"
     elif _has_wrong_issuers(ctx, leaf):
         message = (
             f"None of the certificates stored after {leaf.label} signed it, so clients cannot "
-            f"build its chain. Store it with the CA that did, {leaf.issuer}."
+            f"build its chain. Store it with its issuer, {leaf.issuer}."
         )
         yield ctx.finding("chain-order", severity, message, leaf)
         return

@@ -37,17 +37,19 @@ def breaches(
     label, bits = certificate.label, certificate.key_bits
     least = {"RSA": policy.min_rsa_bits, "EC": policy.min_ec_bits}.get(certificate.key_type)
     if least and bits < least:
-        has = f"{label} has {bits}. Reissue it with a larger key."
-        yield "key", f"asks for {certificate.key_type} keys of {least} bits or more, and {has}"
+        has = f"{label} has {bits} bits. Reissue it with a larger key."
+        yield "key", f"requires {certificate.key_type} keys of at least {least} bits, but {has}"
     if certificate.is_ca and not certificate.names:
         return
     most = policy.max_lifetime_days
     if most and (certificate.lifetime - BACKDATING) / DAY > most:
-        has = f"{label} has {math.ceil((certificate.lifetime - BACKDATING) / DAY):,}"
-        yield "lifetime", f"allows a lifetime of {most:,} days, and {has}. Reissue it for less."
+        days = math.ceil((certificate.lifetime - BACKDATING) / DAY)
+        has = f"{label} is valid for {days:,} days. Reissue it with a shorter lifetime."
+        yield "lifetime", f"allows a lifetime of at most {most:,} days, but {has}"
     if policy.allowed_issuers and not _is_allowed(certificate, policy.allowed_issuers, above):
         issuer = certificate.issuer or "an unnamed CA"
-        yield "issuer", f"does not allow {issuer}, which issued {label}. Get it from an allowed CA."
+        advice = "Reissue it from an allowed CA."
+        yield "issuer", f"does not allow {issuer}, which issued {label}. {advice}"
 
 
 def _is_allowed(

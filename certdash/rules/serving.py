@@ -43,7 +43,7 @@ def _serves(leaf: Certificate, host: str) -> bool:
 
 def _its_names(leaf: Certificate) -> str:
     if leaf.names:
-        return f"names only {printable_list(leaf.names)}"
+        return f"is valid only for {printable_list(leaf.names)}"
     return "has no subject alternative names, and clients ignore the common name"
 
 
@@ -82,8 +82,9 @@ def _check(
     trusted = [ctx for ctx in named or pairs if chains.is_trusted(_chain(ctx), anchors, None)]
     if not (named or trusted) and (other := _fitting_pair(endpoint, anchors, pairs[0].cluster)):
         message = (
-            f"No certificate that the pods behind {endpoint.service} mount fits this caBundle, but "
-            f"the one in {other.location.ref} does. Mount it, unless they read it through the API."
+            f"This caBundle verifies none of the certificates that the pods behind "
+            f"{endpoint.service} mount, but it verifies the one in {other.location.ref}. Mount "
+            "that one, unless the pods read it through the Kubernetes API."
         )
         yield Finding("untrusted-webhook", "info", message, endpoint.ref, endpoint.key)
         return
@@ -144,11 +145,11 @@ def _untrusted(
 ) -> Finding:
     leaf = _chain(served)[0]
     subject = "The caBundle" if bundle else "The caBundle is empty, so it"
-    effect = "refuses the requests that need it" if endpoint.blocks_requests else "skips it"
+    effect = "rejects the requests that need it" if endpoint.blocks_requests else "skips it"
     message = (
-        f"{subject} {fails} {leaf.label} in {served.location.ref}, the certificate behind "
-        f"{endpoint.service}. The API server cannot call it, and {effect}. "
-        "Put a valid CA of that certificate in the caBundle."
+        f"{subject} {fails} {leaf.label} in {served.location.ref}, the certificate of "
+        f"{endpoint.service}. The API server cannot call that Service, and {effect}. "
+        "Put the CA that issued the certificate in the caBundle, and check that it has not expired."
     )
     return Finding(
         "untrusted-webhook", severity, message, endpoint.ref, endpoint.key, "", leaf.sha256

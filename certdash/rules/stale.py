@@ -23,9 +23,10 @@ Certainty = Literal["certain", "possible", "unknown"]
 
 RELOADER_GRACE = dt.timedelta(minutes=2)
 EXPLANATIONS: dict[Certainty, str] = {
-    "certain": "it is taken only at start, as with subPath or env, so the old one is still in use",
-    "possible": "file updated; the process may not have reloaded",
-    "unknown": "the time of the change is unknown, so the old one may still be in use",
+    "certain": "the certificate is loaded only at startup (as with subPath or env), so the old one "
+    "is still in use",
+    "possible": "the mounted file was updated, but the process may not have reloaded it",
+    "unknown": "the time of the change is unknown, so the old certificate may still be in use",
 }
 
 
@@ -86,8 +87,8 @@ def _finding(ctx: LocationContext, workload: Ref, stale: list[StalePod]) -> Find
     ends = f" The old certificate is valid until {format_time(old.not_after)}." if old else ""
     pods = f"{count(len(names), 'pod')} of {workload} ({printable_list(names)})"
     message = (
-        f"{workload if workload.kind == 'Pod' else pods} {started} before this value "
-        f"last changed: {EXPLANATIONS[certainty]}.{ends} Restart {workload.kind} {workload.name}."
+        f"{workload if workload.kind == 'Pod' else pods} {started} before this certificate last "
+        f"changed: {EXPLANATIONS[certainty]}.{ends} Restart {workload.kind} {workload.name}."
     )
     severity = _severity(ctx, certainty, old)
     deadline = old.not_after if old else None

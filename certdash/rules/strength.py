@@ -45,10 +45,12 @@ def weakness(certificate: Certificate) -> str:
         return "a DSA key, which current TLS does not accept"
     least = MIN_BITS.get(certificate.key_type, 0)
     if certificate.key_bits < least:
-        return f"a {certificate.key_bits}-bit {certificate.key_type} key, below the {least} needed"
+        return (
+            f"a {certificate.key_bits}-bit {certificate.key_type} key, below the minimum of {least}"
+        )
     broken = BROKEN_HASHES.get(certificate.signature_hash)
     if broken and not chains.is_self_signed(certificate):  # nobody checks a root's own signature
-        return f"a signature made with {broken}, which current clients refuse"
+        return f"a signature made with {broken}, which current clients reject"
     return ""
 
 
@@ -75,7 +77,7 @@ def published_key(ctx: LocationContext) -> Iterator[Finding]:
             source = PUBLISHED_KEYS.get(certificate.key_sha256)
             origin = f"is public, in {source}" if source else "is on your list of published keys"
             message = (
-                f"The private key of {certificate.label} {origin}, so anyone can pose as it. "
-                "Replace it with a new key now, and stop trusting this one."
+                f"The private key of {certificate.label} {origin}, so anyone can impersonate it. "
+                "Reissue it with a new key now, and remove it from every trust bundle."
             )
             yield ctx.finding("published-key", "critical", message, certificate)

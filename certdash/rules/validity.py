@@ -5,9 +5,9 @@ import datetime as dt
 import itertools
 from collections.abc import Iterator
 
-from certdash.discovery.owners import MIRRORING_MANAGERS
+from certdash.discovery.owners import MIRRORING_MANAGERS, advice, tool_name
 from certdash.discovery.snapshot import Owner
-from certdash.pki.certificates import Certificate
+from certdash.pki.certificates import Certificate, printable
 from certdash.rules import bundles
 from certdash.rules.context import CLOCK_SKEW, CRITICAL_WITHIN, LocationContext
 from certdash.rules.trust import expiry
@@ -120,7 +120,8 @@ def _not_yet_valid(ctx: LocationContext, certificate: Certificate) -> Finding:
         severity = "critical"
     message = (
         f"{_named(ctx, certificate)} is not valid until {format_time(certificate.not_before)}, and "
-        "clients refuse it until then. Put back the one before it, or check the issuer's clock."
+        "clients reject it until then. Restore the previous certificate, or check the issuer's "
+        "clock."
     )
     return ctx.finding("not-yet-valid", severity, message, certificate)
 
@@ -131,10 +132,10 @@ def _chain_expires_first(
     when, cluster = issuer.not_after, ctx.cluster
     is_near = when <= ctx.warn_until and not _renews_in_time(ctx, certificate, issuer)
     message = (
-        f"{certificate.label} is valid until {format_time(certificate.not_after)}, but the CA "
-        f"above it, {issuer.label}, {'expired' if when <= cluster.now else 'expires'} on "
-        f"{format_time(when)}, and that date counts. Renew the CA, or reissue the certificate "
-        "from one that lasts."
+        f"{certificate.label} is valid until {format_time(certificate.not_after)}, but a CA in its "
+        f"chain, {issuer.label}, {'expired' if when <= cluster.now else 'expires'} on "
+        f"{format_time(when)}. Clients reject the certificate from that date. Renew the CA, or "
+        "reissue the certificate from a CA that expires later."
     )
     severity = cluster.urgency(when) if is_near else "info"
     return ctx.finding(
@@ -188,12 +189,12 @@ def is_overdue(certificate: Certificate, owner: Owner, ctx: LocationContext) -> 
 def _renewal_overdue(ctx: LocationContext, certificate: Certificate, owner: Owner) -> Finding:
     due, when = renewal_due(certificate, owner, ctx), certificate.not_after
     is_close = when - ctx.cluster.now <= min(CRITICAL_WITHIN, (when - due) / 2)
-    source = owner.source
+    source, tool = owner.source, tool_name(owner)
     is_local = source and source.namespace == ctx.location.ref.namespace
     message = (
-        f"{_named(ctx, certificate)} was due for renewal by {owner.manager} on {format_time(due)}, "
-        f"and expires on {format_time(when)}. Look at the status and events of "
-        f"{source if is_local else owner.manager} to see why it is stuck."
+        f"{_named(ctx, certificate)} was due for renewal by {tool} on {format_time(due)}, "
+        f"and expires on {format_time(when)}. Check the status and events of "
+        f"{source if is_local else tool} to see why it was not renewed."
     )
     severity: Severity = "critical" if is_close else "warning"
     return ctx.finding("renewal-overdue", severity, message, certificate, deadline=when)
@@ -208,12 +209,16 @@ def harmless_expiry(ctx: LocationContext) -> Iterator[Finding]:
     expired = list(itertools.takewhile(lambda entry: entry.not_after <= now, layout.entries))
     past += [entry for entry in expired if bundles.why_harmless(ctx, entry)]
     if past:
-        one = len(past) == 1
-        reason = "nothing here chains to" if layout.is_stock else "a successor has superseded"
+        has, it = ("has", "it") if len(past) == 1 else ("have", "them")
+        reason = (
+            "nothing in this cluster chains to"
+            if layout.is_stock
+            else "the bundle has a replacement for"
+        )
         message = (
-            f"{count(len(past), 'certificate')} in this bundle {'has' if one else 'have'} "
+            f"{count(len(past), 'certificate')} in this bundle {has} "
             f"expired ({printable_list([each.label for each in past])}), but {reason} "
-            f"{'it' if one else 'them'}. Tidy the bundle when convenient."
+            f"{it}. Remove {it} when convenient."
         )
         yield ctx.finding("expired", "info", message, past[0], about="harmless")
 
@@ -224,13 +229,17 @@ def _named(ctx: LocationContext, certificate: Certificate) -> str:
 
 def _advice(ctx: LocationContext, certificate: Certificate) -> str:
     owner = ctx.location.owner
-    if owner and owner.renews and certificate.is_ca and certificate is not ctx.layout.leaf:
-        return f"Renew this CA at its source, and have {owner.manager} refresh what it signed."
     if owner and owner.renews:
-        return f"Find out why {owner.manager} has not replaced it, and renew it at the source."
-    where = f" through {owner.manager}" if owner and owner.direct_write != "kept" else ""
+        tool = tool_name(owner)
+        if certificate.is_ca and certificate is not ctx.layout.leaf:
+            return f"Renew this CA at its source, then have {tool} reissue what it signed."
+        return f"Find out why {tool} has not renewed it, and renew it at its source."
+    managed = ""
+    if owner and owner.direct_write != "kept":
+        managed = f"This {ctx.location.ref.kind} is managed by {tool_name(owner)}. "
+        managed += printable(advice(owner))
     if ctx.acts_as_ca(certificate):
-        return f"Add its successor{where}, and reissue what it signed."
+        return f"Add a new CA, and reissue the certificates that this one signed. {managed}".strip()
     if ctx.location.key_state == "none":
-        return f"Replace it with the renewed certificate{where}."
-    return f"Rotate it{where}."
+        return managed or "Replace it with the renewed certificate."
+    return managed or "Rotate it."

@@ -89,7 +89,7 @@ def test_a_secret_that_is_not_in_the_files_may_be_in_the_cluster():
 def test_a_secret_that_hides_another_of_its_name_is_reported():
     assert read(CLEAN, CLEAN).gaps == ()
     (gap,) = read(CLEAN, json.dumps(tls_secret(pair=leaf("other.example.com")))).gaps
-    assert "given twice" in gap.reason
+    assert "appears twice" in gap.reason
 
 
 @pytest.mark.parametrize(

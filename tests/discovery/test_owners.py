@@ -53,7 +53,7 @@ def test_a_marker_outranks_all_that_come_after_it(rank):
         )
     owner = owner_of(**meta)
     assert owner.manager == MARKERS[rank][0]
-    assert owner.manager in owners.WORDS
+    assert owner.manager in owners.WORDINGS
     assert owners.advice(owner) in owners.explain(owner)
 
 
@@ -70,7 +70,7 @@ def test_cert_manager_renews_only_while_its_certificate_exists():
     assert owner.renewal_due == dt.datetime(2031, 2, 3, tzinfo=dt.UTC)
     orphan = owner_of(annotations=ISSUED)
     assert (orphan.renews, orphan.direct_write) == (False, "kept")
-    assert "gone, so nothing renews it" in owners.explain(orphan)
+    assert "no longer exists, so nothing renews it" in owners.explain(orphan)
     unknown = owner_of(annotations=ISSUED, gaps=[Gap("Certificate", "", "forbidden")])
     assert (unknown.renews, unknown.direct_write) == (False, "undone")
     assert "unknown" in owners.explain(unknown)
@@ -112,12 +112,28 @@ def test_an_external_secret_is_found_by_its_target(spec, refreshes):
     assert ("never to refresh" not in owners.explain(owner)) == refreshes
 
 
-def test_an_object_exempt_from_flux_keeps_a_direct_write():
+def test_an_object_exempt_from_flux_keeps_an_edit():
     exempt = {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}
     assert owner_of(labels=FLUX).direct_write == "undone"
     assert owner_of(labels=FLUX, annotations=exempt).direct_write == "kept"
-    assert "or exempt it" in owners.explain(owner_of(labels=FLUX))
-    assert "or exempt it" not in owners.explain(owner_of(labels=FLUX, annotations=exempt))
+    assert "To edit it in the cluster" in owners.explain(owner_of(labels=FLUX))
+    assert "To edit it in the cluster" not in owners.explain(
+        owner_of(labels=FLUX, annotations=exempt)
+    )
+
+
+@pytest.mark.parametrize(
+    ("owner", "edits"),
+    [
+        (None, "You can edit this Secret."),
+        (Owner("kube-webhook-certgen"), "You can edit this Secret."),
+        (Owner("helm", direct_write="overwritten-later"), "Helm may overwrite edits later."),
+        (Owner("flux", direct_write="undone"), "Flux will overwrite edits."),
+        (Owner("operator", direct_write="undone"), "The operator will overwrite edits."),
+    ],
+)
+def test_the_explanation_says_what_becomes_of_an_edit(owner, edits):
+    assert f". {edits}" in owners.explain(owner, "Secret")
 
 
 def test_braces_in_a_name_are_only_text():

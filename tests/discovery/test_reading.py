@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from certdash.discovery.resources import RESOURCES
+from certdash.errors import UsageError
 from certdash.kube import reading
 from certdash.kube.client import connect
-from certdash.kube.errors import Expired, Forbidden, KubeError, Unreachable
+from certdash.kube.errors import Expired, Forbidden, Unreachable
 from certdash.kube.targets import Target
 from certdash.lab.manifests import ingress, secret, workload
 from tests.discovery.builders import ca, location, routes, tls_secret
@@ -99,7 +100,7 @@ def test_rights_in_some_namespaces_are_enough(lab, new_namespace, scan):
 def test_a_misspelt_namespace_is_not_a_healthy_one(scan):
     (gap,) = scan("no-such-namespace").gaps
     assert "no namespace no-such-namespace" in gap.reason
-    with pytest.raises(KubeError, match="not a valid namespace"):
+    with pytest.raises(UsageError, match="not a valid namespace"):
         scan("../secrets")
 
 

@@ -84,10 +84,10 @@ def test_no_secret_value_reaches_a_snapshot():
     collector = Collector("test")
     for item in (held, deployment):
         page = msgspec.json.encode({"items": [item]})
-        for digested in decode_page(resource_of(item), page, Reader()):
-            collector.put(resource_of(item), *digested)
+        for parsed in decode_page(resource_of(item), page, Reader()):
+            collector.put(resource_of(item), *parsed)
     snapshot = collector.snapshot()
-    kept = repr(collector._facts) + msgspec.json.encode(snapshot).decode()
+    kept = repr(collector._records) + msgspec.json.encode(snapshot).decode()
     assert location(snapshot).consumers
     for value in ("hunter2", b64("hunter2hunter2"), KEY.splitlines()[1].decode(), b64(KEY)[40:100]):
         assert value not in kept
@@ -99,8 +99,8 @@ def test_one_odd_object_is_a_gap_and_the_rest_of_its_page_is_read():
     nulls = tls_secret(name="nulls", labels=None) | {"stringData": None}
     collector = Collector("test")
     page = msgspec.json.encode({"items": [odd, nulls, tls_secret()]})
-    for digested in decode_page(SECRETS, page, Reader()):
-        collector.put(SECRETS, *digested)
+    for parsed in decode_page(SECRETS, page, Reader()):
+        collector.put(SECRETS, *parsed)
     snapshot = collector.snapshot()
     assert {held.ref.name for held in snapshot.locations} == {"nulls", "web-tls"}
     (gap,) = snapshot.gaps
@@ -128,10 +128,10 @@ def test_no_damage_to_an_object_fails_a_scan():
         collector = Collector("test")
         for item in objects:
             page = msgspec.json.encode({"items": [mangled(item, rng)]})
-            for digested in decode_page(resource_of(item), page, reader):
-                collector.put(resource_of(item), *digested)
-        for digested in decode_page(
+            for parsed in decode_page(resource_of(item), page, reader):
+                collector.put(resource_of(item), *parsed)
+        for parsed in decode_page(
             SECRETS, msgspec.json.encode({"items": [tls_secret("b")]}), reader
         ):
-            collector.put(SECRETS, *digested)
+            collector.put(SECRETS, *parsed)
         assert location(collector.snapshot(), namespace="b").key_state == "matches"

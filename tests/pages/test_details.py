@@ -39,8 +39,8 @@ def test_a_certificate_shows_its_chain_places_and_consumers(estate, as_viewer):
     assert "Stored in 3 locations" in shown
     assert "Deployment web volume in app at /etc/tls Reloader" in shown
     assert "no consumer found" in shown
-    assert "No known tool manages it" in shown
-    assert "Issued by cert-manager" in text(as_viewer.get(page_of(estate.api)))
+    assert "No known tool manages this" in shown
+    assert "is issued by cert-manager" in text(as_viewer.get(page_of(estate.api)))
 
 
 def test_only_an_operator_is_offered_rotation_and_restart(estate, as_viewer, as_operator):

@@ -73,7 +73,7 @@ def test_a_ca_that_cannot_issue_says_why():
         (pair(authority(days=20, lifetime=10)), "not valid until"),
         (pair(issue()), "is not a CA"),
         (Pair(authority().key, (authority().parsed,)), "does not belong"),
-        (pair(authority(extensions=[x509.BasicConstraints(True, None), limits])), "rule out"),
+        (pair(authority(extensions=[x509.BasicConstraints(True, None), limits])), "do not allow"),
     ]:
         with pytest.raises(CannotIssue, match=reason):
             issuing.reissue(issue().parsed, ca, NOW)

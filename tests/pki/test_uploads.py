@@ -112,9 +112,9 @@ def test_the_wrong_key_is_refused(key):
         ((LEAF.pem + CA.pem[:200], LEAF.key_pem), "PEM block 2 .* no END line"),
         ((LEAF.pem, LEAF.key_pem[:100]), "private key is damaged"),
         ((LEAF.pkcs12()[:300],), "PKCS#12 file is damaged"),
-        ((LEAF.pem, issue(key=LEAF.key).pem, LEAF.key_pem), "just the one"),
+        ((LEAF.pem, issue(key=LEAF.key).pem, LEAF.key_pem), "only the one"),
         ((LEAF.pem, LEAF.key_pem * 9), "more than 8 private keys"),
-        ((b" " * 2**20, LEAF.pem), "more than 1 MiB"),
+        ((b" " * 2**20, LEAF.pem), "over 1 MiB"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

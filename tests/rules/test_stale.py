@@ -48,7 +48,7 @@ def test_severity_follows_the_mount_and_the_old_certificate(update_mode, left, s
     assert found(location) == [f"stale-pods {severity} tls"]
     message = evaluate(location).findings[0].message
     assert message.startswith("2 pods of Deployment shop/web (web-0 and web-1) started before")
-    assert ("file updated; the process may not have reloaded" in message) == (update_mode == "file")
+    assert ("the process may not have reloaded" in message) == (update_mode == "file")
 
 
 def test_stale_pods_are_due_when_the_old_certificate_expires():

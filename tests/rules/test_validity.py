@@ -235,3 +235,10 @@ def test_a_pinned_certificate_is_evaluated_like_any_other():
         "expiring critical tls",
         "expiring critical trust",
     ]
+
+
+def test_an_operators_certificate_names_the_resource_to_change():
+    source = Ref("ArgoCD", "shop", "main\0")
+    owner = Owner("operator", direct_write="undone", source=source)
+    [finding] = evaluate(pair(issue("a.test", 20), owner=owner)).findings
+    assert finding.message.endswith("Set the new certificate in ArgoCD shop/main\\00.")

@@ -11,17 +11,20 @@ from certdash.alerts.models import AffectedObject, Alert
 from certdash.api.metrics.exposition import gauge, labels
 from certdash.inventory.models import Cluster, Finding, Location, Severity
 
-PLACE = ("kind", "namespace", "name", "key", "renewal")
+LABELS = ("kind", "namespace", "name", "key", "renewal")
 
 
 def expiry(locations: QuerySet[Location]) -> Iterator[str]:
-    rows = locations.exclude(expires_at=None).values_list("expires_at", "cluster__name", *PLACE)
+    rows = locations.exclude(expires_at=None).values_list("expires_at", "cluster__name", *LABELS)
     return gauge(
         "certdash_location_expiry_timestamp_seconds",
-        "The earliest expiry on the best path from what a location holds.",
+        "When the certificate expires, or a CA in its chain if that is earlier.",
         (
-            (labels(cluster=cluster, **dict(zip(PLACE, place, strict=True))), int(end.timestamp()))
-            for end, cluster, *place in rows.iterator()
+            (
+                labels(cluster=cluster, **dict(zip(LABELS, values, strict=True))),
+                int(end.timestamp()),
+            )
+            for end, cluster, *values in rows.iterator()
         ),
     )
 
@@ -34,8 +37,8 @@ def findings(rows: QuerySet[Finding]) -> Iterator[str]:
         "certdash_findings",
         "Open findings, snoozed ones included.",
         (
-            (labels(cluster=name, namespace=place, code=code, severity=Severity(level).label), n)
-            for name, place, code, level, n in groups.annotate(Count("pk"))
+            (labels(cluster=name, namespace=ns, code=code, severity=Severity(level).label), n)
+            for name, ns, code, level, n in groups.annotate(Count("pk"))
         ),
     )
 

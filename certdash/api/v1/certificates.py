@@ -40,5 +40,5 @@ def get_certificate(
     request: HttpRequest,
     sha256: Annotated[str, Path(pattern="^[0-9a-f]{64}$")],
 ) -> models.Certificate:
-    """One certificate, with its PEM. `/locations?holds=` lists where it is stored."""
+    """Get one certificate, with its PEM. `/locations?holds=SHA256` lists where it is stored."""
     return get_object_or_404(scope.certificates(access_of(request)), pk=sha256)

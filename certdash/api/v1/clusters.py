@@ -19,20 +19,24 @@ router = Router(tags=["clusters"])
 
 
 class Scan(Schema):
-    running: bool = Field(description="A scan is running, or due and about to")
-    outcome: str | None = Field(description="Of the last scan: complete, partial or failed")
-    errors: list[str] = Field(description="Empty for a token that is limited to namespaces")
+    running: bool = Field(description="A scan is running, or is about to start")
+    outcome: str | None = Field(description="How the last scan ended: complete, partial or failed")
+    errors: list[str] = Field(
+        description="What could not be read. Empty if the token is limited to namespaces"
+    )
     finished_at: dt.datetime | None
     seconds: float | None
-    last_good_at: dt.datetime | None = Field(description="The last complete or partial scan")
+    last_good_at: dt.datetime | None = Field(
+        description="Time of the last complete or partial scan"
+    )
     overdue: bool
 
 
 class Cluster(Schema):
     id: int
     name: str
-    needs_approval: bool
-    locations: int
+    needs_approval: bool = Field(description="A second person must approve each rotation")
+    locations: int = Field(description="How many keys and caBundles hold certificates")
     scan: Scan
 
 
@@ -63,7 +67,7 @@ def describe(access: Access, clusters: list[models.Cluster]) -> Iterator[Cluster
 
 @router.get("/clusters", response=answers({200: ClusterPage}))
 def list_clusters(request: HttpRequest, paging: Query[Paging]) -> Any:
-    """Each cluster, and how its last scan went."""
+    """List the clusters, with the result of each one's last scan."""
     check_parameters(request, ())
     access = access_of(request)
     return page_of(request, scope.clusters(access), paging, partial(describe, access))
@@ -71,14 +75,14 @@ def list_clusters(request: HttpRequest, paging: Query[Paging]) -> Any:
 
 @router.get("/clusters/{id}", response=answers({200: Cluster}, 404))
 def get_cluster(request: HttpRequest, id: int) -> Cluster:
-    """One cluster."""
+    """Get one cluster."""
     access = access_of(request)
     return next(describe(access, [get_object_or_404(scope.clusters(access), pk=id)]))
 
 
 @router.post("/clusters/{id}/scan", response=answers({202: Cluster}, 403, 404))
 def scan_cluster(request: HttpRequest, id: int) -> Any:
-    """Ask for a scan now. Poll the cluster until `scan.running` is false."""
+    """Start a scan. Poll the cluster until `scan.running` is false."""
     access = access_of(request)
     cluster = get_object_or_404(scope.clusters(access), pk=id)
     access.require_somewhere(Role.OPERATOR, cluster.name)

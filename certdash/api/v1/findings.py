@@ -28,7 +28,7 @@ class Finding(Schema):
     key: str
     location_id: int | None
     certificate: str | None = Field(description="SHA-256 of the certificate at fault")
-    deadline: dt.datetime | None
+    deadline: dt.datetime | None = Field(description="When the certificate at fault expires")
     opened_at: dt.datetime
     resolved_at: dt.datetime | None
     acknowledged_by: str
@@ -52,12 +52,12 @@ def describe(findings: list[models.Finding]) -> Iterator[dict[str, Any]]:
     "/findings", response=answers({200: FindingPage}), openapi_extra=documented(FindingFilter)
 )
 def list_findings(request: HttpRequest, paging: Query[Paging]) -> Any:
-    """What needs attention. Only open findings, unless `state` says otherwise."""
+    """List the open findings. Set `state` to include resolved ones."""
     rows = filtered(request, FindingFilter).select_related("cluster")
     return page_of(request, rows, paging, describe)
 
 
 @router.get("/findings/{id}", response=answers({200: Finding}, 404))
 def get_finding(request: HttpRequest, id: int) -> Any:
-    """One finding, open or resolved."""
+    """Get one finding, open or resolved."""
     return next(describe([get_object_or_404(scope.findings(access_of(request)), pk=id)]))

@@ -19,12 +19,12 @@ Row = TypeVar("Row", bound=Model)
 
 
 class Paging(Schema):
-    limit: int = Field(100, ge=1, le=MOST_ITEMS, description="Items in a page")
+    limit: int = Field(100, ge=1, le=MOST_ITEMS, description="The most items to return")
     after: int = Field(0, ge=0, le=2**63 - 1, description="Start after the item with this id")
 
 
 class Page(Schema):
-    next: str | None = Field(description="The address of the next page; null on the last")
+    next: str | None = Field(description="The URL of the next page, or null on the last page")
 
 
 def page_of(

@@ -23,16 +23,16 @@ STATUS_NAMES = {level: name for name, level in STATUSES.items()}
 
 
 class Owner(Schema):
-    manager: str
-    name: str
-    renews: bool
+    manager: str = Field(description="The tool that manages the object, such as helm or flux")
+    name: str = Field(description="The release, application or resource in that tool")
+    renews: bool = Field(description="The tool renews the certificate automatically")
 
 
 class Consumer(Schema):
     kind: str
     namespace: str
     name: str
-    via: str
+    via: str = Field(description="How it uses the certificate, such as volume or ingress-tls")
 
 
 class Location(Schema):
@@ -42,11 +42,15 @@ class Location(Schema):
     namespace: str
     name: str
     key: str
-    status: str = Field(description="ok, or the severity of its worst open finding")
-    expires_at: dt.datetime | None = Field(description="The earliest expiry on its best path")
-    certificate: Certificate | None = Field(description="The one that stands for this location")
-    certificates: list[str] = Field(description="Every SHA-256, in stored order")
-    has_key: bool
+    status: str = Field(description="The severity of its worst open finding, or ok")
+    expires_at: dt.datetime | None = Field(
+        description="When the certificate expires, or a CA in its chain if that is earlier"
+    )
+    certificate: Certificate | None = Field(
+        description="The leaf, or in a bundle the next certificate to expire that matters"
+    )
+    certificates: list[str] = Field(description="The SHA-256 of each certificate, in stored order")
+    has_key: bool = Field(description="The private key is stored with the certificate")
     owner: Owner | None
     consumers: list[Consumer]
 
@@ -83,14 +87,14 @@ def describe(access: Access, locations: list[models.Location]) -> Iterator[dict[
     "/locations", response=answers({200: LocationPage}), openapi_extra=documented(LocationFilter)
 )
 def list_locations(request: HttpRequest, paging: Query[Paging]) -> Any:
-    """Each key of a Secret or ConfigMap that holds certificates, and each caBundle."""
+    """List locations: each Secret or ConfigMap key that holds certificates, and each caBundle."""
     rows = with_relations(filtered(request, LocationFilter))
     return page_of(request, rows, paging, partial(describe, access_of(request)))
 
 
 @router.get("/locations/{id}", response=answers({200: Location}, 404))
 def get_location(request: HttpRequest, id: int) -> Any:
-    """One location."""
+    """Get one location."""
     access = access_of(request)
     location = get_object_or_404(with_relations(scope.locations(access)), pk=id)
     return next(describe(access, [location]))

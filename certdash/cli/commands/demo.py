@@ -36,7 +36,7 @@ WELCOME = """
 
   Sign in (works once)  {link}
   Sign in again         as {user}, with the password {password}
-  Read its mail         {mail}
+  Read the alert mail   {mail}
   Use kubectl           kubectl --kubeconfig {kubeconfig} get pods -A
 
 Start with checkout.example.com: it expires in 5 days, and one click reissues it.
@@ -82,12 +82,12 @@ def demonstrate(bind: str, stack: ExitStack) -> None:
     print("Scanning it, and starting certdash...", file=sys.stderr)
     isolate(folder, lab.kubeconfig, local_url(listener), mail.smtp_url)
     link = first_scan(lab.kubeconfig, between_scans=showcase.renew_without_restart)
-    way_in = {"link": link, "user": USER, "password": give_password()}
+    sign_in = {"link": link, "user": USER, "password": give_password()}
 
     from certdash.runtime.processes.serving import running
 
     children = stack.enter_context(running(listener, threading.Event()))
-    print(WELCOME.format(banner=BANNER, mail=mail.url, kubeconfig=lab.kubeconfig, **way_in))
+    print(WELCOME.format(banner=BANNER, mail=mail.url, kubeconfig=lab.kubeconfig, **sign_in))
     sys.stdout.flush()
     while True:
         time.sleep(0.5)
@@ -141,7 +141,7 @@ def first_scan(kubeconfig: Path, between_scans: Callable[[], None]) -> str:
 
 
 def give_password() -> str:
-    """The way back in after signing out, or from a second browser."""
+    """For signing in again after signing out, or from a second browser."""
     from django.db import connection
 
     from certdash.accounts.people import named

@@ -2,13 +2,13 @@
 
 examples:
   certdash scan                                   the current context
-  certdash scan --context prod --context staging  several at once, with trust across them
+  certdash scan --context prod --context staging  several clusters; issuers are found across them
   certdash scan --namespace shop --format csv > shop.csv
   certdash scan --format json | jq '.findings[] | select(.severity == "critical")'
   helm template ./chart | certdash scan --file - --fail-on warning
 
-It only reads, and needs no database. The exit status is 1 if --fail-on is met or a cluster or
-file cannot be read at all.
+A scan changes nothing and needs no database. The exit status is 1 if a finding is as severe as
+--fail-on, or if a cluster or file cannot be read at all.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         action="append",
         default=[],
-        help="only this namespace; repeatable (default: all)",
+        help="scan only this namespace; repeatable (default: all)",
     )
     parser.add_argument(
         "-f",
@@ -84,6 +84,6 @@ def run(args: argparse.Namespace) -> int:
     for error in errors:
         terminal.say(f"certdash: {error}", stream=sys.stderr)
     if failing := report.count_at_least(args.fail_on) if args.fail_on else 0:
-        met = f"--fail-on {args.fail_on} is met by {count(failing, 'finding')}."
-        terminal.say(f"certdash: {met}", stream=sys.stderr)
+        found = f"{count(failing, 'finding')} at or above --fail-on {args.fail_on}"
+        terminal.say(f"certdash: The scan has {found}.", stream=sys.stderr)
     return Exit.ERROR if errors or failing else Exit.OK

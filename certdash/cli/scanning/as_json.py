@@ -73,7 +73,7 @@ def location_json(entry: Entry, report: Report) -> Json:
         "name": ref.name,
         "key": location.key,
         "certificates": [certificate.sha256 for certificate in location.certificates],
-        "owner": owner_json(location.owner) if location.owner else None,
+        "owner": owner_json(location.owner, ref.kind) if location.owner else None,
         "consumers": [consumer_json(each, location, report) for each in location.consumers],
         "format": location.format if location.certificates or location.locked else None,
         "private_key": location.private_key or None,
@@ -86,7 +86,7 @@ def location_json(entry: Entry, report: Report) -> Json:
     }
 
 
-def owner_json(owner: Owner) -> Json:
+def owner_json(owner: Owner, kind: str) -> Json:
     return {
         "manager": owner.manager,
         "name": owner.name,
@@ -94,7 +94,7 @@ def owner_json(owner: Owner) -> Json:
         "renewal_due": owner.renewal_due,
         "direct_write": owner.direct_write,
         "source": owner.source,
-        "explanation": explain(owner),
+        "explanation": explain(owner, kind),
     }
 
 

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from certdash.cli import terminal
 from certdash.cli.scanning.report import RANKS, Entry, Report
 from certdash.discovery.snapshot import Location, Ref
-from certdash.text import count
+from certdash.text import count, listed
 
-HEADINGS = ("STATUS", "EXPIRES", "LEFT", "LOCATION", "KEY", "CERTIFICATE", "OWNER", "USED BY")
-CONSUMERS_NAMED = 3
+HEADINGS = ("STATUS", "EXPIRES", "LEFT", "OBJECT", "KEY", "CERTIFICATE", "MANAGED BY", "USED BY")
 LONGEST_LABEL = 48
 
 
@@ -47,7 +46,7 @@ def folded(rows: list[list[str]]) -> Iterator[str]:
     yield next(lines)
     for line, (*_, label, owner, used_by) in zip(lines, rows, strict=True):
         yield line
-        details = [label, f"owner: {owner}", used_by] if owner != "-" else [label, used_by]
+        details = [label, f"managed by {owner}", used_by] if owner != "-" else [label, used_by]
         yield terminal.paint(f"    {'; '.join(details)}", "dim")
 
 
@@ -89,11 +88,8 @@ def contents(entry: Entry, report: Report) -> str:
 
 
 def consumer_names(location: Location) -> str:
-    refs = list(dict.fromkeys(consumer.ref for consumer in location.consumers))
-    named = [consumer_name(ref, location.ref) for ref in refs[:CONSUMERS_NAMED]]
-    if len(refs) > CONSUMERS_NAMED:
-        named.append(f"and {len(refs) - CONSUMERS_NAMED:,} more")
-    return ", ".join(named) or "no consumer found"
+    refs = dict.fromkeys(consumer.ref for consumer in location.consumers)
+    return listed(consumer_name(ref, location.ref) for ref in refs) or "no consumer found"
 
 
 def consumer_name(consumer: Ref, target: Ref) -> str:
@@ -119,8 +115,8 @@ def finding_lines(report: Report) -> Iterator[str]:
 
 
 def summary(report: Report) -> str:
-    locations = sum(len(snapshot.locations) for snapshot in report.snapshots)
+    objects = sum(len({each.ref for each in snapshot.locations}) for snapshot in report.snapshots)
     severities: Counter[str] = Counter(finding.severity for _, finding in report.findings)
     counts = [f"{severities[name]:,} {name}" for name in reversed(RANKS) if severities[name]]
-    found = f"{count(len(report.certificates), 'certificate')} in {count(locations, 'location')}."
+    found = f"{count(len(report.certificates), 'certificate')} in {count(objects, 'object')}."
     return f"{found} Findings: {', '.join(counts) or 'none'}."
