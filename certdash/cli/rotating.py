@@ -31,6 +31,13 @@ EXIT_STATUSES = {
     "waiting": Exit.WAITING,
     "awaiting-approval": Exit.WAITING,
 }
+# A problem's own words also appear on pages, so they name no flag.
+FLAG_HINTS = {
+    "no-ca-key": " See --cert and --new-ca.",
+    "untrusted-issuer": " Give a root with --ca.",
+    "chain-dropped": " Give a root with --ca.",
+    "owner-will-undo": " For cert-manager and External Secrets, use --renew instead.",
+}
 STEP_STYLES = {"done": "ok", "failed": "critical", "skipped": "warning"}
 
 
@@ -100,9 +107,9 @@ def show_plan(plan: Plan, steps: Iterable[PlannedStep], accepted: Iterable[str])
         say(f"  From {plan.source}")
     show_steps(plan, steps)
     if plan.copies:
-        fate = "replaced too" if plan.replaces_copies else "left as they are without --copies"
+        fate = "replaced too" if plan.replaces_copies else "not replaced without --copies"
         show_list(f"Copies, {fate}", (f"{each} in cluster {each.cluster}" for each in plan.copies))
-    title = f"Signs of clients that certdash cannot restart [{OUTSIDE_CLIENTS}]"
+    title = f"Clients outside the cluster may use it [{OUTSIDE_CLIENTS}]"
     show_list(title, (each.message for each in plan.outside_clients))
     show_list("Notes", (each.message for each in plan.notes))
     blockers = plan.blockers(accepted)
@@ -123,7 +130,7 @@ def show_steps(plan: Plan, steps: Iterable[PlannedStep]) -> None:
         if step.phase != phase:
             phase = step.phase
             say()
-            say(f"Pass {phase}: {plan.phases[phase - 1]}" if plan.phases[1:] else "Steps", "bold")
+            say(f"Phase {phase}: {plan.phases[phase - 1]}" if plan.phases[1:] else "Steps", "bold")
         obj = step.action.obj
         where = f" in cluster {obj.cluster}" if obj.cluster != plan.target.cluster else ""
         wave = f" (wave {step.wave}{', the canary' * (step.wave == 1)})" if step.wave else ""
@@ -142,6 +149,7 @@ def show_refusal(problems: Iterable[Problem]) -> int:
     say("Refused; nothing was written.", "critical", sys.stderr)
     for problem in problems:
         hint = f" To go ahead anyway: --accept {problem.code}" if problem.acceptable else ""
+        hint = FLAG_HINTS.get(problem.code, "") + hint
         say(f"  [{problem.code}] {problem.message}{hint}", stream=sys.stderr)
     return Exit.REFUSED
 
@@ -164,7 +172,7 @@ class Narrator:
             return
         if step.in_rollback and not self.in_rollback:
             self.in_rollback = True
-            say("Going back", "warning")
+            say("Rolling back", "warning")
         self.said[step.pk] = line
         if step.state != "running" or step.message:
             say(f"  {line}", STEP_STYLES.get(step.state, "dim"))
@@ -192,7 +200,7 @@ def follow(rotation: "Rotation", connections: "Connections", token: str = "") ->
                     narrate(step)
     except KeyboardInterrupt:
         advice = (
-            f"Finish with `certdash resume`, or go back with `certdash rollback {rotation.pk}`."
+            f"Finish with `certdash resume`, or roll back with `certdash rollback {rotation.pk}`."
         )
         say(f"{rotation} is interrupted. {advice}", "warning", sys.stderr)
         raise
@@ -222,17 +230,17 @@ def next_steps(rotation: "Rotation") -> list[str]:
         return []
     if rotation.waiting_for == UNSAFE_ROLLBACK:
         rollback += f" --accept {UNSAFE_ROLLBACK}"
-    lines = [f"To go on: {resume}", f"To go back: {rollback}"]
+    lines = [f"To continue: {resume}", f"To roll back: {rollback}"]
     if rotation.in_rollback:
-        lines = [f"To go on with the way back: {resume}"]
+        lines = [f"To retry the rollback: {resume}"]
     if rotation.waiting_for == OUTSIDE_CLIENTS:
-        return [f"The bundle that they need: certdash rotations {rotation.pk} --bundle", *lines]
-    return [*lines, f"To leave things as they are: certdash rollback {rotation.pk} --abandon"]
+        return [f"The CA bundle that they need: certdash rotations {rotation.pk} --bundle", *lines]
+    return [*lines, f"To abandon it: certdash rollback {rotation.pk} --abandon"]
 
 
 def confirmed(question: str) -> bool:
     print(f"{question} [y/N] ", end="", flush=True)
     if not (answer := sys.stdin.readline() if sys.stdin else ""):
         print()
-        say("Nobody answered. In a script, give --yes.", stream=sys.stderr)
+        say("There was no answer. In a script, give --yes.", stream=sys.stderr)
     return answer.strip().lower() in ("y", "yes")

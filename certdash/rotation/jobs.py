@@ -25,7 +25,7 @@ def run(rotation_id: int) -> None:
 
 
 def erase_keys(now: dt.datetime) -> None:
-    """Of those whose undo window has closed. A draft that nobody started goes altogether."""
+    """Erases the keys whose undo window has closed, and deletes old drafts."""
     signing.erase_spent(now)
     closed = Rotation.objects.filter(keys_kept_until__lte=now).exclude(state__in=RESERVED)
     if closed.exists():

@@ -13,16 +13,18 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate, parse_certificate
 
-# The judgement calls: a problem with one of these codes stops a plan until it is accepted.
+DEFAULT_TIMEOUT = 600  # seconds, for each step
+
+# A problem with one of these codes stops a plan until someone confirms it.
 CONFIRMATIONS = {
     "name-dropped": "The new certificate lacks a name that the old one has",
     "usage-dropped": "The new certificate lacks a key usage that the old one has",
     "chain-dropped": "The new certificate comes without the intermediates that clients need",
-    "published-key": "The new key is public knowledge",
-    "owner-will-undo": "Something else manages the object, and will put its own content back",
-    "downtime": "A workload has no ready pod for part of its restart",
-    "will-not-roll": "certdash cannot restart a workload, which keeps the old content",
-    "stale-keystore": "A value that certdash cannot rewrite keeps the old certificate",
+    "published-key": "The new private key is publicly known",
+    "owner-will-undo": "Another tool manages the object, and will overwrite this change",
+    "downtime": "A workload will have no ready pod for part of its restart",
+    "will-not-roll": "A workload that certdash cannot restart will keep the old certificate",
+    "stale-keystore": "A keystore that certdash cannot rewrite will keep the old certificate",
     "gitops-repoint": "A workload that is deployed from Git is pointed at a new name",
     "ca-in-use": "A CA is removed although certificates in the cluster depend on it",
     "partial-read": "Part of the cluster could not be read, so the plan may be incomplete",
@@ -32,7 +34,7 @@ OUTSIDE_CLIENTS = "outside-clients"
 UNSAFE_ROLLBACK = "unsafe-rollback"
 ACCEPTABLE = frozenset({*CONFIRMATIONS, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK})
 
-# The values that a plan writes and overwrites, by `digest`. Sealed wherever it is stored.
+# The values that a plan writes and overwrites, by `digest`. Encrypted wherever it is stored.
 Contents = dict[str, bytes]
 
 
@@ -84,10 +86,10 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     new_der: tuple[bytes, ...] = ()
     phases: tuple[str, ...] = field(
         default=(), name="passes"
-    )  # titles; a step's `stage` counts from 1
+    )  # titles; a step's `phase` counts from 1
     problems: tuple[Problem, ...] = ()
     notes: tuple[Note, ...] = ()
-    copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old pair
+    copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old certificate and key
     replaces_copies: bool = False
     keeps_old_ca: bool = False
     reads: tuple[ClusterObject, ...] = ()  # the Secrets whose CA key signs
@@ -116,7 +118,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
         return [problem for problem in self.problems if problem.acceptable]
 
     def seen_through(self, may_see: Callable[[ClusterObject], bool]) -> "Plan":
-        """Less the names of objects that the reader may not see."""
+        """Without the names of objects that the reader may not see."""
 
         def is_shown(item: Problem | Note) -> bool:
             return item.obj is None or may_see(item.obj)

@@ -1,4 +1,4 @@
-"""A policy's remediate effect: reissue inside its window, where the plan needs nothing accepted."""
+"""A policy's remediate effect: reissue inside its window, where the plan needs no confirmation."""
 
 import datetime as dt
 from collections.abc import Iterator
@@ -101,7 +101,7 @@ def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Loc
 
 
 def breaks_limits(certificate: Certificate, limits: types.Policy) -> bool:
-    """A reissue keeps the issuer, so it cannot mend a breach of that limit."""
+    """A reissue keeps the issuer, so it cannot fix a breach of that limit."""
     return any(limit != "issuer" for limit, _ in breaches(certificate, limits))
 
 
@@ -121,7 +121,7 @@ def claim(location: Location, policy: Policy, now: dt.datetime) -> Remediation |
         defaults={"sha256": sha256, "retry_at": now},
     )
     is_same = known.sha256 == sha256
-    if known.rotation and is_in_other_hands(known.rotation, is_same):
+    if known.rotation and is_open_or_undone(known.rotation, is_same):
         return None
     attempts = known.attempts + 1 if is_same else 1
     wait = min(FIRST_RETRY * BACKOFF ** min(attempts - 1, 8), LONGEST_RETRY)
@@ -137,7 +137,7 @@ def claim(location: Location, policy: Policy, now: dt.datetime) -> Remediation |
     return row.get() if taken else None
 
 
-def is_in_other_hands(last: Rotation, same_certificate: bool) -> bool:
+def is_open_or_undone(last: Rotation, same_certificate: bool) -> bool:
     """The last attempt is still open, or a person chose to have the old certificate back."""
     undone = last.state == State.ROLLED_BACK and bool(last.stopped_by) and same_certificate
     return undone or last.state in (*UNDER_WAY, State.AWAITING_APPROVAL)
@@ -151,7 +151,7 @@ def attempt(claimed: Remediation, location: Location, policy: Policy) -> Rotatio
     try:
         rotation = service.save(service.plan(location.cluster, goal, access))
         row.update(rotation=rotation)
-        obstacle = obstacle_to(rotation.plan, claimed, policy)
+        obstacle = why_not_unattended(rotation.plan, claimed, policy)
         if not obstacle:
             return start_alone(rotation, claimed, access)
         service.cancel(rotation, access)
@@ -191,12 +191,12 @@ def reissue_within(location: Location, limits: types.Policy) -> goals.Reissue:
     return goals.Reissue(lifetime=min(old.lifetime, longest or old.lifetime), min_bits=least or 0)
 
 
-def obstacle_to(plan: Plan, claimed: Remediation, policy: Policy) -> str:
+def why_not_unattended(plan: Plan, claimed: Remediation, policy: Policy) -> str:
     """Why this plan is not one to start unattended."""
     if plan.problems:
         # A problem's own words may name a namespace that not every reader of this may see.
         codes = ", ".join(dict.fromkeys(problem.code for problem in plan.problems))
-        return f"The plan {'is refused' if plan.refusals else 'needs a person to accept'}: {codes}."
+        return f"The plan {'is refused' if plan.refusals else 'needs confirmation'}: {codes}."
     if plan.outside_clients and len(plan.phases) > 1:
         return "The plan would wait for clients outside the cluster."
     old, new, limits = plan.old[0], plan.new[0], policy.limits()

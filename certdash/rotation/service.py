@@ -30,13 +30,12 @@ from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import EditTrust, Goal, Replace, RestartStale
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import (
-    DEFAULT_TIMEOUT,
     NOT_BEGUN,
     UNDER_WAY,
     State,
     decrypt_goal,
 )
-from certdash.rotation.plan import ACCEPTABLE, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
+from certdash.rotation.plan import ACCEPTABLE, DEFAULT_TIMEOUT, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
 from certdash.rotation.store import Proposal
@@ -140,7 +139,7 @@ def refuse_if_blocked(
     if problems := blockers or list(preflight.obstacles(actions, own=rotation.pk)):
         raise Refused(problems)
     if not rotation.encrypted_values:
-        raise Refused.because("changed", "This plan is too old; plan again.")
+        raise Refused.because("changed", "This plan has expired; plan again.")
     for each in rotation.plan.new:
         if each.not_after <= (not_before or timezone.now()):
             raise Refused.because("expired", f"{each.label} will have expired by then.")
@@ -173,7 +172,7 @@ def approve(rotation: Rotation, access: Access) -> None:
 
 
 def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> None:
-    """A waiting rotation goes on, or tries again what failed."""
+    """A waiting rotation continues, or tries again what failed."""
     with changing(rotation, access, "confirmed", [State.WAITING]):
         refuse_if_frozen()
         record(rotation, access, "confirmed", waiting_for=rotation.waiting_for)
@@ -239,7 +238,7 @@ def cancel(rotation: Rotation, access: Access) -> None:
 
 
 def abandon(rotation: Rotation, access: Access) -> None:
-    """Leave everything as it is, so that a person or another rotation can take over."""
+    """Ends it with no further write, so that someone else can take over its objects."""
     with changing(rotation, access, "abandoned", [State.WAITING]):
         refuse_if_frozen()
         record(rotation, access, "abandoned")

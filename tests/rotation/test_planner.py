@@ -18,7 +18,7 @@ from certdash.rotation.actions.workloads import why_it_goes_down
 from certdash.rotation.goals import EditTrust, NewCa, Reissue, Replace, Upload
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import make_plan
-from certdash.rotation.planner.context import PlanningContext, Remote, RolloutOptions
+from certdash.rotation.planner.context import PlanningContext, RemoteLocation, RolloutOptions
 from tests import certs
 
 TARGET = Ref("Secret", "shop", "tls")
@@ -229,7 +229,7 @@ def test_a_kubeconfig_in_a_secret_gets_both_the_ca_and_the_pair():
 def test_what_cannot_follow_keeps_the_old_ca_trusted():
     site = [tls("tls", OLD), bundle("b", CA)]
     keystore = secret("shop", "java", {"p12": certs.issue("java.test", 90, CA).pkcs12()})
-    far = Remote(ClusterObject("other", TARGET), certs.issue("far.test", 90, CA).parsed)
+    far = RemoteLocation(ClusterObject("other", TARGET), certs.issue("far.test", 90, CA).parsed)
 
     for result in (Result(NewCa(), *site, keystore), Result(NewCa(), *site, remote=[far])):
         assert CA.parsed in result.held("b", "ca")

@@ -63,7 +63,7 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
     expect(page.get_by_text("helm get manifest -n agones-system -- agones")).to_be_visible()
     page.get_by_role("link", name="New private CA").click()
     click(page, "Check and plan")
-    expect(page.locator(".passes .chips")).to_have_text(
+    expect(page.locator(".phases .chips")).to_have_text(
         ["old CA", "old CAnew CA", "old CAnew CA", "new CA"]
     )
     check_page(page)
@@ -83,7 +83,7 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
     page.mouse.up()
     expect_state(page, "waiting")
     page.reload()
-    expect(page.locator(".passes [aria-current]")).to_contain_text("Pass 1")
+    expect(page.locator(".phases [aria-current]")).to_contain_text("Phase 1")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the CA bundle").click()
     offered = read_value(download.value.path().read_bytes()).certificates
@@ -93,7 +93,7 @@ def test_a_change_of_ca_is_drawn_and_waits_for_outside_clients(
 
     page.once("dialog", lambda question: question.accept())
     click(page, "Stop and roll back")
-    expect(page.get_by_role("heading", name="Turning back")).to_be_visible()
+    expect(page.get_by_role("heading", name="Stopping")).to_be_visible()
     installation.work()
     expect_state(page, "rolled-back")
     stored = lab.secret_data("agones-system", "allocator-tls-ca")["tls-ca.crt"]
@@ -108,7 +108,7 @@ def test_bulk_reissue_starts_only_what_is_ready(
     installation.scan()
     chosen = [installation.location(site, name).pk for name in ("tls", "second", "foreign", "ca")]
     chosen.append(installation.location(site, key="ca.crt").pk)
-    held_back = ["Needs a person", "Needs a person", "Left out"]
+    held_back = ["Needs review", "Needs review", "Skipped"]
     page = visit(operator, "/rotations/bulk/?" + "&".join(f"location={pk}" for pk in chosen))
     badges = page.locator("tbody .badge")
     expect(badges).to_have_text(["Ready", "Ready", *held_back])
@@ -116,7 +116,7 @@ def test_bulk_reissue_starts_only_what_is_ready(
     expect(badges).to_have_text(["Ready", "Ready", *held_back])
     check_page(page)
 
-    click(page, "Start the ticked rotations")
+    click(page, "Start the selected rotations")
     expect(badges.first).to_have_text("Scheduled")
     installation.work()
     expect(badges).to_have_text(["Done", "Done", *held_back])
@@ -136,7 +136,7 @@ def test_a_large_cluster_shows_that_it_is_being_read(
         "addEventListener('pagehide', () => sessionStorage.seen = document.body.innerText)"
     )
     expect(visit(operator, path).get_by_role("button", name="Start rotation")).to_be_visible()
-    assert "Reading the cluster afresh" in page.evaluate("sessionStorage.seen")
+    assert "Reading the cluster" in page.evaluate("sessionStorage.seen")
 
 
 def test_the_waiting_page_survives_a_reload_and_becomes_the_plan(

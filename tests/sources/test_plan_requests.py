@@ -23,7 +23,7 @@ from certdash.rotation.sources import issuers
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.views import pending
 from tests import certs
-from tests.sources.test_wizard import url, words
+from tests.sources.test_pages import url, words
 
 POLL = {"HX-Request": "true", "HX-Target": "request-progress"}
 

@@ -10,7 +10,7 @@ from certdash.accounts.access import Access
 from certdash.api.v1.certificates import Certificate
 from certdash.api.v1.listing import Page
 from certdash.rotation import models
-from certdash.rotation.models.rotations import DEFAULT_TIMEOUT
+from certdash.rotation.plan import DEFAULT_TIMEOUT
 from certdash.rotation.service import LONGEST_TIMEOUT
 
 Name = Annotated[str, Field(max_length=253, pattern=r"^[^\x00]*$")]
@@ -27,15 +27,15 @@ class PlanRequest(Request):
     namespace: Name
     name: Name = Field(description="The Secret's name")
     method: Literal["reissue", "new-ca", "upload", "renewal", "restart"]
-    key: Name = Field("", description="The certificate's data key, if the Secret has several pairs")
-    copies: bool = Field(False, strict=True, description="Also replace the copies of the pair")
+    key: Name = Field("", description="The certificate's data key, if the Secret holds several")
+    copies: bool = Field(False, strict=True, description="Also replace its copies")
     certificate: Pem = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
     private_key: Pem = Field("", description="For upload, unless `certificate` holds it")
     password: Pem = Field("", description="For upload, if the key is encrypted")
 
 
 class Acceptance(Request):
-    accept: list[Name] = Field([], max_length=50, description="Codes of judgement calls")
+    accept: list[Name] = Field([], max_length=50, description="Codes of the problems to confirm")
 
 
 class StartRequest(Acceptance):
@@ -82,8 +82,8 @@ class Problem(Schema):
 class Step(Schema):
     kind: str
     description: str
-    stage: int = Field(description="Its pass, from 1")
-    going_back: bool
+    stage: int = Field(description="Its phase, from 1")
+    going_back: bool = Field(description="Whether it is a step of the rollback")
     state: str = Field(description=", ".join(models.Step.State.values))
     message: str
 
@@ -91,11 +91,11 @@ class Step(Schema):
 class RotationWithPlan(Rotation):
     problems: list[Problem]
     notes: list[str]
-    passes: list[str]
+    passes: list[str] = Field(description="The titles of its phases")
     steps: list[Step]
     old: list[Certificate]
     new: list[Certificate]
-    client_bundle: str = Field(description="PEM that outside clients must trust in a change of CA")
+    client_bundle: str = Field(description="PEM that outside clients must trust in a CA change")
 
 
 def summary(rotation: models.Rotation) -> dict[str, Any]:

@@ -145,14 +145,14 @@ def approve_rotation(request: HttpRequest, id: int) -> Any:
 
 @router.post("/rotations/{id}/confirm", response=CHANGED)
 def confirm_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
-    """Let a waiting rotation go on."""
+    """Let a waiting rotation continue."""
     service.confirm(visible(request, id), access_of(request), **dict(body or {}))
     return get_rotation(request, id)
 
 
 @router.post("/rotations/{id}/rollback", response=CHANGED)
 def roll_back_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
-    """Stop and reverse a rotation that is under way, or undo one that is done."""
+    """Roll back a rotation that is under way, or undo one that is done."""
     rotation, access, accept = visible(request, id), access_of(request), body.accept if body else []
     if not service.stop(rotation, access, accept):
         answer_to(plan_requests.for_undo(rotation, access, accept))

@@ -1,11 +1,11 @@
-"""Create a server pair, a client pair and their CAs, before installing what uses them.
+"""Create server and client certificates and their CAs, before installing what uses them.
 
 examples:
   certdash create agones --name allocator.example.com
   certdash create agones --name 203.0.113.7 --client games/allocator-client.default --dry-run
   certdash create mtls --namespace shop --name db.shop.svc --server db-tls --client-ca db-tls:ca.crt
 
-A PLACE is [NAMESPACE/]SECRET[:CERT_KEY[,KEY_KEY]]. Parts may share a Secret.
+A SECRET is [NAMESPACE/]NAME[:CERT_KEY[,KEY_KEY]]. Parts may share a Secret.
 """
 
 import argparse
@@ -14,11 +14,10 @@ import datetime as dt
 from certdash.cli import options
 from certdash.cli.commands import rotate
 from certdash.errors import UsageError
+from certdash.rotation.plan import DEFAULT_TIMEOUT
 from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.sources import presets
 from certdash.rotation.sources.presets import PARTS, PRESETS, Slot
-
-TIMEOUT_SECONDS = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,21 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a host name or address that clients dial",
     )
-    parser.add_argument("--days", type=int, default=365, help="the pairs' lifetime (default: 365)")
+    parser.add_argument("--days", type=int, default=365, help="their lifetime (default: 365)")
     parser.add_argument("--key-type", choices=presets.KEY_TYPES, default="EC", help="default: EC")
     parser.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
     objs = parser.add_argument_group("where each part is stored (default: as the preset says)")
     for name, part in PARTS.items():
-        objs.add_argument(f"--{name}", dest=name, metavar="PLACE", help=part.label)
+        objs.add_argument(f"--{name}", dest=name, metavar="SECRET", help=part.label)
     objs.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
     options.add_cluster_options(parser)
-    # The rest of what a rotation takes: nothing restarts here, and nothing needs accepting.
-    parser.set_defaults(accept=[], at=None, verify="", timeout=TIMEOUT_SECONDS)
+    # The rest of what a rotation takes: nothing restarts here, and nothing needs confirmation.
+    parser.set_defaults(accept=[], at=None, verify="", timeout=DEFAULT_TIMEOUT)
     parser.set_defaults(wave_size=RolloutOptions().wave_size, reloader_wait=0, settle=0)
 
 
-def order_of(args: argparse.Namespace) -> presets.Order:
+def options_of(args: argparse.Namespace) -> presets.SetOptions:
     preset = PRESETS[args.preset]
     if not (namespace := args.namespace or preset.namespace):
         raise UsageError(f"The preset {args.preset} needs --namespace.")
@@ -56,9 +55,9 @@ def order_of(args: argparse.Namespace) -> presets.Order:
             raise UsageError(f"--{name} and --no-signers contradict each other.")
         if obj or is_dropped:
             slots[name] = preset.slots[name].changed(obj) if obj else None
-    return presets.Order(preset, namespace, args.name, slots, args.days, args.key_type)
+    return presets.SetOptions(preset, namespace, args.name, slots, args.days, args.key_type)
 
 
 def run(args: argparse.Namespace) -> int:
-    goal = presets.new_set(order_of(args), dt.datetime.now(dt.UTC))
+    goal = presets.new_set(options_of(args), dt.datetime.now(dt.UTC))
     return rotate.plan_and_run(goal, [options.single_target(args)], args)

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--name", metavar="HOST", action="append", default=[], help="default: the present names"
     )
-    parser.add_argument("--data-key", metavar="K", default="", help="if there are several pairs")
+    parser.add_argument("--data-key", metavar="K", default="", help="if the Secret holds several")
     options.add_cluster_options(parser)
 
 

@@ -2,7 +2,7 @@
 
 examples:
   certdash resume        finish every rotation that was interrupted or has come due
-  certdash resume 12     confirm that rotation 12 may go on, or have it try again
+  certdash resume 12     confirm that rotation 12 may continue, or have it try again
 """
 
 import argparse
@@ -72,5 +72,5 @@ def resume_all(args: argparse.Namespace) -> int:
 
 def status_of(rotation: "Rotation") -> int:
     status = rotating.conclude(rotation)
-    # Going back is no failure where a person asked for it.
+    # A rollback that someone asked for is no failure.
     return Exit.OK if status == Exit.ROLLED_BACK and not rotation.failure else status

@@ -1,4 +1,4 @@
-"""Undo a rotation, or stop one that is running and put the old content back.
+"""Undo a rotation, or stop one that is running and roll it back.
 
 examples:
   certdash rollback 12
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CODE",
         action="append",
         default=[],
-        help="unsafe-rollback: go back despite the danger that it named",
+        help="unsafe-rollback: roll back despite the risk that the rotation named",
     )
     parser.add_argument(
         "--abandon", action="store_true", help="leave a waiting rotation's objects as they are"

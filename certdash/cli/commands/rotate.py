@@ -1,4 +1,4 @@
-"""Replace a certificate and restart what uses it, with a way back.
+"""Replace a certificate and restart what uses it, rolling back if that fails.
 
 examples:
   certdash rotate shop/web-tls --reissue --dry-run
@@ -11,7 +11,7 @@ examples:
   certdash rotate shop/web-tls --issuer corp-vault
 
 exit status: 0 done; 1 error; 2 usage; 3 refused, nothing written; 4 failed and rolled back;
-5 waiting for a person
+5 waiting for confirmation
 """
 
 import argparse
@@ -33,7 +33,7 @@ from certdash.pki.reading import read_value
 from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
 from certdash.rotation.errors import Refused
-from certdash.rotation.plan import ACCEPTABLE
+from certdash.rotation.plan import ACCEPTABLE, DEFAULT_TIMEOUT
 from certdash.rotation.planner.context import RolloutOptions
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CODE",
         action="append",
         default=[],
-        help="a judgement call to go along with: " + ", ".join(sorted(ACCEPTABLE)),
+        help="confirm a problem with this code: " + ", ".join(sorted(ACCEPTABLE)),
     )
     add_rollout_options(parser.add_argument_group("the run"))
     options.add_cluster_options(parser)
@@ -106,10 +106,10 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
 def add_rollout_options(group: argparse._ArgumentGroup) -> None:
     usual = RolloutOptions()
     for flag, name, least, default, meaning in (
-        ("--timeout", "SECONDS", 1, 600, "for each rollout"),
+        ("--timeout", "SECONDS", 1, DEFAULT_TIMEOUT, "for each rollout"),
         ("--wave-size", "N", 1, usual.wave_size, "workloads restarted together after the canary"),
         ("--reloader-wait", "SECONDS", 1, usual.reloader_seconds, "for Reloader to restart one"),
-        ("--settle", "SECONDS", 0, usual.settle_seconds, "for controllers to take up a bundle"),
+        ("--settle", "SECONDS", 0, usual.settle_seconds, "for controllers to reload a CA bundle"),
     ):
         explained = f"{meaning} (default: {default})"
         group.add_argument(
@@ -252,7 +252,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     if problems := planned.plan.blockers(args.accept):
         return rotating.show_refusal(problems)
     if args.dry_run:
-        say("Dry run: the API server would take every write. Nothing was written.", "ok")
+        say("Dry run: the API server would accept every write. Nothing was written.", "ok")
         return Exit.OK
     if not (args.yes or rotating.confirmed("Go ahead?")):
         say("Nothing was written.", stream=sys.stderr)

@@ -1,4 +1,4 @@
-"""The planner's Reader: fresh reads of clusters, and the stored inventory for all the others."""
+"""What the planner reads: clusters afresh, and the stored inventory for all other clusters."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,7 +24,7 @@ from certdash.rotation.clusters.shared_reads import Read, SharedReads
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner.checks import hides_workloads
-from certdash.rotation.planner.context import Remote
+from certdash.rotation.planner.context import RemoteLocation
 
 # Matches nothing that was read; it is there so that the plan says how little was.
 OTHER_NAMESPACES = Gap("", "*", "Only some namespaces were read.", minor=True)
@@ -109,7 +109,7 @@ class FreshReader:
     def cluster_cas(self, cluster: str) -> tuple[Certificate, ...]:
         return self.connections.client(cluster).cluster_cas
 
-    def remote(self, certificates: Iterable[Certificate]) -> list[Remote]:
+    def remote(self, certificates: Iterable[Certificate]) -> list[RemoteLocation]:
         wanted = {each.sha256: each for each in certificates}
         bundles = models.BundleEntry.objects.filter(certificate__in=wanted).values("bundle")
         issuers = {each.subject for each in wanted.values()}
@@ -124,7 +124,7 @@ class FreshReader:
             leaf = row.certificate.parsed() if row.has_key and row.certificate else None
             signers = (each for each in wanted.values() if leaf and chains.signed_by(leaf, each))
             if leaf is None or leaf.sha256 in wanted or any(signers):
-                found.append(Remote(ClusterObject(row.cluster.name, row.ref), leaf))
+                found.append(RemoteLocation(ClusterObject(row.cluster.name, row.ref), leaf))
         return found
 
     def allows(self, obj: ClusterObject) -> bool:

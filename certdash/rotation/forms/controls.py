@@ -9,7 +9,7 @@ from django.utils import timezone
 from certdash.rotation import service
 from certdash.rotation.actions.waits import split_address
 from certdash.rotation.forms.fields import RotationForm, validator
-from certdash.rotation.models.rotations import DEFAULT_TIMEOUT
+from certdash.rotation.plan import DEFAULT_TIMEOUT
 
 
 class StartForm(RotationForm):

@@ -59,9 +59,11 @@ class CreateForm(RotationForm):
         given = {column: self.cleaned_data[f"{part}-{column}"] for column in columns_of(part)}
         return Slot(**given) if given["name"] else None
 
-    def order(self) -> presets.Order:
+    def order(self) -> presets.SetOptions:
         chosen = {key: self.cleaned_data[key] for key in ("namespace", "names", "days", "key_type")}
-        return presets.Order(self.preset, slots={part: self.slot(part) for part in PARTS}, **chosen)
+        return presets.SetOptions(
+            self.preset, slots={part: self.slot(part) for part in PARTS}, **chosen
+        )
 
 
 def columns_of(part: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The ways to come by a new pair. A new one is a form here and a line in METHODS."""
+"""The sources of a new certificate. Each is a form here and a line in SOURCE_FORMS."""
 
 from functools import cached_property
 from typing import Any, ClassVar
@@ -18,8 +18,8 @@ from certdash.rotation.sources import issuers, origins, renewal
 from certdash.rotation.sources.issuer import Issuer
 
 
-class Subject:
-    """The pair to replace, and what the stored inventory says can be done about it.
+class Replaceable:
+    """The certificate to replace, and what the stored inventory says can be done about it.
 
     This only guides the choice: the plan is made from a fresh read.
     """
@@ -53,22 +53,26 @@ class Subject:
         return goals.Reissue() if self.signer or self.is_self_signed else None
 
 
-class Method(RotationForm):
+class SourceForm(RotationForm):
     slug: ClassVar[str]
     title: ClassVar[str]
     summary: ClassVar[str]
     button: ClassVar[str] = "Check and plan"
 
-    def __init__(self, request: HttpRequest, subject: Subject, **options: Any) -> None:
+    def __init__(self, request: HttpRequest, subject: Replaceable, **options: Any) -> None:
         super().__init__(request, **options)
         self.subject = subject
 
     @classmethod
-    def is_offered(cls, subject: Subject) -> bool:
+    def title_for(cls, subject: Replaceable) -> str:
+        return cls.title
+
+    @classmethod
+    def is_offered(cls, subject: Replaceable) -> bool:
         return True
 
     @classmethod
-    def obstacle(cls, subject: Subject) -> str:
+    def obstacle(cls, subject: Replaceable) -> str:
         """Why it is unlikely to work here."""
         return ""
 
@@ -76,42 +80,42 @@ class Method(RotationForm):
         raise NotImplementedError
 
 
-class Renew(Method):
+class RenewForm(SourceForm):
     slug = "renew"
-    title = "Ask its owner"
-    summary = "The tool that manages it renews it."
+    summary = "The controller that manages this Secret renews it."
 
     @classmethod
-    def is_offered(cls, subject: Subject) -> bool:
+    def is_offered(cls, subject: Replaceable) -> bool:
         return renewal.can_renew(subject.owner)
 
-    @property
-    def tool(self) -> str:
-        return owners.tool_name(self.subject.owner) if self.subject.owner else ""
+    @classmethod
+    def title_for(cls, subject: Replaceable) -> str:
+        assert subject.owner
+        return f"Renew with {owners.tool_name(subject.owner)}"
 
     def source(self) -> goals.Source:
         return goals.Renewal()
 
 
-class Reissue(Method):
+class ReissueForm(SourceForm):
     slug = "reissue"
     title = "Reissue"
     summary = "A new key, signed by the same CA."
 
     @classmethod
-    def obstacle(cls, subject: Subject) -> str:
+    def obstacle(cls, subject: Replaceable) -> str:
         if subject.signer or subject.is_self_signed:
             return ""
-        return "Its CA's key was not found in the Secrets that you may use."
+        return "No Secret that you may use holds the private key of its CA."
 
     def source(self) -> goals.Source:
         return goals.Reissue()
 
 
-class Upload(Method):
+class UploadForm(SourceForm):
     slug = "upload"
     title = "Upload or paste"
-    summary = "A certificate and key that you have."
+    summary = "A certificate and key that you already have."
 
     certificate_file = Files("Certificate file", "With its chain, in one file or several.")
     certificate = Pasted("Or paste the certificate", "-----BEGIN CERTIFICATE-----")
@@ -130,24 +134,24 @@ class Upload(Method):
         return goals.Upload.of(upload.pair, upload.notes)
 
 
-class Request(Method):
+class RequestForm(SourceForm):
     slug = "request"
     title = "Signing request"
-    summary = "A CSR now, its certificate later."
+    summary = "Create a CSR now, and upload the certificate later."
     button = "Create the request"
 
     names = Names(label="Names", required=False, help_text="Host names or addresses, one a line.")
 
-    def __init__(self, request: HttpRequest, subject: Subject) -> None:
+    def __init__(self, request: HttpRequest, subject: Replaceable) -> None:
         names = subject.certificate.names if subject.certificate else []
         super().__init__(request, subject, initial={"names": "\n".join(names)})
 
     @classmethod
-    def is_offered(cls, subject: Subject) -> bool:
+    def is_offered(cls, subject: Replaceable) -> bool:
         return subject.certificate is not None
 
 
-class FromIssuer(Method):
+class FromIssuerForm(SourceForm):
     slug = "issuer"
     title = "Vault or Key Vault"
     summary = "An issuer that an admin has set up."
@@ -160,7 +164,7 @@ class FromIssuer(Method):
         help_text="For Azure Key Vault: NAME for the newest version, or NAME/VERSION.",
     )
 
-    def __init__(self, request: HttpRequest, subject: Subject) -> None:
+    def __init__(self, request: HttpRequest, subject: Replaceable) -> None:
         super().__init__(request, subject)
         usable = {} if self.obstacle(subject) else subject.issuers
         field = self.fields["issuer"]
@@ -171,7 +175,7 @@ class FromIssuer(Method):
             del self.fields["certificate_name"]
 
     @classmethod
-    def obstacle(cls, subject: Subject) -> str:
+    def obstacle(cls, subject: Replaceable) -> str:
         try:
             return "" if subject.issuers else "None is set up for this namespace."
         except CertdashError as error:
@@ -182,10 +186,10 @@ class FromIssuer(Method):
         return goals.FromIssuer(chosen["issuer"], chosen.get("certificate_name", ""))
 
 
-class NewCa(Method):
+class NewCaForm(SourceForm):
     slug = "new-ca"
     title = "New private CA"
-    summary = "Change the CA, in three passes."
+    summary = "Change the CA, in three phases."
 
     ca_secret = forms.CharField(
         label="Secret for the new CA's key",
@@ -198,20 +202,28 @@ class NewCa(Method):
         return goals.NewCa(self.cleaned_data["ca_secret"])
 
 
-class AtOrigin(Method):
+class AtOriginForm(SourceForm):
     slug = "origin"
     title = "Change it at its source"
     summary = "In Git, Helm values or Terraform."
 
     @classmethod
-    def is_offered(cls, subject: Subject) -> bool:
+    def is_offered(cls, subject: Replaceable) -> bool:
         return bool(origins.instructions(subject.location.details))
 
     def source(self) -> goals.Source:
         raise CertdashError("That change is made at the source; certdash has nothing to write.")
 
 
-METHODS: list[type[Method]] = [Renew, Reissue, Upload, Request, FromIssuer, NewCa, AtOrigin]
+SOURCE_FORMS: list[type[SourceForm]] = [
+    RenewForm,
+    ReissueForm,
+    UploadForm,
+    RequestForm,
+    FromIssuerForm,
+    NewCaForm,
+    AtOriginForm,
+]
 
 
 class AnswerForm(RotationForm):

@@ -30,7 +30,7 @@ class AddForm(RotationForm):
         values = self.supplied("certificate_file", "certificate")
         remove = tuple(self.cleaned_data.get("remove", ()))
         if not (values or remove):
-            raise UsageError("Give a CA to add, or tick one to remove, or both to replace it.")
+            raise UsageError("Give a CA to add, select one to remove, or do both to replace it.")
         add = uploads.read_certificates(*values) if values else ()
         return goals.EditTrust(ref, self.cleaned_data["key"], goals.as_der(add), remove)
 

@@ -14,7 +14,7 @@ class Freeze(models.Model):
 
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
-        return f"{self.by} has frozen all writes{reason}; an admin can lift that."
+        return f"{self.by} has frozen all writes{reason}; an admin can lift the freeze."
 
     @classmethod
     def current(cls) -> "Freeze | None":

@@ -18,10 +18,8 @@ from certdash.rotation.actions import decode_action
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.writes import Create, Edit, Write
 from certdash.rotation.goals import METHODS_WITH_KEYS, Goal
-from certdash.rotation.plan import ClusterObject, Contents, Plan
+from certdash.rotation.plan import DEFAULT_TIMEOUT, ClusterObject, Contents, Plan
 from certdash.runtime.encryption import SealedField, seal, unseal
-
-DEFAULT_TIMEOUT = 600
 
 
 class State(models.TextChoices):
@@ -46,7 +44,7 @@ RESERVED = (State.AWAITING_APPROVAL, State.SCHEDULED, *UNDER_WAY)
 
 
 def unless_unfinished(collector: Any, field: Any, rows: Any, using: str) -> None:
-    """Deleting a cluster takes its rotations along, but never the way back of one under way."""
+    """Deleting a cluster takes its rotations along, unless one is under way."""
     state = "state__in" if field.model is Rotation else "rotation__state__in"
     if unfinished := list(rows.model.objects.filter(pk__in=rows, **{state: UNDER_WAY})):
         raise models.ProtectedError("A rotation is unfinished.", set(unfinished))
@@ -108,7 +106,7 @@ class Rotation(models.Model):
     message = models.TextField(blank=True)  # why it waits, or how it ended
     # Why it waits, as a code; docs/rotating.md lists them.
     waiting_for = models.CharField(max_length=20, blank=True)
-    failure = models.TextField(blank=True)  # why it turned back, unless a person asked it to
+    failure = models.TextField(blank=True)  # why it rolled back, unless someone asked it to
     in_rollback = models.BooleanField(default=False)
 
     created_by = models.TextField()
@@ -127,7 +125,7 @@ class Rotation(models.Model):
     finished_at = models.DateTimeField(null=True, blank=True)
 
     runner = models.CharField(max_length=32, blank=True)  # who holds the lease
-    turn = models.CharField(max_length=32, blank=True)  # the runner that had its turn; see turns.py
+    turn = models.CharField(max_length=32, blank=True)  # see runner/concurrency.py
     lease_until = models.DateTimeField(null=True, blank=True)
     lock_token = models.CharField(max_length=32)  # marks its locks in the cluster
     locked_until = models.DateTimeField(null=True, blank=True)
@@ -213,8 +211,8 @@ class Step(models.Model):
         SKIPPED = "skipped", "Not done"
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="steps")
-    in_rollback = models.BooleanField(default=False)  # it undoes a step of the same stage
-    phase = models.PositiveSmallIntegerField()  # plan.passes[stage - 1]
+    in_rollback = models.BooleanField(default=False)  # it undoes a step of the same phase
+    phase = models.PositiveSmallIntegerField()  # plan.phases[phase - 1]
     batch = models.PositiveIntegerField()
     wave = models.PositiveIntegerField(default=0)  # of a restart, from 1, which is the canary
     kind = models.CharField(max_length=20)

@@ -12,6 +12,7 @@ from certdash.rotation.plan import Problem
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
 from certdash.rules.strength import weakness
+from certdash.text import listed
 
 # Without these, the plan cannot know what it must restart.
 ESSENTIAL_KINDS = ("Secret", "Pod", *RESTARTABLE_KINDS)
@@ -51,8 +52,7 @@ def dropped_names(
     if not old.names and not old.is_ca and old.subject and not is_same:
         dropped = [old.subject]
     if dropped:
-        listed = ", ".join(dropped)
-        yield Problem("name-dropped", f"The new certificate is not valid for {listed}.")
+        yield Problem("name-dropped", f"The new certificate is not valid for {', '.join(dropped)}.")
 
 
 def dropped_usages(
@@ -70,8 +70,9 @@ def dropped_usages(
     if context.has_issued(old) and not leaf.may_sign:
         dropped.append("signing certificates")
     if dropped:
-        listed = ", ".join(dropped)
-        yield Problem("usage-dropped", f"The new certificate may not be used for {listed}.")
+        yield Problem(
+            "usage-dropped", f"The new certificate cannot be used for {', '.join(dropped)}."
+        )
 
 
 def needed_usages(old: Certificate) -> tuple[str, ...]:
@@ -115,7 +116,7 @@ def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
 def check_chain(
     draft: Draft, target: ClusterLocation, new: Pair, cas: tuple[Certificate, ...]
 ) -> None:
-    """cert.pem in place of fullchain.pem. No bundle here need show it; every browser would."""
+    """cert.pem in place of fullchain.pem. Browsers would fail, even if no bundle here does."""
     if not target.leaf or chains.is_self_signed(top := new.chain[-1]):
         return
     before = chains.build_chain(target.leaf, target.location.certificates)[1:]
@@ -126,7 +127,7 @@ def check_chain(
     if not new.chain[1:] or any(chains.issued_by(top, each) for each in sent):
         message = (
             f"The old certificate is stored with its intermediate, and the new chain lacks "
-            f"{top.issuer}. Give the full chain, or if that is a root, give it with --ca."
+            f"{top.issuer}. Include the full chain, or that certificate if it is a root."
         )
         draft.problem("chain-dropped", message)
 
@@ -140,7 +141,7 @@ def check_owners(draft: Draft) -> None:
                 continue
             message = f"{loc.obj}: {owners.explain(owner)}"
             if owner.manager in RENEWING_OWNERS and owner.source and loc.obj == draft.target:
-                message += " --renew asks it, and rolls the result out."
+                message += f" Renew it with {owners.tool_name(owner)} instead."
             if owner.direct_write == "undone":
                 draft.problem("owner-will-undo", message, loc.obj)
             elif owner.direct_write == "overwritten-later" or owner.note:
@@ -159,10 +160,12 @@ def check_gaps(draft: Draft) -> None:
             message = f"The plan may miss workloads that need a restart: {unread(cluster, blind)}"
             draft.problem("partial-read", message)
         elif draft.needs_whole_read:
-            message = f"The plan may miss bundles, leaves and copies: {unread(cluster, gaps)}"
+            message = (
+                f"The plan may miss CA bundles, certificates and copies: {unread(cluster, gaps)}"
+            )
             draft.problem("partial-read", message)
         else:
-            draft.note(f"Copies and clients elsewhere are unknown: {unread(cluster, gaps)}")
+            draft.note(f"The plan may not list every copy and client: {unread(cluster, gaps)}")
 
 
 def hides_workloads(gap: Gap, namespaces: set[str]) -> bool:
@@ -171,9 +174,8 @@ def hides_workloads(gap: Gap, namespaces: set[str]) -> bool:
 
 
 def unread(cluster: str, gaps: list[Gap]) -> str:
-    """By kind alone: a gap's own words may name places that the reader may not see."""
+    """By kind alone: a gap's own words may name objects that the reader may not see."""
     kinds = sorted({gap.kind for gap in gaps})
     if "" in kinds:
         return f"only some namespaces of cluster {cluster} were read."
-    listed = ", ".join(kinds[:6]) + (f" and {len(kinds) - 6} more kinds" if kinds[6:] else "")
-    return f"cluster {cluster} did not let certdash list every {listed}."
+    return f"cluster {cluster} did not let certdash list every {listed(kinds, 6)}."

@@ -21,11 +21,11 @@ INDIRECT_ROUTES = ("webhook", "api-service", "conversion", "service-backend")
 
 @dataclass
 class ConsumerChange:
-    """What one pass asks of one consumer."""
+    """What one phase asks of one consumer."""
 
     uses: list[Consumer] = field(default_factory=list)
     renames: set[Rename] = field(default_factory=set)
-    stranded: bool = False  # it names an immutable object where certdash cannot repoint it
+    cannot_repoint: bool = False  # it names an immutable object where certdash cannot repoint it
 
 
 def plan_consumers(
@@ -55,12 +55,12 @@ def gather_needs(
             if consumer.via in INDIRECT_ROUTES:
                 continue
             if consumer.update_mode == "live" and not rename:
-                draft.note(f"{obj} takes up the change by itself, with no restart.", obj)
+                draft.note(f"{obj} reloads it automatically, so it needs no restart.", obj)
                 continue
             needs[obj].uses.append(consumer)
             if rename:
                 needs[obj].renames.add(rename)
-                needs[obj].stranded |= (
+                needs[obj].cannot_repoint |= (
                     consumer.update_mode == "live" and consumer.via != "ingress-tls"
                 )
     return {obj: need for obj, need in needs.items() if not is_listed_as_deployment(obj, needs)}
@@ -77,7 +77,7 @@ def action_for(
     draft: Draft, obj: ClusterObject, need: ConsumerChange, rollout: RolloutOptions
 ) -> Action | None:
     kind, renames = obj.ref.kind, tuple(sorted(need.renames))
-    if need.stranded:
+    if need.cannot_repoint:
         return skip_restart(draft, obj, f"point it at {renames[0].new} yourself")
     if kind in RESTARTABLE_KINDS:
         return restart_of(draft, obj, need, rollout)
@@ -85,7 +85,7 @@ def action_for(
         check_repointing(draft, obj)
         return Repoint(renames, obj=obj)
     if kind == "CronJob":
-        draft.note(f"{obj} takes up the change at its next run.", obj)
+        draft.note(f"{obj} gets the change at its next run.", obj)
     elif kind in ("Pod", "Job") or renames or any(use.pods for use in need.uses):
         return skip_restart(draft, obj, f"certdash cannot restart a {kind}")
     return None
@@ -117,7 +117,7 @@ def restart_of(
 
 
 def skip_restart(draft: Draft, obj: ClusterObject, reason: str) -> SkipRestart:
-    message = f"{obj} will not roll, and keeps the old content until you see to it: {reason}."
+    message = f"{obj} keeps the old content until you restart it yourself: {reason}."
     draft.problem("will-not-roll", message, obj)
     return SkipRestart(reason, obj=obj)
 
@@ -134,7 +134,7 @@ def check_repointing(draft: Draft, obj: ClusterObject) -> None:
     if not owner and not operators:
         return
     tool = owners.tool_name(owner) if owner else f"its {operators[0]}"
-    message = f"{obj} is managed by {tool}, which will put the old name back; change it there too."
+    message = f"{obj} is managed by {tool}, which will restore the old name; change it there too."
     if operators or (owner and owner.direct_write == "undone"):
         draft.problem("gitops-repoint", message, obj)
     else:
@@ -142,7 +142,7 @@ def check_repointing(draft: Draft, obj: ClusterObject) -> None:
 
 
 def in_waves(draft: Draft, restarts: list[Restart], size: int) -> list[list[Restart]]:
-    """The canary is the workload that best bears a failed rollout.
+    """The canary is the workload that is least harmed by a failed rollout.
 
     Reloader does not wait for a wave, so what it restarts is watched first.
     """

@@ -1,4 +1,4 @@
-"""What the planner knows: fresh snapshots, and whatever else it asks its Reader for."""
+"""What the planner knows: fresh snapshots, and whatever else it asks its ClusterReader for."""
 
 import datetime as dt
 from collections import defaultdict
@@ -55,14 +55,14 @@ class ClusterLocation:
         return chains.find_leaf(certificates) if certificates else None
 
 
-class Remote(NamedTuple):
+class RemoteLocation(NamedTuple):
     """A location in a cluster that was not read, as its last scan saw it."""
 
     obj: ClusterObject
     leaf: Certificate | None  # None where no private key lies beside it
 
 
-class Reader(Protocol):
+class ClusterReader(Protocol):
     """The planner's only way out. It changes nothing."""
 
     def snapshot(self, cluster: str) -> Snapshot: ...
@@ -77,7 +77,7 @@ class Reader(Protocol):
 
     def cluster_cas(self, cluster: str) -> tuple[Certificate, ...]: ...
 
-    def remote(self, certificates: Iterable[Certificate]) -> list[Remote]:
+    def remote(self, certificates: Iterable[Certificate]) -> list[RemoteLocation]:
         """Where clusters that were not read hold any of these, or a pair that one has signed."""
 
     def allows(self, obj: ClusterObject) -> bool:
@@ -87,7 +87,7 @@ class Reader(Protocol):
 class PlanningContext:
     def __init__(
         self,
-        reader: Reader,
+        reader: ClusterReader,
         home: str,
         now: dt.datetime,
         published_keys: Iterable[str] = (),

@@ -1,4 +1,4 @@
-"""A plan in the making: what each pass changes, and what there is to say about it."""
+"""A plan in the making: what each phase changes, and what there is to say about it."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from certdash.rotation.actions.waits import Pause
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject, Contents, Note, Plan, Problem, digest
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
+from certdash.text import and_more
 
 # Accepting a code accepts its unlisted problems too, and the plan says how many there are.
 MOST_LISTED = 25
@@ -32,7 +33,7 @@ class Planned(NamedTuple):
 
 @dataclass
 class Change:
-    """What one pass does to one object."""
+    """What one phase does to one object."""
 
     purpose: str
     before: dict[str, bytes]
@@ -101,7 +102,7 @@ class Draft:
     def put(
         self, loc: ClusterLocation, values: dict[str, bytes], purpose: str, pair: bool = False
     ) -> None:
-        """Change some keys of the location's object, in the pass that was begun last."""
+        """Change some keys of the location's object, in the phase that was begun last."""
         current, step = self.values(loc.obj), self.phases[-1]
         changed = {key: value for key, value in values.items() if current.get(key) != value}
         if not changed:
@@ -118,7 +119,7 @@ class Draft:
             target=self.target,
             phases=tuple(each.title for each in self.phases if each),
             problems=tuple(shortened(list(self.problems))),
-            notes=some_of(list(self.notes)),
+            notes=shortened_notes(list(self.notes)),
             **self.fields,
         )
         return Planned(plan, steps, self.contents)
@@ -131,11 +132,11 @@ class Draft:
                 raise Refused([Problem("changed", message, obj)])
 
 
-def some_of(notes: list[Note]) -> tuple[Note, ...]:
+def shortened_notes(notes: list[Note]) -> tuple[Note, ...]:
     """The first and the last: those about the whole plan come at either end."""
     if (more := len(notes) - 2 * MOST_LISTED) <= 1:
         return tuple(notes)
-    return *notes[:MOST_LISTED], Note(f"There are {more} more."), *notes[-MOST_LISTED:]
+    return *notes[:MOST_LISTED], Note(f"...{and_more(more, 'note')}."), *notes[-MOST_LISTED:]
 
 
 def shortened(problems: list[Problem]) -> list[Problem]:
@@ -145,5 +146,5 @@ def shortened(problems: list[Problem]) -> list[Problem]:
         counts[problem.code] += 1
         if counts[problem.code] <= MOST_LISTED:
             listed.append(problem)
-    rest = {code: count - MOST_LISTED for code, count in counts.items()}
-    return listed + [Problem(c, f"There are {n} more like that.") for c, n in rest.items() if n > 0]
+    rest = {code: total - MOST_LISTED for code, total in counts.items()}
+    return listed + [Problem(c, f"...{and_more(n)} like that.") for c, n in rest.items() if n > 0]

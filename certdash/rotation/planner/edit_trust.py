@@ -47,7 +47,7 @@ def trust_location(draft: Draft, key: str, added: tuple[Certificate, ...]) -> Cl
     bundles = {loc.location.key: loc for loc in context.within(obj) if not loc.has_key}
     if not key and len(bundles) != 1:
         hint = f" Its bundles are {', '.join(bundles)}." if bundles else ""
-        raise UsageError(f"Name the key of {obj} to change, with --data-key.{hint}")
+        raise UsageError(f"Name the data key of {obj} to change.{hint}")
     key = key or next(iter(bundles))
     if key in bundles:
         return bundles[key]
@@ -83,7 +83,7 @@ def check_additions(draft: Draft, added: tuple[Certificate, ...]) -> None:
         if each.key_sha256 in draft.context.published_keys:
             draft.problem("published-key", f"The private key of {each.label} is public.")
         if not each.may_sign:
-            draft.note(f"{each.label} is no CA, so it vouches only for itself.")
+            draft.note(f"{each.label} is not a CA, so adding it trusts only that one certificate.")
 
 
 def check_removals(draft: Draft, leaving: list[Certificate], rest: list[Certificate]) -> None:

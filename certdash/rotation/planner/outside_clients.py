@@ -7,19 +7,21 @@ from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
 from certdash.rotation.plan import ClusterObject, Note
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.replacements import Replacements
-from certdash.rotation.planner.trust import Bundle, is_anchor
+from certdash.rotation.planner.trust import TrustBundle, is_anchor
 
 GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTCP", "Route")
 
 
-def outside_signs(
-    context: PlanningContext, replacements: Replacements, bundles: list[Bundle]
+def signs_of_outside_clients(
+    context: PlanningContext, replacements: Replacements, bundles: list[TrustBundle]
 ) -> list[Note]:
     pairs = [
         s.loc for s in replacements.pairs if s.new.certificate.names or not s.new.certificate.is_ca
     ]
-    homes = {replacement.loc.obj for replacement in replacements.pairs} - {loc.obj for loc in pairs}
-    stores = pairs + [bundle.loc for bundle in bundles if bundle.loc.obj not in homes]
+    ca_secrets = {replacement.loc.obj for replacement in replacements.pairs} - {
+        loc.obj for loc in pairs
+    }
+    stores = pairs + [bundle.loc for bundle in bundles if bundle.loc.obj not in ca_secrets]
     signs = [
         *unmounted(context, stores),
         *gateways(stores),
@@ -33,7 +35,7 @@ def outside_signs(
 def unmounted(context: PlanningContext, stores: list[ClusterLocation]) -> Iterator[Note]:
     for loc in stores:
         if not any(each.location.consumers for each in context.within(loc.obj)):
-            yield Note(f"Nothing in the cluster is seen to use {loc.obj}.", loc.obj)
+            yield Note(f"Nothing in the cluster uses {loc.obj}, so an outside client may.", loc.obj)
 
 
 def gateways(stores: list[ClusterLocation]) -> Iterator[Note]:
@@ -41,7 +43,7 @@ def gateways(stores: list[ClusterLocation]) -> Iterator[Note]:
         for consumer in loc.location.consumers:
             if consumer.ref.kind in GATEWAYS or consumer.via == "default-ssl-certificate":
                 obj = ClusterObject(loc.cluster, consumer.ref)
-                yield Note(f"{consumer.ref} takes traffic from outside.", obj)
+                yield Note(f"{consumer.ref} accepts traffic from outside the cluster.", obj)
 
 
 def open_services(context: PlanningContext, stores: list[ClusterLocation]) -> Iterator[Note]:
@@ -59,7 +61,7 @@ def open_services(context: PlanningContext, stores: list[ClusterLocation]) -> It
         for service in services or ():
             if is_open(service) and selects(service, labels):
                 name = service["metadata"]["name"]
-                yield Note(f"Service {name} opens {user} to the outside.", user)
+                yield Note(f"Service {name} exposes {user} outside the cluster.", user)
 
 
 def is_open(service: Json) -> bool:
@@ -73,7 +75,7 @@ def selects(service: Json, labels: Json) -> bool:
 
 
 def keyless_leaves(
-    context: PlanningContext, replacements: Replacements, bundles: list[Bundle]
+    context: PlanningContext, replacements: Replacements, bundles: list[TrustBundle]
 ) -> Iterator[Note]:
     cas = {ca for bundle in bundles if bundle.lacks for ca in bundle.anchors}
     accounted_for = {each for _, each in context.pairs()}

@@ -1,4 +1,4 @@
-"""Plans a new pair for a Secret: in one pass, or in three where trust must change first."""
+"""Plans a Secret's new certificate: in one phase, or in three where trust must change first."""
 
 from certdash.discovery.names import LONGEST_NAME
 from certdash.discovery.snapshot import Ref
@@ -16,8 +16,8 @@ from certdash.rotation.plan import OUTSIDE_CLIENTS, ClusterObject
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
-from certdash.rotation.planner.draft import Draft, Phase, some_of
-from certdash.rotation.planner.outside_clients import outside_signs
+from certdash.rotation.planner.draft import Draft, Phase, shortened_notes
+from certdash.rotation.planner.outside_clients import signs_of_outside_clients
 from certdash.rotation.planner.replacements import (
     Replacement,
     Replacements,
@@ -103,7 +103,7 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
     # With no bundle in the cluster, whoever trusts the old CA is outside it.
     changes_ca |= not bundles and moves_to_private_ca(context, replacements.pairs[0])
 
-    first = draft.begin("Trust the new CA" if changes_ca else "Pin the new certificate")
+    first = draft.begin("Trust the new CA" if changes_ca else "Add the new pinned certificate")
     if replacements.unstored_ca and isinstance(goal.source, NewCa):
         keep_ca(draft, replacements.unstored_ca, goal.source.ca_secret)
     trust.add_trust(draft, replacements, bundles)
@@ -114,7 +114,7 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
         write_pair(draft, replacements, replacement, bundles)
     trust.replace_pins(draft, replacements, bundles)
 
-    third = draft.begin("Remove the old CA" if changes_ca else "Unpin the old certificate")
+    third = draft.begin("Remove the old CA" if changes_ca else "Remove the old pinned certificate")
     retires = changes_ca and not goal.keep_old_ca
     trust.remove_trust(
         draft, bundles, trust.retired_cas(draft, replacements, bundles) if retires else set()
@@ -130,7 +130,7 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
         )
         wait_for_outside_clients(draft, replacements, bundles, (first, second, third))
     elif old and old != new.certificate and chains.is_self_signed(new.certificate):
-        draft.note("It is self-signed: clients outside the cluster that check it must be given it.")
+        draft.note("It is self-signed, so clients outside the cluster must be given the new one.")
     elif old and old != new.certificate and not same_issuer(context, old, new.certificate):
         issuer = new.certificate.issuer or "an unnamed CA"
         draft.note(f"The issuer changes to {issuer}; clients outside the cluster must trust it.")
@@ -175,14 +175,17 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
 
 
 def write_pair(
-    draft: Draft, replacements: Replacements, replacement: Replacement, bundles: list[trust.Bundle]
+    draft: Draft,
+    replacements: Replacements,
+    replacement: Replacement,
+    bundles: list[trust.TrustBundle],
 ) -> None:
     loc, old, new = replacement
     key, private_key = loc.location.key, loc.location.private_key or "tls.key"
     try:
         value = trust.writable_value(draft, loc)
         if loc.has_key and loc.obj != draft.target and not draft.has_key_of_leaf(loc):
-            draft.note(f"{loc} is left as it is: its key is not its certificate's.", loc.obj)
+            draft.note(f"{loc} is skipped: its key does not match its certificate.", loc.obj)
             replacements.unwritten.append(loc)
             return
         is_trusted_here = any(b.loc is loc and old in b.anchors for b in bundles)
@@ -205,15 +208,18 @@ def write_pair(
     draft.put(loc, values, "Write the new certificate and key to", pair=True)
     for other in draft.context.within(loc.obj):
         if other.location.locked:
-            message = f"{other} needs a password, and keeps what it holds, likely the old pair."
+            message = f"{other} is locked by a password, so it may keep the old certificate."
             draft.problem("stale-keystore", message, other.obj)
             replacements.unwritten.append(loc)
 
 
 def wait_for_outside_clients(
-    draft: Draft, replacements: Replacements, bundles: list[trust.Bundle], phases: tuple[Phase, ...]
+    draft: Draft,
+    replacements: Replacements,
+    bundles: list[trust.TrustBundle],
+    phases: tuple[Phase, ...],
 ) -> None:
-    if not (signs := outside_signs(draft.context, replacements, bundles)):
+    if not (signs := signs_of_outside_clients(draft.context, replacements, bundles)):
         return
     first, second, third = phases
     _, old, new = replacements.pairs[0]
@@ -222,10 +228,10 @@ def wait_for_outside_clients(
     private = [each for each in before if not roots.is_public_root(each)]
     both = dict.fromkeys([*private, replacements.root or new.chain[-1]])
     draft.fields["client_bundle"] = b"".join(each.pem for each in both).decode()
-    draft.fields["outside_clients"] = some_of(signs)
+    draft.fields["outside_clients"] = shortened_notes(signs)
     first.closing = Pause(
         OUTSIDE_CLIENTS,
-        "clients outside the cluster trust both the old and the new",
+        "clients outside the cluster trust both the old and the new CA",
         obj=draft.target,
     )
     handed_out = [
@@ -233,7 +239,7 @@ def wait_for_outside_clients(
         for replacement in replacements.pairs
         if not (replacement.loc.location.consumers or replacement.new.certificate.is_ca)
     ]
-    where = f" (the new pair is in {handed_out[0]})" if len(handed_out) == 1 else ""
+    where = f" (the new one is in {handed_out[0]})" if len(handed_out) == 1 else ""
     if third:
         second.closing = Pause(
             OUTSIDE_CLIENTS,

@@ -29,9 +29,7 @@ class Replacements:
     root: Certificate | None = None  # what a bundle may be given, so that it trusts the new pairs
     unstored_ca: Pair | None = None  # a new CA that no existing Secret takes in
     is_new_ca: bool = False
-    unwritten: list[ClusterLocation] = field(
-        default_factory=list
-    )  # swaps that turned out impossible
+    unwritten: list[ClusterLocation] = field(default_factory=list)  # cannot be rewritten
 
     @property
     def successors(self) -> dict[Certificate, Pair]:
@@ -74,17 +72,17 @@ def ca_holder(
         and wanted in (None, loc.location.ref)
     ]
     if not holders:
-        where = f"{wanted} does not hold" if wanted else "No Secret that can be read holds"
+        where = f"{wanted} does not hold" if wanted else "No readable Secret holds"
         raise Refused.because(
             "no-ca-key",
             f"{where} the key of a CA that issued {old.label}, so it cannot be reissued here. "
-            "Upload a pair, or change to a new CA (--new-ca).",
+            "Upload a certificate and key, or change to a new CA.",
         )
     if not (allowed := [loc for loc in holders if context.reader.allows(loc.obj)]):
         raise Refused.because(
             "out-of-scope",
             "The key of its CA is in a namespace where you are not an operator. Ask someone who "
-            "is, or upload a pair.",
+            "is, or upload a certificate and key.",
         )
 
     def preference(loc: ClusterLocation) -> tuple[object, ...]:
@@ -105,7 +103,7 @@ def by_upload(draft: Draft, target: ClusterLocation, source: Upload) -> Replacem
     for note in source.notes:
         draft.note(note)
     if (ordered := chains.order_chain(new.chain, new.certificate)) != new.chain:
-        draft.note("The chain was in the wrong order, and has been put right.")
+        draft.note("The chain was in the wrong order, and has been reordered.")
         new = Pair(new.key, ordered)
     missing = chains.build_chain(new.chain[-1], extra)[1:-1]
     if intermediates := tuple(each for each in missing if each not in new.chain):
@@ -154,29 +152,31 @@ def by_new_ca(
     old_ca = old if is_the_ca else next(iter(context.issuers(old)), None)
     refuse_cluster_ca(context, old, *context.ancestors(old))
     if any(map(roots.is_public_root, context.ancestors(old))):
-        draft.note("A public CA issued the old certificate; whatever else it issued is left alone.")
+        draft.note(
+            "A public CA issued the old certificate; its other certificates are not changed."
+        )
         old_ca = None
     if old_ca:
         ca = issuing.successor_ca(old_ca, context.now)
         pairs = reissued_under(context, old_ca, ca)
-        homes = [h for h, each in context.pairs() if each.key_sha256 == old_ca.key_sha256]
-        homes = [loc for loc in homes if loc is target or draft.has_key_of_leaf(loc)]
+        ca_secrets = [h for h, each in context.pairs() if each.key_sha256 == old_ca.key_sha256]
+        ca_secrets = [loc for loc in ca_secrets if loc is target or draft.has_key_of_leaf(loc)]
         if source.ca_secret and not is_the_ca:
-            homes = []
+            ca_secrets = []
     else:
         name = f"{target.obj.ref.name[:40]}-ca@{int(context.now.timestamp())}"
         ca = issuing.new_ca(name, context.now, key_type=old.key_type, bits=old.key_bits)
         new = issuing.reissue(old, ca, context.now)
-        pairs, homes = (
+        pairs, ca_secrets = (
             [Replacement(loc, old, new) for loc, each in context.pairs() if each == old],
             [],
         )
-    pairs += [Replacement(loc, loc.leaf, ca) for loc in homes]
+    pairs += [Replacement(loc, loc.leaf, ca) for loc in ca_secrets]
     pairs.sort(key=lambda replacement: replacement.loc is not target)
     draft.fields["source"] = f"a new private CA, {ca.certificate.label}"
-    if homes:
-        draft.note(f"The new CA takes the old one's place in {homes[0]}.", homes[0].obj)
-    return Replacements(pairs, ca.certificate, None if homes else ca, is_new_ca=True)
+    if ca_secrets:
+        draft.note(f"The new CA replaces the old one in {ca_secrets[0]}.", ca_secrets[0].obj)
+    return Replacements(pairs, ca.certificate, None if ca_secrets else ca, is_new_ca=True)
 
 
 def reissued_under(context: PlanningContext, old_ca: Certificate, ca: Pair) -> list[Replacement]:

@@ -1,4 +1,4 @@
-"""Turns each pass's changes into steps: writes first, then restarts in waves."""
+"""Turns each phase's changes into steps: writes first, then restarts in waves."""
 
 import itertools
 import re
@@ -117,7 +117,7 @@ class Schedule:
         frame = objects.frame_of(fields | {"metadata": metadata}, list(dig(found, "binaryData")))
         self.draft.note(
             f"{obj} is immutable, so its consumers move to a new name. It stays as it is; "
-            "delete it once you no longer need the way back.",
+            "delete it once you no longer need to undo this.",
             obj,
         )
         return Create(

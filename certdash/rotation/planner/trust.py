@@ -15,7 +15,7 @@ from certdash.rotation.planner.replacements import Replacements, refuse_cluster_
 
 
 @dataclass
-class Bundle:
+class TrustBundle:
     loc: ClusterLocation
     anchors: list[Certificate] = field(default_factory=list)  # the old CAs in it
     lacks: Pair | None = None  # a new pair that it would not trust
@@ -37,26 +37,26 @@ def is_bundle(loc: ClusterLocation) -> bool:
     return is_mounted and bool(loc.leaf and loc.leaf.is_ca and not loc.leaf.names)
 
 
-def find_bundles(context: PlanningContext, replacements: Replacements) -> list[Bundle]:
+def find_bundles(context: PlanningContext, replacements: Replacements) -> list[TrustBundle]:
     successors = replacements.successors
-    vouches_for: dict[Certificate, list[Pair]] = defaultdict(list)
+    issued_under: dict[Certificate, list[Pair]] = defaultdict(list)
     for old, new in successors.items():
         for anchor in (*context.ancestors(old), *([old] if is_anchor(old) else [])):
-            vouches_for[anchor].append(new)
-    verdicts: dict[tuple[Certificate, ...], Bundle] = {}  # bundles are copied by the thousand
+            issued_under[anchor].append(new)
+    verdicts: dict[tuple[Certificate, ...], TrustBundle] = {}  # bundles are copied by the thousand
     bundles = []
     for loc in filter(is_bundle, context.locations):
         content = loc.location.certificates
         if content not in verdicts:
-            anchors = [each for each in content if each in vouches_for]
-            wanted = (new for anchor in anchors for new in vouches_for[anchor])
+            anchors = [each for each in content if each in issued_under]
+            wanted = (new for anchor in anchors for new in issued_under[anchor])
             lacks = next((new for new in wanted if not trusts(context, content, new)), None)
-            pins = {c: successors[c] for c in content if c in successors and c not in vouches_for}
-            verdicts[content] = Bundle(loc, anchors, lacks, pins)
+            pins = {c: successors[c] for c in content if c in successors and c not in issued_under}
+            verdicts[content] = TrustBundle(loc, anchors, lacks, pins)
         found = verdicts[content]
         pins = {} if loc.has_key else found.pins
         if found.anchors or pins:
-            bundles.append(Bundle(loc, found.anchors, found.lacks, pins))
+            bundles.append(TrustBundle(loc, found.anchors, found.lacks, pins))
     return bundles
 
 
@@ -66,8 +66,8 @@ def trusts(context: PlanningContext, bundle: Iterable[Certificate], new: Pair) -
     return chains.is_trusted(new.chain, bundle, now)
 
 
-def add_trust(draft: Draft, replacements: Replacements, bundles: list[Bundle]) -> None:
-    """The first pass."""
+def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundle]) -> None:
+    """The first phase."""
     written = {replacement.loc.obj for replacement in replacements.pairs}
     for bundle in bundles:
         if bundle.lacks:
@@ -80,7 +80,9 @@ def add_trust(draft: Draft, replacements: Replacements, bundles: list[Bundle]) -
             bundle.overlaps = needs_overlap and add_pins(draft, bundle)
 
 
-def add_root(draft: Draft, bundle: Bundle, root: Certificate | None, beside_pair: bool) -> None:
+def add_root(
+    draft: Draft, bundle: TrustBundle, root: Certificate | None, beside_pair: bool
+) -> None:
     loc, new = bundle.loc, bundle.lacks
     assert new
     verdict = (
@@ -88,7 +90,7 @@ def add_root(draft: Draft, bundle: Bundle, root: Certificate | None, beside_pair
         f"{new.certificate.issuer or 'an unnamed CA'}."
     )
     if root is None:
-        advice = "Give that CA's root as well (--ca), and the plan will add it first."
+        advice = "Include that CA's root certificate, and the plan will add it first."
     elif not trusts(draft.context, [root], new):
         advice = f"Adding {root.label} would not help: it is out of date, or may not sign it."
     else:
@@ -110,7 +112,7 @@ def writable_value(draft: Draft, loc: ClusterLocation) -> bytes:
     return draft.value(loc)
 
 
-def is_backed_by_ca(pinned: Bundle, bundles: list[Bundle]) -> bool:
+def is_backed_by_ca(pinned: TrustBundle, bundles: list[TrustBundle]) -> bool:
     """Whether all who read the pinned copy read its CA too, and so trust old and new alike."""
     readers = {consumer.ref for consumer in pinned.loc.location.consumers}
     return any(
@@ -121,19 +123,19 @@ def is_backed_by_ca(pinned: Bundle, bundles: list[Bundle]) -> bool:
     )
 
 
-def add_pins(draft: Draft, bundle: Bundle) -> bool:
+def add_pins(draft: Draft, bundle: TrustBundle) -> bool:
     try:
         value = writable_value(draft, bundle.loc)
         for old, new in bundle.pins.items():
             value = editing.add_certificate(value, new.certificate, old)
     except editing.NotEditable:
         return False  # it may still be replaced outright
-    draft.put(bundle.loc, {bundle.loc.location.key: value}, "Pin the new certificate in")
+    draft.put(bundle.loc, {bundle.loc.location.key: value}, "Add the new pinned certificate to")
     return True
 
 
-def replace_pins(draft: Draft, replacements: Replacements, bundles: list[Bundle]) -> None:
-    """In the second pass, those that need or allow no overlap."""
+def replace_pins(draft: Draft, replacements: Replacements, bundles: list[TrustBundle]) -> None:
+    """In the second phase, those that need or allow no overlap."""
     written = {replacement.loc.obj for replacement in replacements.pairs}
     for bundle in (each for each in bundles if each.pins and not each.overlaps):
         loc = bundle.loc
@@ -149,8 +151,8 @@ def replace_pins(draft: Draft, replacements: Replacements, bundles: list[Bundle]
             draft.problem(code, f"{loc} keeps the old certificate. {error}", loc.obj)
 
 
-def remove_trust(draft: Draft, bundles: list[Bundle], retired: set[Certificate]) -> None:
-    """The third pass. An object's first change names its step, so CAs go before pins."""
+def remove_trust(draft: Draft, bundles: list[TrustBundle], retired: set[Certificate]) -> None:
+    """The third phase. An object's first change names its step, so CAs go before pins."""
     for bundle in sorted(bundles, key=lambda each: not each.anchors):
         loc = bundle.loc
         cas = [each for each in bundle.anchors if each in retired]
@@ -164,12 +166,12 @@ def remove_trust(draft: Draft, bundles: list[Bundle], retired: set[Certificate])
         except editing.NotEditable as error:
             draft.note(f"{loc} keeps trusting the old CA. {error}", loc.obj)
             continue
-        purpose = "Remove the old CA from" if cas else "Unpin the old certificate in"
+        purpose = "Remove the old CA from" if cas else "Remove the old pinned certificate from"
         draft.put(loc, {loc.location.key: value}, purpose)
 
 
 def retired_cas(
-    draft: Draft, replacements: Replacements, bundles: list[Bundle]
+    draft: Draft, replacements: Replacements, bundles: list[TrustBundle]
 ) -> set[Certificate]:
     """The old CAs that nothing will depend on."""
     context, retired = draft.context, set()

@@ -18,7 +18,7 @@ from certdash.kube.targets import Target
 from certdash.rules.types import Finding
 
 CODE = "rotation-reverted"
-# After these, the old certificate's return is no news. The last rotation of a location counts.
+# After these, the old certificate's return is expected. The last rotation of a location counts.
 UNFINISHED = ("running", "rolling-back", "waiting", "abandoned")
 WRITES = f"""
     SELECT c.server, t.kind, t.namespace, t.name, t.retired, r.id, r.state
@@ -40,7 +40,7 @@ def reverted(retired: Mapping[tuple[Ref, str], Retired], snapshot: Snapshot) -> 
         rotation, gone = retired.get(location.identity, (0, ()))
         if old := next((each for each in location.certificates if each.sha256 in gone), None):
             message = (
-                f"Rotation {rotation} took {old.label} out of this value, and it is back. "
+                f"Rotation {rotation} replaced {old.label} here, but it has come back. "
                 f"{owners.explain(location.owner)}"
             )
             yield Finding(CODE, "critical", message, location.ref, location.key, sha256=old.sha256)

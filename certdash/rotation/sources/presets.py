@@ -30,10 +30,10 @@ class Part:
 
 
 PARTS = {
-    "server": Part("Server pair"),
+    "server": Part("Server certificate and key"),
     "server-ca": Part("Server CA, for clients", has_key=False),
     "server-signer": Part("Server CA with its key", optional=True),
-    "client": Part("Client pair"),
+    "client": Part("Client certificate and key"),
     "client-ca": Part("Client CA, for the server", has_key=False),
     "client-signer": Part("Client CA with its key", optional=True),
 }
@@ -49,10 +49,10 @@ class Slot:
     namespace: str = ""  # default: the set's
 
     def changed(self, text: str) -> "Slot":
-        """As `[NAMESPACE/]SECRET[:CERT_KEY[,KEY_KEY]]` says; what it leaves out stays."""
+        """As `[NAMESPACE/]NAME[:CERT_KEY[,KEY_KEY]]` says; what it leaves out stays."""
         parts = SLOT.fullmatch(text)
         if not parts:
-            raise UsageError(f"{text[:100]!r} is not [NAMESPACE/]SECRET[:CERT_KEY[,KEY_KEY]].")
+            raise UsageError(f"{text[:100]!r} is not [NAMESPACE/]NAME[:CERT_KEY[,KEY_KEY]].")
         namespace, name, certificate_key, private_key = parts.groups()
         return Slot(
             name,
@@ -99,7 +99,7 @@ AGONES = Preset(
 )
 MUTUAL_TLS = Preset(
     title="Mutual TLS",
-    summary="A server pair and a client pair, each under a private CA of its own.",
+    summary="A server and a client certificate, each under a private CA of its own.",
     slots={
         "server": Slot("server-tls"),
         "server-ca": Slot("server-ca", "ca.crt"),
@@ -113,7 +113,7 @@ PRESETS = {"agones": AGONES, "mtls": MUTUAL_TLS}
 
 
 @dataclass(frozen=True)
-class Order:
+class SetOptions:
     """A preset, and what its user chose."""
 
     preset: Preset
@@ -136,7 +136,7 @@ class Order:
         return [*self.names, *inside]
 
 
-def new_set(order: Order, now: dt.datetime) -> CreateSecrets:
+def new_set(order: SetOptions, now: dt.datetime) -> CreateSecrets:
     check(order)
     pairs = issue(order, now)
     contents: dict[Ref, dict[str, bytes]] = defaultdict(dict)
@@ -152,7 +152,7 @@ def new_set(order: Order, now: dt.datetime) -> CreateSecrets:
     return CreateSecrets(secrets, title, tuple(notes(order, pairs["server"])))
 
 
-def check(order: Order) -> None:
+def check(order: SetOptions) -> None:
     check_namespace(order.namespace)
     for _, ref, _ in order.placed():
         check_namespace(ref.namespace)
@@ -163,7 +163,7 @@ def check(order: Order) -> None:
         raise UsageError(f"The lifetime must be from 1 to {MOST_DAYS} days.")
 
 
-def issue(order: Order, now: dt.datetime) -> dict[str, Pair]:
+def issue(order: SetOptions, now: dt.datetime) -> dict[str, Pair]:
     pairs = {}
     stem = order.preset.service or order.namespace[:50]
     for side, names in (("server", order.server_names()), ("client", [])):
@@ -185,7 +185,7 @@ def secret_type(data: Mapping[str, bytes]) -> str:
     return "kubernetes.io/tls" if {"tls.crt", "tls.key"} <= data.keys() else "Opaque"
 
 
-def notes(order: Order, server: Pair) -> Iterator[str]:
+def notes(order: SetOptions, server: Pair) -> Iterator[str]:
     leaf, preset = server.certificate, order.preset
     yield f"The server's certificate is for {', '.join(leaf.names)}, until {leaf.not_after.date()}."
     yield from preset.notes

@@ -1,4 +1,4 @@
-"""Signing requests: the key waits here, sealed, until an outside CA has answered."""
+"""Signing requests: the key waits here, encrypted, until an outside CA has answered."""
 
 import datetime as dt
 from collections.abc import Iterable, Sequence

@@ -37,7 +37,7 @@ def state_badge(rotation: Rotation) -> str:
 
 @register.inclusion_tag("rotation/history.html", takes_context=True)
 def rotations_of(context: template.Context, subject: Location | Certificate) -> dict[str, Any]:
-    """A card of the latest rotations that touched a location, or any place of a certificate."""
+    """A card of the latest rotations that touched a location, or any copy of a certificate."""
     visible = Rotation.objects.visible_to(access_of(context["request"])).exclude(NEVER_STARTED)
     if isinstance(subject, Location):
         found = visible.touching(subject.cluster, subject.ref)
@@ -47,7 +47,7 @@ def rotations_of(context: template.Context, subject: Location | Certificate) -> 
 
 
 def _wrote_where_stored(certificate: Certificate) -> Q:
-    """Few places are looked up by namespace. With many, the latest rotations soon fill the card."""
+    """Few copies are looked up by namespace. With many, the latest rotations soon fill the card."""
     holding, held = (
         Location.objects.filter(**{f"{column}__entries__certificate": certificate})
         for column in ("bundle", "previous")

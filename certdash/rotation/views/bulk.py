@@ -28,7 +28,7 @@ NO_SOURCE = "It cannot be reissued from here; choose a source for it."
 
 
 @dataclass
-class Row:
+class BulkRow:
     location: Location
     rotation: Rotation | None = None
     obstacle: str = ""
@@ -80,12 +80,14 @@ def selection(chosen: list[int], access: Access) -> list[Location]:
     return list(visible.select_related("cluster", "certificate").order_by("expires_at", "pk"))
 
 
-def rows_asked_for(request: HttpRequest, locations: list[Location]) -> Iterator[Row]:
+def rows_asked_for(request: HttpRequest, locations: list[Location]) -> Iterator[BulkRow]:
     after, since = (max(numbers(request.GET, name), default=0) for name in ("after", "since"))
     return rows(locations, after, access_of(request), since)
 
 
-def rows(locations: list[Location], after: int, access: Access, since: int = 0) -> Iterator[Row]:
+def rows(
+    locations: list[Location], after: int, access: Access, since: int = 0
+) -> Iterator[BulkRow]:
     """With this person's rotations numbered above `after`, and plan requests above `since`."""
     names = {location.name for location in locations}
     # Requests first: one that ends between the two queries then still has its rotation found.
@@ -104,38 +106,38 @@ def rows(locations: list[Location], after: int, access: Access, since: int = 0) 
         if rotation := latest.get(obj) or made.get(answer or 0):
             yield row_for(location, rotation, access)
         elif answer:
-            yield Row(location, obstacle=planning.OUT_OF_SCOPE)
+            yield BulkRow(location, obstacle=planning.OUT_OF_SCOPE)
         elif plan_request:
-            yield Row(location, obstacle=plan_request.error, plan_request=plan_request)
+            yield BulkRow(location, obstacle=plan_request.error, plan_request=plan_request)
         else:
-            yield Row(location, obstacle=obstacle(location, access))
+            yield BulkRow(location, obstacle=obstacle(location, access))
 
 
-def row_for(location: Location, rotation: Rotation, access: Access) -> Row:
+def row_for(location: Location, rotation: Rotation, access: Access) -> BulkRow:
     if rotation.state != State.DRAFT:
-        return Row(location, rotation)
+        return BulkRow(location, rotation)
     plan = rotation.plan_for(access)
     if problems := plan.refusals or plan.problems:
-        return Row(location, rotation, problems[0].message)
-    # "Select all" must not tick a change of CA, which rewrites all that the CA signed.
+        return BulkRow(location, rotation, problems[0].message)
+    # "Select all" must not select a CA change, which rewrites all that the CA signed.
     is_ca_change = len(plan.phases) > 1 or any(
         each.is_ca and not each.names for each in plan.old[:1]
     )
-    return Row(location, rotation, CHANGES_A_CA if is_ca_change else "")
+    return BulkRow(location, rotation, CHANGES_A_CA if is_ca_change else "")
 
 
 def obstacle(location: Location, access: Access) -> str:
     if not access.allows(Role.OPERATOR, location.cluster.name, location.namespace):
         return "That needs the operator role here."
     if (limits := location.cluster.namespaces) and location.namespace not in limits:
-        return "certdash is told to keep out of its namespace."
+        return "The cluster's settings exclude its namespace."
     if not source.holds_pair(location):
-        return "It has no private key, so there is no pair to reissue."
-    return "" if sources.Subject(location, access).obvious_source() else NO_SOURCE
+        return "It has no private key, so it cannot be reissued."
+    return "" if sources.Replaceable(location, access).obvious_source() else NO_SOURCE
 
 
 def request_for(location: Location, access: Access) -> PlanRequest:
-    if not (obvious := sources.Subject(location, access).obvious_source()):
+    if not (obvious := sources.Replaceable(location, access).obvious_source()):
         raise CertdashError(NO_SOURCE)
     back = reverse("rotation:source", args=[location.pk])
     goal = source.replacement(location, obvious)
@@ -162,14 +164,14 @@ def plan_all(request: HttpRequest) -> HttpResponse:
 @require_POST
 def plan_one(request: HttpRequest, pk: int) -> HttpResponse:
     location, access = location_to_change(request, pk), access_of(request)
-    row = Row(location, obstacle=NO_SOURCE)
+    row = BulkRow(location, obstacle=NO_SOURCE)
     try:
         if source.holds_pair(location):
             made = pending.submit(request_for(location, access))
             row = (
                 row_for(location, made, access)
                 if isinstance(made, Rotation)
-                else Row(location, plan_request=made)
+                else BulkRow(location, plan_request=made)
             )
     except (CertdashError, PermissionDenied) as error:
         row.obstacle = str(error)
@@ -183,7 +185,7 @@ def begin(request: HttpRequest) -> HttpResponse:
     mine = Rotation.objects.visible_to(access, Role.OPERATOR).filter(state=State.DRAFT)
     drafts = mine.filter(pk__in=numbers(request.POST, "rotation")[:MOST_AT_ONCE]).order_by("pk")
     if not drafts:
-        messages.error(request, "Nothing was started: tick at least one plan that is ready.")
+        messages.error(request, "Nothing was started: select at least one plan that is ready.")
     for rotation in drafts:
         try:
             service.start(rotation, access)

@@ -19,12 +19,12 @@ TRUSTS, RETIRES = "Trust the new CA", "Remove the old CA"
 REPLACING = ("reissue", "upload", "new-ca", "renewal")
 STEP_TONES = {"pending": "plain", "running": "busy", "done": "ok", "failed": "critical"}
 LONG_PHASE = 100
-MOST_STEPS_SHOWN = 30  # of a long pass, unless all are asked for
+MOST_STEPS_SHOWN = 30  # of a long phase, unless all are asked for
 STEPS_OF_LEAD_IN = 3
 
 
 @dataclass(frozen=True)
-class Line:
+class StepRow:
     number: int
     step: Step
     folded_before: int
@@ -35,7 +35,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Phase:
+class PhaseRows:
     number: int
     title: str
     steps: list[Step]
@@ -58,15 +58,17 @@ class Phase:
         return ("plain", "Not started") if states == {Step.State.PENDING} else ("info", "Under way")
 
     @cached_property
-    def lines(self) -> list[Line]:
-        """Of a long pass: its failures, and the stretch where the work is."""
+    def lines(self) -> list[StepRow]:
+        """Of a long phase: its failures, and the stretch where the work is."""
         states = [step.state for step in self.steps]
         most = len(states) if self.unfolded or len(states) <= LONG_PHASE else MOST_STEPS_SHOWN
         at_work = next((at for at, state in enumerate(states) if state != Step.State.DONE), 0)
         first = max(0, min(at_work - STEPS_OF_LEAD_IN, len(states) - most))
         failed = [at for at, state in enumerate(states) if state == Step.State.FAILED][:most]
         shown = sorted({*range(len(states))[first : first + most], *failed})
-        return [Line(at + 1, self.steps[at], at - last - 1) for last, at in pairwise([-1, *shown])]
+        return [
+            StepRow(at + 1, self.steps[at], at - last - 1) for last, at in pairwise([-1, *shown])
+        ]
 
     @property
     def folded_after(self) -> int:
@@ -74,7 +76,7 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Frame:
+class DiagramFrame:
     heading: str
     trusted: tuple[str, ...]  # old, new or both
     signer: str  # of the certificates in use
@@ -83,43 +85,45 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A judgement call: one code, and each place where it arises."""
+class Confirmation:
+    """One code that needs confirmation, and each problem that has it."""
 
     code: str
     summary: str
     messages: list[str]
 
 
-def phases(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[Phase]:
+def phases(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[PhaseRows]:
     titles = dict(enumerate(plan.phases, 1))
     return [
-        Phase(phase, titles.get(phase, ""), list(within), unfolded)
+        PhaseRows(phase, titles.get(phase, ""), list(within), unfolded)
         for phase, within in groupby(steps, key=lambda step: step.phase)
     ]
 
 
-def drawing(drawn: list[Phase], is_under_way: bool) -> list[Frame]:
-    """A change of CA, as how things stand before it and after each of its passes."""
+def diagram(drawn: list[PhaseRows], is_under_way: bool) -> list[DiagramFrame]:
+    """A CA change: what is trusted before it and after each of its phases."""
     if not any(each.title in (TRUSTS, RETIRES) for each in drawn):
         return []
     current = next((each for each in drawn if each.done < len(each.steps)), None)
-    # With no pass to add it, the new CA is trusted already.
+    # With no phase to add it, the new CA is trusted already.
     trusted = ("old",) if drawn[0].title == TRUSTS else ("old", "new")
-    frames = [Frame("Before", trusted, "old")]
+    frames = [DiagramFrame("Before", trusted, "old")]
     for each in drawn:
         trusted = ("new",) if each.title == RETIRES else ("old", "new")
         signer = "old" if each.title == TRUSTS else "new"
         is_current = is_under_way and each is current
-        frames.append(Frame(f"Pass {each.number}", trusted, signer, each.status, is_current))
+        frames.append(
+            DiagramFrame(f"Phase {each.number}", trusted, signer, each.status, is_current)
+        )
     return frames
 
 
-def calls(plan: Plan) -> list[Call]:
+def confirmations(plan: Plan) -> list[Confirmation]:
     by_code = defaultdict(list)
     for problem in plan.confirmations:
         by_code[problem.code].append(problem.message)
-    return [Call(code, CONFIRMATIONS[code], messages) for code, messages in by_code.items()]
+    return [Confirmation(code, CONFIRMATIONS[code], messages) for code, messages in by_code.items()]
 
 
 def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, list[str]]:
@@ -133,8 +137,8 @@ def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, 
     }
 
 
-def trail(rotation: Rotation) -> Iterator[tuple[str, str]]:
-    """The four stops of the flow, each done, current or ahead."""
+def stepper(rotation: Rotation) -> Iterator[tuple[str, str]]:
+    """The four stages of the flow, each done, current or ahead."""
     if rotation.state == State.DONE:
         reached = 4
     elif rotation.state in (State.DRAFT, State.CANCELLED):
@@ -162,19 +166,19 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "rotation": rotation,
         "plan": plan,
         "unfolded": unfolded,
-        "trail": list(trail(rotation)),
+        "stepper": list(stepper(rotation)),
         "begun": rotation.state not in (*NOT_BEGUN, State.CANCELLED),
-        # Asked to go back or to leave off, and the worker has yet to answer.
+        # Stopped or abandoned, and the worker has yet to answer.
         "stopping": rotation.state == State.RUNNING
         and bool(rotation.stopped_by or rotation.abandoned_by),
         "refusals": plan.refusals,
-        "calls": calls(plan),
+        "confirmations": confirmations(plan),
         "old": old,
         "new": new,
         "sides": [old, new],
         "changes": name_changes(old, new),
         "phases": ahead,
-        "drawing": drawing(ahead, rotation.state in UNDER_WAY and not rotation.in_rollback),
+        "diagram": diagram(ahead, rotation.state in UNDER_WAY and not rotation.in_rollback),
         "replaces_pair": rotation.method in REPLACING,
         "rollback_phases": phases(plan, backward, unfolded),
         "writes": len({step.action.obj for step in forward if step.action.role == "write"}),

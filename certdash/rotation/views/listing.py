@@ -21,7 +21,7 @@ MOST_PENDING = 10
 NEVER_STARTED = Q(state=State.DRAFT) | Q(state=State.CANCELLED, started_by="")
 TABS = {
     "": ("Started", ~NEVER_STARTED),
-    "waiting": ("Need a person", Q(state__in=(State.WAITING, State.AWAITING_APPROVAL))),
+    "waiting": ("Waiting for confirmation", Q(state__in=(State.WAITING, State.AWAITING_APPROVAL))),
     "active": ("Scheduled or running", Q(state__in=(*MOVING, State.SCHEDULED))),
     "drafts": ("Plans not started", Q(state=State.DRAFT)),
 }
@@ -36,7 +36,7 @@ def rotations(request: HttpRequest) -> HttpResponse:
     counts = visible.aggregate(**{f"n{k}": Count("pk", filter=q) for k, (_, q) in TABS.items()})
     rows = visible.filter(TABS[shown][1]).for_lists()
     requests = signing.live_requests().filter(access.q(Role.OPERATOR))
-    held_back = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
+    failed_remediations = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
     unanswered = pending.requests_of(access).filter(rotation=None).order_by("-pk")[:MOST_PENDING]
     context = {
         "page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page")),
@@ -46,7 +46,9 @@ def rotations(request: HttpRequest) -> HttpResponse:
         "plan_requests": unanswered,
         "freeze": Freeze.current(),
         "requests": signing.unanswered(requests[:PAGE_SIZE]),
-        "held_back": held_back.exclude(outcome="").select_related("cluster")[:PAGE_SIZE],
+        "failed_remediations": failed_remediations.exclude(outcome="").select_related("cluster")[
+            :PAGE_SIZE
+        ],
     }
     return render(request, "rotation/list.html", context)
 

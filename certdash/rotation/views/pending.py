@@ -21,7 +21,7 @@ from certdash.rotation.views.lookups import numbers
 # Above this many locations, a fresh read is too long for a request to wait for.
 LARGE_CLUSTER = 500
 BRIEF = dt.timedelta(seconds=5)
-TRAIL = [("Source", "done"), ("Checks", "current"), ("Plan", "ahead"), ("Progress", "ahead")]
+STEPPER = [("Source", "done"), ("Checks", "current"), ("Plan", "ahead"), ("Progress", "ahead")]
 
 
 def is_large(cluster: Cluster) -> bool:
@@ -85,7 +85,7 @@ def show(request: HttpRequest) -> HttpResponse:
         return redirect(asked)
     context = {
         "asked": asked,
-        "trail": TRAIL,
+        "stepper": STEPPER,
         "seconds": int((timezone.now() - asked.created_at).total_seconds()),
         # It counts the objects of the whole cluster.
         "progress": asked.progress if access.allows(Role.VIEWER, asked.cluster.name) else "",

@@ -36,7 +36,7 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect(known)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
-    source = sources.Subject(location, access).obvious_source()
+    source = sources.Replaceable(location, access).obvious_source()
     if source is None:
         return redirect("rotation:source", pk)
     if request.method == "GET" and pending.is_large(location.cluster):
@@ -49,7 +49,7 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def holds_pair(location: Location) -> bool:
-    """Or is meant to: a damaged or empty tls.crt is mended by uploading one."""
+    """Or is meant to: a damaged or empty tls.crt is fixed by uploading one."""
     has_key = location.details.key_state != "none" or location.key == "tls.crt"
     return location.kind == "Secret" and has_key
 
@@ -95,8 +95,8 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     location = location_to_change(request, pk)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
-    subject = sources.Subject(location, access_of(request))
-    offered = {m: m.obstacle(subject) for m in sources.METHODS if m.is_offered(subject)}
+    subject = sources.Replaceable(location, access_of(request))
+    offered = {m: m.obstacle(subject) for m in sources.SOURCE_FORMS if m.is_offered(subject)}
     chosen = next((m for m in offered if (m.slug == slug if slug else not offered[m])), None)
     if chosen is None:
         raise Http404
@@ -108,8 +108,11 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
         "location": location,
         "subject": subject,
         "form": form,
+        "heading": chosen.title_for(subject),
         "obstacle": offered[chosen],
-        "choices": [(m.slug, m.title, m.summary, obstacle) for m, obstacle in offered.items()],
+        "choices": [
+            (m.slug, m.title_for(subject), m.summary, obstacle) for m, obstacle in offered.items()
+        ],
         "owner_words": owners.explain(subject.owner) if subject.owner else "",
         "instructions": origins.instructions(location.details),
         "requests": signing.unanswered(signing.requests_for(location.cluster, location.ref)),
@@ -117,9 +120,9 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
     return render(request, f"rotation/sources/{chosen.slug}.html", context)
 
 
-def submit(form: sources.Method) -> Rotation | PlanRequest | SigningRequest:
+def submit(form: sources.SourceForm) -> Rotation | PlanRequest | SigningRequest:
     location, access = form.subject.location, form.subject.access
-    if isinstance(form, sources.Request) and location.certificate:
+    if isinstance(form, sources.RequestForm) and location.certificate:
         old, names = location.certificate.parsed(), form.cleaned_data["names"]
         return signing.open_request(
             location.cluster, location.ref, location.key, old, names, access

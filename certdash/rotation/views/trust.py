@@ -22,7 +22,7 @@ from certdash.rotation.views.lookups import location_to_change
 MOST_CAS_SHOWN = 20
 
 
-class Family(NamedTuple):
+class CaGroup(NamedTuple):
     issuer: str
     first: int  # the location to start from
     size: int
@@ -44,17 +44,17 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         "location": location,
         "form": form,
         "held": held,
-        "ticked": form["remove"].value() or [],
+        "selected": form["remove"].value() or [],
         "editable": location.kind in EDITABLE_KINDS,
         "owner": owner,
         "owner_words": owners.explain(owner) if owner else "",
         "instructions": origins.instructions(location.details),
-        "families": families_under(location, access),
+        "ca_groups": ca_groups_under(location, access),
     }
     return render(request, "rotation/trust.html", context)
 
 
-def families_under(bundle: Location, access: Access) -> list[Family]:
+def ca_groups_under(bundle: Location, access: Access) -> list[CaGroup]:
     """The pairs that a bundle vouches for, by their issuer, since any of them changes that CA."""
     entries = BundleEntry.objects.filter(bundle=bundle.bundle_id)
     authorities = lineage.with_subordinates(entries.values_list("certificate", flat=True))
@@ -71,8 +71,8 @@ def families_under(bundle: Location, access: Access) -> list[Family]:
     members = defaultdict(list)
     for pk, is_ca, subject, issuer in ordered:
         members[subject if is_ca else issuer].append(pk)
-    families = [Family(issuer, pks[0], len(pks)) for issuer, pks in members.items()]
-    return sorted(families, key=lambda family: -family.size)[:MOST_CAS_SHOWN]
+    groups = [CaGroup(issuer, pks[0], len(pks)) for issuer, pks in members.items()]
+    return sorted(groups, key=lambda group: -group.size)[:MOST_CAS_SHOWN]
 
 
 @sensitive_post_parameters()

@@ -1,4 +1,4 @@
-"""The wizard's pages over HTTP, on the real control plane."""
+"""The rotation pages over HTTP, on the real control plane."""
 
 import datetime as dt
 import html
@@ -98,7 +98,7 @@ def test_a_bad_upload_is_explained_and_no_key_is_shown_again(site, location, pos
     assert not Rotation.objects.exists()
 
 
-def test_refusals_stop_a_plan_and_judgement_calls_need_accepting(site, location, post, finish):
+def test_refusals_stop_a_plan_and_other_problems_need_confirmation(site, location, post, finish):
     def upload(pair):
         text = (pair.key_pem + pair.pem).decode().replace("\n", "\r\n")
         return post("source", location, "upload", certificate=text)
@@ -133,7 +133,7 @@ def test_a_chosen_time_and_a_second_person(site, location, post, finish, as_admi
     assert post("cancel", rotation).context["rotation"].state == "cancelled"
 
 
-def test_going_back_to_an_expired_certificate_needs_a_second_yes(
+def test_rolling_back_to_an_expired_certificate_needs_a_second_yes(
     new_site, installation, post, finish, as_operator
 ):
     site = new_site()
@@ -144,11 +144,11 @@ def test_going_back_to_an_expired_certificate_needs_a_second_yes(
     rotation = finish(post("source", installation.location(site), "reissue"))
     post("rollback", rotation)
     installation.work()
-    assert "Roll back all the same" in words(as_operator.get(url("detail", rotation)))
+    assert "Roll back anyway" in words(as_operator.get(url("detail", rotation)))
     assert site.leaf() != expired.parsed
     post("rollback", rotation, accept="unsafe-rollback")
     installation.work()
-    assert "the old content is back" in words(as_operator.get(url("detail", rotation)))
+    assert "the old content is restored" in words(as_operator.get(url("detail", rotation)))
     assert site.leaf() == expired.parsed
 
 
@@ -175,7 +175,7 @@ def test_copies_are_replaced_on_request_and_named_only_within_scope(
     assert other.namespace not in narrow.text + widened.text
 
     plan = post("source", location, "reissue")
-    assert f"left alone Secret {other.namespace}/copy" in words(plan)
+    assert f"not replaced Secret {other.namespace}/copy" in words(plan)
     rotation = finish(post("replan", plan.context["rotation"], copies="yes"))
     assert other.leaf("copy") == site.leaf() != site.old.parsed
     assert local.get(url("detail", rotation)).status_code == 404
@@ -236,8 +236,8 @@ def test_a_new_set_from_the_form(new_site, installation, as_operator, finish):
     data |= {"cluster": installation.cluster.pk, "namespace": site.namespace, "key_type": "EC"}
     data |= {"names": "db.test", "server-name": "db", "client-signer-name": ""}
     address = url("create") + "?preset=mtls"
-    homeless = as_operator.post(address, data | {"namespace": "not-made-yet"}, follow=True)
-    assert 'namespaces "not-made-yet" not found' in words(homeless)
+    absent = as_operator.post(address, data | {"namespace": "not-made-yet"}, follow=True)
+    assert 'namespaces "not-made-yet" not found' in words(absent)
     plan = as_operator.post(address, data, follow=True)
     assert "client CA's key is thrown away" in words(plan)
     assert finish(plan).state == "done"
