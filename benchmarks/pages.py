@@ -133,6 +133,7 @@ class Site:
 
         default = connections["default"]
         self.connection = connections["default"] = type(default)(default.settings_dict | database)
+        self.connection._connection_pools = {}  # else both databases share the alias's pool
         call_command("migrate", verbosity=0)
         admin, new = User.objects.get_or_create(username="benchmark", is_superuser=True)
         if new:

@@ -13,6 +13,7 @@ from certdash.alerts.settings import *  # noqa: F403
 from certdash.environment import address, parsing_address, public_address, whole_number
 from certdash.errors import CertdashError
 from certdash.home import data_folder, database_file, generated_key
+from certdash.runtime.db.pool import use_pool
 from certdash.runtime.logs import logging_config
 from certdash.runtime.processes.valkey import socket_path
 
@@ -142,12 +143,13 @@ if "sqlite" in database["ENGINE"]:
         "init_command": "; ".join(f"PRAGMA {pragma}" for pragma in pragmas),
     }
 else:
-    database["ENGINE"] = "certdash.runtime.postgresql"
     # Else a query waits two hours for a server that vanishes, or 15 minutes for one that has.
     options = {"keepalives_idle": 30, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
     options["connect_timeout"] = 10
 database["OPTIONS"] = options | database.get("OPTIONS", {})
 DATABASES = {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True, **database}}
+if "postgresql" in database["ENGINE"]:
+    use_pool(DATABASES["default"])
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")

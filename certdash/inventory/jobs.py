@@ -2,6 +2,7 @@
 
 import datetime as dt
 import logging
+import threading
 import time
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from certdash.discovery.resources import NAMESPACES
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import record
@@ -24,6 +26,9 @@ from certdash.runtime.jobs.queues import enqueue
 logger = logging.getLogger(__name__)
 
 RETRY_AFTER_FAILURE = dt.timedelta(seconds=30)
+
+# Many clusters fail together when a network goes down, and each loads its whole inventory.
+recording_failure = threading.Lock()
 
 
 def is_due(now: dt.datetime) -> Q:
@@ -71,13 +76,16 @@ def scan(cluster_id: int) -> None:
 
 def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     """Returns the columns that describe the outcome."""
-    release_connection()
     began = timezone.now()
     try:
         with closing(connect(cluster.target(redact_errors=False))) as client:
-            reach(client)
-            lease.report(scan_progress="Waiting for other scans")
-            with concurrency.scans.take(troubled=cluster.scan_outcome == Cluster.Outcome.FAILED):
+
+            def connect_and_wait() -> None:
+                check_reachable(client)
+                lease.report(scan_progress="Waiting for other scans")
+
+            failed_before = cluster.scan_outcome == Cluster.Outcome.FAILED
+            with concurrency.scans.hold(cluster.pk, connect_and_wait, may_hang=failed_before):
                 began = timezone.now()
                 snapshot = read_cluster(
                     client, cluster.namespaces, lambda text: lease.report(scan_progress=text)
@@ -89,8 +97,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
         reason = describe_failure(error)
         if not is_old_news(cluster, reason):
             logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
-            with concurrency.scans.take(troubled=True):
-                record_failure(cluster, reason, began)
+            record_failure(cluster, reason, began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
     logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))
     reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps if not gap.minor))
@@ -98,10 +105,11 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}
 
 
-def reach(client: Client) -> None:
-    """Raises unless the server answers. Until it has, a job costs too little to need a turn."""
+def check_reachable(client: Client) -> None:
+    """Raises unless the API server answers. A refusal is an answer too."""
     try:
-        client.request("GET", "/version")  # any answer will do: a proxy may pass only /api*
+        # Not /version, which an API server still answers while its etcd hangs.
+        client.request("GET", NAMESPACES.path(), {"limit": 1})
     except KubeError as error:
         if not error.status:
             raise
@@ -123,8 +131,10 @@ def is_old_news(cluster: Cluster, reason: str) -> bool:
 
 def record_failure(cluster: Cluster, reason: str, began: dt.datetime) -> None:
     """Nothing is removed, and what was known is judged again, so that expiry still alerts."""
+    release_connection()
     try:
-        record(cluster, failed_snapshot(cluster, reason), read_at=began)
+        with recording_failure:
+            record(cluster, failed_snapshot(cluster, reason), read_at=began)
     except Exception:
         # The outcome must still be written, or the page stays green and each tick scans again.
         logger.exception("The failed scan of %s could not be stored.", cluster)

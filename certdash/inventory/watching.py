@@ -4,20 +4,23 @@ import logging
 import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from django.utils import timezone
 
 from certdash.errors import CertdashError
+from certdash.inventory.jobs import check_reachable
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import Recorder
-from certdash.kube.client import connect
+from certdash.kube.client import Client, connect
 from certdash.kube.errors import Forbidden
 from certdash.kube.watching import follow_cluster
 from certdash.runtime.db.connection import describe_failure, release_connection
 from certdash.runtime.jobs import concurrency
 from certdash.runtime.jobs.leases import Lease, lapsed
+from certdash.runtime.jobs.threads import JobThread
 
 logger = logging.getLogger(__name__)
 
@@ -43,21 +46,13 @@ class Watch:
     def __post_init__(self) -> None:
         # Watches that began together do not all list again together.
         self.relist_at = time.monotonic() + RELIST_SECONDS * random.uniform(0.8, 1)
-        self.turn = ExitStack()  # held for the first list, which costs as much as a scan
-        self.thread = threading.Thread(target=self.run, daemon=True)
+        self.thread = JobThread(self.run)
         self.thread.start()
 
     def run(self) -> None:
         pause = 0
         try:
-            row = Cluster.objects.filter(pk=self.cluster_id)
-            with self.turn:
-                self.turn.enter_context(concurrency.scans.take())
-                if self.stop.is_set():
-                    return
-                if lease := Lease.take(row, "watch_lease", on_loss=self.stop.set):
-                    with lease:
-                        self.follow(row.get())
+            self.connect_and_follow()
         except Forbidden as error:
             logger.warning("%s Its changes show only at each scan.", error)
             pause = REFUSED_RETRY_SECONDS
@@ -70,9 +65,24 @@ class Watch:
         self.stop.wait(pause)
         self.stop.set()
 
-    def follow(self, cluster: Cluster) -> None:
+    def connect_and_follow(self) -> None:
+        row = Cluster.objects.filter(pk=self.cluster_id)
+        cluster = row.get()
+        client = connect(cluster.target(redact_errors=False))
+        # The first list costs as much as a scan. The lease comes after the wait, so that a
+        # process with time to spare gets the cluster.
+        with closing(client), ExitStack() as first_list:
+            first_list.enter_context(
+                concurrency.scans.hold(cluster.pk, lambda: check_reachable(client))
+            )
+            if self.stop.is_set():
+                return
+            if lease := Lease.take(row, "watch_lease", on_loss=self.stop.set):
+                with lease:
+                    self.follow(cluster, client, on_stored=first_list.close)
+
+    def follow(self, cluster: Cluster, client: Client, on_stored: Callable[[], None]) -> None:
         recorder = Recorder(cluster)
-        release_connection()
 
         def catch_up() -> None:
             if recorder.is_behind(self.revision) and catching_up.acquire(blocking=False):
@@ -82,12 +92,10 @@ class Watch:
                     catching_up.release()
                 release_connection()
 
-        with closing(connect(cluster.target(redact_errors=False))) as client:
-            changes = follow_cluster(client, cluster.namespaces, self.stop, catch_up)
-            for read_at, snapshot in changes:
-                recorder.record(snapshot, read_at=read_at)
-                self.turn.close()
-                release_connection()
+        for read_at, snapshot in follow_cluster(client, cluster.namespaces, self.stop, catch_up):
+            recorder.record(snapshot, read_at=read_at)
+            on_stored()
+            release_connection()
 
 
 class Watches:

@@ -1,5 +1,6 @@
 """Raw JSON requests to one cluster. A client shares nothing with another, and is thread-safe."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -212,6 +213,7 @@ class Client:
         headers: dict[str, str],
         read_timeout: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
+        sys.audit("certdash.kube.request")  # see runtime/jobs/threads.py
         given = urlencode({name: value for name, value in query.items() if value is not None})
         url = f"{self.server}{path}?{given}" if given else self.server + path
         if body is not None:

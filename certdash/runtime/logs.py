@@ -56,6 +56,8 @@ def logging_config() -> dict[str, Any]:
         "loggers": {
             "certdash": {"level": "INFO"},
             "django": {"handlers": [], "level": "ERROR"},
+            # It warns at every attempt to connect. The query that fails is logged, throttled.
+            "psycopg.pool": {"level": "ERROR"},
             "gunicorn.error": {"handlers": [], "level": "WARNING", "propagate": True},
             "gunicorn.access": {"handlers": [], "level": "WARNING", "propagate": False},
         },

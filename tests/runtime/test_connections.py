@@ -1,101 +1,201 @@
-"""Many threads on the few connections of a process."""
+"""Hundreds of threads on the few PostgreSQL connections of a process."""
 
+import json
+import smtplib
+import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
-from django.db import OperationalError, ProgrammingError, connection, transaction
+import requests
+import urllib3
+from django.db import connection, transaction
 from django.db.models import F
 
+from certdash.accounts import audit
+from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
-from certdash.runtime.postgresql import base
+from certdash.kube.client import connect
+from certdash.kube.targets import Target
+from certdash.lab.processes import free_port
+from certdash.rotation.clusters.shared_reads import SharedReads
+from certdash.rotation.runner.clock import Clock
+from certdash.runtime.db.pool import POOL_SIZE
+from certdash.runtime.jobs import leases
+from certdash.runtime.jobs.leases import Lease
+from certdash.runtime.jobs.threads import JobThread
+from tests.fixtures.commands import answers
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgresql_only]
+JOBS = 5 * POOL_SIZE
 
 
-def in_threads(count, work):
-    def run(index):
-        try:
-            return work(index)
-        finally:
-            connection.close()
+def on_postgresql(test):
+    return pytest.mark.postgresql_only(pytest.mark.django_db(transaction=True)(test))
 
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(run, range(count)))
+
+def query(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchall()
 
 
 def connections_open():
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
-        return cursor.fetchone()[0]
+    return query("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")[0][0]
 
 
-def test_more_waiting_threads_than_postgresql_has_connections():
-    everyone = threading.Barrier(110, timeout=90)
-
-    def query_then_hang(_):
-        seen = connections_open()
-        everyone.wait()
-        return seen
-
-    # The server may still list some that were just closed.
-    assert max(in_threads(110, query_then_hang)) <= 2 * base.MOST_CONNECTIONS
+def start(count, work):
+    threads = [JobThread(work, index) for index in range(count)]
+    for thread in threads:
+        thread.start()
+    return threads
 
 
-def test_no_transaction_or_open_cursor_loses_its_connection(monkeypatch):
-    monkeypatch.setattr(base, "IDLE_SECONDS", 0.001)
-    monkeypatch.setattr(base, "MOST_CONNECTIONS", 2)
-    Cluster.objects.bulk_create(Cluster(name=str(n)) for n in range(3))
-    pause = threading.Event()
-
-    def work(index):
-        for cluster in Cluster.objects.iterator(chunk_size=1):
-            pause.wait(0.005)
-            assert cluster.name
-        for _ in range(3):
-            with transaction.atomic():
-                Cluster.objects.filter(name="0").update(revision=F("revision") + 1)
-                pause.wait(0.005)
-                transaction.set_rollback(bool(index % 2))
-            pause.wait(0.005)
-
-    in_threads(8, work)
-    assert Cluster.objects.get(name="0").revision == 12
+def join(threads):
+    for thread in threads:
+        thread.join()
 
 
-def test_a_thread_that_gets_none_fails_as_in_an_outage(monkeypatch):
-    monkeypatch.setattr(base, "MOST_CONNECTIONS", 1)
-    monkeypatch.setattr(base, "LONGEST_WAIT_SECONDS", 0.2)
-    with transaction.atomic(), pytest.raises(OperationalError, match="stays busy"):
-        in_threads(1, lambda _: Cluster.objects.count())
+class Waits:
+    """Each way in which a job waits. All of them last until `end`."""
+
+    def __init__(self, folder):
+        self.ended = threading.Event()
+        self.silent = socket.create_server(("127.0.0.1", 0), backlog=JOBS)
+        self.url = f"http://127.0.0.1:{self.silent.getsockname()[1]}"
+        self.folder = folder
+        config = {
+            "current-context": "hung",
+            "clusters": [{"name": "hung", "cluster": {"server": self.url}}],
+            "contexts": [{"name": "hung", "context": {"cluster": "hung"}}],
+        }
+        (folder / "kubeconfig").write_text(json.dumps(config))
+
+    def end(self):
+        self.ended.set()
+        self.silent.close()
+        (self.folder / "ended").touch()
+
+    def cluster(self):
+        connect(Target(str(self.folder / "kubeconfig"))).get("/apis")
+
+    def webhook(self):
+        requests.post(self.url)
+
+    def mail(self):
+        smtplib.SMTP(*self.silent.getsockname())
+
+    def program(self):
+        subprocess.run(["sh", "-c", "until [ -e ended ]; do sleep 1; done"], cwd=self.folder)
+
+    def rollout(self):
+        while not self.ended.is_set():
+            Clock().sleep(0.5)
+
+    def shared_read(self):
+        SharedReads().get("prod", lambda: self.ended.wait() and Mock(ended=0))
 
 
-def backend():
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
-        return cursor.fetchone()[0]
+@on_postgresql
+@pytest.mark.parametrize(
+    "wait", ["cluster", "webhook", "mail", "program", "rollout", "shared_read"]
+)
+def test_far_more_waiting_jobs_than_connections_keep_their_leases(
+    wait, tmp_path, monkeypatch, wait_for
+):
+    monkeypatch.setenv("CERTDASH_KUBE_TIMEOUT", "600")
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0)
+    Cluster.objects.bulk_create(Cluster(name=str(index)) for index in range(JOBS))
+    waits, began = Waits(tmp_path), {}
+
+    def job(index):
+        row = Cluster.objects.filter(name=str(index))
+        with Lease.take(row, "scan_lease"), suppress(OSError, CertdashError):
+            began[index] = row.get().scan_lease
+            getattr(waits, wait)()
+
+    threads = start(JOBS, job)
+    try:
+        wait_for(lambda: len(began) == JOBS)
+        renewed = Cluster.objects.filter(scan_lease__gt=max(began.values()))
+        wait_for(lambda: renewed.count() == JOBS)
+        assert all(thread.is_alive() for thread in threads)
+        assert connections_open() <= POOL_SIZE
+    finally:
+        waits.end()
+        join(threads)
+    assert not Cluster.objects.exclude(scan_lease=None).exists()
 
 
-def test_a_connection_that_is_given_up_serves_the_next_thread_while_it_lasts():
-    connection.close()
-    connection.close_pool()
-    own = backend()
-    (first,) = in_threads(1, lambda _: backend())
-    assert in_threads(1, lambda _: backend()) == [first]
+@on_postgresql
+def test_a_transaction_keeps_its_connection_and_a_thread_that_ends_does_not():
+    row = Cluster.objects.filter(pk=Cluster.objects.create(name="prod").pk)
 
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_terminate_backend(%s, 60000)", [first])
-    (second,) = in_threads(1, lambda _: backend())
-    assert second not in (own, first)
+    def job(index):
+        with transaction.atomic():
+            row.update(revision=F("revision") + 1)
+            socket.getaddrinfo("127.0.0.1", 1)
+            row.update(revision=F("revision") + 1)
+            transaction.set_rollback(bool(index % 2))
+
+    join(start(JOBS, job))
+    assert row.get().revision == JOBS
 
 
-@pytest.mark.parametrize("unfinished", ["BEGIN", "SELECT FROM no_such_table"])
-def test_one_in_a_transaction_or_after_an_error_is_not_passed_on(unfinished):
-    def leave(_):
-        pid = backend()
-        with suppress(ProgrammingError), connection.cursor() as cursor:
-            cursor.execute(unfinished)
-        return pid
+@on_postgresql
+def test_a_pool_full_of_dead_connections_serves_the_next_query_without_a_pause(monkeypatch):
+    pauses, together = [], threading.Barrier(POOL_SIZE - 1)
+    monkeypatch.setattr("psycopg_pool.pool.sleep", pauses.append)
+    connection.ensure_connection()
+    join(start(POOL_SIZE - 1, lambda _: (query("SELECT 1"), together.wait())))
+    assert query(
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    )
 
-    assert in_threads(1, leave) != in_threads(1, lambda _: backend())
+    answered = []
+    join(start(1, lambda _: answered.extend(query("SELECT 1"))))
+    assert (answered, pauses) == ([(1,)], [])
+
+
+@on_postgresql
+def test_a_download_that_is_cut_short_leaves_no_cursor_for_the_next_request(client, admin_user):
+
+    for _ in range(3):
+        audit.record("someone", "backup.restore")
+    client.force_login(admin_user, "django.contrib.auth.backends.ModelBackend")
+    response = client.get("/audit/export.csv")
+    chunks = iter(response.streaming_content)
+    while not query("SELECT 1 FROM pg_cursors"):
+        next(chunks)
+    pooled = connection.connection
+    response.close()
+    assert pooled.execute("SELECT 1 FROM pg_cursors").fetchall() == []
+
+
+def test_readiness_fails_without_waiting_for_the_pool_and_then_recovers(
+    certdash, postgresql, valkey
+):
+    # The address asks for persistent connections, which Django refuses to combine with a pool.
+    database = postgresql.new_database("certdash").replace("@", ":hunter2@") + "?conn_max_age=600"
+    env = {"DATABASE_URL": f"{database}&application_name=dash", "REDIS_URL": valkey.url}
+    address = f"127.0.0.1:{free_port()}"
+    web, url = certdash.start("web", "--bind", address, env=env), f"http://{address}/readyz"
+    web.wait_until(lambda: answers(url))
+    assert postgresql.query("SELECT 1 FROM pg_stat_activity WHERE application_name = 'dash'")
+
+    def statuses():
+        # Half of the pool's timeout.
+        ask = urllib3.PoolManager(maxsize=16, retries=False, timeout=30).request
+        with ThreadPoolExecutor(16) as pool:
+            return {reply.status for reply in pool.map(lambda _: ask("GET", url), range(64))}
+
+    assert statuses() == {200}
+    postgresql.stop()
+    assert statuses() == {503}
+    postgresql.start()
+    web.wait_until(lambda: statuses() == {200})
+    assert web.stop() == 0
+    assert not any(word in web.output() for word in ("psycopg", "hunter2", "Traceback"))

@@ -25,6 +25,19 @@ def test_a_queue_full_of_hung_jobs_holds_up_no_other(certdash, valkey, tmp_path,
     assert process.stop() == 0
 
 
+def test_a_job_that_an_older_release_queued_is_dropped(certdash, valkey, tmp_path, monkeypatch):
+    """Its modules have moved. SQL still says that the work is due, so the scheduler queues it."""
+    monkeypatch.setattr(queues.transaction, "on_commit", lambda push: push())
+    queue = queues.django_rq.get_queue("alerts")
+    for entry in ("certdash.runtime.queues.run", queues.run):
+        queue.enqueue(entry, "alerts", "certdash.alerts.sending.deliver", 1, job_timeout=-1)
+    queues.enqueue("alerts", os.mkdir, str(tmp_path / "ran"))
+
+    process = certdash.start("worker", "--no-migrate", env={"REDIS_URL": valkey.url})
+    process.wait_until((tmp_path / "ran").exists)
+    assert process.stop() == 0
+
+
 def test_a_queues_loop_outlives_any_error(monkeypatch):
     stopped = Mock(worker.Worker, told_to_stop=True)
     monkeypatch.setattr(worker.django_rq, "get_worker", Mock(side_effect=[OSError(), stopped]))

@@ -14,7 +14,8 @@ from django.utils import timezone
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.errors import KubeError
 from certdash.kube.reading import ClusterReader
-from certdash.runtime.jobs.concurrency import Turns
+from certdash.runtime.db.connection import release_connection
+from certdash.runtime.jobs.concurrency import ReadLimit
 
 
 class Read(NamedTuple):
@@ -35,8 +36,8 @@ class Latest:
 # Weak, so that a read is freed with the last one who uses it.
 in_use: WeakValueDictionary[Hashable, Latest] = WeakValueDictionary()
 registering = threading.Lock()
-# Of different clusters, since a large read takes much memory.
-turns = Turns()
+# Apart from the scans' limit, so that nobody's plan waits for a scan.
+limit = ReadLimit()
 
 
 class SharedReads:
@@ -45,14 +46,20 @@ class SharedReads:
         self.kept: dict[Hashable, Latest] = {}
         self.oldest: dt.datetime | None = None  # the end of the oldest read that was used
 
-    def get(self, key: Hashable, read: Callable[[], Read]) -> Read:
+    def get(
+        self,
+        key: Hashable,
+        read: Callable[[], Read],
+        check_reachable: Callable[[], None] = lambda: None,
+    ) -> Read:
         with registering:
             latest = self.kept[key] = in_use.setdefault(key, Latest())
+        release_connection()
         with latest.lock:
             if latest.outcome is None or latest.began < self.asked_at:
                 latest.began, latest.outcome = timezone.now(), None
                 try:
-                    with turns.take():
+                    with limit.hold(key, check_reachable):
                         latest.outcome = read()
                 except KubeError as error:
                     latest.outcome = error

@@ -29,6 +29,12 @@ def setup_django() -> None:
 def connect_database() -> None:
     setup_django()
     with explained("opened"):
+        if connection.vendor == "postgresql":
+            import psycopg
+
+            # Not through the pool, which does not say why it cannot connect.
+            with connection.wrap_database_errors:
+                psycopg.connect(**connection.get_connection_params()).close()
         connection.ensure_connection()
 
 
@@ -52,7 +58,7 @@ def describe_failure(error: Exception) -> str:
 
 
 def release_connection() -> None:
-    """Call before a long wait: PostgreSQL allows 100 connections, and each thread has its own."""
+    """Gives this thread's connection back to the pool. Call it before a sleep or a lock."""
     if not connection.in_atomic_block:
         connection.close()
 

@@ -1,78 +1,66 @@
-"""One large read at a time, for memory's sake; but none waits behind a thread that only waits."""
+"""Limits how many clusters a process reads at once, since a large read takes much memory."""
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 
-# A thread that uses less than this share of a CPU over this span is waiting for something.
-IDLE_CPU_SHARE = 0.01
-IDLE_SECONDS = 0.25
-LONGEST_TURN_SECONDS = 120
+from certdash.runtime.db.connection import release_connection
 
-
-def cpu_clock() -> Callable[[], float]:
-    """Lets other threads read this one's CPU time. macOS tells only the whole process's."""
-    if hasattr(time, "pthread_getcpuclockid"):
-        return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
-    return time.process_time
+# Two, so that one is always left for the clusters that are not known to be slow.
+CONCURRENT_READS = 2
+SLOW_READ_SECONDS = 10
+RECHECK_SECONDS = 10
 
 
-class Holder:
-    def __init__(self) -> None:
-        self.clock = cpu_clock()
-        self.began = self.looked = time.monotonic()
-        self.spent = self.clock()
-        self.was_busy = True
+class ReadLimit:
+    """A semaphore that hung clusters cannot use up.
 
-    def is_busy(self) -> bool:
-        now, spent = time.monotonic(), self.clock()
-        if now - self.looked >= IDLE_SECONDS:
-            self.was_busy = spent - self.spent > (now - self.looked) * IDLE_CPU_SHARE
-            self.looked, self.spent = now, spent
-        return self.was_busy and now - self.began < LONGEST_TURN_SECONDS
-
-
-class Turns:
-    """A turn begins once every earlier one has ended or is idle, as it is on a hung cluster.
-
-    Work for troubled clusters has a line of its own, and the two lines alternate. So however long
-    that line is, others wait for one of it at most.
+    A read waits for it only while its cluster answers. Clusters whose last read was slow, because
+    they are large or hung halfway, are read one at a time.
     """
 
     def __init__(self) -> None:
-        self.changed = threading.Condition()
-        self.holders: set[Holder] = set()
-        self.line: deque[object] = deque()
-        self.troubled: deque[object] = deque()
-        self.favoured = self.line
+        self.semaphore = threading.Semaphore(CONCURRENT_READS)
+        self.slow_semaphore = threading.Semaphore(1)
+        self.slow_clusters: set[Hashable] = set()
+        self.waiting: set[threading.Thread] = set()  # for `semaphore`
 
     @contextmanager
-    def take(self, *, troubled: bool = False) -> Iterator[None]:
-        with self.changed:
-            self._wait_in(self.troubled if troubled else self.line)
-            self.favoured = self.line if troubled else self.troubled
-            self.holders.add(holder := Holder())
+    def hold(
+        self, cluster: Hashable, check_reachable: Callable[[], object], *, may_hang: bool = False
+    ) -> Iterator[None]:
+        """`check_reachable` makes a cheap request, and raises if the cluster does not answer."""
+        with ExitStack() as stack:
+            if may_hang or cluster in self.slow_clusters:
+                acquire(self.slow_semaphore, check_reachable, set())
+                stack.callback(self.slow_semaphore.release)
+            acquire(self.semaphore, check_reachable, self.waiting)
+            stack.callback(self.semaphore.release)
+            began = time.monotonic()
+            try:
+                yield
+            finally:
+                is_slow = time.monotonic() - began >= SLOW_READ_SECONDS
+                (self.slow_clusters.add if is_slow else self.slow_clusters.discard)(cluster)
+
+
+def acquire(
+    semaphore: threading.Semaphore,
+    check_reachable: Callable[[], object],
+    waiting: set[threading.Thread],
+) -> None:
+    """Checks again while it waits: else a whole queue of clusters could go down unnoticed."""
+    release_connection()
+    while True:
+        check_reachable()
+        waiting.add(thread := threading.current_thread())
         try:
-            yield
+            if semaphore.acquire(timeout=RECHECK_SECONDS):
+                return
         finally:
-            with self.changed:
-                self.holders.remove(holder)
-                self.changed.notify_all()
-
-    def _wait_in(self, line: deque[object]) -> None:
-        line.append(ticket := object())
-        try:
-            while True:
-                is_next = (self.favoured or self.line or self.troubled)[0] is ticket
-                if is_next and not any(holder.is_busy() for holder in self.holders):
-                    return
-                self.changed.wait(IDLE_SECONDS / 4 if line[0] is ticket else None)
-        finally:
-            line.remove(ticket)
-            self.changed.notify_all()
+            waiting.remove(thread)
 
 
-scans = Turns()
+# For scans, and the first list of each watch.
+scans = ReadLimit()

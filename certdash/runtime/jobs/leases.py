@@ -12,6 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from certdash.runtime.db.connection import release_connection
+from certdash.runtime.jobs.threads import JobThread
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Lease:
         self.row, self.column, self.until, self.on_loss = row, column, until, on_loss
         self.news: dict[str, object] = {}
         self.done = threading.Event()
-        self.keeper = threading.Thread(target=self._keep, daemon=True)
+        self.keeper = JobThread(self._keep)
 
     @classmethod
     def take(
@@ -57,6 +58,7 @@ class Lease:
 
     def __exit__(self, *exception: object) -> None:
         self.done.set()
+        release_connection()  # the thread that is joined may be waiting for one
         self.keeper.join()
         self._move_to(None)
 

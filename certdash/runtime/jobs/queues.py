@@ -1,17 +1,17 @@
 """Hands work to the RQ workers. SQL says what is due, so the queue may lose or repeat a job."""
 
 import logging
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import django_rq
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils.module_loading import import_string
 from redis import RedisError
 
 from certdash.runtime.jobs import concurrency
+from certdash.runtime.jobs.threads import JobThread
 from certdash.runtime.processes.loops import LogThrottle
 
 logger = logging.getLogger(__name__)
@@ -19,9 +19,6 @@ logger = logging.getLogger(__name__)
 QueueName = Literal["scans", "alerts", "rotations"]
 # How long a job that no worker has taken keeps the tick from queueing it again.
 PENDING_SECONDS = 30
-PATIENCE_SECONDS = 0.5
-IDLE_CPU_SHARE = concurrency.IDLE_CPU_SHARE
-MOST_WAITING_JOBS = 32
 
 
 @dataclass
@@ -31,7 +28,7 @@ class QueueLimits:
     most_jobs: int
     patience: float = 0.01  # how long a job runs alone before the next one starts
     is_backed_up: Callable[[], bool] = lambda: False
-    jobs: list[threading.Thread] = field(default_factory=list)
+    jobs: list[JobThread] = field(default_factory=list)
 
     def is_full(self) -> bool:
         self.jobs = [job for job in self.jobs if job.is_alive()]
@@ -39,11 +36,11 @@ class QueueLimits:
 
 
 QUEUE_LIMITS: dict[str, QueueLimits] = {
-    # While a scan waits for its turn, further ones are left to other workers.
-    "scans": QueueLimits(256, is_backed_up=lambda: bool(concurrency.scans.line)),
+    # While a scan waits for other scans to end, further ones are left to other workers.
+    "scans": QueueLimits(256, is_backed_up=lambda: bool(concurrency.scans.waiting)),
     "rotations": QueueLimits(128),
     # Mail servers turn away a client that opens many connections at once.
-    "alerts": QueueLimits(MOST_WAITING_JOBS, PATIENCE_SECONDS),
+    "alerts": QueueLimits(32, patience=0.5),
 }
 
 running: set[str] = set()
@@ -77,7 +74,7 @@ def run(queue: QueueName, path: str, *ids: int | str) -> None:
     if marker in running:
         return
     running.add(marker)
-    job = threading.Thread(target=perform, args=[marker, path, ids], daemon=True)
+    job = JobThread(perform, marker, path, ids)
     try:
         job.start()
     except RuntimeError:  # at a limit on threads; the tick queues it again
@@ -95,4 +92,3 @@ def perform(marker: str, path: str, ids: tuple[int | str, ...]) -> None:
         logger.exception("The job %s%s failed.", path, ids)
     finally:
         running.discard(marker)
-        connection.close()

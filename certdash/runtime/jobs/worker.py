@@ -61,7 +61,7 @@ class Worker(SimpleWorker):
 
 
 def work(queues: Sequence[str]) -> None:
-    connection.close()  # each job has a thread, and a connection, of its own
+    connection.close()  # only the jobs' threads use the database
     allow_more_sockets()
     liveness.beat()
     first, *others = dict.fromkeys(queues)
