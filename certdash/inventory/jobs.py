@@ -95,7 +95,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
                 record(cluster, snapshot, read_at=began)
     except Exception as error:
         reason = describe_failure(error)
-        if not is_old_news(cluster, reason):
+        if not is_already_reported(cluster, reason):
             logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
             record_failure(cluster, reason, began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
@@ -115,7 +115,7 @@ def check_reachable(client: Client) -> None:
             raise
 
 
-def is_old_news(cluster: Cluster, reason: str) -> bool:
+def is_already_reported(cluster: Cluster, reason: str) -> bool:
     """Retries come far more often than scans, and judging a large cluster again takes seconds."""
     if cluster.scanned_at is None or cluster.scan_error != reason:
         return False

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from certdash.errors import CertdashError
-from certdash.runtime.processes.supervisor import start_tethered
+from certdash.runtime.processes.supervisor import start_child
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class Server:
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = start_tethered(
+            self.process = start_child(
                 self.command,
                 stdout=log,
                 stderr=log,

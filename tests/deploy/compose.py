@@ -61,8 +61,10 @@ class Composed:
     def environment_of(self, name):
         given = self.services[name]["environment"]
         # Each container has a /tmp of its own.
-        pulse = given["CERTDASH_PULSE_FILE"].replace("/tmp/", f"{self.folder}/{name}-")
-        return {k: self.localize(v) for k, v in given.items()} | {"CERTDASH_PULSE_FILE": pulse}
+        liveness_file = given["CERTDASH_PULSE_FILE"].replace("/tmp/", f"{self.folder}/{name}-")
+        return {k: self.localize(v) for k, v in given.items()} | {
+            "CERTDASH_PULSE_FILE": liveness_file
+        }
 
     def is_healthy(self, name, *flags):
         _, program, *arguments = map(self.localize, self.services[name]["healthcheck"]["test"])

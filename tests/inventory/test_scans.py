@@ -141,13 +141,13 @@ def test_a_scan_cut_short_by_the_database_blames_the_database(cluster, monkeypat
 
 
 @pytest.mark.parametrize("news", [{"server": "https://127.0.0.1:1"}, {"scan_outcome": "failed"}])
-def test_a_watch_ends_when_scans_no_longer_read_what_it_does(cluster, wait_for, news):
+def test_a_watch_ends_when_scans_no_longer_read_what_it_does(cluster, wait_for, change):
     scanned(cluster)
     with closing(Watches()) as watches:
         watches.reconcile()
         wait_for(lambda: Cluster.objects.get().is_watched)
         watch = watches.running[cluster.pk]
-        Cluster.objects.update(**news)
+        Cluster.objects.update(**change)
         watches.reconcile()
         assert watch.stop.is_set()
         wait_for(lambda: not watch.thread.is_alive())

@@ -39,7 +39,7 @@ def test_a_job_that_an_older_release_queued_is_dropped(certdash, valkey, tmp_pat
 
 
 def test_a_queues_loop_outlives_any_error(monkeypatch):
-    stopped = Mock(worker.Worker, told_to_stop=True)
+    stopped = Mock(worker.Worker, stop_requested=True)
     monkeypatch.setattr(worker.django_rq, "get_worker", Mock(side_effect=[OSError(), stopped]))
     monkeypatch.setattr(worker, "in_main_thread", lambda: False)
     monkeypatch.setattr(worker, "RECONNECT_SECONDS", 0)
@@ -58,7 +58,7 @@ def test_a_job_that_got_no_thread_runs_when_it_is_queued_again(valkey, tmp_path,
 
 def test_a_queue_that_is_down_is_logged_once_a_minute(monkeypatch, caplog):
     monkeypatch.setattr(queues.transaction, "on_commit", lambda push: push())
-    monkeypatch.setattr(queues.outage, "quiet_until", 0.0)
+    monkeypatch.setattr(queues.outage_log, "quiet_until", 0.0)
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         down = Mock(connection=Redis(*refusing.getsockname(), retry=None))
@@ -66,6 +66,6 @@ def test_a_queue_that_is_down_is_logged_once_a_minute(monkeypatch, caplog):
         for cluster_id in range(50):
             queues.enqueue("scans", time.sleep, cluster_id)
         assert caplog.text.count("The queue does not answer") == 1
-        queues.outage.quiet_until -= 60
+        queues.outage_log.quiet_until -= 60
         queues.enqueue("scans", time.sleep, 0)
         assert caplog.text.count("The queue does not answer") == 2

@@ -92,7 +92,7 @@ def demonstrate(bind: str, stack: ExitStack) -> None:
     while True:
         time.sleep(0.5)
         for child in children:
-            child.revive()
+            child.restart_if_ended()
 
 
 def start_slowly(pod: object) -> bool:

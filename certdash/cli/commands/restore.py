@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     actor = audit.shell_actor()
     audit.record(actor, "backup.restore", made_at=made_at.isoformat(), rows=rows)
     print(f"Restored {rows:,} rows as they were at {made_at:%Y-%m-%d %H:%M:%S} UTC.")
-    hold_unfinished_rotations(actor)
+    freeze_unfinished_rotations(actor)
     return Exit.OK
 
 
@@ -43,7 +43,7 @@ def open_backup(name: str) -> IO[bytes]:
         raise CertdashError(f"{name} cannot be read: {error.strerror}.") from None
 
 
-def hold_unfinished_rotations(actor: str) -> None:
+def freeze_unfinished_rotations(actor: str) -> None:
     """They may have been finished, cancelled or undone since, so a person looks first."""
     from certdash.rotation import plan_requests
     from certdash.rotation.models import Freeze, Rotation

@@ -35,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
             connection.close()
             while not stop.wait(0.5):
                 for child in children:
-                    child.revive()
+                    child.restart_if_ended()
     return Exit.OK

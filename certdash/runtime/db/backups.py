@@ -29,8 +29,8 @@ FORMAT = 1
 LONGEST_HEADER = 1024 * 1024
 BATCH = 500
 # A session's key signs its holder in, and a backup is kept far longer than any session lasts.
-LEFT_OUT = {"django_session"}
-DAMAGE = (
+SKIPPED_TABLES = {"django_session"}
+SIGNS_OF_DAMAGE = (
     *(OSError, EOFError, zlib.error, msgspec.MsgspecError),
     *(ValueError, TypeError, LookupError, OverflowError, ValidationError, FieldDoesNotExist),
 )
@@ -56,7 +56,7 @@ def tables_at(loader: MigrationLoader, migrations: list[Migration]) -> dict[str,
     return {
         model._meta.db_table: model
         for model in state.get_models(include_auto_created=True)
-        if model._meta.can_migrate(connection) and model._meta.db_table not in LEFT_OUT
+        if model._meta.can_migrate(connection) and model._meta.db_table not in SKIPPED_TABLES
     }
 
 
@@ -73,7 +73,7 @@ def applied_migrations(loader: MigrationLoader) -> list[Migration]:
 
 
 @contextmanager
-def one_moment() -> Iterator[None]:
+def consistent_snapshot() -> Iterator[None]:
     """Every read sees the same moment, and no writer is held up."""
     if connection.vendor == "sqlite":
         begin = "BEGIN DEFERRED"
@@ -90,7 +90,7 @@ def one_moment() -> Iterator[None]:
 def write_backup(target: IO[bytes]) -> int:
     """Returns the number of rows."""
     total = 0
-    with one_moment(), gzip.GzipFile("", "wb", 3, target) as stream:
+    with consistent_snapshot(), gzip.GzipFile("", "wb", 3, target) as stream:
 
         def write(value: object) -> None:
             stream.write(msgspec.json.encode(value) + b"\n")
@@ -119,11 +119,11 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
                 "point CERTDASH_HOME at a new folder, or DATABASE_URL at a new database."
             )
         try:
-            with damage_ruled_out(stream):
+            with checksum_checked_on_error(stream):
                 check_release(header)
                 with connection.constraint_checks_disabled(), transaction.atomic():
                     return header.made_at, load_tables(stream, header.migrations)
-        except DAMAGE:
+        except SIGNS_OF_DAMAGE:
             raise damaged() from None
         except DatabaseError as error:
             cause = str(error).partition("\n")[0]  # the later lines quote the row
@@ -133,7 +133,7 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
 
 
 @contextmanager
-def damage_ruled_out(stream: gzip.GzipFile) -> Iterator[None]:
+def checksum_checked_on_error(stream: gzip.GzipFile) -> Iterator[None]:
     """Damage can pass for any other fault, and gzip's checksum is at the end."""
     try:
         yield

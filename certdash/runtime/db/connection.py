@@ -28,7 +28,7 @@ def setup_django() -> None:
 
 def connect_database() -> None:
     setup_django()
-    with explained("opened"):
+    with explain_errors("opened"):
         if connection.vendor == "postgresql":
             import psycopg
 
@@ -39,15 +39,17 @@ def connect_database() -> None:
 
 
 @contextmanager
-def explained(action: str) -> Iterator[None]:
+def explain_errors(action: str) -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
         cause = str(error).partition("\n")[0]  # the later lines may quote a row
-        place = (
+        setting = (
             "DATABASE_URL" if os.environ.get("DATABASE_URL") else connection.settings_dict["NAME"]
         )
-        raise CertdashError(f"The database cannot be {action} ({cause}); check {place}.") from None
+        raise CertdashError(
+            f"The database cannot be {action} ({cause}); check {setting}."
+        ) from None
 
 
 def describe_failure(error: Exception) -> str:
@@ -66,7 +68,7 @@ def release_connection() -> None:
 def open_database() -> None:
     """Set Django up and bring the schema up to date."""
     connect_database()
-    with explained("migrated"), migration_lock():
+    with explain_errors("migrated"), migration_lock():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 
 

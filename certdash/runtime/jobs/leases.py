@@ -16,7 +16,7 @@ from certdash.runtime.jobs.threads import JobThread
 
 logger = logging.getLogger(__name__)
 
-TERM = dt.timedelta(seconds=30)
+DURATION = dt.timedelta(seconds=30)
 RENEW_SECONDS = 10
 REPORT_SECONDS = 0.5
 
@@ -32,9 +32,9 @@ class Lease:
         self, row: QuerySet[Any], column: str, until: dt.datetime, on_loss: Callable[[], object]
     ) -> None:
         self.row, self.column, self.until, self.on_loss = row, column, until, on_loss
-        self.news: dict[str, object] = {}
+        self.pending_columns: dict[str, object] = {}
         self.done = threading.Event()
-        self.keeper = JobThread(self._keep)
+        self.renewer = JobThread(self._keep_renewing)
 
     @classmethod
     def take(
@@ -45,42 +45,42 @@ class Lease:
         **also_set: object,
     ) -> Self | None:
         now = timezone.now()
-        taken = row.filter(lapsed(column, now)).update(**{column: now + TERM}, **also_set)
-        return cls(row, column, now + TERM, on_loss) if taken else None
+        taken = row.filter(lapsed(column, now)).update(**{column: now + DURATION}, **also_set)
+        return cls(row, column, now + DURATION, on_loss) if taken else None
 
     def report(self, **columns: object) -> None:
         """Have these written with the next renewal. Safe from any thread, and never blocks."""
-        self.news = columns
+        self.pending_columns = columns
 
     def __enter__(self) -> Self:
-        self.keeper.start()
+        self.renewer.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.done.set()
         release_connection()  # the thread that is joined may be waiting for one
-        self.keeper.join()
-        self._move_to(None)
+        self.renewer.join()
+        self._set_expiry(None)
 
-    def _move_to(self, until: dt.datetime | None, **columns: object) -> bool:
+    def _set_expiry(self, until: dt.datetime | None, **columns: object) -> bool:
         held = self.row.filter(**{self.column: self.until})
         return bool(held.update(**{self.column: until}, **columns))
 
-    def _keep(self) -> None:
-        renewed, complained = time.monotonic(), False
+    def _keep_renewing(self) -> None:
+        renewed, warned = time.monotonic(), False
         while not self.done.wait(REPORT_SECONDS):
-            news, self.news = self.news, {}
-            if not news and time.monotonic() - renewed < RENEW_SECONDS:
+            pending_columns, self.pending_columns = self.pending_columns, {}
+            if not pending_columns and time.monotonic() - renewed < RENEW_SECONDS:
                 continue
-            until = timezone.now() + TERM
+            until = timezone.now() + DURATION
             try:
-                if not self._move_to(until, **news):
+                if not self._set_expiry(until, **pending_columns):
                     self.on_loss()
                     break
-                self.until, renewed, complained = until, time.monotonic(), False
+                self.until, renewed, warned = until, time.monotonic(), False
             except DatabaseError:
-                if not complained:
+                if not warned:
                     logger.warning("A lease could not be renewed: the database does not answer.")
-                complained = True
+                warned = True
             finally:
                 release_connection()

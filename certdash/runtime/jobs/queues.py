@@ -26,7 +26,7 @@ class QueueLimits:
     """How one worker runs the jobs of one queue."""
 
     most_jobs: int
-    patience: float = 0.01  # how long a job runs alone before the next one starts
+    head_start: float = 0.01  # how long a job runs alone before the next one starts
     is_backed_up: Callable[[], bool] = lambda: False
     jobs: list[JobThread] = field(default_factory=list)
 
@@ -40,11 +40,11 @@ QUEUE_LIMITS: dict[str, QueueLimits] = {
     "scans": QueueLimits(256, is_backed_up=lambda: bool(concurrency.scans.waiting)),
     "rotations": QueueLimits(128),
     # Mail servers turn away a client that opens many connections at once.
-    "alerts": QueueLimits(32, patience=0.5),
+    "alerts": QueueLimits(32, head_start=0.5),
 }
 
 running: set[str] = set()
-outage = LogThrottle()
+outage_log = LogThrottle()
 
 
 def enqueue(queue: QueueName, job: Callable[..., object], *ids: int | str) -> None:
@@ -57,7 +57,7 @@ def enqueue(queue: QueueName, job: Callable[..., object], *ids: int | str) -> No
             if target.connection.set(pending_marker(path, ids), 1, nx=True, ex=PENDING_SECONDS):
                 target.enqueue(run, queue, path, *ids, job_timeout=-1, result_ttl=0, failure_ttl=60)
         except RedisError:
-            if outage.take_turn():
+            if outage_log.should_log():
                 logger.warning("The queue does not answer; due jobs wait until it does.")
 
     transaction.on_commit(push)
@@ -81,7 +81,7 @@ def run(queue: QueueName, path: str, *ids: int | str) -> None:
         running.discard(marker)
         raise
     limits.jobs.append(job)
-    job.join(limits.patience)
+    job.join(limits.head_start)
 
 
 def perform(marker: str, path: str, ids: tuple[int | str, ...]) -> None:

@@ -35,14 +35,14 @@ def in_main_thread() -> bool:
 class Worker(SimpleWorker):
     max_connection_wait_time = RECONNECT_SECONDS
     death_penalty_class = TimerDeathPenalty  # the default needs signals, and so the main thread
-    told_to_stop = False
+    stop_requested = False
 
     def __init__(self, *args: Any, **options: Any) -> None:
         # django-rq applies the serializer setting to queues, but would let a worker unpickle.
         super().__init__(*args, **{**options, "serializer": JSONSerializer})
 
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
-        self.told_to_stop = True
+        self.stop_requested = True
         super().request_stop(signum, frame)
 
     def _install_signal_handlers(self) -> None:
@@ -51,19 +51,19 @@ class Worker(SimpleWorker):
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         super().execute_job(job, queue)
-        while QUEUE_LIMITS[queue.name].is_full() and not self.told_to_stop:
-            liveness.beat()
+        while QUEUE_LIMITS[queue.name].is_full() and not self.stop_requested:
+            liveness.mark_alive()
             time.sleep(FULL_CHECK_SECONDS)
 
     def heartbeat(self, *args: Any, **options: Any) -> None:
-        liveness.beat()
+        liveness.mark_alive()
         super().heartbeat(*args, **options)
 
 
 def work(queues: Sequence[str]) -> None:
     connection.close()  # only the jobs' threads use the database
     allow_more_sockets()
-    liveness.beat()
+    liveness.mark_alive()
     first, *others = dict.fromkeys(queues)
     for queue in others:
         threading.Thread(target=work_on, args=[queue], daemon=True).start()
@@ -74,7 +74,7 @@ def work_on(queue: str) -> None:
     while True:
         worker = None
         try:
-            liveness.beat()
+            liveness.mark_alive()
             worker = django_rq.get_worker(queue, worker_ttl=WORKER_TTL_SECONDS)
             worker.work(logging_level="WARNING")
         except RedisError:
@@ -82,7 +82,7 @@ def work_on(queue: str) -> None:
         except Exception:
             # Else this queue's thread would end, in a process that goes on and is not restarted.
             logger.exception("The worker of %s failed; trying again.", queue)
-        if isinstance(worker, Worker) and worker.told_to_stop:
+        if isinstance(worker, Worker) and worker.stop_requested:
             return
         if in_main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

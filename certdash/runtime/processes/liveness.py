@@ -11,16 +11,16 @@ VARIABLE = "CERTDASH_PULSE_FILE"
 # Twice the longest that a round may rightly wait: for SQLite's lock.
 STUCK_SECONDS = 120
 
-rounds: dict[threading.Thread, float] = {}
+last_alive: dict[threading.Thread, float] = {}
 lock = threading.Lock()
 
 
-def beat() -> None:
+def mark_alive() -> None:
     """Once a thread has called this, it must go on doing so."""
     if name := os.environ.get(VARIABLE):
         with lock:
-            rounds[threading.current_thread()] = time.time()
-            oldest = min(rounds.values())
+            last_alive[threading.current_thread()] = time.time()
+            oldest = min(last_alive.values())
             try:
                 if not Path(name).exists():
                     Path(name).touch()

@@ -13,7 +13,7 @@ from certdash.runtime.processes import liveness
 
 logger = logging.getLogger(__name__)
 
-COMPLAIN_SECONDS = 60
+LOG_EVERY_SECONDS = 60
 
 
 class LogThrottle:
@@ -21,10 +21,10 @@ class LogThrottle:
 
     quiet_until = 0.0
 
-    def take_turn(self) -> bool:
+    def should_log(self) -> bool:
         if time.monotonic() < self.quiet_until:
             return False
-        self.quiet_until = time.monotonic() + COMPLAIN_SECONDS
+        self.quiet_until = time.monotonic() + LOG_EVERY_SECONDS
         return True
 
 
@@ -38,16 +38,16 @@ def stop_on_signals() -> threading.Event:
 
 def repeat(tasks: Sequence[Callable[[], object]], seconds: float, stop: threading.Event) -> None:
     """Run the tasks until `stop` is set. One that fails holds up no other."""
-    complaints = [LogThrottle() for _ in tasks]
+    throttles = [LogThrottle() for _ in tasks]
     while not stop.is_set():
-        for task, complaint in zip(tasks, complaints, strict=True):
-            liveness.beat()
+        for task, throttle in zip(tasks, throttles, strict=True):
+            liveness.mark_alive()
             try:
                 close_old_connections()
                 task()
             except Exception as error:
                 connection.close()
-                if complaint.take_turn():
+                if throttle.should_log():
                     fault = (
                         "The database" if isinstance(error, DatabaseError) else "A periodic task"
                     )

@@ -14,14 +14,14 @@ logger = logging.getLogger(__name__)
 
 # Standard input is a pipe that only the parent holds open. However the parent ends, the pipe
 # closes, and the watcher kills the child's process group.
-TETHER = '{ (read _ <&9; kill -s KILL 0) >/dev/null 2>&1 & } 9<&0; exec "$@" </dev/null'
+DIE_WITH_PARENT = '{ (read _ <&9; kill -s KILL 0) >/dev/null 2>&1 & } 9<&0; exec "$@" </dev/null'
 RESTART_SECONDS = 5
 GRACE_SECONDS = 4
 
 
-def start_tethered(command: Sequence[str | Path], **popen: Any) -> subprocess.Popen[bytes]:
+def start_child(command: Sequence[str | Path], **popen: Any) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        ["/bin/sh", "-c", TETHER, "certdash", *command],
+        ["/bin/sh", "-c", DIE_WITH_PARENT, "certdash", *command],
         stdin=subprocess.PIPE,
         start_new_session=True,
         **popen,
@@ -34,10 +34,10 @@ class Child:
         self._start()
 
     def _start(self) -> None:
-        self.process = start_tethered(self.command, **self.popen)
+        self.process = start_child(self.command, **self.popen)
         self.started = time.monotonic()
 
-    def revive(self) -> None:
+    def restart_if_ended(self) -> None:
         status = self.process.poll()
         if status is not None and time.monotonic() - self.started > RESTART_SECONDS:
             logger.warning("The %s ended with status %d; starting it again.", self.name, status)
