@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _JAVA_KEY, _JAVA_CERTIFICATE, _JAVA_SECRET = 1, 2, 3
+_JAVA_OBJECT_START = b"\xac\xed\x00\x05"
 _JAVA_CERTIFICATE_START = re.compile(rb"\x00\x05X\.509(?=\x00...\x30)", re.DOTALL)
 
 
@@ -22,12 +23,12 @@ def java_certificates(value: bytes) -> Iterator[bytes]:
     version = stream.number(">I")
     if version not in (1, 2):
         raise ValueError("unknown version")
-    for _ in range(stream.number(">I")):
+    for remaining in range(stream.number(">I"), 0, -1):
         entry = stream.number(">I")
         stream.sized(">H")  # alias
         stream.number(">Q")  # creation time
         if entry == _JAVA_SECRET:
-            yield from _after_secret(stream)
+            yield from _after_secret(stream, remaining)
             return
         if entry == _JAVA_KEY:
             stream.sized(">I")
@@ -39,11 +40,15 @@ def java_certificates(value: bytes) -> Iterator[bytes]:
             yield stream.sized(">I")
 
 
-def _after_secret(stream: "_Stream") -> Iterator[bytes]:
+def _after_secret(stream: "_Stream", entries: int) -> Iterator[bytes]:
     """A secret key is a serialized Java object of unstated length, so search past it."""
+    missing = entries - stream.data.count(_JAVA_OBJECT_START, stream.position)
     while found := _JAVA_CERTIFICATE_START.search(stream.data, stream.position):
         stream.position = found.end()
         yield stream.sized(">I")
+        missing -= 1
+    if missing > 0:
+        raise ValueError("cut short")
 
 
 @dataclass

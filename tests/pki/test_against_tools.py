@@ -9,13 +9,14 @@ import pytest
 
 from certdash.pki import chains, keys
 from certdash.pki.reading import read_value
+from certdash.runtime.processes.programs import find_program
 from tests.certs import authority, issue, rsa_key
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SYSTEM = Path("/etc/ssl/certs/ca-certificates.crt")
 BUNDLE = (SYSTEM if SYSTEM.exists() else Path(certifi.where())).read_bytes()
-JAVA_BUNDLE = Path("/etc/ssl/certs/java/cacerts")
+SECRET_KEY = b"SealedObjectForKeyProtector"
 KEYTOOL = "keytool -J-Duser.language=en -J-XX:TieredStopAtLevel=1"
 
 
@@ -49,10 +50,10 @@ def test_the_system_bundle_as_keytool_reads_it(tool):
     ]
 
 
-@pytest.mark.skipif(not JAVA_BUNDLE.exists(), reason="Java's truststore is not installed")
 def test_javas_own_truststore(tool):
-    printed = tool(f"{KEYTOOL} -list -keystore {JAVA_BUNDLE} -storepass changeit")
-    ours = read_value(JAVA_BUNDLE.read_bytes()).certificates
+    store = (find_program("keytool").resolve().parents[1] / "lib/security/cacerts").read_bytes()
+    printed = tool(f"{KEYTOOL} -list -keystore store -storepass changeit", store=store)
+    ours = read_value(store).certificates
     assert len(ours) > 50
     assert {each.sha256 for each in ours} == set(fingerprints(printed))
 
@@ -62,14 +63,22 @@ def test_java_keystores_need_no_password(tool, tmp_path, family, kind):
     store = f"-keystore store -storetype {kind} -storepass secret1 -keypass secret1 -noprompt"
     tool(f"{KEYTOOL} -importcert -alias root -file root {store}", root=family.root.pem)
     tool(f"{KEYTOOL} -genkeypair -alias own -keyalg EC -dname CN=own {store}")
-    if kind == "jceks":  # a secret key's entry is of unknown length; "a" and "z" lie either side
+    if kind == "jceks":  # a secret key's entry is of unknown length, and must be searched past
         for alias in ("a", "z"):
             tool(f"{KEYTOOL} -genseckey -alias {alias} -keyalg AES -keysize 128 {store}")
+    listed = fingerprints(tool(f"{KEYTOOL} -list -keystore store -storepass secret1"))
     value = (tmp_path / "store").read_bytes()
     contents = read_value(value)
     assert (contents.format, contents.locked, contents.problems) == (kind, False, ())
-    assert {each.label for each in contents.certificates} == {"Root CA", "own"}
-    assert read_value(value[:60]).problems or kind == "jceks"
+    assert len(listed) == 2
+    assert {each.sha256 for each in contents.certificates} == set(listed)
+
+    ends = [value.index(each.der) + len(each.der) for each in contents.certificates]
+    assert (SECRET_KEY in value[: max(ends)]) == (kind == "jceks")
+    for length in range(12, max(ends)):
+        cut = read_value(value[:length])
+        assert cut.problems == ("The Java keystore is damaged or cut short.",), length
+        assert len(cut.certificates) == sum(end <= length for end in ends)
 
 
 def test_javas_passwordless_truststore(tool, tmp_path, family):
