@@ -1,9 +1,9 @@
-import shutil
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
+from certdash.runtime.processes.programs import find_program
 from tests.certs import authority, issue
 
 
@@ -19,9 +19,8 @@ def tool(tmp_path):
     """Runs openssl or keytool in a scratch folder that holds the given files."""
 
     def run(command, **files):
-        arguments = command.split() if isinstance(command, str) else command
-        if not shutil.which(arguments[0]):
-            pytest.skip(f"{arguments[0]} is not installed")
+        program, *rest = command.split()
+        arguments = [find_program(program), *rest]
         for name, content in files.items():
             (tmp_path / name).write_bytes(content)
         done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, input=b"", check=False)

@@ -26,6 +26,8 @@ PACKAGES = {
     "mailpit": "mailpit",
     "prometheus": "prometheus",
     "docker-compose": "docker-compose",
+    "openssl": "openssl",
+    "keytool": "openjdk",
 }
 
 
