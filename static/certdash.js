@@ -1,7 +1,7 @@
 // What every page shares: the viewer's time zone, keys, copy buttons and htmx's failure states.
 "use strict";
 
-// The server learns the zone from a cookie. A page drawn before it knew, as after a sign-in link or
+// The server learns the zone from a cookie. A page rendered before it knew, as after a sign-in link or
 // a flight, is fetched once more. The answer to a form has no data-zone, and is never sent again.
 function reportZone() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -60,7 +60,7 @@ document.addEventListener("submit", (event) => {
   else event.preventDefault();
 });
 
-// Planning reads the cluster afresh, which on a large one takes as long as a scan.
+// Planning reads the cluster again, which on a large one takes as long as a scan.
 
 const wait = document.getElementById("wait");
 let waitTimer;
@@ -141,7 +141,7 @@ document.addEventListener("htmx:beforeRequest", ({ detail }) => {
   detail.xhr.addEventListener("loadend", () => document.body.classList.remove("loading"));
 });
 
-// Signed out, a request is sent on to sign-in. A poll must not pull the page away from its reader.
+// Signed out, a request is sent on to sign-in. A poll must not navigate away while someone reads.
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   const { xhr, elt } = event.detail;
   if (xhr.status !== 401 || !isPolling(elt)) return hideProblem();

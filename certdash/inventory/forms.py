@@ -23,7 +23,7 @@ class NamespacesField(forms.CharField):
         names = sorted(set(super().clean(value).replace(",", " ").split()))
         if len(names) > MOST_NAMESPACES:
             raise forms.ValidationError(
-                f"List at most {MOST_NAMESPACES}, or none to scan them all."
+                f"List at most {MOST_NAMESPACES} namespaces, or leave this empty to scan them all."
             )
         if wrong := [name for name in names if not NAMESPACE_NAME.fullmatch(name)]:
             raise forms.ValidationError(f"{wrong[0]!r} is not a namespace name.")
@@ -33,8 +33,8 @@ class NamespacesField(forms.CharField):
 class SettingsForm(forms.ModelForm[Cluster]):
     namespaces = NamespacesField(
         required=False,
-        help_text="Leave empty to scan the whole cluster. List some where certdash has rights "
-        "in those alone.",
+        help_text="Leave empty to scan the whole cluster. If certdash has permissions in only "
+        "some namespaces, list them, separated by commas.",
     )
     needs_approval = forms.BooleanField(
         required=False, label="A second person must approve each rotation"
@@ -46,12 +46,13 @@ class SettingsForm(forms.ModelForm[Cluster]):
 
 
 class CredentialsForm(forms.Form):
-    """Either a kubeconfig or a server and token. Neither is ever drawn back into the page."""
+    """Either a kubeconfig or a server and token. Neither is ever shown on the page again."""
 
     kubeconfig = forms.FileField(
-        required=False, help_text="From kubectl config view --minify --flatten; at most 8 MiB."
+        required=False,
+        help_text="The output of kubectl config view --minify --flatten. At most 8 MiB.",
     )
-    context = forms.CharField(required=False, help_text="Leave empty for its current context.")
+    context = forms.CharField(required=False, help_text="Leave empty to use its current context.")
     server = forms.CharField(label="API server URL", required=False, max_length=1000)
     authority = forms.CharField(
         label="Certificate authority",
@@ -96,10 +97,8 @@ class CredentialsForm(forms.Form):
 class NewClusterForm(SettingsForm):
     name = forms.CharField(
         max_length=150,
-        validators=[
-            RegexValidator(r"\A[\w.:/@-]+\Z", "Use letters, digits and . : / @ _ - alone.")
-        ],
-        help_text="Pages, alerts and roles call the cluster by this name, so it cannot change.",
+        validators=[RegexValidator(r"\A[\w.:/@-]+\Z", "Use only letters, digits and . : / @ _ -")],
+        help_text="Pages, alerts and roles use this name for the cluster. It cannot change later.",
     )
 
     class Meta(SettingsForm.Meta):

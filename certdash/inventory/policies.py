@@ -1,4 +1,4 @@
-"""Which policies hold in a namespace, and what they ask for together."""
+"""Which policies apply to a namespace, and their combined limits."""
 
 from collections.abc import Callable, Iterable
 from functools import cache

@@ -1,4 +1,4 @@
-"""Gives each cluster that a command names its row."""
+"""Finds or adds the row of a cluster that a command names."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from certdash.kube.kubeconfig import Context, kubeconfig_paths, resolve
 from certdash.kube.targets import Target
 
 # One address can lead to several clusters, told apart by these.
-ROUTE_FIELDS = ("proxy-url", "tls-server-name")
+CONNECTION_FIELDS = ("proxy-url", "tls-server-name")
 
 
 def origin_of(target: Target, context: str) -> dict[str, str]:
@@ -32,14 +32,14 @@ def find(context: Context, origin: dict[str, str]) -> Cluster | None:
     )
 
 
-def find_by_route(context: Context) -> Cluster | None:
+def find_by_connection(context: Context) -> Cluster | None:
     """The cluster that other credentials already reach in the same way."""
     for cluster in Cluster.objects.filter(server=context.server):
         try:
             known = resolve(cluster.target()).cluster
         except CertdashError:
             return cluster  # its kubeconfig is on another machine
-        if all(known.get(name) == context.cluster.get(name) for name in ROUTE_FIELDS):
+        if all(known.get(name) == context.cluster.get(name) for name in CONNECTION_FIELDS):
             return cluster
     return None
 
@@ -61,13 +61,13 @@ def register(target: Target) -> Cluster:
     """
     context = resolve(target)
     origin = origin_of(target, context.name)
-    return find(context, origin) or find_by_route(context) or create(context, origin)
+    return find(context, origin) or find_by_connection(context) or create(context, origin)
 
 
 def adopt(target: Target, namespaces: Sequence[str] | None = None) -> Cluster:
     """Have the workers scan the target's cluster now and from now on, with these credentials.
 
-    No namespaces is all of them; None leaves the scope as it was.
+    An empty `namespaces` means all namespaces, and None leaves them as they were.
     """
     context = resolve(target)
     origin = origin_of(target, context.name)

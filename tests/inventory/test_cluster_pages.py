@@ -57,7 +57,7 @@ def test_a_kubeconfig_is_refused_until_its_files_are_inlined(as_admin, lab, name
         ({"namespaces": "shop ../x"}, "is not a namespace name"),
         ({"server": "", "token": ""}, "Give either a kubeconfig"),
         ({"authority": "hunter2"}, "holds no certificate"),
-        ({"name": "a b"}, "Use letters, digits"),
+        ({"name": "a b"}, "Use only letters, digits"),
     ],
 )
 def test_bad_input_is_explained_and_secrets_are_not_echoed(as_admin, by_token, change, complaint):
@@ -123,7 +123,7 @@ def test_scan_now_shows_its_progress_and_outcome(admin, visit, check_page, lab, 
     check_page(visit(admin, reverse("clusters:add")))
 
 
-def test_clusters_in_doubt_come_first_in_a_long_list(as_viewer, monkeypatch):
+def test_clusters_with_scan_problems_come_first_in_a_long_list(as_viewer, monkeypatch):
     monkeypatch.setattr("certdash.inventory.views.clusters.PAGE_SIZE", 2)
     for name, outcome in (("a", "complete"), ("b", "complete"), ("z", "failed")):
         Cluster.objects.create(name=name, scan_outcome=outcome)

@@ -80,7 +80,7 @@ def test_a_renewal_resolves_the_finding_and_is_remembered(cluster):
     assert (change.before_id, change.after_id) == (SOON.sha256, LATER.sha256)
 
 
-def test_a_fault_that_comes_back_is_a_new_occurrence(cluster):
+def test_a_finding_that_comes_back_is_a_new_occurrence(cluster):
     for locations in ([held(SOON)], [], [held(SOON)]):
         store.record(cluster, snapshot(*locations))
     first, second = models.Finding.objects.order_by("pk")
@@ -113,7 +113,7 @@ def test_a_recorder_notices_what_another_wrote(cluster):
     assert list(models.Location.objects.values_list("certificate", flat=True)) == [LATER.sha256]
 
 
-def test_a_write_that_lands_while_judging_is_not_overwritten_blindly(cluster, monkeypatch):
+def test_a_write_that_lands_while_evaluating_is_not_overwritten_blindly(cluster, monkeypatch):
     rivals = [snapshot(held(SOON))]
 
     def policy_lookup(_, real=store.recording.policy_lookup):
@@ -137,7 +137,7 @@ def test_an_issuer_in_another_cluster_limits_the_expiry(cluster):
     assert models.Issuance.objects.get().issuer_id == ca.sha256
 
 
-def test_a_foreign_finding_outlives_scans_until_its_app_resolves_it(cluster, monkeypatch):
+def test_an_external_finding_outlives_scans_until_its_app_resolves_it(cluster, monkeypatch):
     monkeypatch.setattr(store.recording, "snapshot_recorded", Signal())  # its app stays silent
     fresh = snapshot(held(LATER))
     store.record(cluster, fresh)

@@ -80,7 +80,7 @@ def test_the_timeline_filters_in_place_and_the_overview_follows_a_change(estate,
     month.click()
     expect(page.locator(".upcoming a")).to_have_text(["hook.policy.svc"])
     store("staging", pair("a/new", issue("just-broke", -1)))
-    expect(page.get_by_text("2 critical problems")).to_be_visible()
+    expect(page.get_by_text("2 critical findings")).to_be_visible()
     expect(month).to_be_focused()
     expect(page.locator(".upcoming a", has_text="shop.example")).to_have_count(0)
     assert page.problems == []
@@ -100,7 +100,7 @@ def test_a_folded_row_is_snoozed_in_every_copy(estate, operator, visit, check_pa
     assert Finding.objects.filter(snooze_reason="Replaced on Friday").count() == 3
 
 
-def test_keys_tick_rows_and_a_phone_unfolds_the_facets(estate, operator, visit):
+def test_keys_select_rows_and_a_phone_unfolds_the_facets(estate, operator, visit):
     page = visit(operator, "/inventory/")
     for key in "jjx":
         page.keyboard.press(key)
@@ -110,7 +110,7 @@ def test_keys_tick_rows_and_a_phone_unfolds_the_facets(estate, operator, visit):
     page.set_viewport_size(NARROW)
     facets = page.locator("#facets")
     expect(facets.get_by_role("link")).to_have_count(0)
-    page.get_by_role("button", name="Narrow the list").click()
+    page.get_by_role("button", name="More filters").click()
     facets.get_by_role("link", name="staging").click()
     expect(facets.get_by_role("link")).to_contain_text(["staging"])
     expect(facets.get_by_role("link")).to_have_count(1)
@@ -132,7 +132,7 @@ def test_the_first_page_after_a_sign_in_link_is_in_the_viewers_zone(
         assert len(fetched) == loads
 
 
-def test_a_failed_request_is_said_until_one_succeeds(estate, viewer, visit):
+def test_a_failed_request_is_reported_until_one_succeeds(estate, viewer, visit):
     page = visit(viewer, "/inventory/")
     box, notice = page.get_by_label("Search certificates"), page.get_by_role("alert")
     for answer, said in [

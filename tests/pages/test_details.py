@@ -32,12 +32,12 @@ def names(dependents):
     return sorted(f"{one.location.cluster.name} {one.ref}" for one in dependents)
 
 
-def test_a_certificate_shows_its_chain_places_and_consumers(estate, as_viewer):
+def test_a_certificate_shows_its_chain_copies_and_consumers(estate, as_viewer):
     response = as_viewer.get(page_of(estate.wildcard))
     assert [c.label for c in response.context["chain"].above] == ["Corp Issuing CA", "Corp Root"]
     shown = text(response)
-    assert "Stored in 3 locations" in shown
-    assert "Deployment web volume in app at /etc/tls Reloader" in shown
+    assert "3 copies are stored" in shown
+    assert "Deployment web Mounted at /etc/tls in container app Reloader restarts it" in shown
     assert "no consumer found" in shown
     assert "No known tool manages this" in shown
     assert "is issued by cert-manager" in text(as_viewer.get(page_of(estate.api)))
@@ -83,7 +83,7 @@ def test_a_chain_that_ends_first_is_the_headline(db, as_viewer):
     leaf = issue("web", 100.5, ca)
     store("prod", pair("a/web", leaf, ca))
     shown = text(as_viewer.get(page_of(leaf)))
-    assert "Expires in 100 days, but its chain ends in 10 days." in shown
+    assert "Expires in 100 days, but a CA in its chain expires in 10 days." in shown
 
 
 def test_the_graph_stays_small_with_300_copies_and_keeps_the_problem(db, as_viewer, monkeypatch):
@@ -97,16 +97,16 @@ def test_the_graph_stays_small_with_300_copies_and_keeps_the_problem(db, as_view
     assert max(map(len, columns.values())) == graph.MOST_NODES + 1
     assert columns["Stored in"][0].title == "broken · tls.crt"
     assert [nodes[-1].title for nodes in list(columns.values())[1:]] == [
-        "290 more locations",
-        "290 more consumers",
-        "290 more hosts",
+        "and 290 more",
+        "and 290 more consumers",
+        "and 290 more hosts",
     ]
     problems = as_viewer.get(page_of(leaf), {"graph": "problems"}).context["graph"].columns
     assert [node.title for node in problems["Stored in"]] == ["broken · tls.crt"]
 
     monkeypatch.setattr(impact, "MOST_LOCATIONS", 100)
     cut_short = as_viewer.get(page_of(leaf), {"graph": "problems"})
-    assert "Stored in 100+ locations" in text(cut_short)
+    assert "100+ copies are stored" in text(cut_short)
     assert cut_short.context["graph"].columns["Stored in"][0].title == "broken · tls.crt"
 
 
@@ -134,6 +134,15 @@ def test_the_pem_downloads(estate, as_viewer):
 def test_unreadable_and_locked_locations_say_why(estate, as_viewer):
     assert "needs a password" in text(as_viewer.get(location_page("store")))
     assert "Block 1 is cut short" in text(as_viewer.get(location_page("damaged")))
+
+
+def test_each_consumer_says_how_it_uses_and_reloads_a_certificate(estate, as_viewer):
+    for name, expected in [
+        ("web-tls", "Ingress shop/web Served for www.shop.example Reloads without a restart"),
+        ("images-tls", "Mounted at /etc/tls in container app Needs a restart 2"),
+        ("ledger-tls", "in container app Needs a restart, unless the app reloads the file"),
+    ]:
+        assert expected in text(as_viewer.get(location_page(name)))
 
 
 def test_a_workload_lists_its_certificates_or_what_it_misses(estate, as_viewer):
@@ -179,7 +188,7 @@ def test_time_travel_lists_what_nobody_will_have_renewed(estate, as_viewer):
     assert "Enter a valid date" in text(as_viewer.get("/time-travel/?date=soon"))
 
 
-def test_a_self_renewing_leaf_fails_with_its_ca(db, as_viewer):
+def test_an_automatically_renewed_leaf_fails_with_its_ca(db, as_viewer):
     ca = authority("CA", 200)
     owner = Owner("cert-manager", renews=True)
     leaf = issue("web", 80, ca, lifetime=90)
@@ -192,12 +201,12 @@ def test_time_travel_counts_pods_left_on_a_replaced_certificate(estate, as_viewe
     assert [by(as_viewer, days)["stale_workloads"] for days in (90, 110, 800)] == [0, 1, 1]
 
 
-def test_an_intermediate_is_rotated_through_a_pair_that_presents_it(db, as_operator):
+def test_an_intermediate_is_rotated_through_a_chain_that_includes_it(db, as_operator):
     issuing = authority("Issuing", 8, authority("Root", 3000))
     store("prod", pair("a/web", issue("web", 200, issuing), issuing))
     response = as_operator.get(page_of(issuing))
     assert response.context["rotation_target"].ref.name == "web"
-    assert "in a pair's chain" in text(response)
+    assert "in another certificate's chain" in text(response)
 
 
 def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, monkeypatch):
@@ -210,7 +219,7 @@ def test_copies_of_one_leaf_do_not_hide_the_others_under_a_ca(db, as_viewer, mon
     assert as_viewer.get(page_of(ca)).context["leaf_count"] == 4
 
 
-def test_an_intermediate_keeps_its_own_secret_apart_from_its_many_pairs(
+def test_an_intermediate_keeps_its_own_secret_apart_from_its_many_leaves(
     db, as_operator, monkeypatch
 ):
     monkeypatch.setattr(impact, "MOST_LOCATIONS", 4)
@@ -247,7 +256,7 @@ def test_a_blast_radius_that_was_cut_short_is_counted_on_request(db, as_viewer, 
         assert "Count them all" not in text(counted)
 
 
-@pytest.mark.parametrize("few", [200, 0], ids=["few places", "many places"])
+@pytest.mark.parametrize("few", [200, 0], ids=["few copies", "many copies"])
 def test_a_certificate_lists_the_rotations_where_it_is_or_was(db, as_viewer, monkeypatch, few):
     monkeypatch.setattr(rotations, "FEW_LOCATIONS", few)
     old, new, other = (issue(name, 200) for name in ("old", "new", "other"))

@@ -38,7 +38,7 @@ def test_copies_are_folded_and_unknown_expiry_comes_last(estate, as_viewer):
     assert labels[:6] == BY_EXPIRY
     assert sorted(labels[6:]) == ["damaged", "store"]
     shown = text(as_viewer.get("/inventory/"))
-    assert "+2 copies across clusters" in shown
+    assert "and 2 more copies across clusters" in shown
     assert "no consumer found" in shown and "unused" not in shown
     assert listed(as_viewer, copies="each").count("*.shop.example") == 3
 
@@ -123,21 +123,21 @@ def test_facets_count_what_the_filter_left(estate, as_viewer):
     assert counts(as_viewer, "Cluster") == {"prod": 9, "staging": 1}
     assert counts(as_viewer, "Cluster", q="shop.example") == {"prod": 2, "staging": 1}
     assert counts(as_viewer, "Namespace", status="critical") == {"payments": 1}
-    assert counts(as_viewer, "Owner", owner="helm") == {"helm": 0}  # so that it can be removed
+    assert counts(as_viewer, "Managed by", owner="helm") == {"helm": 0}  # so that it can be removed
     store("staging")
     assert counts(as_viewer, "Cluster") == {"prod": 9}
 
 
 def test_a_count_that_was_cut_short_says_so(estate, as_viewer, monkeypatch):
     monkeypatch.setattr(facets, "COUNTED", 2)
-    assert "10 locations" in text(as_viewer.get("/inventory/"))
-    assert "2+ locations" in text(as_viewer.get("/inventory/?expires=90d"))
+    assert "10 stored copies" in text(as_viewer.get("/inventory/"))
+    assert "2+ stored copies" in text(as_viewer.get("/inventory/?expires=90d"))
 
 
-def test_public_roots_are_folded_away(db, as_viewer):
+def test_public_roots_are_hidden(db, as_viewer):
     store("prod", bundle("a/roots", *(authority(f"Root {n}", 100 + n) for n in range(60))))
     assert listed(as_viewer) == []
-    assert "show 1 more with bundled public roots" in text(as_viewer.get("/inventory/"))
+    assert "also show 1 public CA bundle" in text(as_viewer.get("/inventory/"))
     assert listed(as_viewer, roots="show", q="root 59") == ["Root 0"]
 
 
@@ -199,7 +199,7 @@ def test_a_folded_row_stands_for_the_copies_within_the_filter(estate, as_operato
     selected = {"copies": Finding.objects.get(name="web-tls").pk}
     response = as_operator.post("/findings/snooze/", selected)
     assert {row.name for row in response.context["rows"]} == {"web-tls", "copy-tls", "far-tls"}
-    assert "Tick a row" in text(as_operator.post("/inventory/snooze/", follow=True))
+    assert "Select at least one row" in text(as_operator.post("/inventory/snooze/", follow=True))
 
 
 def test_the_findings_list_folds_filters_and_remembers(estate, as_viewer):
@@ -216,7 +216,7 @@ def test_the_findings_list_folds_filters_and_remembers(estate, as_viewer):
     assert found(state="resolved") == [("expiring", 1)]
 
 
-def test_ticked_rows_reach_reissue_acknowledge_and_resume(estate, as_operator):
+def test_selected_rows_reach_reissue_acknowledge_and_resume(estate, as_operator):
     ledger = Finding.objects.get(code="expired")
     review = as_operator.post("/inventory/reissue/", {"location": ledger.location_id}, follow=True)
     assert "payments/ledger-tls" in text(review)
@@ -258,8 +258,8 @@ def test_a_row_of_more_copies_than_a_form_has_fields_is_snoozed(db, as_operator)
     store("prod", *(bundle(f"n{n}/ca", ca, users=[deployment(f"n{n}/a")]) for n in range(1100)))
     selected = {"copies": Location.objects.first().listing_key}
     choice = as_operator.post("/inventory/snooze/", selected)
-    assert "600 more, not listed" in text(choice)
-    *kept, deselected = form_values(choice)
+    assert "And 600 more, not listed" in text(choice)
+    deselected, *kept = form_values(choice)
     asking = as_operator.post("/alerts/snooze/", {"location": kept})
     until = timezone.now() + dt.timedelta(days=2)
     answer = {"location": form_values(asking), "reason": "planned", "until": until.isoformat()}
@@ -273,3 +273,12 @@ def test_a_row_of_more_copies_than_a_form_has_fields_is_snoozed(db, as_operator)
 @pytest.mark.parametrize("value", ["1,,2", "1,x", "1," * bulk.MOST_COPIES + "1"], ids=len)
 def test_a_bad_or_endless_list_of_ids_is_refused(db, as_operator, value):
     assert as_operator.post("/alerts/snooze/", {"finding": value}).status_code == 400
+
+
+def test_a_finding_is_shown_by_its_title_with_its_code_beside_it(db, as_viewer):
+    ca = authority("CA", 10)
+    store("prod", pair("a/web", issue("web", 200, ca), ca))
+    assert "Issuer expires first chain-expires-first" in text(as_viewer.get("/inventory/"))
+    findings = text(as_viewer.get("/findings/"))
+    assert "Issuer expires first warning · chain-expires-first" in findings
+    assert "Finding Issuer expires first chain-expires-first 1" in findings

@@ -58,7 +58,7 @@ def test_what_breaks_if_a_ca_expires(lab, new_namespace, scanned, viewer, visit)
     page.get_by_role("link", name="Acme Root CA").click()
     breaks = page.get_by_role("region", name="What breaks when it expires")
     expect(breaks.get_by_role("listitem")).to_have_count(4)
-    for dependent in (f"{shop}/web Deployment", f"{shop}/front Ingress", "www.example"):
+    for dependent in (f"Deployment {shop}/web", f"Ingress {shop}/front", "www.example"):
         expect(breaks).to_contain_text(dependent)
 
 

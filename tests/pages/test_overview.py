@@ -9,19 +9,19 @@ from tests.certs import issue
 from tests.pages.making import deployment, listed, page_of, pair, store, text
 
 
-def work(client):
+def attention(client):
     return [(t.finding.code, t.title, t.copies) for t in client.get("/").context["findings"]]
 
 
-def test_each_fault_is_one_row_with_the_worst_first(estate, as_operator):
-    rows = work(as_operator)
+def test_each_finding_is_one_row_with_the_worst_first(estate, as_operator):
+    rows = attention(as_operator)
     assert rows[:2] == [("expired", "ledger.payments.svc", 1), ("expiring", "*.shop.example", 3)]
     assert {code for code, _, _ in rows[2:]} == {"stale-pods", "missing-secret", "unreadable"}
     context = as_operator.get("/").context
     assert (context["critical"], context["warnings"], context["unknown"]) == (1, 4, 2)
 
 
-def test_blast_radius_orders_what_is_equally_due(db, as_viewer):
+def test_consumers_order_what_is_equally_due(db, as_viewer):
     many = [deployment(f"a/app-{n}") for n in range(3)]
     store(
         "prod",
@@ -30,10 +30,10 @@ def test_blast_radius_orders_what_is_equally_due(db, as_viewer):
         pair("a/later", issue("later", 3), users=many),
         pair("a/sooner", issue("sooner", 2)),
     )
-    assert [title for _, title, _ in work(as_viewer)] == ["large", "small", "sooner", "later"]
+    assert [title for _, title, _ in attention(as_viewer)] == ["large", "small", "sooner", "later"]
 
 
-def test_the_next_action_suits_the_fault_and_the_role(estate, as_operator, as_viewer):
+def test_the_next_action_suits_the_finding_and_the_role(estate, as_operator, as_viewer):
     def actions(client):
         return {t.finding.code: t.next_action.label for t in client.get("/").context["findings"]}
 
@@ -42,13 +42,13 @@ def test_the_next_action_suits_the_fault_and_the_role(estate, as_operator, as_vi
     assert actions(as_viewer)["expired"] == "Open"
 
 
-def test_a_snoozed_fault_is_counted_apart_until_it_wakes(estate, as_viewer):
+def test_a_snoozed_finding_is_counted_separately_until_the_snooze_ends(estate, as_viewer):
     expired = Finding.objects.filter(code="expired")
     expired.update(snoozed_until=timezone.now() + dt.timedelta(days=1))
     assert "1 snoozed" in text(as_viewer.get("/"))
-    assert work(as_viewer)[0][0] == "expiring"
+    assert attention(as_viewer)[0][0] == "expiring"
     expired.update(snoozed_until=timezone.now())
-    assert work(as_viewer)[0][0] == "expired"
+    assert attention(as_viewer)[0][0] == "expired"
 
 
 def test_each_bar_of_the_timeline_counts_the_rows_that_it_leads_to(estate, as_viewer):
@@ -74,7 +74,7 @@ def test_a_healthy_cluster_says_so(db, as_viewer):
         ({}, "its scan is overdue."),
     ],
 )
-def test_a_doubtful_scan_is_never_green(db, as_viewer, state, said):
+def test_a_failed_partial_or_overdue_scan_is_never_green(db, as_viewer, state, said):
     fine = issue("fine", 200)
     store("prod", pair("a/fine", fine))
     age = dt.timedelta(minutes=5 if state else 50)
@@ -83,7 +83,7 @@ def test_a_doubtful_scan_is_never_green(db, as_viewer, state, said):
     for path in ("/", "/inventory/", "/findings/", "/time-travel/", page_of(fine)):
         shown = text(as_viewer.get(path))
         assert said in shown
-        assert f"Its inventory is from {age.seconds // 60} minutes ago." in shown
+        assert f"The data shown is from {age.seconds // 60} minutes ago." in shown
     is_partial = state.get("scan_outcome") == "partial"
     assert ("unverified" in text(as_viewer.get("/inventory/"))) != is_partial
     assert "No problems found" not in text(as_viewer.get("/"))
@@ -100,7 +100,7 @@ def test_an_empty_installation_says_what_to_do_first(as_admin, as_viewer):
     assert "Add a cluster" in text(as_admin.get("/"))
     assert "Ask an admin" in text(as_viewer.get("/"))
     Cluster.objects.create(name="new")
-    assert "not scanned yet. Nothing is known" in text(as_viewer.get("/"))
+    assert "not scanned yet. Its certificates are unknown" in text(as_viewer.get("/"))
 
 
 def test_polling_gets_a_page_only_after_a_change(estate, as_viewer, time_machine):

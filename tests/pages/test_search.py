@@ -62,7 +62,7 @@ def test_search_follows_a_renewal(db, as_viewer):
     assert (listed(as_viewer, q="before"), listed(as_viewer, q="after")) == ([], ["after.example"])
 
 
-def test_a_ca_that_leads_no_row_is_offered_directly(estate, as_viewer):
+def test_a_ca_that_has_no_row_is_offered_directly(estate, as_viewer):
     named = as_viewer.get("/inventory/", {"q": "corp issuing"}).context["named"]
     assert [certificate.pk for certificate in named] == [estate.issuing.sha256]
 

@@ -1,4 +1,4 @@
-"""Content, stored once however many copies exist, and never changed."""
+"""Certificates and bundles, each stored once however many copies exist, and never changed."""
 
 import hashlib
 
@@ -98,7 +98,7 @@ class Issuance(models.Model):
 
 
 class Bundle(models.Model):
-    """An ordered list of certificates. One of a single certificate has that one's fingerprint."""
+    """An ordered list of certificates. The digest of a single certificate is its fingerprint."""
 
     digest = models.CharField(max_length=64, primary_key=True)
     size = models.IntegerField(db_index=True)

@@ -62,7 +62,7 @@ class Cluster(models.Model):
         return reverse("clusters:detail", args=[self.pk])
 
     def target(self, *, redact_errors: bool = True) -> Target:
-        """Be `discreet` unless errors go only to those who see the whole cluster."""
+        """Redact errors unless they go only to those who see the whole cluster."""
         if self.source == self.Source.IN_CLUSTER:
             return Target(in_cluster=True)
         if self.source == self.Source.STORED:

@@ -17,13 +17,13 @@ class FindingQuerySet(models.QuerySet["Finding"]):
         return self.filter(resolved_at=None)
 
     def still_open(self) -> "FindingQuerySet":
-        """As `open`, where another condition picks out few rows. Spelled so that SQLite uses that
-        condition's index, instead of walking every open finding."""
+        """Like `open`, for when another condition selects few rows. Written so that SQLite uses
+        that condition's index instead of reading every open finding."""
         return self.exclude(resolved_at__isnull=False)
 
 
 class Finding(models.Model):
-    """One occurrence of a fault: one that comes back after it was resolved is a new row."""
+    """One occurrence of a problem. One that comes back after it was resolved is a new row."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="findings")
     kind = models.TextField()
@@ -53,7 +53,7 @@ class Finding(models.Model):
 
     class Meta:
         indexes = [
-            # Everything that the work list reads, in the order that it groups by.
+            # Everything that a list of findings reads, in the order that it groups by.
             models.Index(
                 fields=[
                     *("resolved_at", "severity", "code", "certificate"),

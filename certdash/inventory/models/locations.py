@@ -18,7 +18,7 @@ class Renewal(models.TextChoices):
     UNKNOWN = "unknown", "Expiry unknown"
 
 
-# A listing key ends in this much of its lead certificate's fingerprint.
+# A listing key ends in this much of its primary certificate's fingerprint.
 FINGERPRINT_DIGITS = 18
 # What a list filters by and adds up. Indexes carry them, so that counting 50,000 copies of one
 # certificate never reads the table.
@@ -29,6 +29,8 @@ LIST_COLUMNS = [
 
 
 class Location(models.Model):
+    """One key of a Secret or ConfigMap, or one caBundle."""
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="locations", db_index=False)
     kind = models.TextField()
     namespace = models.TextField(blank=True)
@@ -44,6 +46,7 @@ class Location(models.Model):
     details_json = models.TextField(default="")
 
     # The rest is derived when a snapshot is stored, so that lists filter and sort in SQL.
+    # The primary certificate: the leaf, or in a bundle the CA that matters first.
     certificate = models.ForeignKey(
         Certificate, models.PROTECT, null=True, related_name="leads", db_index=False
     )
@@ -52,7 +55,7 @@ class Location(models.Model):
         Certificate, models.PROTECT, null=True, related_name="limits", db_index=False
     )
     public_roots = models.BooleanField(default=False)
-    quiet = models.BooleanField(default=False)
+    quiet = models.BooleanField(default=False)  # its expiry breaks nothing
     severity = models.SmallIntegerField(default=0)  # of its worst open finding
     manager = models.TextField(blank=True)
     renews = models.BooleanField(default=False)
@@ -96,7 +99,7 @@ class Location(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.ref} ({self.key})"
+        return f"{self.ref}, key {self.key}"
 
     def get_absolute_url(self) -> str:
         return reverse("inventory:location", args=[self.pk])
@@ -132,7 +135,7 @@ class Consumer(models.Model):
 
 
 class Change(models.Model):
-    """A scan saw a location's content change, or go (`after` is null). Outlives the location."""
+    """A location's certificates changed, or were removed (`after` is null). Outlives it."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="changes")
     kind = models.TextField()

@@ -1,4 +1,4 @@
-"""How a cluster stands, as far as one person may see it."""
+"""Each cluster's last scan and counts, limited to what the viewer may see."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def statuses(access: Access, clusters: Iterable[Cluster]) -> list[ClusterStatus]
     whole = [pk for pk, row in rows.items() if row.sees_all]
     precounted = FacetCount.objects.filter(cluster__in=whole).values_list("cluster", "severity")
     limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - whole)
-    # Apart, since each then reads an index alone.
+    # Two queries, since each can then be answered from an index alone.
     for pk, count in limited.values_list("cluster").annotate(Count("pk")):
         rows[pk].locations = count
     at_risk = limited.filter(severity__in=[Severity.WARNING, Severity.CRITICAL])

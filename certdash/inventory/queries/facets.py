@@ -1,4 +1,4 @@
-"""How the filtered locations divide by status, cluster, owner and the like."""
+"""How the filtered locations divide by status, cluster, manager and the like."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -35,6 +35,10 @@ def common_name(distinguished_name: str) -> str:
     return parts[0].removeprefix("CN=") if parts else distinguished_name
 
 
+def manager_label(manager: str) -> str:
+    return "No tool" if manager == NO_OWNER else manager
+
+
 def status_label(status: str) -> str:
     return "No finding" if status == "ok" else status.capitalize()
 
@@ -44,7 +48,7 @@ DIMENSIONS = [
     Dimension("Renewal", "renewal", "renewal", label=lambda value: Renewal(value).label),
     Dimension("Cluster", "cluster", "cluster__name"),
     Dimension("Namespace", "namespace", "namespace"),
-    Dimension("Owner", "owner", "manager", lambda manager: manager or NO_OWNER),
+    Dimension("Managed by", "owner", "manager", lambda m: m or NO_OWNER, manager_label),
     Dimension("Issuer", "issuer", "certificate__issuer", lambda dn: dn or "", common_name),
     Dimension("Kind", "kind", "kind"),
 ]
@@ -58,6 +62,7 @@ class Option:
     count: int
     chosen: bool
     url: str
+    code: str  # shown beside the title of a finding
 
 
 @dataclass(frozen=True)
@@ -88,14 +93,20 @@ def facet(dimension: Dimension, counts: Counter[Any], exact: bool, query: QueryD
     if dimension.column == "severity":
         values.sort(key=lambda status: -STATUSES.get(status, 0))
     options = [
-        Option(dimension.label(v), counted[v], v in chosen, toggled(query, dimension.parameter, v))
+        Option(
+            dimension.label(v),
+            counted[v],
+            v in chosen,
+            toggled(query, dimension.parameter, v),
+            v if dimension.column == "code" else "",
+        )
         for v in values[:MOST_OFFERED]
     ]
     return Facet(dimension.title, options[:MOST_OPTIONS], options[MOST_OPTIONS:], exact)
 
 
 def _sampled(filters: LocationFilter) -> tuple[Counts, bool]:
-    """And whether that was all of them."""
+    """The counts among the first matches, and whether those were all the matches."""
     sample = list(filters.qs.values_list(*COLUMNS)[: COUNTED + 1])
     counts = {c: Counter(row[n] for row in sample[:COUNTED]) for n, c in enumerate(COLUMNS)}
     return counts, len(sample) <= COUNTED
@@ -113,8 +124,8 @@ def _precounted(filters: LocationFilter, facet_counts: QuerySet[FacetCount]) -> 
 
 
 def _namespaces(locations: QuerySet[Location], total: int) -> Counter[str]:
-    """Those commonest among the first to expire, each counted in full. Stored counts by
-    namespace would be nearly as long as the list."""
+    """The commonest namespaces among the first locations to expire, each counted in full.
+    FacetCount has no namespace, since it would then have nearly a row for each location."""
     # The list's index has all of FacetCount's columns. Asking for its order makes planners use it.
     names = locations.order_by("listing_key").values_list("namespace", flat=True)
     first = Counter(filter(None, names[: min(total, COUNTED)]))

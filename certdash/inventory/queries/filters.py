@@ -93,7 +93,7 @@ def one_of(label: str, conditions: dict[str, Callable[[], Q]]) -> Where:
     return Where(label, forms.ChoiceField, lambda name: conditions[name](), choices=choices)
 
 
-def _owned_by(managers: list[str]) -> Q:
+def _managed_by(managers: list[str]) -> Q:
     return Q(manager__in=["" if manager == NO_OWNER else manager for manager in managers])
 
 
@@ -101,7 +101,7 @@ def _issued_by(issuers: list[str]) -> Q:
     test = Q(certificate__issuer__in=issuers)
     indexed = In(start_of("issuer"), [name[:INDEXED_CHARACTERS] for name in issuers])
     primaries = Exists(Location.objects.filter(certificate=OuterRef("pk")))
-    # Each has a key of its own, so this many are enough to tell that the keys are not few.
+    # Each has its own listing key, so this many are enough to show that there are too many keys.
     issued = Certificate.objects.filter(indexed, primaries, issuer__in=issuers)[
         : FEW_CERTIFICATES + 1
     ]
@@ -116,9 +116,9 @@ def holding(sha256: str) -> Q:
 
 def signed_under(sha256: str) -> Q:
     authorities = lineage.with_subordinates([sha256])
-    link = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
+    issued = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
-    return by_primary_certificate(Q(Exists(link)), signed)
+    return by_primary_certificate(Q(Exists(issued)), signed)
 
 
 def _from_day(day: dt.date) -> Q:
@@ -141,7 +141,7 @@ class ScopedFilterSet(django_filters.FilterSet):
 
     @cached_property
     def conditions(self) -> dict[str, Q]:
-        """Kept, since a search reads the database to make its own."""
+        """Cached, since a search queries the database to build its condition."""
         return {name: self.filters[name].q(value) for name, value in self.given.items()}
 
     @property
@@ -153,7 +153,7 @@ class ScopedFilterSet(django_filters.FilterSet):
 
 class LocationFilter(ScopedFilterSet):
     q = Where(
-        "Words of a name, host, issuer or namespace; or a serial or fingerprint",
+        "Part of a name, host, issuer or namespace; or a serial or fingerprint",
         forms.CharField,
         search.matching_locations,
         max_length=search.LONGEST_QUERY,
@@ -161,10 +161,15 @@ class LocationFilter(ScopedFilterSet):
     cluster = any_of("Cluster", "cluster__name")
     namespace = any_of("Namespace", "namespace")
     kind = any_of("Kind of object", "kind")
-    owner = Where(f"Manager, such as helm, or {NO_OWNER}", ValuesField, _owned_by, choices=())
+    owner = Where(
+        f"The tool that manages it, such as helm, or {NO_OWNER}",
+        ValuesField,
+        _managed_by,
+        choices=(),
+    )
     issuer = Where("Issuer's distinguished name", ValuesField, _issued_by, choices=())
     status = any_of("Severity of the worst open finding, or ok", "severity", STATUSES)
-    renewal = any_of("Who renews it", "renewal", {name: name for name in Renewal.values})
+    renewal = any_of("How it is renewed", "renewal", {name: name for name in Renewal.values})
     expires = Where(
         "Effective expiry: expired, this-month, next-month, a month (2030-01) or within days (30d)",
         forms.CharField,
@@ -178,7 +183,12 @@ class LocationFilter(ScopedFilterSet):
     )
     expires_from = Where("Expires on or after", forms.DateField, _from_day, validators=DAYS)
     expires_to = Where("Expires on or before", forms.DateField, _to_day, validators=DAYS)
-    holds = Where("Holds this SHA-256", forms.CharField, holding, validators=[FINGERPRINT])
+    holds = Where(
+        "Holds the certificate with this SHA-256",
+        forms.CharField,
+        holding,
+        validators=[FINGERPRINT],
+    )
     under = Where(
         "Signed, at any depth, by the CA with this SHA-256",
         forms.CharField,
@@ -232,7 +242,7 @@ def unsnoozed() -> Q:
 
 class FindingFilter(ScopedFilterSet):
     q = Where(
-        "Words of the object's name or the message",
+        "Part of the object's name or the message",
         forms.CharField,
         "mentioning",
         max_length=search.LONGEST_QUERY,
@@ -242,7 +252,7 @@ class FindingFilter(ScopedFilterSet):
     code = any_of("Finding code", "code")
     severity = any_of("Severity", "severity", {k: v for k, v in STATUSES.items() if v})
     certificate = Where(
-        "SHA-256 of the certificate at fault",
+        "SHA-256 of the certificate that the finding is about",
         forms.CharField,
         lambda sha256: Q(certificate=sha256),
         validators=[FINGERPRINT],
@@ -275,6 +285,6 @@ class FindingFilter(ScopedFilterSet):
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.is_valid() and "q" in self.given:
-            # The search has seen to the state. Asked again, SQLite would walk every open finding.
+            # The search includes the state. Repeating it makes SQLite read every open finding.
             return queryset.filter(*(self.conditions | {"state": Q()}).values())
         return super().filter_queryset(queryset)

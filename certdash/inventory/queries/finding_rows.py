@@ -1,4 +1,4 @@
-"""Findings as work: one row for each fault, however many copies have it."""
+"""Lists of findings, with the same finding on copies of one certificate folded into one row."""
 
 import datetime as dt
 from collections import Counter
@@ -63,7 +63,7 @@ class FindingRow:
 
     @cached_property
     def _certificate(self) -> Certificate | None:
-        """The one at fault, where the viewer is sure to be allowed its page."""
+        """The finding's certificate, if the viewer is certain to be allowed to open its page."""
         finding, location = self.finding, self.finding.location
         is_primary = location and location.certificate_id == finding.certificate_id
         return finding.certificate if is_primary or self.sees_everything else None
@@ -92,8 +92,8 @@ class FindingRow:
         if finding.code == "stale-pods":
             page = self.url if self.other_copies else location.get_absolute_url()
             return NextAction("See the pods", f"{page}#stale")
-        issuer_at_fault = self._certificate and finding.certificate_id != location.certificate_id
-        if finding.code == "chain-expires-first" and issuer_at_fault:
+        is_about_issuer = self._certificate and finding.certificate_id != location.certificate_id
+        if finding.code == "chain-expires-first" and is_about_issuer:
             return NextAction("Open the CA", self.url)
         fixable = finding.severity > Severity.INFO and finding.code not in NOT_FIXED_BY_ROTATING
         if self.can_operate and fixable and finding.code == "name-mismatch":
@@ -105,7 +105,7 @@ class FindingRow:
 
 
 class DaysUntil(Func):
-    """From the second time to the first, with the fraction."""
+    """The days, with their fraction, from the second time until the first."""
 
     template = "(julianday(%(expressions)s))"
     arg_joiner = ") - julianday("
@@ -117,8 +117,8 @@ class DaysUntil(Func):
 
 
 def _due(deadline: Any, severity: Any) -> Least:
-    """Whole days left, so that blast radius orders those of one day; but in the last day every
-    minute counts. What is already broken is all due now."""
+    """Whole days left, so that findings due on one day sort by consumers. Within the last day
+    it is the exact time. Everything that is already broken is due now."""
     now = Value(timezone.now())
     undated = Case(When(Exact(severity, Severity.CRITICAL), then=now), default=Value(NO_DEADLINE))
     days = DaysUntil(Coalesce(deadline, undated), now)

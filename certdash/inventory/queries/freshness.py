@@ -1,4 +1,4 @@
-"""How far the stored inventory can be trusted."""
+"""Whether each cluster's inventory is complete and up to date."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class ScanProblem:
 @dataclass(frozen=True)
 class Freshness:
     clusters: list[Cluster]
-    problems: list[ScanProblem]  # the gravest first
+    problems: list[ScanProblem]  # the most severe first
 
     @property
     def is_complete(self) -> bool:

@@ -1,4 +1,4 @@
-"""What scans saw come and go."""
+"""The changes that scans saw: certificates replaced or removed."""
 
 from dataclasses import dataclass
 

@@ -14,8 +14,7 @@ from certdash.inventory.models import Cluster, Location, Severity
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.query_hints import Ids
 
-# A page reads this many locations of one kind at most, and says "at least" past it, unless it
-# is asked to count them all.
+# Each list stops at this many locations, unless the viewer asks to count them all.
 MOST_LOCATIONS = 1000
 UNLIMITED = 2**30
 # The kinds whose caBundle the API server uses to call a Service.
@@ -61,7 +60,7 @@ def summarize_locations(
     """The locations with the most severe findings come first."""
     by_id = {cluster.pk: cluster for cluster in clusters}
     most = UNLIMITED if count_all else MOST_LOCATIONS
-    # Those in trouble are read first, so that cutting the list short hides none of them.
+    # Those with serious findings are read first, so that cutting the list short hides none of them.
     columns = locations.values_list(*COLUMNS)
     rows = list(columns.filter(severity__gte=Severity.WARNING)[: most + 1])
     rows += columns.filter(severity__lt=Severity.WARNING)[: max(1, most + 1 - len(rows))]

@@ -1,4 +1,4 @@
-"""Who signed whom, across namespaces and clusters."""
+"""Which CA signed which certificate, across namespaces and clusters."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from certdash.inventory.models import Certificate, Issuance
 
 
-def _links_between_authorities() -> Iterable[tuple[str, str]]:
-    links = Issuance.objects.filter(certificate__in=Certificate.objects.authorities())
-    return links.values_list("certificate", "issuer")
+def _issuances_of_cas() -> Iterable[tuple[str, str]]:
+    issuances = Issuance.objects.filter(certificate__in=Certificate.objects.authorities())
+    return issuances.values_list("certificate", "issuer")
 
 
 def with_subordinates(authorities: Iterable[str]) -> set[str]:
     """These CAs, and every CA below them."""
     signed = defaultdict(list)
-    for certificate, issuer in _links_between_authorities():
+    for certificate, issuer in _issuances_of_cas():
         signed[issuer].append(certificate)
     found: set[str] = set()
     waiting = list(authorities)
@@ -28,7 +28,7 @@ def with_subordinates(authorities: Iterable[str]) -> set[str]:
 def issuers_above(sha256: str) -> dict[str, list[str]]:
     """The issuers of this certificate and of each CA above it."""
     issuers = defaultdict(list)
-    for certificate, issuer in _links_between_authorities():
+    for certificate, issuer in _issuances_of_cas():
         issuers[certificate].append(issuer)
     issuers[sha256] = list(
         Issuance.objects.filter(certificate=sha256).values_list("issuer", flat=True)

@@ -65,14 +65,14 @@ def _groups(
         return keys.annotate(
             worst=WORST_COPY,
             copies=Value(1),
-            cluster_spread=Value(0),
+            spread=Value(0),
             consumer_total=consumers,
         )
-    cluster_spread = Max("cluster_id") - Min("cluster_id")
+    spread = Max("cluster_id") - Min("cluster_id")
     return keys.annotate(
         worst=Max(WORST_COPY),
         copies=Count("*"),
-        cluster_spread=cluster_spread,
+        spread=spread,
         consumer_total=Sum(consumers),
     )
 
@@ -98,7 +98,7 @@ def list_locations(
         LocationRow(
             location,
             group["copies"],
-            bool(group["cluster_spread"]),
+            bool(group["spread"]),
             group["consumer_total"],
             consumer_of.get(pk),
             next(iter(findings[pk]), None),

@@ -1,7 +1,7 @@
-"""Makes a condition that no index serves cheap to ask again.
+"""Rewrites a condition that no index serves, so that it is cheap to query again.
 
-A page asks several questions of one filter: its rows, its facets, what it folded away. Testing row
-after row answers each quickly only where matches are spread all through the list.
+A page runs several queries with one filter: its rows, its facets and what it hides. Testing row
+after row is quick only if the matches are spread evenly through the list.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ FEW_CERTIFICATES = 500
 DENSE_ROWS, WIDEST_GAP = 5000, 64
 
 
-@lru_cache(maxsize=2)  # a page asks several questions of one list
+@lru_cache(maxsize=2)  # a page runs several queries with one list
 def _bitmap(listed: str) -> tuple[int, int, bytes] | None:
     """The first id, the last, and a bit for each between them; None if the ids lie far apart.
     PostgreSQL tests a bit in less time than it takes to plan for a long list."""
@@ -85,13 +85,13 @@ def _first_ids(rows: QuerySet[Any]) -> list[str]:
 
 
 def by_id_if_few(test: Q, *matches: QuerySet[Any]) -> Q:
-    """`matches` are the rows that pass `test`, asked for in the way that finds them quickest."""
+    """`matches` are the rows that pass `test`, in the form that is quickest to query."""
     found = [pk for rows in matches for pk in _first_ids(rows)]
     return among(found) if len(found) <= FEW_ROWS else test
 
 
 def as_test(condition: Q) -> Q:
-    """The same, but for a query that has a better start than looking up each of the ids."""
+    """The same condition, kept off the id index, for a query that has a better index to use."""
     match condition.children:
         case [Among(lhs=column, rhs=ids)]:
             return Q(Among(column + 0, ids))
@@ -106,20 +106,20 @@ def _few_keys(matches: QuerySet[Location]) -> list[str] | None:
 
 
 def by_primary_certificate(test: Q, matches: QuerySet[Location]) -> Q:
-    """For a test of a location's lead certificate, which its listing key settles."""
+    """For a test of a location's primary certificate, which its listing key identifies."""
     keys = _few_keys(matches)
     return test if keys is None else Q(listing_key__in=keys)
 
 
 def by_any_certificate(test: Q, matches: QuerySet[Location], passing_sha256: str = "") -> Q:
-    """For a test of any of a location's certificates. Those led by the certificate with the
-    fingerprint `sure_of` pass it unasked."""
+    """For a test of any of a location's certificates. A location whose primary certificate is
+    `passing_sha256` passes without the test."""
     keys = _few_keys(matches)
     if keys is None:
         return test
-    sure = [
+    passing = [
         key for key in keys if passing_sha256 and key.endswith(passing_sha256[:FINGERPRINT_DIGITS])
     ]
-    if len(sure) == len(keys):
+    if len(passing) == len(keys):
         return Q(listing_key__in=keys)
-    return Q(listing_key__in=keys) & (Q(listing_key__in=sure) | test)
+    return Q(listing_key__in=keys) & (Q(listing_key__in=passing) | test)

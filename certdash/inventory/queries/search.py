@@ -70,7 +70,7 @@ def _has_words(column: str, text: str) -> Q:
     condition = Q()
     for word in words(text):
         spellings = sorted(_spellings(word))
-        # A host and its wildcard end alike, and one look for that ending rules out most rows.
+        # A host and its wildcard end alike, and one test for that ending rules out most rows.
         ending = word.partition(".")[2]
         if ending and all(ending in spelling for spelling in spellings):
             condition &= Q(Has(F(column), ending))
@@ -109,7 +109,7 @@ def matching_locations(text: str) -> Q:
 
 def named_certificates(certificates: QuerySet[Certificate], text: str) -> QuerySet[Certificate]:
     """Those that `text` identifies, and the CAs that it names. An intermediate or a bundled root
-    stands for no location, so no row of the inventory would lead to it."""
+    is no location's primary certificate, so no row of the inventory would link to it."""
     named = Q(*[("subject__icontains", word) for word in words(text)]) or Q(pk__in=[])
     authorities = Certificate.objects.authorities().filter(named).values_list("pk", flat=True)
     return certificates.filter(

@@ -31,7 +31,7 @@ class StaleLocation:
 
 
 def _workloads(location: Location, flagged: set[str], only: Ref | None) -> list[StaleWorkload]:
-    """The rules decide which workloads are worth naming; a pod takes its most certain route."""
+    """Only workloads with a finding. A pod with several mounts is listed once, as most certain."""
     found: dict[tuple[Ref, Ref], dict[str, StalePod]] = {}
     for consumer in (row.details for row in location.consumers.all()):
         workload = consumer.workload or consumer.ref

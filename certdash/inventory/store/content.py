@@ -63,7 +63,7 @@ def unsaved_issuances(issuers: Mapping[str, Sequence[str]]) -> list[models.Issua
 
 
 class CertificateCache:
-    """Reads stored content back, parsing only the certificates that it has not met."""
+    """Reads stored content back, parsing only the certificates that it has not parsed before."""
 
     def __init__(self, known: Iterable[Certificate] = ()) -> None:
         self.parsed = {certificate.sha256: certificate for certificate in known}
@@ -89,6 +89,6 @@ class CertificateCache:
         if not others:
             return ()
         copies = models.Location.objects.filter(bundle=OuterRef("bundle")).exclude(cluster=cluster)
-        held = models.BundleEntry.objects.filter(Exists(copies), certificate=OuterRef("pk"))
-        authorities = models.Certificate.objects.filter(Exists(held), is_ca=True).order_by("pk")
+        stored = models.BundleEntry.objects.filter(Exists(copies), certificate=OuterRef("pk"))
+        authorities = models.Certificate.objects.filter(Exists(stored), is_ca=True).order_by("pk")
         return self.certificates(list(authorities.values_list("pk", flat=True)))

@@ -37,7 +37,7 @@ class FindingChanges:
 
 
 def occurrence(finding: Finding) -> tuple[object, ...]:
-    """The same fault in another certificate is another occurrence, and alerts again."""
+    """The same problem in another certificate is another occurrence, and alerts again."""
     ref = finding.ref
     fields = (ref.kind, ref.namespace, ref.name, finding.key)
     return (finding.code, *fields, finding.about, finding.sha256 or None)

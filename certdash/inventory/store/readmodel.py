@@ -23,7 +23,7 @@ from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.types import ExpiryStatus
 
-# A bundle of more certificates than this keeps its words to itself, once for all its copies.
+# A bundle of more certificates than this stores its search text once for all copies.
 LONG_BUNDLE = 8
 # Sorts after every date.
 UNKNOWN_EXPIRY = "z"
@@ -40,15 +40,15 @@ def listing_columns(
 ) -> dict[str, str]:
     """Location's listing columns.
 
-    The listing key is the effective expiry and then the lead certificate, so one index both orders
-    the inventory and brings copies together.
+    The listing key is the effective expiry and then the primary certificate, so one index both
+    orders the inventory and brings copies together.
     """
     primary = next((c for c in location.certificates if c.sha256 == status.primary), None)
     if primary and status.expires_at:
         key = expiry_key(status.expires_at) + primary.sha256[:FINGERPRINT_DIGITS]
     else:
-        place = repr((cluster.name, location.identity)).encode()
-        key = UNKNOWN_EXPIRY + hashlib.sha256(place).hexdigest()[:31]
+        identity = repr((cluster.name, location.identity)).encode()
+        key = UNKNOWN_EXPIRY + hashlib.sha256(identity).hexdigest()[:31]
     name = primary.label if primary else location.ref.name
     return {
         "listing_key": key,
@@ -84,7 +84,7 @@ def refresh(cluster: Cluster, written: Mapping[int, snapshot.Location]) -> None:
 def _words(location: snapshot.Location) -> str:
     ref = location.ref
     words = [f"{ref.namespace}/{ref.name}", location.key]
-    # A consumer elsewhere is left out: a match would betray it to someone who may not see it.
+    # A consumer elsewhere is left out: a match would reveal it to someone who may not see it.
     for consumer in location.consumers:
         if consumer.ref.namespace == ref.namespace:
             words += [consumer.ref.name, *consumer.hosts]
@@ -112,7 +112,7 @@ def _index_long_bundles() -> None:
 
 
 def _recount(cluster: Cluster) -> None:
-    """Writes only what differs: where each pair signs itself, there is a row for each."""
+    """Writes only what differs: with self-signed certificates there is a row for each."""
     columns = (*FacetCount.FIELDS, "issuer", "count")
     issuer = Coalesce("certificate__issuer", Value(""), output_field=TextField())
     groups = Location.objects.filter(cluster=cluster).values(*FacetCount.FIELDS, issuer=issuer)
@@ -126,8 +126,8 @@ def _recount(cluster: Cluster) -> None:
 
 
 def copy_consumer_counts(cluster: Cluster) -> None:
-    """Call after findings or consumers changed. The work list then ranks by blast radius without
-    a join, which over ten thousand findings would double its time."""
+    """Call after findings or consumers changed. Findings then sort by consumers without a
+    join, which over ten thousand findings would double the time."""
     outdated = Finding.objects.still_open().filter(cluster=cluster, location__isnull=False)
     counts = Location.objects.filter(pk=OuterRef("location")).values("consumer_count")
     outdated.exclude(consumer_count=Subquery(counts)).update(consumer_count=Subquery(counts))

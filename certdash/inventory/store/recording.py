@@ -1,4 +1,4 @@
-"""Merges a fresh snapshot into the stored one, judges the result and writes the difference."""
+"""Merges a fresh snapshot into the stored one, evaluates it and writes the difference."""
 
 import datetime as dt
 import logging
@@ -58,7 +58,9 @@ class Recorder:
             try:
                 snapshot = self._attempt(fresh, now, read_at or now)
             except ConcurrentWrite:
-                logger.debug("Another process wrote %s meanwhile; judging it again.", self.cluster)
+                logger.debug(
+                    "Another process wrote %s meanwhile; evaluating it again.", self.cluster
+                )
                 continue
             snapshot_recorded.send_robust(Recorder, cluster=self.cluster, snapshot=snapshot)
             return snapshot
@@ -72,8 +74,8 @@ class Recorder:
         if self.stored:
             self._load(self.stored.snapshot)
 
-    def _load(self, alike: Snapshot) -> StoredSnapshot:
-        held = (c for location in alike.locations for c in location.certificates)
+    def _load(self, similar: Snapshot) -> StoredSnapshot:
+        held = (c for location in similar.locations for c in location.certificates)
         self.stored = load(self.cluster, content.CertificateCache(held))
         return self.stored
 
@@ -84,10 +86,10 @@ class Recorder:
         if stored is None or stored.revision != cluster.revision:
             stored = self._load(fresh)
 
-        # A read dated in the future had a wrong clock, and must not shut out all those after it.
+        # A read dated in the future had a wrong clock, and must not block every later read.
         latest = max(now, timezone.now()) + CLOCK_SKEW
         if cluster.read_at and read_at < cluster.read_at <= latest:
-            # A later read is already stored. It is judged again, since time has passed.
+            # A later read is already stored. Evaluate it again, since time has passed.
             snapshot, read_at = stored.snapshot, cluster.read_at
         else:
             snapshot = carry_over(stored.snapshot, fresh, cluster.read_at, now)

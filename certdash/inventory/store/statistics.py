@@ -1,4 +1,4 @@
-"""PostgreSQL plans for empty tables until it has looked, which on its own can take minutes."""
+"""PostgreSQL plans as if tables were empty until it analyses them, which can take it minutes."""
 
 import logging
 
@@ -19,4 +19,4 @@ def refresh_statistics(rows_written: int) -> None:
         with connection.cursor() as cursor:
             cursor.execute(f"ANALYZE (SKIP_LOCKED) {tables}")
     except DatabaseError:
-        logger.warning("The tables could not be analysed; pages may be slow until autovacuum has.")
+        logger.warning("The tables could not be analysed; pages may be slow until autovacuum runs.")

@@ -18,6 +18,39 @@ register = template.Library()
 register.simple_tag(links.workload_url)
 register.filter(facets.common_name)
 
+# By a consumer's `via`. The page adds the mount path, container and hosts.
+USAGES = {
+    "volume": "Mounted",
+    "projected": "Mounted in a projected volume",
+    "csi": "Used by a CSI volume",
+    "storage": "Used by a storage volume",
+    "image-pull": "Used to pull images",
+    "ingress-annotation": "Named in an annotation",
+    "default-ssl-certificate": "Served as the default certificate",
+    "route": "Used in the Route's TLS settings",
+    "ca-issuer": "Used to sign certificates",
+    "issuer-connection": "Used to connect to the issuer's server",
+    "trust-bundle": "Copied into the trust bundle",
+    "flux-source": "Used to connect to the source",
+    "webhook": "Used when the API server calls the webhook",
+    "conversion": "Used when the API server calls the conversion webhook",
+    "api-service": "Used when the API server calls the APIService",
+    "service-backend": "Used by the API server to verify this workload",
+    **dict.fromkeys(("env", "envFrom"), "Set as an environment variable"),
+    **dict.fromkeys(("ingress-tls", "gateway", "istio-gateway", "traefik"), "Served"),
+    **dict.fromkeys(
+        ("gateway-client-ca", "istio-client-ca", "traefik-client-ca"), "Used to verify clients"
+    ),
+    **dict.fromkeys(
+        ("gateway-backend", "istio-destination", "traefik-backend"), "Used to connect to backends"
+    ),
+}
+
+
+@register.filter
+def usage(via: str) -> str:
+    return USAGES.get(via, via)
+
 
 @register.filter
 def qualified(ref: Ref) -> str:
@@ -30,9 +63,9 @@ def is_past(moment: dt.datetime | None) -> bool:
 
 
 @register.filter
-def at_least(found: Sized, is_whole: bool) -> str:
-    """How many. None in a list that was cut short says nothing of the rest."""
-    if is_whole:
+def at_least(found: Sized, is_complete: bool) -> str:
+    """The number found. If the list was cut short, that is only a lower bound."""
+    if is_complete:
         return f"{len(found):,}"
     return f"{len(found):,}+" if found else "not counted"
 

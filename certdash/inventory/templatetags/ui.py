@@ -16,10 +16,12 @@ from certdash.accounts.access import Access
 from certdash.inventory.models import Severity
 from certdash.inventory.queries.periods import in_viewers_zone
 from certdash.inventory.views.navigation import menu
-from certdash.text import and_more
+from certdash.rules.titles import title_of
+from certdash.text import and_more, count
 
 register = template.Library()
 register.filter(and_more)
+register.filter("finding_title", title_of)
 
 DAY = 86400
 # A unit is used from this many seconds up, so that 45 days is not rounded to "1 month".
@@ -38,8 +40,7 @@ def relative(moment: dt.datetime) -> str:
     seconds = (moment - timezone.now()).total_seconds()
     for unit, length, least in UNITS:
         if abs(seconds) >= least:
-            count = int(abs(seconds) // length)
-            span = f"{count:,} {unit}{'' if count == 1 else 's'}"
+            span = count(int(abs(seconds) // length), unit)
             return f"in {span}" if seconds > 0 else f"{span} ago"
     return "in under a minute" if seconds > 0 else "just now"
 
@@ -51,7 +52,7 @@ def _local(moment: dt.datetime, clock: str = "%H:%M:%S") -> str:
 
 @register.filter
 def local_times(message: str) -> str:
-    """A stored sentence gives its times in UTC; a page gives them in the viewer's zone."""
+    """Converts the UTC times in a stored message to the viewer's time zone."""
 
     def convert(found: re.Match[str]) -> str:
         try:
@@ -136,7 +137,7 @@ def pagination(context: template.Context, page: Page[Any], anchor: str = "") -> 
 @register.inclusion_tag("ui/navigation.html", takes_context=True)
 def navigation(context: template.Context) -> dict[str, Any]:
     request = context["request"]
-    # An error page can be drawn before the middleware that sets `access` has run.
+    # An error page can be rendered before the middleware that sets `access` has run.
     return {"groups": menu(request.path, getattr(request, "access", Access("")))}
 
 

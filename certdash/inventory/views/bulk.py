@@ -1,7 +1,7 @@
-"""Hands ticked rows to the apps that snooze and reissue, which take ids alone.
+"""Passes selected rows to the apps that snooze and reissue, which take only ids.
 
-A folded row is posted as `copies`. The address carries the list's filter, which decides what the
-row stood for, and the viewer sees those before going on.
+A folded row is posted as `copies`. The URL carries the list's filter, which decides the copies
+that the row covers. The viewer confirms those copies first.
 """
 
 from typing import Any
@@ -19,9 +19,9 @@ from certdash.inventory.queries.finding_rows import selected_findings
 from certdash.inventory.views.lists import page_filters
 from certdash.inventory.views.redirects import return_url
 
-MOST_ROWS = 500  # listed singly; the others share one tick box, whose value is a list of ids
+MOST_ROWS = 500  # listed singly; the others share one checkbox, whose value is a list of ids
 MOST_COPIES = 100_000
-# The most copies that these targets are handed, since they take no list.
+# These targets take each id in a field of its own, so they get fewer copies.
 LIMITS = {"rotation:bulk": MOST_ROWS}
 
 
@@ -29,7 +29,7 @@ def _ids(request: HttpRequest, field: str) -> list[str]:
     return [pk for pk in request.POST.getlist(field) if pk.isdecimal() and len(pk) < 19]
 
 
-def _hand_over(
+def _forward(
     request: HttpRequest, selected: QuerySet[Any], field: str, target: str, source: str
 ) -> HttpResponse:
     access = access_of(request)
@@ -53,8 +53,9 @@ def _hand_over(
             "back": back,
         }
         return render(request, "inventory/bulk.html", context)
-    too_many = f"That is over {most:,} copies. Filter by cluster or namespace, and go in parts."
-    messages.error(request, too_many if ids else "Tick a row where you are an operator.")
+    too_many = f"You selected over {most:,} copies. Filter by cluster or namespace to select fewer."
+    none = "Select at least one row in a namespace where you are an operator."
+    messages.error(request, too_many if ids else none)
     return redirect(back)
 
 
@@ -63,7 +64,7 @@ def for_locations(request: HttpRequest, target: str) -> HttpResponse:
     keys = [key for key in request.POST.getlist("copies") if key.isalnum()]
     selected = Q(pk__in=_ids(request, "location")) | Q(listing_key__in=keys)
     locations = page_filters(request).qs.filter(selected)
-    return _hand_over(request, locations, "location", target, "inventory:list")
+    return _forward(request, locations, "location", target, "inventory:list")
 
 
 @require_POST
@@ -71,4 +72,4 @@ def for_findings(request: HttpRequest, target: str) -> HttpResponse:
     access = access_of(request)
     selected = selected_findings(access, _ids(request, "finding"), _ids(request, "copies"))
     findings = FindingFilter(request.GET, access=access).qs.filter(selected)
-    return _hand_over(request, findings, "finding", target, "inventory:findings")
+    return _forward(request, findings, "finding", target, "inventory:findings")

@@ -28,9 +28,7 @@ def audit_and_scan(
 
 def warn_if_unverified(request: HttpRequest, credentials: CredentialsForm) -> None:
     if credentials.connection.cluster.get("insecure-skip-tls-verify"):
-        messages.warning(
-            request, "This kubeconfig turns off the check of the server's certificate."
-        )
+        messages.warning(request, "This kubeconfig does not verify the API server's certificate.")
 
 
 @admin_required
@@ -82,7 +80,7 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     try:
         remove_cluster(access, cluster)
     except ProtectedError:
-        messages.error(request, f"{cluster} has a rotation that is unfinished; finish or stop it.")
+        messages.error(request, f"{cluster} has an unfinished rotation. Finish or stop it first.")
         return redirect("clusters:detail", pk)
-    messages.success(request, f"certdash has forgotten {cluster}. Nothing in it was changed.")
+    messages.success(request, f"Removed {cluster}. The cluster itself was not changed.")
     return redirect("clusters:list")

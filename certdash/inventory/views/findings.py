@@ -9,9 +9,10 @@ from certdash.inventory.queries.filters import FindingFilter
 from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
 from certdash.inventory.queries.freshness import freshness_of
 from certdash.inventory.views.lists import Page, render_list, without_blanks
+from certdash.rules.titles import title_of
 
 SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
-CODE = Dimension("Finding", "code", "code")
+CODE = Dimension("Finding", "code", "code", label=title_of)
 STATES = {"": "Open", "snoozed": "Snoozed", "resolved": "Resolved", "all": "All"}
 
 
@@ -20,7 +21,7 @@ def findings(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
     filters = FindingFilter(request.GET, access=access)
     query = without_blanks(request.GET)
-    # Copies in different states would be misread as sharing one.
+    # One row must not stand for both open and resolved findings.
     fold = "certificate" not in filters.given and filters.given.get("state") != "all"
     by_severity, by_code = count_findings(filters.qs, fold)
     page: Page[FindingRow] = Page.asked_for(request)

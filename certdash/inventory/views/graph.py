@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils import timezone
 
@@ -15,6 +14,7 @@ from certdash.inventory.queries.chain import Chain
 from certdash.inventory.queries.facets import STATUS_NAMES, common_name
 from certdash.inventory.queries.impact import Impact, LocationSummary
 from certdash.inventory.queries.periods import in_viewers_zone
+from certdash.text import and_more
 
 NODE_WIDTH, NODE_HEIGHT = 204, 40
 FULL_WIDTH, WIDEST_GAP, ROW_GAP, HEADING = 1160, 100, 8, 26
@@ -98,9 +98,11 @@ def _tone(locations: Iterable[LocationSummary]) -> str:
     return STATUS_NAMES[worst] if worst >= Severity.WARNING else "plain"
 
 
-def _more_node(count: int, complete: bool, noun: str, url: str) -> Node:
-    title = f"{count:,}{'' if complete else '+'} more {noun}{pluralize(count)}"
-    return Node(title, "see the list", url, is_summary=True)
+def _more_node(count: int, complete: bool, noun: str, url: str, note: str = "") -> Node:
+    note = note or "see the list"
+    return Node(
+        and_more(count, noun), note if complete else f"at least; {note}", url, is_summary=True
+    )
 
 
 def _location_nodes(
@@ -117,10 +119,10 @@ def _location_nodes(
         for location in locations[:drawn]
     }
     if rest := locations[drawn:]:
-        summary = _more_node(len(rest), complete, "location", url)
+        at_risk = sum(location.severity >= Severity.WARNING for location in rest)
+        note = f"{at_risk:,} with problems" if at_risk else ""
+        summary = _more_node(len(rest), complete, "", url, note)
         summary.tone = _tone(rest)
-        if at_risk := sum(location.severity >= Severity.WARNING for location in rest):
-            summary.note = f"{at_risk:,} with problems"
         nodes |= dict.fromkeys((location.pk for location in rest), summary)
     return nodes
 
@@ -184,7 +186,7 @@ def draw(
     issuers = [*chain.above[:1], *chain.other_issuers[: MOST_NODES - 1]]
     above = [_certificate_node(issuer, issuer.get_absolute_url()) for issuer in issuers]
     if not above and chain.missing:
-        above = [Node(common_name(chain.missing), "not found in what you can see")]
+        above = [Node(common_name(chain.missing), "not found in your inventory")]
     graph.add("Issuer", above)
     graph.add("Certificate", [centre])
     for node in above:
@@ -195,7 +197,7 @@ def draw(
         own, holders.complete, room, inventory_url(holds=certificate.pk, copies="each")
     )
     at |= _location_nodes(below, signed.complete, room, inventory_url(under=certificate.pk))
-    graph.add("Stored in, or signed (dashed)" if below else "Stored in", at.values())
+    graph.add("Stored in, or signed by it (dashed)" if below else "Stored in", at.values())
     for pk, node in at.items():
         graph.join(centre, node, signs=pk in below_ids)
     _add_consumers(graph, own + below, at, holders.complete and signed.complete)

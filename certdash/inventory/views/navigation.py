@@ -46,7 +46,7 @@ MENU = {
 
 
 def menu(path: str, access: Access) -> list[tuple[str, list[MenuLink]]]:
-    """The groups of links; the one with the longest address that `path` lies under is current."""
+    """The groups of links; the current one is the longest URL that `path` starts with."""
     if path.startswith(INVENTORY_DETAILS):
         path = reverse("inventory:list")
     groups = {title: _offered(entries, access) for title, entries in MENU.items()}

@@ -15,7 +15,7 @@ MOST_VIEWS = 50
 
 @require_POST
 def save(request: HttpRequest) -> HttpResponse:
-    """A name that is already in use takes the new filter."""
+    """Saving under a name that is already in use replaces that view."""
     form = SavedViewForm(request.POST)
     valid = form.is_valid()
     name = form.cleaned_data.get("name")
@@ -24,7 +24,7 @@ def save(request: HttpRequest) -> HttpResponse:
     own = SavedView.objects.filter(user=request.user)
     if not valid:
         for field, errors in form.errors.items():
-            messages.error(request, f"The view was not saved. Its {field}: {errors[0]}")
+            messages.error(request, f"The view was not saved. Check its {field}: {errors[0]}")
     elif own.exclude(name=name).count() >= MOST_VIEWS:
         messages.error(request, f"You have {MOST_VIEWS} saved views. Delete one first.")
     else:
