@@ -37,7 +37,7 @@ def locked_keystore(ctx: LocationContext) -> Iterator[Finding]:
     if ctx.location.locked:
         message = (
             "This keystore needs a password, so its certificates and their expiry are unknown. "
-            "To monitor them, add a PEM copy of the certificates under another key."
+            f"To monitor them, add a PEM copy of the certificates to this {ctx.location.ref.kind}."
         )
         yield ctx.finding("locked-keystore", "info", message)
 
@@ -47,8 +47,8 @@ def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:
     if location.key_state == "mismatch" and leaf:
         message = (
             f"The private key in {location.private_key or location.key} does not belong to "
-            f"{leaf.label}, so programs that load them will fail. Store the certificate with its "
-            "own private key."
+            f"{leaf.label}, so programs cannot load the certificate. Store it with its own "
+            "private key."
         )
         yield ctx.finding("key-mismatch", "critical", message, leaf)
 

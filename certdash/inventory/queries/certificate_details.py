@@ -133,7 +133,7 @@ def _managers(copies: list[LocationSummary]) -> list[tuple[str, Location]]:
     rows = Location.objects.in_bulk(ids)
     explained: dict[str, Location] = {}
     for row in filter(None, map(rows.get, ids)):
-        explained.setdefault(explain(row.details.owner), row)
+        explained.setdefault(explain(row.details.owner, row.kind), row)
     return list(explained.items())[:MOST_MANAGERS]
 
 

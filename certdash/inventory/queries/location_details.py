@@ -30,7 +30,7 @@ def location_details(location: Location, access: Access, page: str | None) -> di
     other_keys = scope.locations(access).filter(same_object).exclude(pk=location.pk)
     findings = location.findings.still_open()
     return {
-        "managed_by": explain(location.details.owner),
+        "managed_by": explain(location.details.owner, location.kind),
         "page": Paginator(entries, PAGE_SIZE).get_page(page),
         "consumers": [consumer.details for consumer in consumers[:MOST_LOCATIONS]],
         "other_keys": other_keys.order_by("key")[:PAGE_SIZE],

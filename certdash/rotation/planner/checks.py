@@ -139,7 +139,7 @@ def check_owners(draft: Draft) -> None:
             owner = loc.location.owner
             if loc.obj not in each.changes or not owner or owner.source in written:
                 continue
-            message = f"{loc.obj}: {owners.explain(owner)}"
+            message = f"{loc.obj}: {owners.explain(owner, loc.obj.ref.kind)}"
             if owner.manager in RENEWING_OWNERS and owner.source and loc.obj == draft.target:
                 message += f" Renew it with {owners.tool_name(owner)} instead."
             if owner.direct_write == "undone":

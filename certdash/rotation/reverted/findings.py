@@ -41,7 +41,7 @@ def reverted(retired: Mapping[tuple[Ref, str], Retired], snapshot: Snapshot) -> 
         if old := next((each for each in location.certificates if each.sha256 in gone), None):
             message = (
                 f"Rotation {rotation} replaced {old.label} here, but it has come back. "
-                f"{owners.explain(location.owner)}"
+                f"{owners.explain(location.owner, location.ref.kind)}"
             )
             yield Finding(CODE, "critical", message, location.ref, location.key, sha256=old.sha256)
 

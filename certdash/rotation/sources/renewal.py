@@ -27,7 +27,9 @@ def renewal_step(client: Client, location: Location) -> Action:
     """The step that asks the Secret's controller. Refused if asking would have no effect."""
     owner = location.owner
     if not (owner and owner.source and can_renew(owner)):
-        advice = " ".join([owners.explain(owner), *map(str, origins.instructions(location))])
+        advice = " ".join(
+            [owners.explain(owner, location.ref.kind), *map(str, origins.instructions(location))]
+        )
         raise Refused.because(
             "cannot-renew",
             f"Neither cert-manager nor External Secrets can renew {location.ref}. {advice}",

@@ -113,7 +113,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
         "choices": [
             (m.slug, m.title_for(subject), m.summary, obstacle) for m, obstacle in offered.items()
         ],
-        "owner_words": owners.explain(subject.owner) if subject.owner else "",
+        "owner_words": owners.explain(subject.owner, location.kind) if subject.owner else "",
         "instructions": origins.instructions(location.details),
         "requests": signing.unanswered(signing.requests_for(location.cluster, location.ref)),
     }
