@@ -17,7 +17,7 @@ x-certdash: &certdash
     CERTDASH_URL: ${CERTDASH_URL:-http://127.0.0.1:8000}
     DATABASE_URL: postgresql://certdash@/certdash?host=/run/postgresql
     REDIS_URL: unix:///run/valkey/valkey.sock
-    CERTDASH_PULSE_FILE: /tmp/certdash.pulse
+    CERTDASH_PULSE_FILE: /tmp/certdash.alive
   volumes:
     - keys:/data
     - postgresql-socket:/run/postgresql

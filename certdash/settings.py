@@ -122,7 +122,7 @@ TEMPLATES = [
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
-# There are few enough files to serve them where they lie, with no collectstatic step.
+# There are few enough files to serve them in place, with no collectstatic step.
 WHITENOISE_USE_FINDERS = True
 
 # Uploads hold private keys, so none is ever spooled to disk.
@@ -136,7 +136,7 @@ else:
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(database_file())}
 if "sqlite" in database["ENGINE"]:
     pragmas = ("journal_mode=WAL", "secure_delete=ON", "mmap_size=268435456")
-    # Several processes write: each takes the lock up front and waits its turn.
+    # Several processes write: each takes the lock up front and waits for the others.
     options = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 60,

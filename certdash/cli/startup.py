@@ -34,20 +34,22 @@ def add_web_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         action="append",
         type=namespace_name,
-        help="scan only this namespace of the named clusters; repeatable, and remembered",
+        help="scan only this namespace; repeat it for several; later starts remember it",
     )
     scope.add_argument(
         "--all-namespaces",
         action="store_const",
         const=[],
         dest="namespace",
-        help="scan all of them again",
+        help="scan all namespaces again, after an earlier --namespace",
     )
 
 
 def add_migrate_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--no-migrate", action="store_true", help="expect the database to be up to date"
+        "--no-migrate",
+        action="store_true",
+        help="do not migrate the database; it must be up to date",
     )
 
 

@@ -55,7 +55,7 @@ def scan_if_due(cluster_id: int) -> None:
 
 
 def scan(cluster_id: int) -> None:
-    """Scan and store one cluster, unless another worker is at it."""
+    """Scan and store one cluster, unless another worker is already scanning it."""
     row = Cluster.objects.filter(pk=cluster_id)
     lease = Lease.take(row, "scan_lease", scan_progress="Connecting")
     if lease is None:
@@ -80,18 +80,17 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     try:
         with closing(connect(cluster.target(redact_errors=False))) as client:
 
-            def connect_and_wait() -> None:
+            def check_and_report() -> None:
                 check_reachable(client)
                 lease.report(scan_progress="Waiting for other scans")
 
             failed_before = cluster.scan_outcome == Cluster.Outcome.FAILED
-            with concurrency.scans.hold(cluster.pk, connect_and_wait, may_hang=failed_before):
+            with concurrency.scans.hold(cluster.pk, check_and_report, may_hang=failed_before):
                 began = timezone.now()
                 snapshot = read_cluster(
                     client, cluster.namespaces, lambda text: lease.report(scan_progress=text)
                 )
-                count = len(snapshot.locations)
-                lease.report(scan_progress=f"Judging and storing {count:,} locations")
+                lease.report(scan_progress="Evaluating and storing the results")
                 record(cluster, snapshot, read_at=began)
     except Exception as error:
         reason = describe_failure(error)
@@ -99,7 +98,8 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
             logger.warning("%s", reason, exc_info=not isinstance(error, CertdashError))
             record_failure(cluster, reason, began)
         return {"scan_outcome": Cluster.Outcome.FAILED, "scan_error": reason}
-    logger.info("Scanned %s: %d locations.", cluster, len(snapshot.locations))
+    objects = len({location.ref for location in snapshot.locations})
+    logger.info("Scanned %s: found certificate data in %d objects.", cluster, objects)
     reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps if not gap.minor))
     outcome = Cluster.Outcome.PARTIAL if reasons else Cluster.Outcome.COMPLETE
     return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}
@@ -116,7 +116,7 @@ def check_reachable(client: Client) -> None:
 
 
 def is_already_reported(cluster: Cluster, reason: str) -> bool:
-    """Retries come far more often than scans, and judging a large cluster again takes seconds."""
+    """Retries come far more often than scans, and evaluating a large cluster takes seconds."""
     if cluster.scanned_at is None or cluster.scan_error != reason:
         return False
     last, now = (
@@ -130,11 +130,11 @@ def is_already_reported(cluster: Cluster, reason: str) -> bool:
 
 
 def record_failure(cluster: Cluster, reason: str, began: dt.datetime) -> None:
-    """Nothing is removed, and what was known is judged again, so that expiry still alerts."""
+    """Removes nothing, and evaluates the stored inventory again, so that expiry still alerts."""
     release_connection()
     try:
         with recording_failure:
             record(cluster, failed_snapshot(cluster, reason), read_at=began)
     except Exception:
-        # The outcome must still be written, or the page stays green and each tick scans again.
+        # The outcome must still be written, or the page stays green and the scan repeats at once.
         logger.exception("The failed scan of %s could not be stored.", cluster)

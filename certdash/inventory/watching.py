@@ -28,7 +28,7 @@ CONNECTION_COLUMNS = ("source", "kubeconfig", "context", "server", "credentials"
 RETRY_SECONDS = 10
 # Trying again means listing everything again, which is no use until someone changes the RBAC.
 REFUSED_RETRY_SECONDS = 300
-# On a busy cluster the watch always has later news than a scan, so it lists afresh itself.
+# On a busy cluster the watch's data is always newer than a scan's, so it must list again itself.
 RELIST_SECONDS = 3600
 CLOSE_SECONDS = 3
 
@@ -54,7 +54,7 @@ class Watch:
         try:
             self.connect_and_follow()
         except Forbidden as error:
-            logger.warning("%s Its changes show only at each scan.", error)
+            logger.warning("%s Changes in this cluster will show only after each scan.", error)
             pause = REFUSED_RETRY_SECONDS
         except Exception as error:
             expected = isinstance(error, CertdashError | Cluster.DoesNotExist)
@@ -99,13 +99,13 @@ class Watch:
 
 
 class Watches:
-    """The watches of one process. A cluster's lease keeps a second process off it."""
+    """The watches of one process. A lease keeps two processes from watching one cluster."""
 
     def __init__(self) -> None:
         self.running: dict[int, Watch] = {}
 
     def reconcile(self) -> None:
-        # Scans report a cluster's faults; a watch runs only while they get through. Else each
+        # Scans report a cluster's faults; a watch runs only while they succeed. Else each
         # change would resolve the finding that the next failed scan opens, and alerts, again.
         scanned = Cluster.objects.exclude(last_good_scan_at=None).exclude(
             scan_outcome=Cluster.Outcome.FAILED

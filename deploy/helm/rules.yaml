@@ -66,14 +66,14 @@ read:
 
 rotate:
   namespaced:
-    # create: a new CA's key, or an immutable object's successor. delete: to undo that.
+    # create: a new CA's key, or the copy that replaces an immutable object. delete: to undo that.
     - apiGroups: [""]
       resources: [secrets, configmaps]
       verbs: [get, patch, create, delete]
     - apiGroups: [apps]
       resources: [deployments, statefulsets, daemonsets]
       verbs: [get, patch]
-    # To repoint these from an immutable object to its successor.
+    # To repoint these from an immutable object to its replacement.
     - apiGroups: [batch]
       resources: [cronjobs]
       verbs: [get, patch]
@@ -96,7 +96,7 @@ rotate:
     - apiGroups: [external-secrets.io]
       resources: [externalsecrets]
       verbs: [get, patch]
-  # The holders of a caBundle, for a change of CA.
+  # The objects that have a caBundle, for a change of CA.
   clusterScoped:
     - apiGroups: [admissionregistration.k8s.io]
       resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

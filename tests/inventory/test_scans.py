@@ -38,7 +38,7 @@ def scanned(cluster):
     return cluster
 
 
-def test_the_tick_scans_a_due_cluster_once(cluster, valkey, wait_for):
+def test_the_scheduler_scans_a_due_cluster_once(cluster, valkey, wait_for):
     for _ in range(3):
         jobs.enqueue_due(timezone.now())
     assert valkey.client.llen("rq:queue:scans") == 1

@@ -9,10 +9,10 @@ from certdash.runtime.processes import liveness, loops
 @pytest.fixture(autouse=True)
 def liveness_file(tmp_path, monkeypatch):
     monkeypatch.setattr(liveness, "last_alive", {})
-    monkeypatch.setenv("CERTDASH_PULSE_FILE", str(tmp_path / "pulse"))
+    monkeypatch.setenv("CERTDASH_PULSE_FILE", str(tmp_path / "alive"))
 
 
-def test_it_fails_until_the_first_round(capsys):
+def test_it_fails_until_the_loop_has_run(capsys):
     assert main(["alive"]) == 1
     assert "has not started" in capsys.readouterr().err
     liveness.mark_alive()

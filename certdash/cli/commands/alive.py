@@ -1,7 +1,7 @@
-"""Fail if the worker, scheduler or watch with this CERTDASH_PULSE_FILE is stuck.
+"""Check the liveness of the worker, scheduler or watch that writes CERTDASH_PULSE_FILE.
 
 examples:
-  CERTDASH_PULSE_FILE=/tmp/worker.pulse certdash alive
+  CERTDASH_PULSE_FILE=/tmp/worker.alive certdash alive
 """
 
 import argparse
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=int,
         default=liveness.STUCK_SECONDS,
-        help="how long ago its last round may have been; default: %(default)s",
+        help="fail if the process has been stuck for longer than this; default: %(default)s",
     )
 
 

@@ -1,6 +1,6 @@
 """Write the whole database to one file, while certdash keeps running.
 
-The file holds no encryption key: keep that apart from it.
+The file does not contain the encryption key. Back that key up separately.
 
 examples:
   certdash backup certdash-backup.gz
@@ -38,12 +38,12 @@ def run(args: argparse.Namespace) -> int:
     key = "CERTDASH_ENCRYPTION_KEYS"
     if not os.environ.get(key):
         key = str(settings.CERTDASH_HOME / "encryption.key")
-    print(f"Backed up {rows:,} rows. Restoring them also takes {key}.", file=sys.stderr)
+    print(f"Backed up {rows:,} rows. To restore them you also need {key}.", file=sys.stderr)
     return Exit.OK
 
 
 def write_file(path: Path) -> int:
-    """The file appears only once it is whole."""
+    """The file appears only once it is complete."""
     from certdash.runtime.db.backups import write_backup
 
     if path.exists():

@@ -19,5 +19,5 @@ def run(args: argparse.Namespace) -> int:
     open_database()
     from certdash.runtime.encryption import rekey
 
-    print(f"Encrypted {rekey()} values under the first key. The other keys can now be dropped.")
+    print(f"Encrypted {rekey()} values under the first key. The other keys can now be removed.")
     return Exit.OK

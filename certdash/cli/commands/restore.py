@@ -44,7 +44,7 @@ def open_backup(name: str) -> IO[bytes]:
 
 
 def freeze_unfinished_rotations(actor: str) -> None:
-    """They may have been finished, cancelled or undone since, so a person looks first."""
+    """They may have been finished, cancelled or undone since, so an admin must check them first."""
     from certdash.rotation import plan_requests
     from certdash.rotation.models import Freeze, Rotation
 

@@ -1,4 +1,4 @@
-"""Follow every cluster live, between scans. Several of these share the clusters out.
+"""Watch every cluster for changes between scans. Several watch processes split the clusters.
 
 examples:
   certdash watch
@@ -9,9 +9,7 @@ from contextlib import closing
 
 from certdash.cli import startup
 from certdash.errors import Exit
-from certdash.runtime.processes.limits import OPEN_FILES, allow_more_sockets
-
-__all__ = ["OPEN_FILES", "add_arguments", "allow_more_sockets", "run"]
+from certdash.runtime.processes.limits import allow_more_sockets
 
 add_arguments = startup.add_migrate_option
 

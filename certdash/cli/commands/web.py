@@ -1,4 +1,4 @@
-"""Run the dashboard alone, for a deployment that runs each process apart.
+"""Run only the web server, for a deployment that runs each process separately.
 
 examples:
   certdash web --bind 0.0.0.0:8000 --in-cluster

@@ -1,6 +1,6 @@
-"""Lets plans and checks that need a fresh read at the same time make do with one.
+"""Lets plans and checks that need a fresh read at the same time share a single read.
 
-It is no cache: a read serves only those who asked before it began.
+It is not a cache: a read serves only those who asked before it began.
 """
 
 import datetime as dt

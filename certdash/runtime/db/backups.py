@@ -68,13 +68,15 @@ def applied_migrations(loader: MigrationLoader) -> list[Migration]:
             "The database holds no certdash data to back up; check CERTDASH_HOME and DATABASE_URL."
         )
     if not all(key in loader.graph for key in applied):
-        raise CertdashError("A later certdash has migrated this database; back it up with that.")
+        raise CertdashError(
+            "A later certdash has migrated this database; back it up with that release."
+        )
     return sorted(applied)
 
 
 @contextmanager
 def consistent_snapshot() -> Iterator[None]:
-    """Every read sees the same moment, and no writer is held up."""
+    """Every read sees the same state of the database, and no writer is blocked."""
     if connection.vendor == "sqlite":
         begin = "BEGIN DEFERRED"
     else:
@@ -134,7 +136,7 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
 
 @contextmanager
 def checksum_checked_on_error(stream: gzip.GzipFile) -> Iterator[None]:
-    """Damage can pass for any other fault, and gzip's checksum is at the end."""
+    """A damaged file can cause any other error, so read on to gzip's checksum at the end."""
     try:
         yield
     except (CertdashError, DatabaseError):

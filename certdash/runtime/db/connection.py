@@ -53,9 +53,9 @@ def explain_errors(action: str) -> Iterator[None]:
 
 
 def describe_failure(error: Exception) -> str:
-    """As `describe`, for work that is tried again: an outage is seldom a fault in certdash."""
+    """Like `describe`, for work that is retried. A database outage is not called a bug."""
     if isinstance(error, OperationalError | InterfaceError):
-        return "certdash's own database failed, and this is tried again. If it lasts, see the logs."
+        return "certdash's own database failed. It will try again; if this lasts, see the logs."
     return describe(error)
 
 

@@ -1,4 +1,4 @@
-"""A claim on a row that lapses soon after its holder dies."""
+"""A lease on a database row, which expires soon after its holder dies."""
 
 import datetime as dt
 import logging

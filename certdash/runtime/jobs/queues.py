@@ -17,7 +17,7 @@ from certdash.runtime.processes.loops import LogThrottle
 logger = logging.getLogger(__name__)
 
 QueueName = Literal["scans", "alerts", "rotations"]
-# How long a job that no worker has taken keeps the tick from queueing it again.
+# How long a job that no worker has taken keeps the scheduler from queueing it again.
 PENDING_SECONDS = 30
 
 
@@ -77,7 +77,7 @@ def run(queue: QueueName, path: str, *ids: int | str) -> None:
     job = JobThread(perform, marker, path, ids)
     try:
         job.start()
-    except RuntimeError:  # at a limit on threads; the tick queues it again
+    except RuntimeError:  # at a limit on threads; the scheduler queues it again
         running.discard(marker)
         raise
     limits.jobs.append(job)
@@ -88,7 +88,7 @@ def perform(marker: str, path: str, ids: tuple[int | str, ...]) -> None:
     try:
         import_string(path)(*ids)
     except Exception:
-        # RQ would store the exception's text in Valkey. The tick retries whatever is still due.
+        # RQ would store the exception's text in Valkey. The scheduler retries what is still due.
         logger.exception("The job %s%s failed.", path, ids)
     finally:
         running.discard(marker)

@@ -1,4 +1,4 @@
-"""The tick: asks each app to queue whatever SQL says is due. It keeps no state of its own."""
+"""Once a second, asks each app to queue whatever SQL says is due. It keeps no state."""
 
 import threading
 from functools import partial

@@ -1,4 +1,4 @@
-"""Liveness for processes that serve no page: a file as old as their slowest loop's last round."""
+"""Liveness for processes without HTTP: a file's time says when their slowest loop last ran."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 from certdash.errors import CertdashError
 
 VARIABLE = "CERTDASH_PULSE_FILE"
-# Twice the longest that a round may rightly wait: for SQLite's lock.
+# Twice the longest that a healthy loop waits: for SQLite's lock, or a pooled connection.
 STUCK_SECONDS = 120
 
 last_alive: dict[threading.Thread, float] = {}
@@ -37,4 +37,4 @@ def check(seconds: float = STUCK_SECONDS) -> None:
     except OSError as error:
         raise CertdashError(f"The process has not started: {name}: {error.strerror}.") from None
     if age > seconds:
-        raise CertdashError(f"The process is stuck or gone: its last round was {age:.0f} s ago.")
+        raise CertdashError(f"The process is stuck or has ended: it last ran {age:.0f} s ago.")

@@ -17,7 +17,7 @@ LOG_EVERY_SECONDS = 60
 
 
 class LogThrottle:
-    """Keeps a fault that recurs at every tick from filling the log."""
+    """Keeps a fault that recurs every second from filling the log."""
 
     quiet_until = 0.0
 

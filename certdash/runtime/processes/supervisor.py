@@ -51,7 +51,7 @@ class Child:
 
 
 def stop_all(children: Sequence[Child]) -> None:
-    """Ask them all to stop, and kill those that take long: their leases lapse, and work resumes."""
+    """Ask them all to stop, and kill any that are slow: their leases expire, and work resumes."""
     for child in children:
         child.process.terminate()
     deadline = time.monotonic() + GRACE_SECONDS

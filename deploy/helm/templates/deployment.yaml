@@ -23,7 +23,7 @@ spec:
   # SQLite's volume takes one pod at a time.
   strategy: {type: Recreate}
   {{- else }}
-  # Spelt out, since Helm could not remove a default on the way back to Recreate.
+  # Spelt out, since Helm could not remove a default when changing back to Recreate.
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- end }}
   selector:
@@ -73,7 +73,7 @@ spec:
           args: {{ last . | toJson }}
           env: {{- include "certdash.env" $ | trim | nindent 12 }}
             {{- if ne (first .) "web" }}
-            - {name: CERTDASH_PULSE_FILE, value: /tmp/{{ first . }}.pulse}
+            - {name: CERTDASH_PULSE_FILE, value: /tmp/{{ first . }}.alive}
             {{- end }}
           {{- with $.Values.extraEnvFrom }}
           envFrom: {{ toJson . }}
