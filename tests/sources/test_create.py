@@ -106,7 +106,7 @@ def test_nothing_is_created_if_one_part_cannot_be(command, lab, namespace):
         ("agones --name not!a!host", "is not a host name"),
         ("agones --days 0", "from 1 to 3650 days"),
         ("agones -n Shop", "'Shop' is not a valid namespace"),
-        ("agones --server a/b/c", "is not [NAMESPACE/]SECRET"),
+        ("agones --server a/b/c", "is not [NAMESPACE/]NAME"),
         ("agones --server a:../b", "is not a valid key"),
         ("agones --server a:same,same", "would go into same"),
         ("agones --server-ca allocator-tls:tls.crt", "would go into tls.crt"),

@@ -78,14 +78,14 @@ def test_it_acts_only_when_told_to_and_inside_the_window(site, enforce, tick, in
     assert not tick(hours=4)
 
 
-def test_a_plan_that_needs_accepting_is_left_to_a_person(site, enforce, tick, as_viewer):
+def test_a_plan_that_needs_confirmation_is_left_to_a_person(site, enforce, tick, as_viewer):
     site.deploy("single", spec={"strategy": {"type": "Recreate"}})
     enforce(site)
     before = site.versions()
     assert not tick() and not tick(hours=2)
     assert site.versions() == before
-    assert Notice.objects.get().body == "The plan needs a person to accept: downtime."
-    assert "needs a person to accept" in as_viewer.get("/rotations/").text
+    assert Notice.objects.get().body == "The plan needs confirmation: downtime."
+    assert "needs confirmation" in as_viewer.get("/rotations/").text
 
 
 def test_it_backs_off_after_each_failure(site, enforce, tick, monkeypatch):

@@ -42,7 +42,7 @@ def test_a_certificate_for_another_key_is_refused_and_the_request_stays(site, co
     wrong = command("rotate", site.target, "--signed", site.file(site.old.pem), "-y")
     assert (wrong.status, "key-mismatch" in wrong.output) == (3, True)
     itself = command("rotate", site.target, "--signed", site.file(made.output.encode()), "-y")
-    assert "This is a signing request" in itself.output
+    assert "is a signing request" in itself.output
 
     stored = SigningRequest.objects.get()
     assert command("csr", "--show", stored.pk).output == stored.pem

@@ -1,6 +1,7 @@
-"""What rotations have taken out, and whether it is back.
+"""Finds the certificates that a rotation replaced, and that have come back.
 
-`certdash scan` needs no database and must start quickly, so nothing here imports Django.
+`certdash scan` reads the data folder with sqlite3: starting Django would add half to the time of a
+small scan, and the database may not be migrated yet.
 """
 
 import json
