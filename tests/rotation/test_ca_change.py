@@ -1,14 +1,24 @@
 """Which bundles and leaves a change of CA reaches, and what it leaves alone."""
 
-import datetime as dt
+import itertools
 from base64 import b64decode
 
+from django.utils import timezone
+
+from certdash.accounts.access import Access
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.registry import register
+from certdash.kube.client import Client
+from certdash.kube.errors import Unreachable
+from certdash.kube.targets import Target
 from certdash.lab import manifests, stacks
 from certdash.lab.stacks import allocator, argo
 from certdash.pki import chains
 from certdash.pki.reading import read_value
 from certdash.pki.roots import public_roots
-from certdash.rotation.runner import loop
+from certdash.rotation import jobs, service
+from certdash.rotation.goals import NewCa, Replace
+from certdash.rotation.models import Rotation
 from tests import certs
 
 AT_ONCE = ["--yes", "--accept=outside-clients", "--settle=0"]
@@ -105,21 +115,33 @@ def test_argo_cd_has_a_ca_added_replaced_and_removed(lab, install, command, new_
     assert stored(argo.HOSTS_CONFIG_MAP) == {}
 
 
-def test_a_pass_waits_for_what_has_appeared_since_the_plan(site, command, monkeypatch):
-    add_bundle(site, site.ca.pem)
-    outcome = command("rotate", site.target, "--new-ca", "--yes")
-    assert outcome.status == 5
-    assert site.leaf() == site.old.parsed
-    assert len(read_value(config(site)).certificates) == 2
-    monkeypatch.setattr(loop, "MAX_PLAN_AGE", dt.timedelta(0))
-    add_bundle(site, site.ca.pem, "latecomer")
+def test_a_worker_finishes_it_after_an_emptied_queue_and_lost_answers(
+    site, lab, transactional_db, valkey, monkeypatch, wait_for
+):
+    admin, goal = (
+        Access.unrestricted("admin"),
+        Replace(Ref("Secret", site.namespace, "tls"), NewCa()),
+    )
+    rotation = service.save(service.plan(register(Target(str(lab.kubeconfig))), goal, admin))
+    service.start(rotation, admin, accept=["outside-clients"])
+    write, calls = Client._write, itertools.count()
 
-    waiting = command("resume", outcome.id)
+    def lose_some_answers(*arguments):
+        reply = write(*arguments)
+        if next(calls) in (1, 4, 5, 6):
+            raise Unreachable("The connection broke.")
+        return reply
 
-    assert (waiting.status, site.leaf()) == (5, site.old.parsed)
-    assert f"ConfigMap {site.namespace}/latecomer" in waiting.output
-    assert command("rollback", outcome.id).status == 0
-    assert config(site) == site.ca.pem
+    monkeypatch.setattr(Client, "_write", lose_some_answers)
+    jobs.enqueue_due(timezone.now())
+    valkey.client.flushall()
+    jobs.enqueue_due(timezone.now())
+    valkey.run_jobs("rotations")
+
+    wait_for(Rotation.objects.filter(state="done").exists, "the rotation")
+    (ca,) = site.certificates(key="ca.crt")
+    assert ca != site.ca.parsed and chains.signed_by(site.leaf(), ca)
+    assert site.restarts("web") == 3
 
 
 def test_a_failure_after_outside_clients_have_moved_waits_for_them_again(
@@ -155,7 +177,7 @@ def test_a_flux_source_takes_a_ca_once_its_secret_is_exempt(lab, install, comman
     assert after[key] == before[key] + ca.pem
 
 
-def test_undoing_a_new_ca_waits_where_it_would_cut_off_a_newcomer(new_site, command):
+def test_undoing_a_new_ca_waits_where_it_would_break_what_was_deployed_later(new_site, command):
     site = new_site()
     site.secret("tls", site.old, {"ca.crt": site.ca.pem})
     rotation = command("rotate", site.target, "--new-ca", *AT_ONCE).id

@@ -34,7 +34,7 @@ def restart(lab, namespace, name):
 
 
 class Allocation:
-    """Agones's allocator, a matchmaker in the cluster, and one outside that a person tends."""
+    """Agones's allocator, a matchmaker in the cluster, and one outside that is updated by hand."""
 
     def __init__(self, lab, stack, monkeypatch, reload_within):
         trust = lab.secret_data(AGONES, "allocator-tls-ca")
@@ -45,9 +45,9 @@ class Allocation:
         self.lab, self.handshakes, self.failures = lab, 0, []
         self.outsider = {CLIENT: lab.secret_data("default", CLIENT), "allocator-tls-ca": trust}
         self.pods = Pods(lab, monkeypatch, AGONES, "default", reload_within=reload_within)
-        self.pods.after_change = self.greet_all
+        self.pods.after_change = self.connect_all
 
-    def greet_all(self):
+    def connect_all(self):
         with self.pods.lock:
             servers = list(map(self.server, self.pods.of("agones-allocator")))
             clients = map(self.client, [*self.pods.of("matchmaker"), self.outsider])
@@ -86,7 +86,7 @@ def test_agones_changes_both_its_cas_with_no_failed_handshake(
         assert [client_change.status, command("resume", client_change.id).status] == [5, 5]
         mesh.outsider[CLIENT] = lab.secret_data("default", CLIENT)
         assert command("resume", client_change.id).status == 0
-    mesh.greet_all()
+    mesh.connect_all()
 
     assert mesh.failures == []
     assert mesh.handshakes > 100
@@ -103,7 +103,7 @@ def test_agones_changes_both_its_cas_with_no_failed_handshake(
 @pytest.mark.parametrize("reload_within", [None, 1.0], ids=["holding", "reloading"])
 def test_a_plain_overwrite_of_agones_fails_the_same_check(lab, install, monkeypatch, reload_within):
     mesh = Allocation(lab, install(stacks.agones), monkeypatch, reload_within)
-    mesh.greet_all()
+    mesh.connect_all()
     assert mesh.failures == []
     ca = issue("another-ca", 900, ca=True)
     # The client outside is given every help, so that only pods can fail.

@@ -41,7 +41,7 @@ def test_what_reloader_restarts_is_not_restarted_again(site, command):
     assert site.restarts("web") == 1
 
 
-def test_certdash_steps_in_for_an_absent_reloader_and_speaks_as_flux(site, command, lab):
+def test_certdash_restarts_what_reloader_does_not_and_uses_fluxs_field_manager(site, command, lab):
     site.deploy("app", annotations=RELOADED, labels={"helm.toolkit.fluxcd.io/name": "app"})
 
     assert command("rotate", site.target, "--reissue", "--yes", "--reloader-wait", 1).status == 0

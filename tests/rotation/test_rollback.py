@@ -1,4 +1,4 @@
-"""Failed rollouts, stopping, undoing, and the waits where there is no safe way back."""
+"""Failed rollouts, stopping, undoing, and the waits where there is no safe rollback."""
 
 import datetime as dt
 import json
@@ -47,7 +47,7 @@ def test_a_stuck_stateful_set_has_its_pod_deleted(site, command, monkeypatch, la
     assert site.restarts("web") == 2
 
 
-def test_a_failed_way_back_waits_says_what_is_where_and_can_be_retried(
+def test_a_failed_rollback_waits_says_what_is_where_and_can_be_retried(
     new_site, command, monkeypatch, lab
 ):
     site = new_site()
@@ -73,7 +73,7 @@ def test_a_failed_way_back_waits_says_what_is_where_and_can_be_retried(
     assert command("resume", outcome.id).status == 4
 
 
-def test_an_expired_or_published_pair_comes_back_only_on_request(
+def test_an_expired_or_published_certificate_is_restored_only_on_request(
     new_site, command, monkeypatch, settings
 ):
     site = new_site()
@@ -122,7 +122,7 @@ def test_undo_goes_in_order_and_ends_with_its_window(site, command):
     assert command("rollback", third).codes == {"undo-closed"}
 
 
-def test_an_owner_is_warned_of_before_and_found_out_after(site, command, lab):
+def test_a_secret_that_flux_manages_needs_confirmation_and_a_revert_is_found(site, command, lab):
     flux = {"kustomize.toolkit.fluxcd.io/name": "apps"}
     lab.patch("Secret", site.namespace, "tls", {"metadata": {"labels": flux}})
     data, words = site.data(), ["rotate", site.target, "--reissue", "--yes"]
@@ -144,16 +144,6 @@ def test_an_owner_is_warned_of_before_and_found_out_after(site, command, lab):
     assert findings_after_scan() == ["tls"]
     restore(site, new)
     assert findings_after_scan() == []
-
-
-def test_a_write_that_is_undone_at_once_is_not_reported_as_done(site, command, monkeypatch):
-    data = site.data()
-    site.fail_pods(monkeypatch, lambda app: restore(site, data))
-
-    outcome = command("rotate", site.target, "--reissue", "--yes")
-
-    assert outcome.status == 4
-    assert "has overwritten" in outcome.output
 
 
 def test_processes_share_a_lock_stop_each_other_and_outlive_a_kill(

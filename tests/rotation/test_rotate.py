@@ -13,7 +13,7 @@ from certdash.rotation.models import Rotation, Step
 from tests import certs
 
 
-def test_a_reissue_writes_the_pair_and_restarts_just_its_consumers(site, command, lab):
+def test_a_reissue_writes_certificate_and_key_and_restarts_just_its_consumers(site, command, lab):
     site.deploy("db", kind="StatefulSet")
     site.deploy("agent", kind="DaemonSet")
     site.deploy("bystander", secrets=())
@@ -57,7 +57,7 @@ def test_an_opaque_secret_keeps_all_but_the_two_keys(new_site, command, lab):
     assert {part: stored["metadata"][part] for part in meta} == meta
 
 
-def test_each_bad_pair_is_refused_with_nothing_written(site, command):
+def test_each_bad_upload_is_refused_with_nothing_written(site, command):
     ca, stranger = site.ca, certs.authority("Stranger")
     good = certs.issue("shop.test", 90, ca)
     cases = {
@@ -79,7 +79,7 @@ def test_each_bad_pair_is_refused_with_nothing_written(site, command):
     assert site.versions() == before
 
 
-def test_an_accepted_judgement_call_is_audited_and_an_idle_one_is_harmless(site, command):
+def test_a_confirmation_is_audited_and_a_needless_one_is_harmless(site, command):
     new = certs.issue("shop.test", 90, site.ca, usages=["serverAuth"])
     accept = ["--accept", "usage-dropped", "--accept", "name-dropped", "--accept", "no-such-code"]
 
@@ -116,12 +116,12 @@ def test_a_dry_run_meets_the_api_servers_own_checks(site, command, lab):
 
 
 def test_an_edit_between_plan_and_write_stops_it(site, command, lab, monkeypatch):
-    class Meddler:
+    class EditsWhileAsked:
         def readline(self):
             lab.patch("Secret", site.namespace, "tls", {"stringData": {"note": "edited"}})
             return "yes\n"
 
-    monkeypatch.setattr("sys.stdin", Meddler())
+    monkeypatch.setattr("sys.stdin", EditsWhileAsked())
 
     outcome = command("rotate", site.target, "--reissue")
 
@@ -130,7 +130,7 @@ def test_an_edit_between_plan_and_write_stops_it(site, command, lab, monkeypatch
     assert (site.leaf(), site.restarts("web")) == (site.old.parsed, 0)
 
 
-def test_a_chain_in_the_wrong_order_is_put_right(site, command):
+def test_a_chain_in_the_wrong_order_is_reordered(site, command):
     intermediate = certs.authority("Intermediate", issuer=site.ca)
     new = certs.issue("shop.test", 90, intermediate)
 
@@ -206,7 +206,7 @@ def test_an_immutable_secret_gets_a_successor_and_undo_points_back(new_site, com
     assert not lab.find("Secret", site.namespace, name)
 
 
-def test_rights_in_one_namespace_are_enough_and_fewer_are_refused(site, command, lab):
+def test_permissions_in_one_namespace_are_enough_and_fewer_are_refused(site, command, lab):
     reading = [rule("", "secrets pods", "get list"), rule("apps", "*", "get list")]
     secrets, workloads = rule("", "secrets", "patch"), rule("apps", "deployments", "patch")
 
