@@ -93,9 +93,8 @@ class Client:
     ) -> Json:
         return self._write("PATCH", path, body, dry_run, PATCH_TYPES[style], field_manager)
 
-    def delete(self, path: str, options: Json | None = None, *, dry_run: bool = False) -> Json:
-        options = (options or {}) | ({"dryRun": ["All"]} if dry_run else {})
-        return self._decode(self.request("DELETE", path, body=options), dict)
+    def delete(self, path: str, options: Json | None = None) -> Json:
+        return self._decode(self.request("DELETE", path, body=options or {}), dict)
 
     def can(
         self, verb: str, group: str, resource: str, namespace: str = "", name: str = ""
@@ -110,11 +109,11 @@ class Client:
         )
         return bool(review["status"]["allowed"])
 
-    def pages(self, path: str, *, accept: str = "", **query: object) -> Iterator[bytes]:
+    def pages(self, path: str, **query: object) -> Iterator[bytes]:
         """Each page of a list, undecoded. Raises Expired if the list outlives its token."""
         query.setdefault("limit", PAGE_SIZE)
         while True:
-            page = self.request("GET", path, query, headers={"Accept": accept} if accept else {})
+            page = self.request("GET", path, query)
             token = self._next_page(page)
             yield page
             if not token:
@@ -125,15 +124,12 @@ class Client:
         for page in self.pages(path, **query):
             yield from self._decode(page, dict).get("items") or []
 
-    def watch(
-        self, path: str, resource_version: str, *, accept: str = "", **query: object
-    ) -> Iterator[bytes]:
+    def watch(self, path: str, resource_version: str, **query: object) -> Iterator[bytes]:
         """Each event as a line of JSON, bookmarks included, until the server ends the watch."""
         query = {"timeoutSeconds": WATCH_SECONDS, **query, "resourceVersion": resource_version}
         query |= {"watch": "true", "allowWatchBookmarks": "true"}
         read_timeout = float(str(query["timeoutSeconds"])) + self.timeout
-        headers = {"Accept": accept} if accept else {}
-        with self._reply("GET", path, query, None, headers, read_timeout) as reply:
+        with self._reply("GET", path, query, None, {}, read_timeout) as reply:
             pending = bytearray()
             for chunk in reply.stream():
                 pending += chunk

@@ -70,18 +70,11 @@ def reissue(
     return _sign(profiles.profile_of(old), key, ca, now, lifetime or old.lifetime)
 
 
-def new_ca(
-    common_name: str,
-    now: dt.datetime,
-    *,
-    lifetime: dt.timedelta = CA_LIFETIME,
-    key_type: str = "EC",
-    bits: int = 0,
-) -> Pair:
+def new_ca(common_name: str, now: dt.datetime, *, key_type: str = "EC", bits: int = 0) -> Pair:
     if not common_name.strip():
         raise CannotIssue("A CA needs a name.")
     profile = profiles.ca_profile(profiles.subject_named(common_name))
-    return _sign(profile, keys.generate_key(key_type, bits), None, now, lifetime)
+    return _sign(profile, keys.generate_key(key_type, bits), None, now, CA_LIFETIME)
 
 
 def successor_ca(old: Certificate, now: dt.datetime) -> Pair:
@@ -113,10 +106,9 @@ def new_leaf(
     usages: Iterable[str] = ("serverAuth",),
     lifetime: dt.timedelta = LEAF_LIFETIME,
     key_type: str = "EC",
-    bits: int = 0,
 ) -> Pair:
     profile = profiles.leaf_profile(common_name, names, usages, key_type)
-    return _sign(profile, keys.generate_key(key_type, bits), ca, now, lifetime)
+    return _sign(profile, keys.generate_key(key_type), ca, now, lifetime)
 
 
 def request_like(old: Certificate) -> Request:

@@ -88,12 +88,12 @@ def fingerprint_of_der(encoded: bytes) -> str | None:
         return None
 
 
-def load_key(value: bytes, password: str = "") -> PrivateKey:
+def load_key(value: bytes) -> PrivateKey:
     """The first private key in a PEM or DER value, checked in full."""
     for block in pem.blocks(value):
         if block.is_private_key:
-            return load_block(block, password)
-    return load_der_key(value, password)
+            return load_block(block)
+    return load_der_key(value)
 
 
 def load_block(block: pem.Block, password: str = "") -> PrivateKey:

@@ -35,7 +35,6 @@ class KeyMismatch(BadUpload):
 class Upload:
     pair: Pair  # its chain ends in the root, if that was given
     notes: tuple[str, ...] = ()  # sentences for the plan
-    others: tuple[Certificate, ...] = ()  # given, but not part of the chain
 
 
 @dataclass
@@ -68,16 +67,16 @@ def read_upload(*values: bytes, password: str = "", key: keys.PrivateKey | None 
     if others:
         labels = listed((each.label for each in others), 5)
         notes.append(f"Certificates outside the chain of {leaf.label} were left out: {labels}.")
-    return Upload(Pair(by_fingerprint[leaf.key_sha256], chain), tuple(notes), others)
+    return Upload(Pair(by_fingerprint[leaf.key_sha256], chain), tuple(notes))
 
 
-def read_pair(*values: bytes, password: str = "") -> Pair:
-    return read_upload(*values, password=password).pair
+def read_pair(*values: bytes) -> Pair:
+    return read_upload(*values).pair
 
 
-def read_certificates(*values: bytes, password: str = "") -> tuple[Certificate, ...]:
+def read_certificates(*values: bytes) -> tuple[Certificate, ...]:
     """For a CA or a bundle, which comes without a key."""
-    return _certificates(_gather(values, password, with_keys=False))
+    return _certificates(_gather(values, password="", with_keys=False))
 
 
 def _certificates(parts: _Parts) -> tuple[Certificate, ...]:

@@ -12,8 +12,8 @@ def format_time(when: dt.datetime) -> str:
     return f"{when.astimezone(dt.UTC).isoformat(' ')[:16]} UTC"
 
 
-def printable_list(words: Sequence[str], most: int = 3) -> str:
-    return listed(map(printable, words), most)
+def printable_list(words: Sequence[str]) -> str:
+    return listed(map(printable, words))
 
 
 def visible_name(namespace: str, ref: Ref) -> str:

@@ -38,7 +38,6 @@ def test_a_dry_run_writes_nothing_and_a_stale_write_conflicts(client, lab, names
     change = {"metadata": {"resourceVersion": made["metadata"]["resourceVersion"]}}
     change["data"] = {"a": certs.b64(b"new")}
     client.patch(path, change, dry_run=True)
-    client.delete(path, dry_run=True)
     assert lab.secret_data(namespace, "s") == {"a": b"old"}
     client.patch(path, change)
     with pytest.raises(errors.Conflict):

@@ -54,7 +54,7 @@ def test_pem_in_any_order_is_put_right_and_says_so(family):
     "key", [LEAF.key_pem, ENCRYPTED["traditional"]], ids=["plain", "encrypted"]
 )
 def test_files_as_people_save_them(save, key):
-    pair = read_pair(save(LEAF.pem + CA.pem), save(key), password=PASSWORD)
+    pair = read_upload(save(LEAF.pem + CA.pem), save(key), password=PASSWORD).pair
     assert (pair.chain_pem, pair.key_pem) == (LEAF.pem + CA.pem, LEAF.key_pem)
 
 
@@ -68,24 +68,24 @@ def test_binary_formats_and_swapped_files():
 
 @pytest.mark.parametrize("key", ENCRYPTED.values(), ids=ENCRYPTED)
 def test_an_encrypted_key_needs_its_password(key):
-    assert read_pair(LEAF.pem, key, password=PASSWORD).key_pem == LEAF.key_pem
+    assert read_upload(LEAF.pem, key, password=PASSWORD).pair.key_pem == LEAF.key_pem
     with pytest.raises(PasswordNeeded, match="Give its password"):
         read_pair(LEAF.pem, key)
     with pytest.raises(PasswordNeeded, match="does not open"):
-        read_pair(LEAF.pem, key, password="wrong")
+        read_upload(LEAF.pem, key, password="wrong")
 
 
 @pytest.mark.parametrize("kind", ["PKCS#8", "PKCS#12"])
 def test_encryption_that_asks_for_too_much_work_is_refused(kind, monkeypatch):
     monkeypatch.setattr(keys, "MAX_ROUNDS", 1000)
     with pytest.raises(UnreadableKey, match="more than 1,000 rounds"):
-        read_pair(LEAF.pem, ENCRYPTED[kind], password=PASSWORD)
+        read_upload(LEAF.pem, ENCRYPTED[kind], password=PASSWORD)
 
 
 def test_an_unrelated_certificate_is_left_out_and_named():
     stranger = authority("Stranger")
     upload = read_upload(LEAF.pem + stranger.pem, LEAF.key_pem)
-    assert (upload.pair.chain, upload.others) == ((LEAF.parsed,), (stranger.parsed,))
+    assert upload.pair.chain == (LEAF.parsed,)
     assert "Stranger" in upload.notes[0]
 
 
