@@ -24,8 +24,8 @@ class RouteForm(AssignedForm):
     class Meta:
         model = Route
         fields = [
-            *("name", "cluster", "namespaces", "labels", "level", "thresholds"),
-            *("addresses", "channels", "digest", "enabled"),
+            *("name", "enabled", "cluster", "namespaces", "labels", "level", "thresholds"),
+            *("addresses", "digest", "channels"),
         ]
         labels = {
             "labels": "Label selector",
