@@ -10,20 +10,8 @@ from certdash.accounts.models import AuditEntry
 from certdash.text import storable
 
 
-def record(
-    actor: str,
-    action: str,
-    *,
-    cluster: str = "",
-    namespace: str = "",
-    target: str = "",
-    **detail: Any,
-) -> AuditEntry:
-    """`action` is "noun.verb", such as "token.created". An entry can never be removed, so
-    `detail` must hold no secret."""
-    entry = draft(actor, action, cluster=cluster, namespace=namespace, target=target, **detail)
-    entry.save()
-    return entry
+def record(actor: str, action: str, **fields: Any) -> None:
+    draft(actor, action, **fields).save()
 
 
 def record_many(drafts: Iterable[AuditEntry]) -> None:
@@ -31,18 +19,13 @@ def record_many(drafts: Iterable[AuditEntry]) -> None:
 
 
 def draft(
-    actor: str, action: str, *, cluster: str, namespace: str, target: str, **detail: Any
+    actor: str, action: str, cluster: str = "", namespace: str = "", target: str = "", **detail: Any
 ) -> AuditEntry:
-    """What `record` would store, for `record_many`."""
-    entry = {
-        "actor": actor,
-        "action": action,
-        "cluster": cluster,
-        "namespace": namespace,
-        "target": target,
-        "detail": json.loads(json.dumps(detail, default=str)),
-    }
-    return AuditEntry(**storable_json(entry))
+    """An unsaved entry. `action` is "noun.verb", such as "token.created". An entry can never be
+    removed, so `detail` must hold no secret."""
+    text = {"actor": actor, "action": action, "cluster": cluster, "namespace": namespace}
+    plain = json.loads(json.dumps(detail, default=str))
+    return AuditEntry(**storable_json({**text, "target": target, "detail": plain}))
 
 
 def shell_actor() -> str:

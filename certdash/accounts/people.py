@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 from axes.utils import reset as forget_failures
 from django.contrib.auth.models import User
@@ -62,13 +63,7 @@ def add(actor: str, username: str, right: Right) -> User:
 def grant(actor: str, right: Right, *, user: User | None = None, group: str = "") -> None:
     if any(held.right == right for held in Grant.objects.filter(user=user, group=group)):
         return
-    given = Grant.objects.create(
-        user=user,
-        group=group,
-        role=right.role,
-        clusters=right.clusters,
-        namespaces=right.namespaces,
-    )
+    given = Grant.objects.create(user=user, group=group, **asdict(right))
     audit.record(actor, "role.granted", target=given.holder, role=str(right))
 
 

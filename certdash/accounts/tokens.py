@@ -3,7 +3,7 @@
 import datetime as dt
 import secrets
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import wraps
 from typing import Any
 
@@ -61,10 +61,8 @@ def issue(
         purpose=purpose,
         digest=digest_of(secret),
         owner=owner,
-        role=right.role,
-        clusters=right.clusters,
-        namespaces=right.namespaces,
         expires_at=timezone.now() + dt.timedelta(days=days),
+        **asdict(right),
     )
     audit.record(actor, "token.created", target=name, **described(token))
     return secret

@@ -152,7 +152,7 @@ def still_stored(objects: list[AffectedObject]) -> set[tuple[int | None, str]]:
 
 
 def close(ended: list[Alert], fixed: Container[int], now: dt.datetime) -> None:
-    # PagerDuty is alerted whatever ended the incident, since nothing else would close it there.
+    # PagerDuty gets a resolution however the incident ended: nothing else would close it there.
     pagers = Channel.pagers() if ended else set()
     for batch in batches(ended):
         resolved = [
@@ -198,5 +198,5 @@ def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
     if seen:
         unsent = Alert.objects.filter(state__in=Alert.UNSENT, code=NOTICE, incident__closed_at=None)
         done = seen - set(unsent.values_list("incident__problem_key", flat=True))
-        for batch in batches([int(problem.removeprefix(f"{NOTICE}:")) for problem in done]):
+        for batch in batches([int(key.removeprefix(f"{NOTICE}:")) for key in done]):
             Notice.objects.filter(pk__in=batch).update(delivered=True)
