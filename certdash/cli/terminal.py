@@ -42,7 +42,7 @@ def width(text: str) -> int:
     return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)
 
 
-def table(headings: Sequence[str], rows: Sequence[tuple[Sequence[str], str]]) -> Iterator[str]:
+def table(headings: Sequence[str], rows: Sequence[tuple[Sequence[object], str]]) -> Iterator[str]:
     """Aligned lines, as kubectl prints them. Each row comes with a style for its first cell."""
     lines = [
         (list(headings), "bold"),

@@ -17,6 +17,7 @@ from django.db import Error as DatabaseError
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from certdash.accounts.access import Access
 from certdash.accounts.tokens import current_access
@@ -30,7 +31,7 @@ from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import NoWorker, Refused, WrongState
 from certdash.rotation.goals import Goal, title_of
 from certdash.rotation.models import PlanRequest, Rotation
-from certdash.rotation.models.rotations import encrypt_goal
+from certdash.rotation.models.rotations import decrypt_goal, encrypt_goal
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -73,8 +74,8 @@ def about(
 
 
 def new_request(cluster: Cluster, ref: Ref, access: Access, **columns: Any) -> PlanRequest:
-    target = {"cluster": cluster, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
-    return PlanRequest(**target, created_by=access.actor, token_id=access.token_id, **columns)
+    columns |= {"created_by": access.actor, "token_id": access.token_id, **asdict(ref)}
+    return PlanRequest(cluster=cluster, **columns)
 
 
 def submit(*requests: PlanRequest) -> None:
@@ -165,7 +166,9 @@ def process(
     if subject:
         proposal = service.replan(subject, access, request.arguments, **how)
     else:
-        proposal = service.plan(request.cluster, request.goal, access, **how)
+        proposal = service.plan(
+            request.cluster, decrypt_goal(request.encrypted_goal), access, **how
+        )
     with transaction.atomic():
         return answer(request, service.save(proposal))
 

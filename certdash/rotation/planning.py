@@ -1,12 +1,17 @@
 """All the I/O around the planner: the fresh read, the issuer, and the checks on the cluster."""
 
+from contextlib import closing
+
 from django.core.exceptions import PermissionDenied
 from django.utils import timezone
 from msgspec.structs import replace
 
 from certdash.accounts.access import Access, Role
+from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
+from certdash.kube.targets import Target
+from certdash.pki.certificates import Certificate
 from certdash.rotation.actions import objects
 from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
@@ -119,3 +124,17 @@ def checked_plan(
     servers = {name: client.server for name, client in connections.clients.items()}
     problems = (*planned.plan.problems, *shortened(found))
     return planned._replace(plan=replace(planned.plan, problems=problems, servers=servers))
+
+
+def current_certificate(
+    cluster: Cluster, ref: Ref, key: str, access: Access, target: Target
+) -> tuple[str, Certificate]:
+    """With its data key, from a fresh read: the command line may have no scan to go by."""
+    goal = Replace(ref, Reissue(), key)
+    with closing(Connections({cluster.name: target})) as connections:
+        check_goal(cluster, goal, access, connections)
+        reader = FreshReader(connections, access, {ref.namespace})
+        loc = read_context(cluster, goal, reader).find_target(ref, key)
+    if loc.leaf is None:
+        raise CertdashError(f"{loc} holds no certificate to model the request on.")
+    return loc.location.key, loc.leaf

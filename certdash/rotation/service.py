@@ -29,12 +29,7 @@ from certdash.rotation.clusters.shared_reads import SharedReads
 from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import EditTrust, Goal, Replace, RestartStale
 from certdash.rotation.models import Freeze, Rotation, Step
-from certdash.rotation.models.rotations import (
-    NOT_BEGUN,
-    UNDER_WAY,
-    State,
-    decrypt_goal,
-)
+from certdash.rotation.models.rotations import NOT_BEGUN, UNDER_WAY, State, decrypt_goal
 from certdash.rotation.plan import ACCEPTABLE, DEFAULT_TIMEOUT, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
@@ -94,11 +89,8 @@ def save(proposal: Proposal) -> Rotation:
     assert not proposal.is_dry_run
     rotation = store.add_rotation(proposal)
     if old := proposal.replaces:
-        row, message = (
-            Rotation.objects.filter(pk=old.pk),
-            f"Planned again as rotation {rotation.pk}.",
-        )
-        if row.filter(state=State.DRAFT).update(state=State.CANCELLED, message=message):
+        row, why = Rotation.objects.filter(pk=old.pk), f"Planned again as rotation {rotation.pk}."
+        if row.filter(state=State.DRAFT).update(state=State.CANCELLED, message=why):
             row.erase_keys()
     return rotation
 

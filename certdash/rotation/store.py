@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from certdash.inventory.models import Cluster
 from certdash.rotation.actions.base import PlannedStep
@@ -42,12 +43,10 @@ class Proposal:
 
 def add_rotation(proposal: Proposal) -> Rotation:
     cluster, goal, planned = proposal.cluster, proposal.goal, proposal.planned
-    plan, ref = planned.plan, goal.ref
+    plan = planned.plan
     rotation = Rotation.objects.create(
         cluster=cluster,
-        kind=ref.kind,
-        namespace=ref.namespace,
-        name=ref.name,
+        **asdict(goal.ref),
         key=plan.key,
         method=goal.method,
         title=plan.title,
@@ -92,9 +91,7 @@ def object_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
         RotationObject(
             rotation=rotation,
             cluster=clusters[obj.cluster],
-            kind=obj.ref.kind,
-            namespace=obj.ref.namespace,
-            name=obj.ref.name,
+            **asdict(obj.ref),
             written=obj in written,
             retired=retired.get(obj, {}),
         )

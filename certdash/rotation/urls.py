@@ -10,7 +10,6 @@ urlpatterns = [
     path("rotations/for/<int:pk>/source/<slug:slug>/", source.source, name="source"),
     path("rotations/for/<int:pk>/restart/", source.restart, name="restart"),
     path("rotations/for/<int:pk>/trust/", trust.edit, name="trust"),
-    path("rotations/for/<int:pk>/bulk/", bulk.plan_one, name="bulk_plan"),
     # These take a signing request.
     path("rotations/requests/<int:pk>/", csr.show, name="request"),
     path("rotations/requests/<int:pk>/csr", csr.download, name="request_download"),

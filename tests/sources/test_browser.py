@@ -124,25 +124,10 @@ def test_bulk_reissue_starts_only_what_is_ready(
     assert site.leaf("second").lifetime.days == 365 and site.leaf() != site.old.parsed
 
 
-def test_a_large_cluster_shows_that_it_is_being_read(
-    site, installation, worker, operator, as_operator, page, visit, monkeypatch
-):
-    monkeypatch.setattr(pending, "LARGE_CLUSTER", 1)
-    installation.scan()
-    path = f"/rotations/for/{installation.location(site).pk}/"
-    assert "Making the plan" in as_operator.get(path).text
-    assert not Rotation.objects.exists()
-    page.add_init_script(
-        "addEventListener('pagehide', () => sessionStorage.seen = document.body.innerText)"
-    )
-    expect(visit(operator, path).get_by_role("button", name="Start rotation")).to_be_visible()
-    assert "Reading the cluster" in page.evaluate("sessionStorage.seen")
-
-
 def test_the_waiting_page_survives_a_reload_and_becomes_the_plan(
     site, installation, operator, visit, check_page, monkeypatch
 ):
-    monkeypatch.setattr(pending, "is_large", lambda *_: True)
+    monkeypatch.setattr(pending, "LARGE_CLUSTER", 1)
     installation.scan()
     page = visit(operator, f"/rotations/for/{installation.location(site).pk}/")
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()

@@ -11,8 +11,7 @@ A SECRET is [NAMESPACE/]NAME[:CERT_KEY[,KEY_KEY]]. Parts may share a Secret.
 import argparse
 import datetime as dt
 
-from certdash.cli import options
-from certdash.cli.commands import rotate
+from certdash.cli import options, rotating
 from certdash.errors import UsageError
 from certdash.rotation.plan import DEFAULT_TIMEOUT
 from certdash.rotation.planner.context import RolloutOptions
@@ -60,4 +59,8 @@ def options_of(args: argparse.Namespace) -> presets.SetOptions:
 
 def run(args: argparse.Namespace) -> int:
     goal = presets.new_set(options_of(args), dt.datetime.now(dt.UTC))
-    return rotate.plan_and_run(goal, [options.single_target(args)], args)
+    target = options.single_target(args)
+    rotating.open_rotations()
+    from certdash.cli.rotating import running
+
+    return running.plan_and_run(goal, [target], args)

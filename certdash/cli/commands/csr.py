@@ -12,19 +12,11 @@ examples:
 import argparse
 import shlex
 import sys
-from contextlib import closing
-from typing import TYPE_CHECKING
 
 from certdash.cli import options, rotating
 from certdash.cli.commands.rotate import target_of
 from certdash.cli.terminal import say, table
-from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, Exit
-from certdash.kube.targets import Target
-
-if TYPE_CHECKING:
-    from certdash.accounts.access import Access
-    from certdash.rotation.models import SigningRequest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,71 +34,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     ref = None if args.target is None else target_of(args.target, "Secret")
-    access = rotating.open_rotations()
+    rotating.open_rotations()
+    from certdash.cli.rotating.running import ACCESS
+    from certdash.inventory.registry import register
+    from certdash.rotation import planning
     from certdash.rotation.sources import signing
 
     if ref:
-        request = open_request(ref, options.single_target(args), args, access)
+        cluster = register(target := options.single_target(args))
+        key, old = planning.current_certificate(cluster, ref, args.data_key, ACCESS, target)
+        request = signing.open_request(cluster, ref, key, old, args.name, ACCESS)
         print(request.pem, end="")
-        say(next_step(request, args), stream=sys.stderr)
+        words = ["certdash", "rotate", f"{ref.namespace}/{ref.name}", "--signed", "FILE"]
+        command = shlex.join(words + (["--data-key", key] if args.data_key else []))
+        kept = f"This is {request}; its key is kept until {request.expires_at:%F}."
+        say(f"{kept} With the CA's answer in FILE, run: {command}", stream=sys.stderr)
     elif args.list:
-        show_list(signing.unanswered(signing.live_requests()))
-    elif args.show is not None:
-        print(numbered(args.show).pem, end="")
+        rows = [
+            (
+                [
+                    r.pk,
+                    r.cluster,
+                    f"{r.namespace}/{r.name}",
+                    r.expires_at.date(),
+                    ",".join(r.names),
+                ],
+                "",
+            )
+            for r in signing.unanswered(signing.live_requests())
+        ]
+        lines = table(["ID", "CLUSTER", "SECRET", "KEY KEPT UNTIL", "NAMES"], rows)
+        print("\n".join(lines) if rows else "There is no open signing request.")
+    elif not (found := signing.live_requests().filter(pk=args.show or args.discard).first()):
+        raise CertdashError("There is no such signing request; `certdash csr --list` lists them.")
+    elif args.show:
+        print(found.pem, end="")
     else:
-        signing.discard(numbered(args.discard), access)
+        signing.discard(found, ACCESS)
         say(f"Signing request {args.discard} and its key are erased.")
     return Exit.OK
-
-
-def open_request(
-    ref: Ref, target: Target, args: argparse.Namespace, access: "Access"
-) -> "SigningRequest":
-    from certdash.inventory.registry import register
-    from certdash.rotation import goals, planning
-    from certdash.rotation.clusters.connections import Connections
-    from certdash.rotation.clusters.reader import FreshReader
-    from certdash.rotation.sources import signing
-
-    cluster, goal = register(target), goals.Replace(ref, goals.Reissue())
-    with closing(Connections({cluster.name: target})) as connections:
-        planning.check_goal(cluster, goal, access, connections)
-        reader = FreshReader(connections, access, {ref.namespace})
-        loc = planning.read_context(cluster, goal, reader).find_target(ref, args.data_key)
-    if loc.leaf is None:
-        raise CertdashError(f"{loc} holds no certificate to model the request on.")
-    return signing.open_request(cluster, ref, loc.location.key, loc.leaf, args.name, access)
-
-
-def next_step(request: "SigningRequest", args: argparse.Namespace) -> str:
-    words = ["certdash", "rotate", f"{request.namespace}/{request.name}", "--signed", "FILE"]
-    words += ["--data-key", request.key] if args.data_key else []
-    return (
-        f"This is {request}; its key is kept until {request.expires_at:%Y-%m-%d}. "
-        f"With the CA's answer in FILE, run: {shlex.join(words)}"
-    )
-
-
-def numbered(number: int) -> "SigningRequest":
-    from certdash.rotation.sources import signing
-
-    if request := signing.live_requests().filter(pk=number).first():
-        return request
-    raise CertdashError(f"There is no signing request {number}; `certdash csr --list` lists them.")
-
-
-def show_list(requests: list["SigningRequest"]) -> None:
-    rows = [
-        [
-            str(r.pk),
-            str(r.cluster),
-            f"{r.namespace}/{r.name}",
-            f"{r.expires_at:%F}",
-            ",".join(r.names),
-        ]
-        for r in requests
-    ]
-    if not rows:
-        return say("No signing request waits for an answer.")
-    headings = ["ID", "CLUSTER", "SECRET", "KEY KEPT UNTIL", "NAMES"]
-    return print(*table(headings, [(row, "") for row in rows]), sep="\n")

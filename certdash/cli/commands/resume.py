@@ -6,15 +6,8 @@ examples:
 """
 
 import argparse
-import sys
-from typing import TYPE_CHECKING
 
 from certdash.cli import options, rotating
-from certdash.cli.terminal import say
-from certdash.errors import CertdashError, Exit
-
-if TYPE_CHECKING:
-    from certdash.rotation.models import Rotation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,46 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    access = rotating.open_rotations()
-    from certdash.rotation import service
-    from certdash.rotation.runner.lease import claim
+    rotating.open_rotations()
+    from certdash.cli.rotating import running
 
     if args.id is None:
-        return resume_all(args)
-    rotation = rotating.find_rotation(args.id)
-    if rotation.state == "draft":
-        raise CertdashError(f"{rotation} is only a plan; start it in the dashboard.")
-    if rotation.is_moving or rotation.state == "waiting":
-        connections = rotating.connections_for(rotation, args)
-        with claim(rotation.pk) as token:
-            if rotation.can_confirm:
-                service.confirm(rotation, access, args.accept)
-            rotating.follow(rotation, connections, token)
-    return status_of(rotation)
-
-
-def resume_all(args: argparse.Namespace) -> int:
-    from django.utils import timezone
-
-    from certdash.rotation.models import Rotation
-
-    waiting = Rotation.objects.filter(state="waiting")
-    statuses = []
-    for rotation in (Rotation.objects.due(timezone.now()) | waiting).order_by("pk"):
-        say(f"{rotation}: {rotation.title}", "bold")
-        try:
-            if rotation.is_moving:
-                rotating.follow(rotation, rotating.connections_for(rotation, args))
-            statuses.append(status_of(rotation))
-        except CertdashError as error:
-            say(f"certdash: {error}", stream=sys.stderr)
-            statuses.append(error.exit_status)
-    if not statuses:
-        say("No rotation is unfinished.")
-    return max(statuses, default=Exit.OK)
-
-
-def status_of(rotation: "Rotation") -> int:
-    status = rotating.conclude(rotation)
-    # A rollback that someone asked for is no failure.
-    return Exit.OK if status == Exit.ROLLED_BACK and not rotation.failure else status
+        return running.resume_all(args)
+    return running.resume(running.find_rotation(args.id), args)

@@ -9,10 +9,6 @@ examples:
 import argparse
 
 from certdash.cli import options, rotating
-from certdash.errors import Exit
-from certdash.rotation.errors import Refused
-
-NOTHING_LEFT = ("rolled-back", "refused", "cancelled")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,21 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    access = rotating.open_rotations()
-    from certdash.rotation import service
-    from certdash.rotation.runner.lease import claim
+    rotating.open_rotations()
+    from certdash.cli.rotating import running
 
-    rotation = rotating.find_rotation(args.id)
-    if rotation.state not in NOTHING_LEFT:
-        connections = rotating.connections_for(rotation, args)
-        with claim(rotation.pk) as token:
-            try:
-                if args.abandon:
-                    service.abandon(rotation, access)
-                elif not service.stop(rotation, access, args.accept):
-                    service.undo(rotation, access, args.accept, connections)
-            except Refused as refused:
-                return rotating.show_refusal(refused.problems)
-            rotating.follow(rotation, connections, token)
-    status = rotating.conclude(rotation)
-    return Exit.OK if rotation.state in (*NOTHING_LEFT, "abandoned") else status
+    return running.roll_back(running.find_rotation(args.id), args)

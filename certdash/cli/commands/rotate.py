@@ -17,29 +17,19 @@ exit status: 0 done; 1 error; 2 usage; 3 refused, nothing written; 4 failed and 
 import argparse
 import datetime as dt
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from certdash.cli import options, rotating
-from certdash.cli.terminal import progress, say
 from certdash.discovery.snapshot import Ref
-from certdash.errors import CertdashError, Exit, UsageError
-from certdash.kube.targets import Target
+from certdash.errors import CertdashError, UsageError
 from certdash.pki import uploads
 from certdash.pki.keys import PasswordNeeded
 from certdash.pki.reading import read_value
 from certdash.rotation import goals
 from certdash.rotation.actions.waits import split_address
-from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ACCEPTABLE, DEFAULT_TIMEOUT
 from certdash.rotation.planner.context import RolloutOptions
-
-if TYPE_CHECKING:
-    from certdash.accounts.access import Access
-    from certdash.rotation.clusters.connections import Connections
-    from certdash.rotation.models import Rotation
 
 PASSWORD_VARIABLE = "CERTDASH_KEY_PASSWORD"
 KINDS = {"secret": "Secret", "configmap": "ConfigMap", "cm": "ConfigMap"}
@@ -224,61 +214,7 @@ def run(args: argparse.Namespace) -> int:
     if args.verify:
         split_address(args.verify)
     args.accept = [code.strip() for each in args.accept for code in each.split(",")]
-    return plan_and_run(goal, targets, args)
+    rotating.open_rotations()
+    from certdash.cli.rotating import running
 
-
-def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespace) -> int:
-    access = rotating.open_rotations()
-    from certdash.inventory.registry import register
-    from certdash.rotation import service
-    from certdash.rotation.clusters.connections import Connections
-
-    clusters = [register(target) for target in targets]
-    connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
-    rollout = RolloutOptions(args.wave_size, args.reloader_wait, args.settle)
-    with progress() as show:
-        proposal = service.plan(
-            clusters[0],
-            goal,
-            access,
-            rollout=rollout,
-            dry_run=args.dry_run,
-            connections=connections,
-            progress=show,
-        )
-    planned = proposal.planned
-    rotating.show_plan(planned.plan, planned.steps, args.accept)
-    say()
-    if problems := planned.plan.blockers(args.accept):
-        return rotating.show_refusal(problems)
-    if args.dry_run:
-        say("Dry run: the API server would accept every write. Nothing was written.", "ok")
-        return Exit.OK
-    if not (args.yes or rotating.confirmed("Go ahead?")):
-        say("Nothing was written.", stream=sys.stderr)
-        return Exit.REFUSED
-    return start(service.save(proposal), access, connections, args)
-
-
-def start(
-    rotation: "Rotation", access: "Access", connections: "Connections", args: argparse.Namespace
-) -> int:
-    from certdash.rotation import service
-    from certdash.rotation.runner.lease import claim
-
-    # Claimed first, so that no server's worker runs it with other credentials.
-    with claim(rotation.pk) as token:
-        try:
-            service.start(
-                rotation,
-                access,
-                accept=args.accept,
-                not_before=args.at,
-                timeout=args.timeout,
-                verify_address=args.verify,
-            )
-        except Refused as refused:
-            return rotating.show_refusal(refused.problems)
-        say(str(rotation), "bold")
-        rotating.follow(rotation, connections, token)
-    return rotating.conclude(rotation)
+    return running.plan_and_run(goal, targets, args)

@@ -11,7 +11,6 @@ import argparse
 from certdash.cli import options, rotating
 from certdash.cli.terminal import say, table
 from certdash.errors import CertdashError, Exit, UsageError
-from certdash.rotation.actions.base import PlannedStep
 
 MOST_LISTED = 50
 STYLES = {"done": "ok", "waiting": "warning", "rolled-back": "warning"}
@@ -25,47 +24,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     rotating.open_rotations()
+    from certdash.cli.rotating import output, running
+
     if args.id is None:
         if args.bundle:
             raise UsageError("--bundle needs the number of a rotation.")
         return list_rotations()
-    rotation = rotating.find_rotation(args.id)
+    rotation = running.find_rotation(args.id)
     if args.bundle:
         if not rotation.plan.client_bundle:
             raise CertdashError(f"{rotation} has no bundle for clients outside the cluster.")
         print(rotation.plan.client_bundle, end="")
         return Exit.OK
     steps = list(rotation.steps.all())
-    planned = [PlannedStep(s.action, s.phase, s.batch, s.wave) for s in steps if not s.in_rollback]
-    rotating.show_plan(rotation.plan, planned, rotation.accepted)
-    rotating.show_list("Progress", map(rotating.step_line, steps))
+    output.show_plan(rotation.plan, [s for s in steps if not s.in_rollback], rotation.accepted)
+    output.show_list("Progress", map(output.step_line, steps))
     say()
-    rotating.conclude(rotation)
+    output.conclude(rotation)
     return Exit.OK
 
 
 def list_rotations() -> int:
     from certdash.rotation.models import Rotation
 
-    latest = Rotation.objects.exclude(state="draft").for_lists()[:MOST_LISTED]
-    rows = [
-        (
-            [
-                str(r.pk),
-                r.state,
-                r.cluster.name,
-                f"{r.created_at:%Y-%m-%d %H:%M}",
-                r.started_by,
-                r.title,
-            ],
-            STYLES.get(r.state, ""),
-        )
-        for r in latest
-    ]
-    if not rows:
-        say("There has been no rotation yet.")
-    for line in (
-        table(["ID", "STATE", "CLUSTER", "PLANNED (UTC)", "BY", "WHAT"], rows) if rows else ()
-    ):
-        print(line)
+    rows = []
+    for r in Rotation.objects.exclude(state="draft").for_lists()[:MOST_LISTED]:
+        cells = [r.pk, r.state, r.cluster, f"{r.created_at:%Y-%m-%d %H:%M}", r.started_by, r.title]
+        rows.append((cells, STYLES.get(r.state, "")))
+    lines = table(["ID", "STATE", "CLUSTER", "PLANNED (UTC)", "BY", "WHAT"], rows)
+    print("\n".join(lines) if rows else "There has been no rotation yet.")
     return Exit.OK

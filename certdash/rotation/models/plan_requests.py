@@ -5,13 +5,11 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, describe
 from certdash.inventory.models import Cluster
 from certdash.kube.errors import KubeError, Unreachable
 from certdash.rotation.errors import NoWorker, Refused, WrongState
-from certdash.rotation.goals import Goal
-from certdash.rotation.models.rotations import Rotation, decrypt_goal
+from certdash.rotation.models.rotations import AboutObject, Rotation
 from certdash.rotation.plan import Problem
 from certdash.runtime.encryption import SealedField
 from certdash.text import storable
@@ -43,15 +41,12 @@ class PlanRequestQuerySet(models.QuerySet["PlanRequest"]):
         )
 
 
-class PlanRequest(models.Model):
+class PlanRequest(AboutObject):
     """A plan, a replan or an undo that waits for a worker. It ends with a rotation or an error."""
 
     KEPT_FOR = dt.timedelta(days=1)
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
-    name = models.TextField()
     key = models.TextField(blank=True)
     method = models.CharField(max_length=16)  # as a Rotation's, or undo
     title = models.TextField()
@@ -91,14 +86,6 @@ class PlanRequest(models.Model):
     @property
     def row(self) -> PlanRequestQuerySet:
         return PlanRequest.objects.filter(pk=self.pk)
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.kind, self.namespace, self.name)
-
-    @property
-    def goal(self) -> Goal:
-        return decrypt_goal(self.encrypted_goal)
 
     @property
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from certdash.accounts import audit
 from certdash.accounts.access import Access, Role
@@ -80,19 +81,27 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         return self.select_related("cluster").defer("encrypted_goal", "spec", "encrypted_values")
 
     def touching(self, cluster: Cluster, ref: Ref) -> "RotationQuerySet":
-        rows = RotationObject.objects.filter(
-            cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name
-        )
+        rows = RotationObject.objects.filter(cluster=cluster, **asdict(ref))
         return self.filter(pk__in=rows.values("rotation"))
 
 
-class Rotation(models.Model):
-    State = State
-
-    cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="rotations")
+class AboutObject(models.Model):
     kind = models.TextField()
     namespace = models.TextField(blank=True)
     name = models.TextField()
+
+    class Meta:
+        abstract = True
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
+
+
+class Rotation(AboutObject):
+    State = State
+
+    cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="rotations")
     key = models.TextField(blank=True)
     # reissue, upload, new-ca, renewal, trust, restart or create
     method = models.CharField(max_length=16)
@@ -141,10 +150,6 @@ class Rotation(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("rotation:detail", args=[self.pk])
 
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.kind, self.namespace, self.name)
-
     @cached_property
     def plan(self) -> Plan:
         return msgspec.json.decode(self.spec, type=Plan)
@@ -163,15 +168,8 @@ class Rotation(models.Model):
             raise PermissionDenied("That needs the operator role for every object in the plan.")
 
     def audit(self, actor: str, action: str, obj: ClusterObject, **detail: Any) -> None:
-        audit.record(
-            actor,
-            action,
-            cluster=obj.cluster,
-            namespace=obj.ref.namespace,
-            target=str(obj),
-            rotation=self.pk,
-            **detail,
-        )
+        where = {"cluster": obj.cluster, "namespace": obj.ref.namespace, "target": str(obj)}
+        audit.record(actor, action, **where, rotation=self.pk, **detail)
 
     def decrypted_values(self) -> Contents:
         if not self.encrypted_values:
@@ -197,7 +195,7 @@ class Rotation(models.Model):
 
     @property
     def can_undo(self) -> bool:
-        """Its undo window is open, and it wrote something that can be put back."""
+        """Its undo window is open, and it wrote something that can be restored."""
         in_time = self.keys_kept_until is not None and timezone.now() < self.keys_kept_until
         return self.state == State.DONE and in_time and bool(self.encrypted_values)
 
@@ -239,26 +237,19 @@ class Step(models.Model):
         return self.action.edits if isinstance(self.action, Write | Create) else ()
 
 
-class RotationObject(models.Model):
+class RotationObject(AboutObject):
     """An object that a plan writes, restarts or takes a CA's key from; or its target."""
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="touched")
     cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="+")
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
-    name = models.TextField()
     written = models.BooleanField(default=False)
     # data key -> the certificates that the plan takes out of it
     retired = models.JSONField(default=dict, blank=True)
 
     class Meta:
-        # `certdash scan` reads this table in databases that it does not migrate; see reverted.py.
+        # `certdash scan` reads this table in databases that it does not migrate; see reverted/.
         db_table = "rotation_touched"
         indexes = [models.Index(fields=["namespace", "name"])]
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.kind, self.namespace, self.name)
 
     @property
     def obj(self) -> ClusterObject:

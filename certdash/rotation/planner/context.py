@@ -86,11 +86,7 @@ class ClusterReader(Protocol):
 
 class PlanningContext:
     def __init__(
-        self,
-        reader: ClusterReader,
-        home: str,
-        now: dt.datetime,
-        published_keys: Iterable[str] = (),
+        self, reader: ClusterReader, home: str, now: dt.datetime, published_keys: Iterable[str] = ()
     ) -> None:
         self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
         self.home = home  # the cluster of the target

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import Max, Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -20,7 +19,7 @@ from certdash.rotation.forms import sources
 from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
 from certdash.rotation.views import pending, source
-from certdash.rotation.views.lookups import location_to_change, numbers
+from certdash.rotation.views.lookups import numbers
 
 MOST_AT_ONCE = 100
 CHANGES_A_CA = "It changes a CA. Read the plan, and start it from there."
@@ -81,14 +80,9 @@ def selection(chosen: list[int], access: Access) -> list[Location]:
 
 
 def rows_asked_for(request: HttpRequest, locations: list[Location]) -> Iterator[BulkRow]:
-    after, since = (max(numbers(request.GET, name), default=0) for name in ("after", "since"))
-    return rows(locations, after, access_of(request), since)
-
-
-def rows(
-    locations: list[Location], after: int, access: Access, since: int = 0
-) -> Iterator[BulkRow]:
     """With this person's rotations numbered above `after`, and plan requests above `since`."""
+    after, since = (max(numbers(request.GET, name), default=0) for name in ("after", "since"))
+    access = access_of(request)
     names = {location.name for location in locations}
     # Requests first: one that ends between the two queries then still has its rotation found.
     own = pending.requests_of(access).filter(pk__gt=since, name__in=names).exclude(method="undo")
@@ -99,11 +93,11 @@ def rows(
     made = {each.pk: each for each in named.order_by("pk")}
     latest = {(each.cluster_id, each.ref, each.key): each for each in made.values()}
     for location in locations:
-        obj = (location.cluster_id, location.ref, location.key)
-        plan_request = asked.get(obj)
+        wanted = (location.cluster_id, location.ref, location.key)
+        plan_request = asked.get(wanted)
         # A plan that was refused outright names no key, so only its request leads to it.
         answer = plan_request.rotation_id if plan_request else None
-        if rotation := latest.get(obj) or made.get(answer or 0):
+        if rotation := latest.get(wanted) or made.get(answer or 0):
             yield row_for(location, rotation, access)
         elif answer:
             yield BulkRow(location, obstacle=planning.OUT_OF_SCOPE)
@@ -159,23 +153,6 @@ def plan_all(request: HttpRequest) -> HttpResponse:
     query, since = request.GET.copy(), max(numbers(request.GET, "since"), default=0)
     query["since"] = str(min([since, *(each.pk - 1 for each in asked)]))
     return redirect(f"{reverse('rotation:bulk')}?{query.urlencode()}")
-
-
-@require_POST
-def plan_one(request: HttpRequest, pk: int) -> HttpResponse:
-    location, access = location_to_change(request, pk), access_of(request)
-    row = BulkRow(location, obstacle=NO_SOURCE)
-    try:
-        if source.holds_pair(location):
-            made = pending.submit(request_for(location, access))
-            row = (
-                row_for(location, made, access)
-                if isinstance(made, Rotation)
-                else BulkRow(location, plan_request=made)
-            )
-    except (CertdashError, PermissionDenied) as error:
-        row.obstacle = str(error)
-    return render(request, "rotation/bulk_row.html", {"row": row})
 
 
 @require_POST

@@ -1,4 +1,4 @@
-"""Bring your own: a new set of certificates, from a preset."""
+"""A new set of certificates, from a preset."""
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -23,8 +23,6 @@ def create(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         cluster, order = form.cleaned_data["cluster"], form.order()
         with form.showing_errors():
-            for _, ref, _ in order.placed():
-                access.require(Role.OPERATOR, cluster.name, ref.namespace)
             goal = presets.new_set(order, timezone.now())
             return redirect(pending.plan(cluster, goal, access, request.get_full_path()))
     context = {"form": form, "presets": PRESETS, "slug": slug, "columns": COLUMNS.values()}

@@ -14,18 +14,12 @@ from certdash.errors import CertdashError
 from certdash.rotation import plan_requests, service
 from certdash.rotation.forms.controls import StartForm
 from certdash.rotation.models import PlanRequest, Rotation
-from certdash.rotation.models.rotations import State
+from certdash.rotation.models.rotations import MOVING, RESERVED, State
 from certdash.rotation.views import display, pending
 from certdash.rotation.views.csr import attachment
 from certdash.rotation.views.lookups import location_of, visible_rotation
 
-POLL_SECONDS = {
-    State.RUNNING: 1,
-    State.ROLLING_BACK: 1,
-    State.SCHEDULED: 1,
-    State.WAITING: 3,
-    State.AWAITING_APPROVAL: 3,
-}
+POLL_SECONDS = dict.fromkeys(RESERVED, 3) | dict.fromkeys((*MOVING, State.SCHEDULED), 1)
 
 
 @require_GET
@@ -68,15 +62,13 @@ def begin(request: HttpRequest, pk: int) -> HttpResponse:
     if form.is_valid():
         options = {name: value for name, value in form.cleaned_data.items() if value}
         try:
-            service.start(rotation, access_of(request), accept=accepted(request), **options)
+            service.start(
+                rotation, access_of(request), accept=request.POST.getlist("accept"), **options
+            )
             return redirect(rotation)
         except CertdashError as error:
             messages.error(request, str(error))
     return show(request, visible_rotation(request, pk), form)
-
-
-def accepted(request: HttpRequest) -> list[str]:
-    return request.POST.getlist("accept")
 
 
 def button(act: Callable[[HttpRequest, Rotation], object]) -> Callable[..., HttpResponse]:
@@ -103,18 +95,8 @@ def replan(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
 
 
 @button
-def approve(request: HttpRequest, rotation: Rotation) -> None:
-    service.approve(rotation, access_of(request))
-
-
-@button
-def confirm(request: HttpRequest, rotation: Rotation) -> None:
-    service.confirm(rotation, access_of(request))
-
-
-@button
 def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest:
-    access, accept = access_of(request), accepted(request)
+    access, accept = access_of(request), request.POST.getlist("accept")
     if service.stop(rotation, access, accept):
         return rotation
     if (asked := pending.undo_of(rotation, access)) and asked.is_open:
@@ -122,14 +104,10 @@ def rollback(request: HttpRequest, rotation: Rotation) -> Rotation | PlanRequest
     return pending.submit(plan_requests.for_undo(rotation, access, accept))
 
 
-@button
-def cancel(request: HttpRequest, rotation: Rotation) -> None:
-    service.cancel(rotation, access_of(request))
-
-
-@button
-def abandon(request: HttpRequest, rotation: Rotation) -> None:
-    service.abandon(rotation, access_of(request))
+approve = button(lambda request, rotation: service.approve(rotation, access_of(request)))
+confirm = button(lambda request, rotation: service.confirm(rotation, access_of(request)))
+cancel = button(lambda request, rotation: service.cancel(rotation, access_of(request)))
+abandon = button(lambda request, rotation: service.abandon(rotation, access_of(request)))
 
 
 @require_GET

@@ -1,7 +1,8 @@
 """Fetches what a route names. What is out of scope is not found; what is read-only is forbidden."""
 
-from django.http import Http404, HttpRequest, QueryDict
+from django.http import HttpRequest, QueryDict
 from django.shortcuts import get_object_or_404
+from msgspec.structs import asdict
 
 from certdash.accounts.access import Role, access_of
 from certdash.inventory.models import Location
@@ -31,14 +32,9 @@ def request_to_change(request: HttpRequest, pk: int) -> SigningRequest:
 
 def visible_rotation(request: HttpRequest, pk: int) -> Rotation:
     visible = Rotation.objects.visible_to(access_of(request)).select_related("cluster")
-    if rotation := visible.defer("spec").filter(pk=pk).first():
-        return rotation
-    raise Http404
+    return get_object_or_404(visible.defer("spec"), pk=pk)
 
 
 def location_of(about: Rotation | SigningRequest) -> Location | None:
-    ref = about.ref
-    held = Location.objects.filter(
-        cluster=about.cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name
-    )
+    held = Location.objects.filter(cluster=about.cluster, **asdict(about.ref))
     return (held.filter(key=about.key) if about.key else held).order_by("-has_key", "pk").first()

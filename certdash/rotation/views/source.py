@@ -10,6 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
+from msgspec.structs import asdict
 
 from certdash.accounts.access import Access, access_of
 from certdash.discovery import owners
@@ -39,8 +40,6 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
     source = sources.Replaceable(location, access).obvious_source()
     if source is None:
         return redirect("rotation:source", pk)
-    if request.method == "GET" and pending.is_large(location.cluster):
-        return render(request, "rotation/planning.html", {"location": location})
     try:
         return redirect(plan_from(location, source, access))
     except CertdashError as error:
@@ -61,12 +60,9 @@ def current_rotation(location: Location, access: Access) -> Rotation | None:
         created_by=access.actor,
         created_at__gt=timezone.now() - FRESH,
     )
-    visible = Rotation.objects.visible_to(access)
-    here = visible.filter(about(location))
-    latest = here.first()
-    return here.filter(state__in=RESERVED).first() or (
-        here.filter(just_planned, pk=latest.pk).first() if latest else None
-    )
+    here = Rotation.objects.visible_to(access).filter(about(location))
+    latest = here.filter(just_planned, pk__in=here.values("pk")[:1])
+    return here.filter(state__in=RESERVED).first() or latest.first()
 
 
 def pending_request(location: Location, access: Access) -> PlanRequest | None:
@@ -74,8 +70,7 @@ def pending_request(location: Location, access: Access) -> PlanRequest | None:
 
 
 def about(location: Location) -> Q:
-    columns = ("cluster", "kind", "namespace", "name", "key")
-    return Q(**{column: getattr(location, column) for column in columns})
+    return Q(cluster=location.cluster, key=location.key, **asdict(location.ref))
 
 
 def plan_from(

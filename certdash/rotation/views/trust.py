@@ -83,7 +83,6 @@ def add_anywhere(request: HttpRequest) -> HttpResponse:
     form = AnywhereForm(request)
     if form.is_valid():
         chosen = form.cleaned_data
-        access.require(Role.OPERATOR, chosen["cluster"].name, chosen["namespace"])
         ref = Ref(chosen["kind"], chosen["namespace"], chosen["name"])
         with form.showing_errors():
             return redirect(pending.plan(chosen["cluster"], form.goal(ref), access, request.path))

@@ -1,27 +1,16 @@
-"""What rotate, resume and rollback share: showing a plan, and following it to its end."""
+"""Prints a plan, its progress and its outcome."""
 
-import argparse
 import sys
-import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from certdash.cli import options
 from certdash.cli.terminal import say
-from certdash.errors import CertdashError, Exit
-from certdash.kube.kubeconfig import resolve
-from certdash.kube.targets import Target
+from certdash.errors import Exit
 from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.base import PlannedStep
+from certdash.rotation.models import Rotation, Step
 from certdash.rotation.plan import OUTSIDE_CLIENTS, UNSAFE_ROLLBACK, Plan, Problem
 
-if TYPE_CHECKING:
-    from certdash.accounts.access import Access
-    from certdash.rotation.clusters.connections import Connections
-    from certdash.rotation.models import Rotation, Step
-
-POLL_SECONDS = 0.3
 EXIT_STATUSES = {
     "done": Exit.OK,
     "scheduled": Exit.OK,
@@ -41,63 +30,7 @@ FLAG_HINTS = {
 STEP_STYLES = {"done": "ok", "failed": "critical", "skipped": "warning"}
 
 
-def open_rotations() -> "Access":
-    """Opens the database, and gives the person at the command line."""
-    from certdash.runtime.db.connection import open_database
-
-    open_database()
-    from django.utils import timezone
-
-    from certdash.accounts.access import Access
-    from certdash.accounts.audit import shell_actor
-    from certdash.rotation.jobs import erase_keys
-
-    # With no server running, nothing else would.
-    erase_keys(timezone.now())
-    return Access.unrestricted(shell_actor())
-
-
-def rotation_id(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 18):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the number of a rotation")
-    return int(text)
-
-
-def find_rotation(number: int) -> "Rotation":
-    from certdash.rotation.models import Rotation
-
-    if rotation := Rotation.objects.filter(pk=number).first():
-        return rotation
-    raise CertdashError(f"There is no rotation {number}; `certdash rotations` lists them.")
-
-
-def connections_for(rotation: "Rotation", args: argparse.Namespace) -> "Connections":
-    """The given credentials that lead to the plan's own API servers. Stored ones are never used."""
-    from certdash.inventory.models import Cluster
-    from certdash.rotation.clusters.connections import Connections
-
-    chosen = {}
-    for name, server in rotation.plan.servers.items():
-        candidates = options.targets(args)
-        if not (args.context or args.in_cluster):
-            known = Cluster.objects.filter(name=name).values_list("context", flat=True).first()
-            candidates.append(Target(args.kubeconfig, known or name))
-        chosen[name] = target_at(server, candidates, f"{rotation} is in cluster {name}")
-    return Connections(chosen)
-
-
-def target_at(server: str, candidates: list[Target], why: str) -> Target:
-    trouble = ""
-    for target in candidates:
-        try:
-            if resolve(target).server == server:
-                return target
-        except CertdashError as error:
-            trouble = trouble or (f" {error}" if target is candidates[0] else "")
-    raise CertdashError(f"{why}, at {server}; name it with --kubeconfig and --context.{trouble}")
-
-
-def show_plan(plan: Plan, steps: Iterable[PlannedStep], accepted: Iterable[str]) -> None:
+def show_plan(plan: Plan, steps: Iterable[PlannedStep | Step], accepted: Iterable[str]) -> None:
     say(f"{plan.title} in cluster {plan.target.cluster}", "bold")
     for label, chain in (("Old", plan.old), ("New", plan.new)):
         if chain:
@@ -113,7 +46,7 @@ def show_plan(plan: Plan, steps: Iterable[PlannedStep], accepted: Iterable[str])
     show_list(title, (each.message for each in plan.outside_clients))
     show_list("Notes", (each.message for each in plan.notes))
     blockers = plan.blockers(accepted)
-    show_list("Accepted", (f"[{p.code}] {p.message}" for p in plan.problems if p not in blockers))
+    show_list("Confirmed", (f"[{p.code}] {p.message}" for p in plan.problems if p not in blockers))
 
 
 def summary(certificate: Certificate) -> str:
@@ -124,7 +57,7 @@ def summary(certificate: Certificate) -> str:
     )
 
 
-def show_steps(plan: Plan, steps: Iterable[PlannedStep]) -> None:
+def show_steps(plan: Plan, steps: Iterable[PlannedStep | Step]) -> None:
     phase = 0
     for number, step in enumerate(steps, 1):
         if step.phase != phase:
@@ -157,16 +90,16 @@ def show_refusal(problems: Iterable[Problem]) -> int:
 class Narrator:
     """Prints each step when its state or progress changes."""
 
-    def __init__(self, rotation: "Rotation") -> None:
+    def __init__(self, rotation: Rotation) -> None:
         self.said = {step.pk: step_line(step) for step in rotation.steps.exclude(state="running")}
         self.in_rollback = False
 
-    def __call__(self, step: "Step") -> None:
+    def __call__(self, step: Step) -> None:
         # A closed pipe or a lost terminal is no reason to leave a rotation half done.
         with suppress(OSError):
             self.narrate(step)
 
-    def narrate(self, step: "Step") -> None:
+    def narrate(self, step: Step) -> None:
         line = step_line(step)
         if (step.state == "pending" and not step.message) or line == self.said.get(step.pk):
             return
@@ -178,36 +111,12 @@ class Narrator:
             say(f"  {line}", STEP_STYLES.get(step.state, "dim"))
 
 
-def step_line(step: "Step") -> str:
+def step_line(step: Step) -> str:
     detail = f": {step.message.removeprefix(f'{step} ')}" if step.message else ""
     return f"{step.get_state_display().lower():8} {step}{detail}"
 
 
-def follow(rotation: "Rotation", connections: "Connections", token: str = "") -> None:
-    """Runs it here; or while another process does, watches and stands ready to take over."""
-    from django.utils import timezone
-
-    from certdash.rotation.runner import loop
-
-    narrate, due = Narrator(rotation), type(rotation).objects.filter(pk=rotation.pk)
-    try:
-        if token:
-            loop.run_claimed(rotation.pk, token, connections, narrate)
-        while not token and due.due(timezone.now()).exists():
-            if not loop.run(rotation.pk, connections, narrate):
-                time.sleep(POLL_SECONDS)
-                for step in rotation.steps.all():
-                    narrate(step)
-    except KeyboardInterrupt:
-        advice = (
-            f"Finish with `certdash resume`, or roll back with `certdash rollback {rotation.pk}`."
-        )
-        say(f"{rotation} is interrupted. {advice}", "warning", sys.stderr)
-        raise
-    rotation.refresh_from_db()
-
-
-def conclude(rotation: "Rotation") -> int:
+def conclude(rotation: Rotation) -> int:
     """Says how it stands and what can be done next, and gives the exit status."""
     status = EXIT_STATUSES.get(rotation.state, Exit.ERROR)
     verdict = f"{rotation}: {rotation.get_state_display().lower()}. {rotation.message}".strip()
@@ -217,7 +126,7 @@ def conclude(rotation: "Rotation") -> int:
     return status
 
 
-def next_steps(rotation: "Rotation") -> list[str]:
+def next_steps(rotation: Rotation) -> list[str]:
     resume, rollback = f"certdash resume {rotation.pk}", f"certdash rollback {rotation.pk}"
     if rotation.can_undo:
         return [f"Until {rotation.keys_kept_until:%Y-%m-%d %H:%M} UTC it can be undone: {rollback}"]
@@ -236,11 +145,3 @@ def next_steps(rotation: "Rotation") -> list[str]:
     if rotation.waiting_for == OUTSIDE_CLIENTS:
         return [f"The CA bundle that they need: certdash rotations {rotation.pk} --bundle", *lines]
     return [*lines, f"To abandon it: certdash rollback {rotation.pk} --abandon"]
-
-
-def confirmed(question: str) -> bool:
-    print(f"{question} [y/N] ", end="", flush=True)
-    if not (answer := sys.stdin.readline() if sys.stdin else ""):
-        print()
-        say("There was no answer. In a script, give --yes.", stream=sys.stderr)
-    return answer.strip().lower() in ("y", "yes")
