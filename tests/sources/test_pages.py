@@ -121,7 +121,7 @@ def test_a_chosen_time_and_a_second_person(site, location, post, finish, as_admi
     plan = post("source", location, "reissue")
     rotation = plan.context["rotation"]
     assert "That time has passed" in words(post("begin", rotation, not_before="2001-01-01T00:00"))
-    assert "no address to verify" in words(post("begin", rotation, verify_address="a:b"))
+    assert "not a valid address" in words(post("begin", rotation, verify_address="a:b"))
     later = (timezone.now() + dt.timedelta(days=2)).replace(second=0, microsecond=0)
     assert finish(plan, not_before=f"{later:%Y-%m-%dT%H:%M}").state == "awaiting-approval"
     assert post("approve", rotation).status_code == 403

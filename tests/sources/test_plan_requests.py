@@ -11,7 +11,6 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry, Grant
-from certdash.cli.commands import restore
 from certdash.inventory.models import Cluster
 from certdash.kube.reading import ClusterReader
 from certdash.pki.uploads import read_pair
@@ -176,7 +175,7 @@ def test_an_undo_that_waits_is_done_only_if_it_is_still_wanted_and_allowed(
 
     as_operator.post(page)
     assert as_operator.post(url("rollback", rotation)).url == page
-    restore.hold_unfinished_rotations("admin")
+    plan_requests.hold_restored()
     work()
     assert "when the backup was made" in words(as_operator.get(page)) and not undone.exists()
 

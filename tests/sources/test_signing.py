@@ -47,7 +47,7 @@ def test_a_certificate_for_another_key_is_refused_and_the_request_stays(site, co
     stored = SigningRequest.objects.get()
     assert command("csr", "--show", stored.pk).output == stored.pem
     assert command("csr", "--discard", stored.pk).status == 0
-    assert "There is no signing request" in command("csr", "--show", stored.pk).output
+    assert "There is no such signing request" in command("csr", "--show", stored.pk).output
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent", "has no Secret"), ("A b", "not a valid")])
