@@ -1,5 +1,6 @@
 """Hundreds of threads on the few PostgreSQL connections of a process."""
 
+import datetime as dt
 import json
 import smtplib
 import socket
@@ -14,19 +15,28 @@ import requests
 import urllib3
 from django.db import connection, transaction
 from django.db.models import F
+from django.utils import timezone
 
 from certdash.accounts import audit
+from certdash.accounts.access import Access
+from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
+from certdash.inventory.registry import adopt
 from certdash.kube.client import connect
 from certdash.kube.targets import Target
 from certdash.lab.processes import free_port
+from certdash.rotation import jobs as rotation_jobs
+from certdash.rotation import service
 from certdash.rotation.clusters.shared_reads import SharedReads
+from certdash.rotation.goals import Reissue, Replace
+from certdash.rotation.models import Rotation
 from certdash.rotation.runner.clock import Clock
 from certdash.runtime.db.pool import POOL_SIZE
-from certdash.runtime.jobs import leases
+from certdash.runtime.jobs import leases, queues
 from certdash.runtime.jobs.leases import Lease
 from certdash.runtime.jobs.threads import JobThread
+from tests import certs
 from tests.fixtures.commands import answers
 
 JOBS = 5 * POOL_SIZE
@@ -127,6 +137,37 @@ def test_far_more_waiting_jobs_than_connections_keep_their_leases(
         waits.end()
         join(threads)
     assert not Cluster.objects.exclude(scan_lease=None).exists()
+
+
+@on_postgresql
+def test_more_waiting_rotations_than_connections_keep_their_leases(
+    lab, new_site, valkey, tmp_path, monkeypatch, wait_for
+):
+    """Some wait for their cluster, which hangs, and the others wait for those."""
+    site, admin, count = new_site(), Access.unrestricted("admin"), 2 * POOL_SIZE + 1
+    cluster = adopt(Target(str(lab.kubeconfig)), [site.namespace])
+    site.secret("ca", site.ca)
+    for index in range(count):
+        site.secret(f"tls-{index}", certs.issue(f"shop-{index}.test", 10, site.ca))
+        goal = Replace(Ref("Secret", site.namespace, f"tls-{index}"), Reissue())
+        rotation = service.save(service.plan(cluster, goal, admin))
+        service.start(rotation, admin, accept=[problem.code for problem in rotation.plan.problems])
+    monkeypatch.setenv("CERTDASH_KUBE_TIMEOUT", "600")
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0)
+    waits = Waits(tmp_path)
+    Cluster.objects.update(kubeconfig=tmp_path / "kubeconfig", context="hung", server=waits.url)
+
+    try:
+        rotation_jobs.enqueue_due(timezone.now())
+        valkey.run_jobs("rotations")
+        wait_for(lambda: not Rotation.objects.filter(lease_until=None).exists())
+        later = timezone.now() + leases.DURATION + dt.timedelta(seconds=2)
+        wait_for(lambda: Rotation.objects.filter(lease_until__gt=later).count() == count)
+        assert connections_open() <= POOL_SIZE
+    finally:
+        service.freeze(admin)
+        waits.end()
+        wait_for(lambda: not queues.running)
 
 
 @on_postgresql
