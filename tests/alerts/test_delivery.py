@@ -236,8 +236,8 @@ def test_a_worker_killed_after_transmitting_repeats_the_same_message_id(world):
         return answer
 
     world.mailbox.handle_DATA = keep_then_kill
-    keys = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT", "OPTIONS")
-    database = json.dumps({key: connection.settings_dict[key] for key in keys})
+    keys = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT")
+    database = json.dumps({key: connection.settings_dict[key] for key in keys} | {"OPTIONS": {}})
     arguments = [database, str(timezone.now().timestamp()), str(Message.objects.get().pk)]
     env = {"DJANGO_SETTINGS_MODULE": "certdash.settings", "CERTDASH_EMAIL_URL": world.mailbox.url}
     worker = subprocess.Popen([sys.executable, "-c", WORKER, *arguments], env=os.environ | env)
