@@ -130,17 +130,15 @@ def targets(old):
     return old.cluster.targets
 
 
-def comparable(value, model):
-    """Without prose, and without the fields that the API has gained since `model`."""
-    if isinstance(value, dict) and isinstance(model, dict):
-        return {key: comparable(value[key], model[key]) for key in model.keys() - PROSE}
-    if isinstance(value, list) and isinstance(model, list) and len(value) == len(model):
-        return [comparable(*both) for both in zip(value, model, strict=True)]
-    return value
-
-
-def assert_same(value, model):
-    assert comparable(value, model) == comparable(model, model)
+def differences(before, after, path=""):
+    """Leaves out prose, and the fields that the API has gained since."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        parts = [(key, before[key], after.get(key, ...)) for key in before if key not in PROSE]
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        parts = zip(range(len(before)), before, after, strict=True)
+    else:
+        return [] if before == after else [f"{path}: {before!r} became {after!r}"]
+    return [each for key, *both in parts for each in differences(*both, f"{path}/{key}")]
 
 
 def lost_columns(before, after):
@@ -234,8 +232,7 @@ def test_the_migrations_keep_every_row(old, opened):
 
 
 def test_the_api_answers_the_same(old, opened):
-    for subject, before in old.api.items():
-        assert_same(opened.api[subject], before)
+    assert differences(old.api, opened.api) == []
 
 
 def test_the_pages_open_in_a_session_from_before(opened):
@@ -272,22 +269,24 @@ def test_the_backup_restores_and_opens_the_same(old):
     assert {name for name in lost if not name.startswith(CHANGED_BY_RESTORE)} == MIGRATED
     assert_append_only(site)
     site.start_web()
-    assert_same(read_api(site, old.team_token), old.api)
+    assert differences(old.api, read_api(site, old.team_token)) == []
     assert site.admin.sign_in("admin").get("/rotations/").status_code == 200
     site.web.stop()
 
 
 def test_a_rescan_reopens_no_finding(old, rescanned):
     before = [each for each in old.api["open findings"] if each["namespace"] == old.cluster.watched]
+    after = [each for each in rescanned.findings if each["name"] != "first-after"]
 
-    assert_same([each for each in rescanned.findings if each["name"] != "first-after"], before)
+    assert differences(before, after) == []
 
 
 def test_no_alert_is_sent_again(old, rescanned):
-    for (message,) in (rescanned.operator, rescanned.channel):
-        names = {each["name"] for each in old.api["open findings"]}
-        assert [name for name in names if f"{old.cluster.watched}/{name}" in message] == []
-        assert f"{old.cluster.watched}/first-after" in message
+    names = {each["name"] for each in old.api["open findings"]} | {"first-after"}
+
+    for messages in (rescanned.operator, rescanned.channel):
+        named = [{n for n in names if f"{old.cluster.watched}/{n}" in each} for each in messages]
+        assert named == [{"first-after"}]
 
 
 def test_the_waiting_alerts_are_sent_once_but_not_the_snoozed_one(old, rescanned):
