@@ -12,7 +12,13 @@ def test_an_inventory_in_the_first_schema_opens_whole():
     ca = authority("CA", 3000)
     leaf = issue("web", 20, ca)
     web = pair("a/web", leaf, ca, users=[deployment("a/web")])
-    cluster = store("prod", web, pair("a/own", issue("own", 20)), pair("a/empty"))
+    cluster = store(
+        "prod",
+        web,
+        pair("a/own", issue("own", 20)),
+        pair("a/empty"),
+        contacts={"a": "team@example.com"},
+    )
     columns = (*FacetCount.FIELDS, "issuer", "count")
     before = load_snapshot(cluster), sorted(FacetCount.objects.values_list(*columns))
 
@@ -20,4 +26,5 @@ def test_an_inventory_in_the_first_schema_opens_whole():
     call_command("migrate", verbosity=0)
 
     assert (load_snapshot(cluster), sorted(FacetCount.objects.values_list(*columns))) == before
+    assert before[0].contacts and any(location.consumers for location in before[0].locations)
     assert {"", "CN=CA", "CN=own"} == set(FacetCount.objects.values_list("issuer", flat=True))

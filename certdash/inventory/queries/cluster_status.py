@@ -60,9 +60,9 @@ def statuses(access: Access, clusters: Iterable[Cluster]) -> list[ClusterStatus]
         )
         for cluster in clusters
     }
-    whole = [pk for pk, row in rows.items() if row.sees_all]
-    precounted = FacetCount.objects.filter(cluster__in=whole).values_list("cluster", "severity")
-    limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - whole)
+    unlimited = [pk for pk, row in rows.items() if row.sees_all]
+    precounted = FacetCount.objects.filter(cluster__in=unlimited).values_list("cluster", "severity")
+    limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - unlimited)
     # Two queries, since each can then be answered from an index alone.
     for pk, count in limited.values_list("cluster").annotate(Count("pk")):
         rows[pk].locations = count

@@ -184,4 +184,5 @@ def count_findings(
 def selected_findings(access: Access, ids: list[str], folded_ids: list[str]) -> Q:
     """These findings, and every finding that the folded rows stand for."""
     same_row = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
-    return Q(pk__in=ids) | Exists(scope.findings(access).filter(pk__in=folded_ids, **same_row))
+    folded = scope.findings(access).filter(pk__in=folded_ids, **same_row)
+    return Q(pk__in=ids) | Q(Exists(folded))

@@ -75,8 +75,8 @@ class Recorder:
             self._load(self.stored.snapshot)
 
     def _load(self, similar: Snapshot) -> StoredSnapshot:
-        held = (c for location in similar.locations for c in location.certificates)
-        self.stored = load(self.cluster, content.CertificateCache(held))
+        parsed = (c for location in similar.locations for c in location.certificates)
+        self.stored = load(self.cluster, content.CertificateCache(parsed))
         return self.stored
 
     def _attempt(self, fresh: Snapshot, now: dt.datetime, read_at: dt.datetime) -> Snapshot:

@@ -108,7 +108,7 @@ def _more_node(count: int, complete: bool, noun: str, url: str, note: str = "") 
 def _location_nodes(
     locations: list[LocationSummary], complete: bool, room: int, url: str
 ) -> dict[int, Node]:
-    drawn = room + 1 if len(locations) == room + 1 else room  # one left over takes the same room
+    drawn = room + 1 if len(locations) == room + 1 else room  # "and 1 more" saves no room
     nodes = {
         location.pk: Node(
             f"{location.ref.name} · {location.key}",
@@ -134,7 +134,7 @@ def _describe(cluster: Cluster, ref: Ref) -> str:
 def _add_consumers(
     graph: Graph, locations: list[LocationSummary], at: dict[int, Node], complete: bool
 ) -> None:
-    """Only a location drawn singly has its consumers drawn singly, so few lines cross."""
+    """Consumers get their own nodes only if their location has one, so that few lines cross."""
     uses = [(at[p.pk], (p.cluster.pk, c.ref), c.hosts) for p in locations for c in p.consumers]
     clusters = {location.cluster.pk: location.cluster for location in locations}
     users = {user for _, user, _ in uses}
@@ -172,11 +172,11 @@ def draw(
 ) -> Graph:
     least = Severity.WARNING if problems_only else 0
     own = [location for location in holders.locations if location.severity >= least]
-    held = {location.pk for location in own if location.certificate_id == certificate.pk}
+    primary_in = {location.pk for location in own if location.certificate_id == certificate.pk}
     below = [
         location
         for location in signed.locations
-        if location.severity >= least and location.pk not in held
+        if location.severity >= least and location.pk not in primary_in
     ]
     below_ids = {location.pk for location in below}
     own = [location for location in own if location.pk not in below_ids]
