@@ -26,7 +26,6 @@ API_VERSIONS = {
     "APIService": "apiregistration.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "Ingress": "networking.k8s.io/v1",
-    "Lease": "coordination.k8s.io/v1",
 }
 
 
@@ -90,14 +89,8 @@ class Api:
                 raise
             return None
 
-    def items(self, kind: str, namespace: str = "") -> list[Json]:
-        return self.call("GET", self.path(kind, namespace))["items"]
-
     def patch(self, kind: str, namespace: str, name: str, body: Json, manager: str = "lab") -> Json:
         return self.call("PATCH", self.path(kind, namespace, name), body, manager)
-
-    def delete(self, kind: str, namespace: str, name: str) -> None:
-        self.call("DELETE", self.path(kind, namespace, name) + "?propagationPolicy=Background")
 
     def watch(self, path: str, resource_version: str) -> Iterator[Json]:
         query = f"?watch=1&timeoutSeconds={PATIENCE // 2}&resourceVersion={resource_version}"

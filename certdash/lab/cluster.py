@@ -1,9 +1,8 @@
-"""A running lab cluster, and the chores that tests and the demo do in one."""
+"""A running lab cluster, and what the demo does in one."""
 
-import base64
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from certdash.lab.api import Api, Json, plural
@@ -36,20 +35,10 @@ class Lab(Api):
         path.write_text(json.dumps(config))
         return path
 
-    def restart_api_server(self) -> None:
-        """Kill it and wait for it to be back. For a longer outage use api_server.stop and start."""
-        self.api_server.stop()
-        self.api_server.start()
-        self.http.clear()
-
     def ensure_namespace(self, name: str, **meta: object) -> str:
         if not self.find("Namespace", "", name):
             self.create(manifest("Namespace", "", name, {}, **meta))
         return name
-
-    def secret_data(self, namespace: str, name: str) -> dict[str, bytes]:
-        data = self.get("Secret", namespace, name).get("data", {})
-        return {key: base64.b64decode(value) for key, value in data.items()}
 
     def pods(self, namespace: str, app: str) -> list[Json]:
         """The pods labelled app=APP that are not being deleted."""
@@ -59,42 +48,7 @@ class Lab(Api):
     def wait_for_rollout(self, namespace: str, name: str, kind: str = "Deployment") -> None:
         wait_for(lambda: rolled_out(self.get(kind, namespace, name)), f"{kind} {namespace}/{name}")
 
-    def token_of(self, namespace: str, service_account: str) -> str:
-        path = self.path("ServiceAccount", namespace, service_account)
-        return self.call("POST", f"{path}/token", {"spec": {}})["status"]["token"]
-
-    def limited_kubeconfig(self, rules: list[Json], namespaces: Sequence[str] = ()) -> Path:
-        """A new ServiceAccount's, with these RBAC rules in the namespaces, or else everywhere."""
-        name, home = f"limited-{secrets.token_hex(4)}", self.ensure_namespace("default")
-        self.create(manifest("ServiceAccount", home, name, {}))
-        self.create(manifest("ClusterRole", "", name, {"rules": rules}))
-        binding = {
-            "roleRef": {"kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "namespace": home, "name": name}],
-        }
-        for namespace in namespaces or [""]:
-            kind = "RoleBinding" if namespace else "ClusterRoleBinding"
-            self.create(manifest(kind, namespace, name, binding))
-            if rules:
-                self.wait_until_allowed(home, name, rules[0], namespace)
-        return self.write_kubeconfig(self.state / f"{name}.kubeconfig", self.token_of(home, name))
-
-    def wait_until_allowed(self, home: str, account: str, rule: Json, namespace: str = "") -> None:
-        """The authorizer learns of a binding a moment after it is stored."""
-        resource, _, subresource = rule["resources"][0].partition("/")
-        attributes = {
-            "verb": rule["verbs"][0],
-            "group": rule["apiGroups"][0],
-            "resource": resource,
-            "subresource": subresource,
-            "namespace": namespace,
-            "name": rule.get("resourceNames", [""])[0],
-        }
-        spec = {"user": f"system:serviceaccount:{home}:{account}", "resourceAttributes": attributes}
-        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        wait_for(lambda: self.call("POST", path, {"spec": spec})["status"]["allowed"], "RBAC")
-
-    def define(self, api_version: str, kind: str, *, namespaced: bool = True) -> None:
+    def define(self, api_version: str, kind: str) -> None:
         """Install a custom kind that takes any fields and has a status subresource."""
         group, version = api_version.split("/")
         name = f"{plural(kind)}.{group}"
@@ -103,7 +57,7 @@ class Lab(Api):
         served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
         spec = {
             "group": group,
-            "scope": "Namespaced" if namespaced else "Cluster",
+            "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural(kind)},
             "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
         }

@@ -2,14 +2,10 @@
 
 etcd, kube-apiserver and kube-controller-manager are the real programs, so validation, RBAC,
 paging, conflicts and rollouts are real. No container runs: a thread marks pods Ready.
-
-`python -m certdash.lab.controlplane` prints a kubeconfig's path and runs until Ctrl-C.
 """
 
 import ipaddress
 import shutil
-import signal
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -40,13 +36,14 @@ def control_plane(
     controllers: bool = True,
     webhooks: bool = False,
     api_server_flags: Sequence[str] = (),
+    lab_type: type[Lab] = Lab,
 ) -> Iterator[Lab]:
     """Services get loopback addresses, so with `webhooks` a test can serve one for real."""
     state = state.absolute()
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_serving_pair(state)
     etcd_port, port = free_port(), free_port()
-    lab = Lab(name, f"https://127.0.0.1:{port}", state)
+    lab = lab_type(name, f"https://127.0.0.1:{port}", state)
     (state / "tokens.csv").write_text(f"{lab.token},admin,admin,system:masters\n")
     command = [*api_server_command(port, etcd_port, webhooks), *api_server_flags]
     lab.api_server = Server(command, state, ready=lambda: is_ready(lab))
@@ -131,14 +128,3 @@ def write_serving_pair(state: Path) -> None:
     (state / "serving.key").write_bytes(
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        suppress(KeyboardInterrupt),
-        tempfile.TemporaryDirectory(prefix="certdash-lab-") as folder,
-        control_plane(Path(folder)) as running,
-    ):
-        print(running.kubeconfig, flush=True)
-        signal.pause()

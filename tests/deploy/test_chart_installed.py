@@ -6,10 +6,10 @@ import pytest
 
 from certdash.lab.api import Api, LabError
 from certdash.lab.certs import issue
-from certdash.lab.controlplane import control_plane
 from certdash.lab.manifests import secret, workload
 from tests.deploy.chart import helm, install, render
 from tests.deploy.pod import run_pod
+from tests.labs import control_plane
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import pytest
 
 from certdash.kube.rights import ROTATION_RULES
 from certdash.lab.certs import issue
-from certdash.lab.controlplane import control_plane
 from certdash.lab.manifests import (
     b64,
     config_map,
@@ -20,6 +19,7 @@ from certdash.lab.manifests import (
 )
 from certdash.lab.stacks.stack import Stack, webhook_configuration
 from tests.deploy.chart import RULES, install, rights
+from tests.labs import control_plane
 
 SHOP = "shop"
 ACCOUNT = "system:serviceaccount:certs:certdash"

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from certdash.lab import stacks
-from certdash.lab.controlplane import control_plane
 from certdash.lab.manifests import b64
+from certdash.lab.stacks import nginx
+from tests.labs import control_plane
 
 AGONES_HOOKS = {
     "APIService v1.allocation.agones.dev": ("caBundle", "api-service"),
@@ -173,10 +174,24 @@ def test_ingress_nginx(install, lab, result):
     assert findings(result()) == {("untrusted-webhook", "critical", ADMISSION, key)}
 
 
+def with_sub_paths(deployment):
+    """Mounts each key by subPath, in an init container too."""
+    pod = deployment["spec"]["template"]["spec"]
+    (container,), volume = pod["containers"], pod["volumes"][0]["name"]
+    mounts = [{"name": volume, "mountPath": nginx.MOUNT + k, "subPath": k} for k in ("cert", "key")]
+    container["volumeMounts"] = mounts
+    pod["initContainers"] = [
+        {"name": "wait-for-certificate", "image": container["image"], "volumeMounts": mounts}
+    ]
+    return deployment
+
+
 def test_pods_that_took_a_certificate_by_sub_path_are_certainly_stale(
-    install, lab, result, wait_for
+    install, lab, result, wait_for, monkeypatch
 ):
-    stack = install(stacks.ingress_nginx, sub_path=True)
+    deployment = with_sub_paths(nginx.controller(reloader=False))
+    monkeypatch.setattr(nginx, "controller", lambda reloader: deployment)
+    stack = install(stacks.ingress_nginx)
     started = time.time()
     wait_for(lambda: int(time.time()) > started, "the next second")
     renewed = stack.issue(

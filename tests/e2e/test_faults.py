@@ -9,12 +9,12 @@ import pytest
 from redis import Redis
 
 from certdash.lab.certs import issue
-from certdash.lab.controlplane import control_plane
 from certdash.lab.manifests import secret
 from certdash.lab.processes import wait_for
 from tests.deploy.compose import composed
 from tests.fixtures.commands import answers
 from tests.fixtures.mail import Mailbox
+from tests.labs import control_plane
 
 
 class Installation:

@@ -19,9 +19,10 @@ from certdash.kube import errors
 from certdash.kube.client import Client
 from certdash.lab import manifests
 from certdash.lab.api import API_VERSIONS, LabError, plural
-from certdash.lab.cluster import Lab, rolled_out
+from certdash.lab.cluster import rolled_out
 from certdash.lab.node import running_status, timestamp
 from certdash.rotation.runner.clock import Clock
+from tests.labs import LabForTests
 
 PATH = re.compile(
     r"/(?:api|apis/[^/]+)/v1(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
@@ -98,7 +99,7 @@ class FakeClient(Client):
         return reply.encode()
 
 
-class FakeCluster(Lab):
+class FakeCluster(LabForTests):
     """Has the real lab's methods and pod hooks, so that `Site` and `Pods` work on both."""
 
     def __init__(self, clock):

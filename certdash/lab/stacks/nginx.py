@@ -1,7 +1,6 @@
 """ingress-nginx, applied by Terraform, with an admission webhook."""
 
 from certdash.lab.api import Json
-from certdash.lab.certs import Pair
 from certdash.lab.cluster import Lab
 from certdash.lab.manifests import b64, manifest, pod_template, secret, service, workload
 from certdash.lab.processes import wait_for
@@ -15,27 +14,15 @@ MOUNT = "/usr/local/certificates/"
 CERTGEN = "kube-webhook-certgen"
 
 
-def ingress_nginx(
-    lab: Lab,
-    *,
-    days: float = 3000,
-    port: int = 443,
-    patched: bool = True,
-    reloader: bool = False,
-    sub_path: bool = False,
-) -> Stack:
-    """Pairs: ca, whose key is not in the cluster, and server. Both have `days` left.
-
-    The API server calls the Service's cluster IP at `port`. Unless `patched`, the caBundle is
-    still empty. `sub_path` mounts each key by subPath, in an init container too.
-    """
+def ingress_nginx(lab: Lab, *, port: int = 443, reloader: bool = False) -> Stack:
+    """Pairs: ca, whose key is not in the cluster, and server, which is called at `port`."""
     stack = Stack(lab, "Terraform")
-    ca = stack.issue("ca", "ingress-nginx-admission-ca", days, ca=True)
-    server = stack.issue("server", SERVICE, days, ca, names=[SERVICE, f"{SERVICE}.{NAMESPACE}.svc"])
+    ca = stack.issue("ca", "ingress-nginx-admission-ca", 3000, ca=True)
+    server = stack.issue("server", SERVICE, 3000, ca, names=[SERVICE, f"{SERVICE}.{NAMESPACE}.svc"])
     run_job(stack, f"{ADMISSION}-create")
     data = {"ca": ca.pem, "cert": server.pem, "key": server.key_pem}
     stack.add(secret(NAMESPACE, ADMISSION, data), CERTGEN)
-    stack.add(controller(reloader, sub_path))
+    stack.add(controller(reloader))
     stack.add(service(NAMESPACE, SERVICE, CONTROLLER, port=port))
     stack.add(service(NAMESPACE, CONTROLLER, CONTROLLER, type="LoadBalancer"))
 
@@ -45,16 +32,17 @@ def ingress_nginx(
     configuration = stack.add(
         webhook_configuration("Validating", ADMISSION, hook, backend | path, rule, None)
     )
-    if patched:
-        patch_bundle(stack, configuration, ca)
+    run_job(stack, f"{ADMISSION}-patch")
+    webhooks = configuration["webhooks"]
+    webhooks[0]["clientConfig"]["caBundle"] = b64(ca.pem)
+    lab.patch(configuration["kind"], "", ADMISSION, {"webhooks": webhooks}, CERTGEN)
     return stack.settled()
 
 
-def controller(reloader: bool, sub_path: bool) -> Json:
+def controller(reloader: bool) -> Json:
     annotations = {"reloader.stakater.com/auto": "true"} if reloader else {}
     deployment = workload(NAMESPACE, CONTROLLER, {ADMISSION: MOUNT}, annotations=annotations)
-    pod = deployment["spec"]["template"]["spec"]
-    container = pod["containers"][0]
+    container = deployment["spec"]["template"]["spec"]["containers"][0]
     container["name"] = "controller"
     container["args"] = [
         "/nginx-ingress-controller",
@@ -62,21 +50,7 @@ def controller(reloader: bool, sub_path: bool) -> Json:
         f"--validating-webhook-certificate={MOUNT}cert",
         f"--validating-webhook-key={MOUNT}key",
     ]
-    if sub_path:
-        volume = pod["volumes"][0]["name"]
-        mounts = [{"name": volume, "mountPath": MOUNT + k, "subPath": k} for k in ("cert", "key")]
-        container["volumeMounts"] = mounts
-        pod["initContainers"] = [
-            {"name": "wait-for-certificate", "image": container["image"], "volumeMounts": mounts}
-        ]
     return deployment
-
-
-def patch_bundle(stack: Stack, configuration: Json, ca: Pair) -> None:
-    run_job(stack, f"{ADMISSION}-patch")
-    webhooks = configuration["webhooks"]
-    webhooks[0]["clientConfig"]["caBundle"] = b64(ca.pem)
-    stack.lab.patch(configuration["kind"], "", ADMISSION, {"webhooks": webhooks}, CERTGEN)
 
 
 def run_job(stack: Stack, name: str) -> None:

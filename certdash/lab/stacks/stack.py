@@ -1,14 +1,12 @@
 """What a stack has put into a lab."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from certdash.lab.api import Json, LabError
+from certdash.lab.api import Json
 from certdash.lab.certs import Pair, issue
 from certdash.lab.cluster import Lab
 from certdash.lab.manifests import b64, manifest
-from certdash.lab.processes import wait_for
 
 ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
@@ -35,26 +33,13 @@ class Stack:
             self.lab.define(api_version, body["kind"])
         return self.add(body | {"apiVersion": api_version}, manager)
 
-    def addresses(self) -> list[tuple[str, str, str]]:
-        metas = [(body["kind"], body["metadata"]) for body in self.objects]
-        return [(kind, meta.get("namespace", ""), meta["name"]) for kind, meta in metas]
-
     def settled(self) -> "Stack":
         """Once every workload's pods are Ready."""
-        for kind, namespace, name in self.addresses():
-            if kind in ROLLING_KINDS:
-                self.lab.wait_for_rollout(namespace, name, kind)
+        for body in self.objects:
+            if body["kind"] in ROLLING_KINDS:
+                meta = body["metadata"]
+                self.lab.wait_for_rollout(meta["namespace"], meta["name"], body["kind"])
         return self
-
-    def remove(self) -> None:
-        """Delete it and every Secret in its namespaces, so that it can be installed again."""
-        for address in reversed(self.addresses()):
-            with suppress(LabError):  # a test may have deleted it
-                self.lab.delete(*address)
-        namespaces = {namespace for _, namespace, _ in self.addresses() if namespace}
-        for namespace in namespaces:
-            self.lab.call("DELETE", self.lab.path("Secret", namespace))
-        wait_for(lambda: not any(self.lab.items("Pod", n) for n in namespaces), "pods to end")
 
 
 def webhook_configuration(
