@@ -1,21 +1,19 @@
-"""The lab's throwaway certificates, with the options and encodings that only tests need."""
+"""The lab's throwaway certificates, with the encodings that only tests need."""
 
 import base64
-import datetime as dt
 import functools
 from dataclasses import dataclass
 
-from cryptography import x509
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from certdash.lab.certs import Pair, sign, subject_named, usual_extensions
+from certdash.lab import certs
 from certdash.pki.certificates import parse_certificate
 
 
 @dataclass(frozen=True)
-class Issued(Pair):
+class Issued(certs.Pair):
     issuer: "Issued | None" = None
 
     @property
@@ -45,34 +43,9 @@ class Issued(Pair):
         return {"tls.crt": b64(self.chain_pem), "tls.key": b64(self.key_pem)}
 
 
-def issue(
-    name="example.test",
-    days=365,
-    issuer=None,
-    *,
-    ca=False,
-    names=None,
-    usages=("serverAuth", "clientAuth"),
-    key=None,
-    lifetime=None,
-    now=None,
-    extensions=None,
-):
-    """A certificate that expires `days` from `now`; self-signed when there is no issuer.
-
-    `name` is a common name ("" for an empty subject) or an x509.Name. `lifetime` is in days, by
-    default a year or as much as makes it valid now. `extensions` replaces the usual ones.
-    """
-    key = key or ec.generate_private_key(ec.SECP256R1())
-    subject = name if isinstance(name, x509.Name) else subject_named(name)
-    expiry = (now or dt.datetime.now(dt.UTC)) + dt.timedelta(days=days)
-    start = expiry - dt.timedelta(days=lifetime or max(365, days + 1))
-    if names is None:
-        is_host = isinstance(name, str) and name and name.isascii() and not ca
-        names = [name] if is_host else []
-    if extensions is None:
-        extensions = usual_extensions(key, issuer, ca, names, usages)
-    return Issued(sign(subject, key, issuer, start, expiry, extensions), key, issuer)
+def issue(name="example.test", days=365, issuer=None, **options):
+    made = certs.issue(name, days, issuer, **options)
+    return Issued(made.cert, made.key, issuer)
 
 
 def authority(name="Test CA", days=3650, issuer=None, **options):

@@ -49,55 +49,50 @@ def rsa_key(bits: int = 2048) -> Key:
 
 
 def issue(
-    name: str,
+    name: str | x509.Name,
     days: float,
     issuer: Pair | None = None,
     *,
     ca: bool = False,
-    names: Sequence[str] = (),
-    lifetime: float = 365,
+    names: Sequence[str] | None = None,
+    usages: Collection[str] = USAGES,
+    lifetime: float = 0,
     key: Key | None = None,
+    now: datetime | None = None,
+    extensions: Iterable[x509.ExtensionType] | None = None,
 ) -> Pair:
-    """A certificate for `names`, or else `name`, that expires in `days`; self-signed by default."""
+    """A certificate for `names`, or else `name`, that expires in `days`; self-signed by default.
+
+    `lifetime` is by default a year, or enough days to make it valid now.
+    `extensions` replaces the usual ones.
+    """
     key = key or ec.generate_private_key(ec.SECP256R1())
-    expiry = datetime.now(UTC) + timedelta(days=days)
-    start = expiry - timedelta(days=lifetime if lifetime > days else days + 1)
-    extensions = usual_extensions(key, issuer, ca, [] if ca else names or [name])
-    return Pair(sign(subject_named(name), key, issuer, start, expiry, extensions), key)
-
-
-def sign(
-    subject: x509.Name,
-    key: Key,
-    issuer: Pair | None,
-    start: datetime,
-    expiry: datetime,
-    extensions: Iterable[x509.ExtensionType],
-) -> x509.Certificate:
+    signer = issuer.key if issuer else key
+    if isinstance(name, str):
+        if names is None and name and name.isascii() and not ca:
+            names = [name]
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)] if name else [])
+    expiry = (now or datetime.now(UTC)) + timedelta(days=days)
     builder = x509.CertificateBuilder(
-        issuer_name=issuer.cert.subject if issuer else subject,
-        subject_name=subject,
+        issuer_name=issuer.cert.subject if issuer else name,
+        subject_name=name,
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
-        not_valid_before=start,
+        not_valid_before=expiry - timedelta(days=lifetime or max(365, days + 1)),
         not_valid_after=expiry,
     )
+    if extensions is None:
+        extensions = _usual_extensions(key, signer, ca, names or (), usages)
     for extension in extensions:
         critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
         builder = builder.add_extension(extension, critical)
-    signer = issuer.key if issuer else key
     digest = None if isinstance(signer, ed25519.Ed25519PrivateKey) else hashes.SHA256()
-    return builder.sign(signer, digest)
+    return Pair(builder.sign(signer, digest), key)
 
 
-def subject_named(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)] if name else [])
-
-
-def usual_extensions(
-    key: Key, issuer: Pair | None, ca: bool, names: Sequence[str], usages: Collection[str] = USAGES
+def _usual_extensions(
+    key: Key, signer: Key, ca: bool, names: Sequence[str], usages: Collection[str]
 ) -> Iterator[x509.ExtensionType]:
-    signer = issuer.key if issuer else key
     yield x509.BasicConstraints(ca=ca, path_length=None)
     yield x509.KeyUsage(True, False, False, False, False, ca, ca, False, False)
     yield x509.SubjectKeyIdentifier.from_public_key(key.public_key())

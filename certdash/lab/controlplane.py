@@ -8,14 +8,12 @@ import ipaddress
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import urllib3
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from certdash.lab.certs import issue
 from certdash.lab.cluster import Lab
 from certdash.lab.manifests import manifest
 from certdash.lab.node import NODE, Node
@@ -99,8 +97,7 @@ def running_controllers(lab: Lab) -> Iterator[None]:
         lab.state,
         ready=lambda: lab.find("ConfigMap", "default", "kube-root-ca.crt"),
     )
-    # The hooks are looked up on each call, so that a test can swap them.
-    node = Node(lab, lambda pod: lab.start_pod(pod), lambda pod: lab.stop_pod(pod))
+    node = Node(lab)
     with manager:
         node.start()
         try:
@@ -111,20 +108,8 @@ def running_controllers(lab: Lab) -> Iterator[None]:
 
 def write_serving_pair(state: Path) -> None:
     """Self-signed and without key identifiers, like the CA of many an older cluster."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=lab-apiserver")
-    now = datetime.now(UTC)
-    loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=3650))
-        .add_extension(x509.SubjectAlternativeName([loopback]), critical=False)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (state / "serving.crt").write_bytes(certificate.public_bytes(pem))
-    (state / "serving.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    extensions = [loopback, x509.BasicConstraints(ca=True, path_length=None)]
+    pair = issue("lab-apiserver", 3650, extensions=extensions)
+    (state / "serving.crt").write_bytes(pair.pem)
+    (state / "serving.key").write_bytes(pair.key_pem)

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 import urllib3
 
-from certdash.lab.api import Api, Json, LabError
+from certdash.lab.api import Json, LabError
+from certdash.lab.cluster import Lab
 
 logger = logging.getLogger(__name__)
 
@@ -56,13 +57,11 @@ def belongs_to_job(pod: Json) -> bool:
 
 
 class Node(threading.Thread):
-    """Binds, starts and reaps pods. Each hook is called once for a pod, on this thread."""
+    """Binds, starts and reaps pods. It calls each of the lab's hooks once for a pod."""
 
-    def __init__(
-        self, api: Api, start_pod: Callable[[Json], bool], stop_pod: Callable[[Json], object]
-    ) -> None:
+    def __init__(self, lab: Lab) -> None:
         super().__init__(name=NODE, daemon=True)
-        self.api, self.start_pod, self.stop_pod = api, start_pod, stop_pod
+        self.lab = lab
         self.retired = threading.Event()
         self.live: dict[str, tuple[Json, Json]] = {}  # uid -> the pod, and the status it was given
 
@@ -74,12 +73,12 @@ class Node(threading.Thread):
                 self.retired.wait(0.5)  # the API server is away, or cut an event short
 
     def follow_pods(self) -> None:
-        listing = self.api.call("GET", "/api/v1/pods")
+        listing = self.lab.call("GET", "/api/v1/pods")
         for uid in self.live.keys() - {pod["metadata"]["uid"] for pod in listing["items"]}:
             self.stop_once(uid)
         for pod in listing["items"]:
             self.settle(pod)
-        for event in self.api.watch("/api/v1/pods", listing["metadata"]["resourceVersion"]):
+        for event in self.lab.watch("/api/v1/pods", listing["metadata"]["resourceVersion"]):
             if event["type"] == "ERROR":
                 return
             if event["type"] == "DELETED":
@@ -89,20 +88,20 @@ class Node(threading.Thread):
 
     def settle(self, pod: Json) -> None:
         meta = pod["metadata"]
-        path = self.api.path("Pod", meta["namespace"], meta["name"])
+        path = self.lab.path("Pod", meta["namespace"], meta["name"])
         # A StatefulSet reuses names, so each write names the very pod that it is meant for.
         identity = {"name": meta["name"], "uid": meta["uid"]}
         try:
             if "deletionTimestamp" in meta:
                 self.stop_once(meta["uid"])
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
-                self.api.call("DELETE", path, options)
+                self.lab.call("DELETE", path, options)
             elif not pod["spec"].get("nodeName"):
                 binding = {"metadata": identity, "target": {"name": NODE}}
-                self.api.call("POST", f"{path}/binding", binding)
+                self.lab.call("POST", f"{path}/binding", binding)
             elif pod["spec"]["nodeName"] == NODE and pod["status"]["phase"] == "Pending":
                 update = {"metadata": identity, "status": self.start_once(pod)}
-                self.api.call("PATCH", f"{path}/status", update)
+                self.lab.call("PATCH", f"{path}/status", update)
         except LabError as error:
             if error.status not in (404, 409, 422):  # else the pod has moved on; an event follows
                 raise
@@ -111,12 +110,12 @@ class Node(threading.Thread):
         uid = pod["metadata"]["uid"]
         if uid not in self.live:
             status = finished_status if belongs_to_job(pod) else running_status
-            self.live[uid] = pod, status(pod["spec"], run_hook(self.start_pod, pod))
+            self.live[uid] = pod, status(pod["spec"], run_hook(self.lab.start_pod, pod))
         return self.live[uid][1]
 
     def stop_once(self, uid: str) -> None:
         if uid in self.live:
-            run_hook(self.stop_pod, self.live.pop(uid)[0])
+            run_hook(self.lab.stop_pod, self.live.pop(uid)[0])
 
 
 def run_hook(hook: Callable[[Json], object], pod: Json) -> bool:

@@ -81,8 +81,7 @@ def demonstrate(bind: str, stack: ExitStack) -> None:
 
     print("Scanning it, and starting certdash...", file=sys.stderr)
     isolate(folder, lab.kubeconfig, local_url(listener), mail.smtp_url)
-    link = first_scan(lab.kubeconfig, between_scans=showcase.renew_without_restart)
-    sign_in = {"link": link, "user": USER, "password": give_password()}
+    sign_in = fill_database(lab.kubeconfig, between_scans=showcase.renew_without_restart)
 
     from certdash.runtime.processes.serving import running
 
@@ -118,14 +117,15 @@ def isolate(folder: Path, kubeconfig: Path, url: str, smtp_url: str) -> None:
     )
 
 
-def first_scan(kubeconfig: Path, between_scans: Callable[[], None]) -> str:
-    """Scan twice, so that the first page has findings and history. Returns the sign-in link."""
+def fill_database(kubeconfig: Path, between_scans: Callable[[], None]) -> dict[str, str]:
+    """Scan twice, so that the first page has findings and history. Returns the ways to sign in."""
     from certdash.runtime.db.connection import open_database
 
     open_database()
     from django.db import connection
 
     from certdash.accounts.firstrun import sign_in_link
+    from certdash.accounts.people import named
     from certdash.inventory.jobs import scan
     from certdash.inventory.registry import adopt
     from certdash.kube.targets import Target
@@ -136,18 +136,9 @@ def first_scan(kubeconfig: Path, between_scans: Callable[[], None]) -> str:
     between_scans()
     scan(cluster.pk)
     link = sign_in_link(USER)
-    connection.close()
-    return link
-
-
-def give_password() -> str:
-    """For signing in again after signing out, or from a second browser."""
-    from django.db import connection
-
-    from certdash.accounts.people import named
-
+    # The password is for signing in again after signing out, or from a second browser.
     user, password = named(USER), secrets.token_hex(8)
     user.set_password(password)
     user.save()
     connection.close()
-    return password
+    return {"link": link, "user": USER, "password": password}
