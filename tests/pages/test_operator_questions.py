@@ -12,6 +12,8 @@ from certdash.inventory.registry import adopt
 from certdash.kube.targets import Target
 from certdash.lab.certs import issue
 from certdash.lab.manifests import b64, ingress, secret, workload
+from certdash.rotation import plan_requests
+from certdash.rotation.models import PlanRequest
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -83,4 +85,6 @@ def test_the_pods_still_on_an_old_certificate(lab, namespace, scanned, wait_for,
     expect(stale.locator("code")).to_have_text(pods)
     expect(stale.locator(".badge")).to_have_text("certain")
     stale.get_by_role("button", name="Restart").click()
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    plan_requests.run(PlanRequest.objects.get().batch)
     expect(page.locator("#rotation")).to_contain_text(f"Deployment {namespace}/web")
