@@ -267,10 +267,10 @@ def test_a_read_serves_only_those_who_asked_before_it_began():
         return shared_reads.Read(None, made[-1], timezone.now())
 
     with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(shared_reads.SharedReads().get, "prod", read)
+        first = pool.submit(shared_reads.SharedReads().get, "prod", read, lambda: None)
         begun.wait(60)
         askers = [shared_reads.SharedReads() for _ in range(3)]
-        later = [pool.submit(each.get, "prod", read) for each in askers]
+        later = [pool.submit(each.get, "prod", read, lambda: None) for each in askers]
         release.set()
         assert [each.result().snapshot for each in (first, *later)] == [0, 1, 1, 1]
     del askers

@@ -47,10 +47,7 @@ class SharedReads:
         self.oldest: dt.datetime | None = None  # the end of the oldest read that was used
 
     def get(
-        self,
-        key: Hashable,
-        read: Callable[[], Read],
-        check_reachable: Callable[[], None] = lambda: None,
+        self, key: Hashable, read: Callable[[], Read], check_reachable: Callable[[], None]
     ) -> Read:
         with registering:
             latest = self.kept[key] = in_use.setdefault(key, Latest())

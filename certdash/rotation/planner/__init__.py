@@ -1,4 +1,4 @@
-"""Turns a goal into steps. It reads only through its context's ClusterReader."""
+"""Turns a goal into steps. It reads only through its context's PlanningReader."""
 
 from certdash.rotation.actions.base import Action
 from certdash.rotation.errors import Refused

@@ -1,4 +1,4 @@
-"""What the planner knows: fresh snapshots, and whatever else it asks its ClusterReader for."""
+"""What the planner knows: fresh snapshots, and whatever else it asks its PlanningReader for."""
 
 import datetime as dt
 from collections import defaultdict
@@ -62,7 +62,7 @@ class RemoteLocation(NamedTuple):
     leaf: Certificate | None  # None where no private key lies beside it
 
 
-class ClusterReader(Protocol):
+class PlanningReader(Protocol):
     """The planner's only way out. It changes nothing."""
 
     def snapshot(self, cluster: str) -> Snapshot: ...
@@ -86,7 +86,11 @@ class ClusterReader(Protocol):
 
 class PlanningContext:
     def __init__(
-        self, reader: ClusterReader, home: str, now: dt.datetime, published_keys: Iterable[str] = ()
+        self,
+        reader: PlanningReader,
+        home: str,
+        now: dt.datetime,
+        published_keys: Iterable[str] = (),
     ) -> None:
         self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
         self.home = home  # the cluster of the target
