@@ -44,17 +44,15 @@ def width(text: str) -> int:
 
 def table(headings: Sequence[str], rows: Sequence[tuple[Sequence[object], str]]) -> Iterator[str]:
     """Aligned lines, as kubectl prints them. Each row comes with a style for its first cell."""
-    lines = [
-        (list(headings), "bold"),
-        *(([safe(c) for c in cells], style) for cells, style in rows),
-    ]
-    widths = [max(width(cells[column]) for cells, _ in lines) for column in range(len(headings))]
-    for number, (cells, style) in enumerate(lines):
-        padded = [c + " " * (wide - width(c)) for c, wide in zip(cells, widths, strict=True)]
-        if number:
-            yield "  ".join([paint(padded[0], style), *padded[1:]]).rstrip()
-        else:
-            yield paint("  ".join(padded).rstrip(), style)
+    texts = [[safe(cell) for cell in cells] for cells, _ in rows]
+    widths = [max(map(width, column)) for column in zip(headings, *texts, strict=True)]
+
+    def padded(cells: Sequence[str]) -> list[str]:
+        return [cell + " " * (wide - width(cell)) for cell, wide in zip(cells, widths, strict=True)]
+
+    yield paint("  ".join(padded(headings)).rstrip(), "bold")
+    for (first, *others), (_, style) in zip(map(padded, texts), rows, strict=True):
+        yield "  ".join([paint(first, style), *others]).rstrip()
 
 
 @contextmanager

@@ -20,6 +20,7 @@ import sys
 from certdash.cli import terminal
 from certdash.cli.options import add_cluster_options, targets
 from certdash.errors import CertdashError, Exit
+from certdash.text import count
 
 FORMATS = ("table", "json", "csv")
 
@@ -55,7 +56,6 @@ def run(args: argparse.Namespace) -> int:
     from certdash.cli.scanning.report import Report
     from certdash.rotation.reverted.findings import reverted_in
     from certdash.rules.strength import all_published_keys
-    from certdash.text import count
 
     published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
     # A scan makes many objects that all live to its end, so looking for garbage only costs time.
@@ -74,12 +74,7 @@ def run(args: argparse.Namespace) -> int:
         show("Checking certificates")
         report = Report(snapshots, dt.datetime.now(dt.UTC), published_keys, extra_findings)
     if len(errors) < len(snapshots):
-        writers = {
-            "table": as_table.write_table,
-            "json": as_json.write_json,
-            "csv": as_csv.write_csv,
-        }
-        writers[args.format](report)
+        {"table": as_table, "json": as_json, "csv": as_csv}[args.format].write(report)
         sys.stdout.flush()
     for error in errors:
         terminal.say(f"certdash: {error}", stream=sys.stderr)

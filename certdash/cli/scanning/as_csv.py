@@ -2,11 +2,12 @@
 
 import datetime as dt
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
-from certdash.cli.scanning.report import Entry, Report
+from certdash.cli.scanning.report import Entry, Report, location_fields
 from certdash.discovery.objects import Json
-from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate
 from certdash.rules.types import Finding
 from certdash.spreadsheet import csv_lines
@@ -20,11 +21,9 @@ COLUMNS = (
 )
 
 
-def write_csv(report: Report) -> None:
-    write = sys.stdout.buffer.write
-    write(next(csv_lines([COLUMNS])).encode())
-    for line in csv_lines([row.get(column) for column in COLUMNS] for row in rows(report)):
-        write(line.encode())
+def write(report: Report) -> None:
+    cells = ([row.get(column) for column in COLUMNS] for row in rows(report))
+    sys.stdout.buffer.writelines(map(str.encode, csv_lines(chain([COLUMNS], cells))))
 
 
 def rows(report: Report) -> Iterator[Json]:
@@ -35,13 +34,13 @@ def rows(report: Report) -> Iterator[Json]:
         yield from location_rows(entry, described)
     for cluster, finding in report.findings:
         if finding not in shown:
-            yield location_cells(cluster, finding.ref, finding.key) | finding_cells([finding])
+            yield location_fields(cluster, finding.ref, finding.key) | finding_cells([finding])
 
 
 def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
     location, owner = entry.location, entry.location.owner
     consumers = dict.fromkeys(f"{each.ref} ({each.via})" for each in location.consumers)
-    common = location_cells(entry.cluster, location.ref, location.key) | {
+    common = location_fields(entry.cluster, location.ref, location.key) | {
         "effective_expiry": timestamp(entry.status.expires_at),
         "owner": owner and owner.manager,
         "owner_name": owner and owner.name,
@@ -54,23 +53,11 @@ def location_rows(entry: Entry, described: dict[str, Json]) -> Iterator[Json]:
     # A finding goes on its certificate's row; one about the whole value goes on the primary's.
     held = [certificate.sha256 for certificate in location.certificates]
     primary = entry.status.primary if entry.status.primary in held else held[0]
-    by_certificate: dict[str, list[Finding]] = {}
+    by_certificate = defaultdict(list)
     for finding in entry.findings:
-        by_certificate.setdefault(finding.sha256 if finding.sha256 in held else primary, []).append(
-            finding
-        )
+        by_certificate[finding.sha256 if finding.sha256 in held else primary].append(finding)
     for sha256 in held:
-        yield common | described[sha256] | finding_cells(by_certificate.get(sha256, []))
-
-
-def location_cells(cluster: str, ref: Ref, key: str) -> Json:
-    return {
-        "cluster": cluster,
-        "kind": ref.kind,
-        "namespace": ref.namespace,
-        "name": ref.name,
-        "key": key,
-    }
+        yield common | described[sha256] | finding_cells(by_certificate[sha256])
 
 
 def certificate_cells(certificate: Certificate, report: Report) -> Json:

@@ -6,32 +6,36 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from certdash.cli.scanning.report import Entry, Report
+from certdash.cli.scanning.report import Entry, Report, location_fields
 from certdash.discovery.objects import Json
 from certdash.discovery.owners import explain
 from certdash.discovery.snapshot import Consumer, Location, Owner
 from certdash.rules.blast import BlastRadii
 from certdash.rules.stale import stale_pods
 
+CERTIFICATE_FIELDS = (
+    *("sha256", "subject", "issuer", "names", "not_before", "not_after", "is_ca", "label"),
+    *("serial", "key_type", "key_bits", "key_sha256", "signature_hash", "usages"),
+)
 # JSON escapes the controls below 0x20, but a terminal obeys these as well.
 HIGH_CONTROLS = re.compile(rb"\xc2([\x80-\x9f])")
 
 
-def write_json(report: Report) -> None:
+def write(report: Report) -> None:
     """An item to a line, each written as it is made: a large result is never held whole."""
-    write = sys.stdout.buffer.write
-    write(b'{"scanned_at": ' + encode(report.now.replace(microsecond=0)))
+    out = sys.stdout.buffer
+    out.write(b'{"scanned_at": ' + encode(report.now.replace(microsecond=0)))
     sections: dict[str, Iterable[Json]] = {
         "certificates": certificates(report),
         "locations": (location_json(entry, report) for entry in report.entries()),
         "findings": findings(report),
     }
     for name, items in sections.items():
-        write(f',\n"{name}": ['.encode())
+        out.write(f',\n"{name}": ['.encode())
         for number, item in enumerate(items):
-            write((b",\n  " if number else b"\n  ") + encode(item))
-        write(b"\n]")
-    write(b"}\n")
+            out.write((b",\n  " if number else b"\n  ") + encode(item))
+        out.write(b"\n]")
+    out.write(b"}\n")
 
 
 def encode(value: object) -> bytes:
@@ -45,20 +49,7 @@ def certificates(report: Report) -> Iterator[Json]:
     radii = BlastRadii(report.snapshots, report.issuers)
     for sha256, certificate in report.certificates.items():
         yield {
-            "sha256": sha256,
-            "subject": certificate.subject,
-            "issuer": certificate.issuer,
-            "names": certificate.names,
-            "not_before": certificate.not_before,
-            "not_after": certificate.not_after,
-            "is_ca": certificate.is_ca,
-            "label": certificate.label,
-            "serial": certificate.serial,
-            "key_type": certificate.key_type,
-            "key_bits": certificate.key_bits,
-            "key_sha256": certificate.key_sha256,
-            "signature_hash": certificate.signature_hash,
-            "usages": certificate.usages,
+            **{name: getattr(certificate, name) for name in CERTIFICATE_FIELDS},
             "issued_by": report.issuers.get(sha256, ()),
             "blast_radius": radii.of(sha256),
         }
@@ -66,12 +57,7 @@ def certificates(report: Report) -> Iterator[Json]:
 
 def location_json(entry: Entry, report: Report) -> Json:
     location, status, ref = entry.location, entry.status, entry.location.ref
-    return {
-        "cluster": entry.cluster,
-        "kind": ref.kind,
-        "namespace": ref.namespace,
-        "name": ref.name,
-        "key": location.key,
+    return location_fields(entry.cluster, ref, location.key) | {
         "certificates": [certificate.sha256 for certificate in location.certificates],
         "owner": owner_json(location.owner, ref.kind) if location.owner else None,
         "consumers": [consumer_json(each, location, report) for each in location.consumers],
@@ -125,11 +111,7 @@ def findings(report: Report) -> Iterator[Json]:
             "code": finding.code,
             "severity": finding.severity,
             "message": finding.message,
-            "cluster": cluster,
-            "kind": finding.ref.kind,
-            "namespace": finding.ref.namespace,
-            "name": finding.ref.name,
-            "key": finding.key,
+            **location_fields(cluster, finding.ref, finding.key),
             "sha256": finding.sha256 or None,
             "deadline": finding.deadline,
         }

@@ -16,7 +16,7 @@ HEADINGS = ("STATUS", "EXPIRES", "LEFT", "OBJECT", "KEY", "CERTIFICATE", "MANAGE
 LONGEST_LABEL = 48
 
 
-def write_table(report: Report) -> None:
+def write(report: Report) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for section in (location_lines(report), finding_lines(report)):
@@ -95,11 +95,8 @@ def consumer_names(location: Location) -> str:
 def consumer_name(consumer: Ref, target: Ref) -> str:
     if consumer == target and not target.namespace:
         return "the API server"
-    return (
-        f"{consumer.kind} {consumer.name}"
-        if consumer.namespace == target.namespace
-        else str(consumer)
-    )
+    is_neighbour = consumer.namespace == target.namespace
+    return f"{consumer.kind} {consumer.name}" if is_neighbour else str(consumer)
 
 
 def finding_lines(report: Report) -> Iterator[str]:

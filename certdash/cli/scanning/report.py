@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from certdash.discovery.objects import Json
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.rules.assess import assess
 from certdash.rules.types import Assessment, ExpiryStatus, Finding
@@ -24,11 +25,11 @@ class Report:
         self,
         snapshots: list[Snapshot],
         now: dt.datetime,
-        published_keys: Iterable[str] = (),
-        extra_findings: Mapping[str, list[Finding]] | None = None,
+        published_keys: Iterable[str],
+        extra_findings: Mapping[str, list[Finding]],
     ) -> None:
         """`extra_findings` are those, by cluster, that no snapshot alone can show."""
-        self.snapshots, self.now, self.extra_findings = snapshots, now, extra_findings or {}
+        self.snapshots, self.now, self.extra_findings = snapshots, now, extra_findings
         # Copies of a bundle share one tuple, so each is gone through once.
         bundles = {id(h.certificates): h.certificates for s in snapshots for h in s.locations}
         self.certificates = {c.sha256: c for bundle in bundles.values() for c in bundle}
@@ -62,3 +63,13 @@ class Report:
                 identity = location.identity
                 status = assessment.statuses.get(identity) or ExpiryStatus()
                 yield Entry(snapshot.cluster, location, status, findings.get(identity, []))
+
+
+def location_fields(cluster: str, ref: Ref, key: str) -> Json:
+    return {
+        "cluster": cluster,
+        "kind": ref.kind,
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "key": key,
+    }
