@@ -17,6 +17,11 @@ NAME_PARTS = ("C", "ST", "L", "O", "OU", "CN")
 ATTRIBUTE = re.compile(r"([^=,+]+)=((?:\\.|[^\\,+])*)")
 ESCAPED = re.compile(r"\\([^0-9A-Fa-f])")
 COLUMNS = ("subject", "issuer", "serial", "not_before", "not_after", "is_ca", "key_sha256")
+GAUGES = (  # the name, the field of Series and the help
+    ("x509_cert_not_after", "not_after", "When the certificate expires, in Unix time."),
+    ("x509_cert_not_before", "not_before", "When the certificate becomes valid, in Unix time."),
+    ("x509_cert_expired", "expired", "1 if the certificate has expired."),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +29,7 @@ class Series:
     labels: str
     not_before: int
     not_after: int
+    expired: int
 
 
 def name_labels(prefix: str, name: str) -> dict[str, str]:
@@ -55,12 +61,13 @@ def _series_by_certificate(entries: QuerySet[BundleEntry]) -> dict[str, Series]:
     public = {root.key_sha256 for root in public_roots()}
     issuer_labels = cache(partial(name_labels, "issuer"))
     rows = Certificate.objects.filter(pk__in=entries.values("certificate"))
-    found = {}
+    found, now = {}, timezone.now()
     for sha256, subject, issuer, serial, start, end, is_ca, key in rows.values_list("pk", *COLUMNS):
         if not (is_ca and key in public):
             names = name_labels("subject", subject) | issuer_labels(issuer)
             written = labels(serial_number=str(int(serial, 16)), **names)
-            found[sha256] = Series(written, int(start.timestamp()), int(end.timestamp()))
+            times = int(start.timestamp()), int(end.timestamp())
+            found[sha256] = Series(written, *times, expired=int(end < now))
     return found
 
 
@@ -79,27 +86,15 @@ def series_by_bundle(locations: QuerySet[Location]) -> dict[str, list[Series]]:
 
 
 def families(locations: QuerySet[Location]) -> Iterator[str]:
-    bundles, now = series_by_bundle(locations), timezone.now().timestamp()
+    bundles = series_by_bundle(locations)
     rows = locations.values_list("bundle", "cluster__name", "kind", "namespace", "name", "key")
     labelled = [
         (location_labels(*where), bundles.get(bundle, [])) for bundle, *where in rows.iterator()
     ]
-
-    def each() -> Iterator[tuple[str, Series]]:
-        return ((f"{where},{one.labels}", one) for where, series in labelled for one in series)
-
-    yield from gauge(
-        "x509_cert_not_after",
-        "When the certificate expires, in Unix time.",
-        ((written, one.not_after) for written, one in each()),
-    )
-    yield from gauge(
-        "x509_cert_not_before",
-        "When the certificate becomes valid, in Unix time.",
-        ((written, one.not_before) for written, one in each()),
-    )
-    yield from gauge(
-        "x509_cert_expired",
-        "1 if the certificate has expired.",
-        ((written, int(one.not_after < now)) for written, one in each()),
-    )
+    for name, field, meaning in GAUGES:
+        samples = (
+            (f"{where},{one.labels}", getattr(one, field))
+            for where, series in labelled
+            for one in series
+        )
+        yield from gauge(name, meaning, samples)

@@ -16,31 +16,23 @@ LABELS = ("kind", "namespace", "name", "key", "renewal")
 
 def expiry(locations: QuerySet[Location]) -> Iterator[str]:
     rows = locations.exclude(expires_at=None).values_list("expires_at", "cluster__name", *LABELS)
-    return gauge(
-        "certdash_location_expiry_timestamp_seconds",
-        "When the certificate expires, or a CA in its chain if that is earlier.",
-        (
-            (
-                labels(cluster=cluster, **dict(zip(LABELS, values, strict=True))),
-                int(end.timestamp()),
-            )
-            for end, cluster, *values in rows.iterator()
-        ),
+    samples = (
+        (labels(cluster=cluster, **dict(zip(LABELS, values, strict=True))), int(end.timestamp()))
+        for end, cluster, *values in rows.iterator()
     )
+    meaning = "When the certificate expires, or a CA in its chain if that is earlier."
+    return gauge("certdash_location_expiry_timestamp_seconds", meaning, samples)
 
 
 def findings(rows: QuerySet[Finding]) -> Iterator[str]:
     groups = rows.filter(resolved_at=None).values_list(
         "cluster__name", "namespace", "code", "severity"
     )
-    return gauge(
-        "certdash_findings",
-        "Open findings, snoozed ones included.",
-        (
-            (labels(cluster=name, namespace=ns, code=code, severity=Severity(level).label), n)
-            for name, ns, code, level, n in groups.annotate(Count("pk"))
-        ),
+    samples = (
+        (labels(cluster=name, namespace=ns, code=code, severity=Severity(level).label), n)
+        for name, ns, code, level, n in groups.annotate(Count("pk"))
     )
+    return gauge("certdash_findings", "Open findings, snoozed ones included.", samples)
 
 
 def scans(rows: QuerySet[Cluster]) -> Iterator[str]:

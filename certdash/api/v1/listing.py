@@ -34,8 +34,7 @@ def page_of(
     describe: Callable[[list[Row]], Iterable[Any]],
 ) -> dict[str, Any]:
     """In order of id, so that a scan between two pages neither repeats nor skips an item."""
-    rows = rows.filter(pk__gt=paging.after).order_by("pk")
-    found = list(rows[: paging.limit + 1])
+    found = list(rows.filter(pk__gt=paging.after).order_by("pk")[: paging.limit + 1])
     shown, following = found[: paging.limit], None
     if len(found) > paging.limit:
         query = request.GET.copy()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -12,8 +11,7 @@ from django.views.decorators.http import require_safe
 from certdash.accounts import tokens
 from certdash.api.v1.app import api
 from certdash.api.v1.errors import unauthenticated
-
-Json = dict[str, Any]
+from certdash.discovery.objects import Json
 
 
 @login_not_required
@@ -33,7 +31,10 @@ def document() -> Json:
 def page(request: HttpRequest) -> HttpResponse:
     whole = document()
     shapes = {
-        name: list(fields(shape))
+        name: [
+            (field, type_of(schema), schema.get("description", ""))
+            for field, schema in shape["properties"].items()
+        ]
         for name, shape in sorted(whole["components"]["schemas"].items())
         if "properties" in shape and "limit" not in shape["properties"]
     }
@@ -58,17 +59,10 @@ def routes(whole: Json) -> Iterator[Json]:
             }
 
 
-def fields(shape: Json) -> Iterator[tuple[str, str, str]]:
-    for name, schema in shape.get("properties", {}).items():
-        yield name, type_of(schema), schema.get("description", "")
-
-
 def shape_in(message: Json | None) -> str:
-    return (
-        type_of(message["content"]["application/json"]["schema"]).removesuffix(" or null")
-        if message
-        else ""
-    )
+    if not message:
+        return ""
+    return type_of(message["content"]["application/json"]["schema"]).removesuffix(" or null")
 
 
 def type_of(schema: Json) -> str:
