@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from time import sleep
+from time import sleep, time
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -21,12 +21,10 @@ from certdash.kube.targets import Target
 from certdash.pki.certificates import Certificate
 from certdash.pki.reading import read_value
 
-PatchStyle = Literal["merge", "strategic", "json"]
-
+JSON = "application/json"
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
-    "json": "application/json-patch+json",
 }
 FIELD_MANAGER = "certdash"
 PAGE_SIZE = 500
@@ -67,8 +65,8 @@ class Client:
         with errors.redacting(self.name, self._redact_errors):
             return read_value(cluster_authority(self._context)).certificates
 
-    def get(self, path: str, **query: object) -> Json:
-        return self._decode(self.request("GET", path, query), dict)
+    def get(self, path: str) -> Json:
+        return self._decode(self.request("GET", path), dict)
 
     def find(self, path: str) -> Json | None:
         try:
@@ -85,9 +83,9 @@ class Client:
     def patch(
         self,
         path: str,
-        body: Json | list[Json],
+        body: Json,
         *,
-        style: PatchStyle = "merge",
+        style: Literal["merge", "strategic"] = "merge",
         dry_run: bool = False,
         field_manager: str = FIELD_MANAGER,
     ) -> Json:
@@ -126,10 +124,9 @@ class Client:
 
     def watch(self, path: str, resource_version: str, **query: object) -> Iterator[bytes]:
         """Each event as a line of JSON, bookmarks included, until the server ends the watch."""
-        query = {"timeoutSeconds": WATCH_SECONDS, **query, "resourceVersion": resource_version}
+        query |= {"timeoutSeconds": WATCH_SECONDS, "resourceVersion": resource_version}
         query |= {"watch": "true", "allowWatchBookmarks": "true"}
-        read_timeout = float(str(query["timeoutSeconds"])) + self.timeout
-        with self._reply("GET", path, query, None, {}, read_timeout) as reply:
+        with self._reply("GET", path, query, WATCH_SECONDS + self.timeout) as reply:
             pending = bytearray()
             for chunk in reply.stream():
                 pending += chunk
@@ -149,11 +146,11 @@ class Client:
         self,
         method: str,
         path: str,
-        query: dict[str, object] | None = None,
+        query: Json | None = None,
         body: object = None,
-        headers: dict[str, str] | None = None,
+        media_type: str = JSON,
     ) -> bytes:
-        with self._reply(method, path, query or {}, body, headers or {}, self.timeout) as reply:
+        with self._reply(method, path, query or {}, self.timeout, body, media_type) as reply:
             cutoff = threading.Timer(self.timeout * SLOW_REPLY_FACTOR, interrupt, [reply])
             cutoff.daemon = True
             cutoff.start()
@@ -168,22 +165,18 @@ class Client:
         path: str,
         body: object,
         dry_run: bool,
-        media_type: str = "application/json",
+        media_type: str = JSON,
         field_manager: str = FIELD_MANAGER,
     ) -> Json:
-        query: dict[str, object] = {"fieldManager": field_manager}
-        query["dryRun"] = "All" if dry_run else None
-        reply = self.request(method, path, query, body, {"Content-Type": media_type})
-        return self._decode(reply, dict)
+        query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
+        return self._decode(self.request(method, path, query, body, media_type), dict)
 
     def _next_page(self, page: bytes) -> str | None:
         # Built-in kinds put the token before the items, which then need not be parsed twice.
         head, found, _ = page[:LONGEST_HEAD].partition(b'},"items":[')
-        is_enough = found and b'"continue":' in head
-        token: str | None = self._decode(
-            head + b"}}" if is_enough else page, Page
-        ).metadata.next_page
-        return token
+        if found and b'"continue":' in head:
+            page = head + b"}}"
+        return self._decode(page, Page).metadata.next_page
 
     def _decode(self, body: bytes, shape: type) -> Any:
         try:
@@ -195,7 +188,7 @@ class Client:
 
     def _current_session(self, rejected: Session | None = None) -> Session:
         with self._session_lock, errors.redacting(self.name, self._redact_errors):
-            if self._session is None or self._session.is_stale or self._session is rejected:
+            if not self._session or self._session is rejected or time() >= self._session.good_until:
                 self._session = open_session(self._context)
             return self._session
 
@@ -204,16 +197,15 @@ class Client:
         self,
         method: str,
         path: str,
-        query: dict[str, object],
-        body: object,
-        headers: dict[str, str],
+        query: Json,
         read_timeout: float,
+        body: object = None,
+        media_type: str = JSON,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         sys.audit("certdash.kube.request")  # see runtime/jobs/threads.py
         given = urlencode({name: value for name, value in query.items() if value is not None})
         url = f"{self.server}{path}?{given}" if given else self.server + path
-        if body is not None:
-            headers = {"Content-Type": "application/json", **headers}
+        headers = {} if body is None else {"Content-Type": media_type}
         try:
             reply = self._send(method, url, body, headers, read_timeout)
             self._streams.add(reply)
@@ -235,13 +227,11 @@ class Client:
         """Retries only what the server turned away unseen: throttling, and a lapsed token."""
         session, renewed, tries = self._current_session(), False, 0
         while True:
-            signed = session.headers.copy()
-            signed.update(headers)
             reply = session.pool.urlopen(
                 method,
                 url,
                 body=None if body is None else msgspec.json.encode(body),
-                headers=signed,
+                headers=session.headers | headers,
                 timeout=urllib3.Timeout(
                     connect=min(CONNECT_SECONDS, self.timeout), read=read_timeout
                 ),

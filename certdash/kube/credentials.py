@@ -1,8 +1,6 @@
 """Turns a kubeconfig context into a connection pool and the headers that sign requests."""
 
 import base64
-import binascii
-import datetime as dt
 import os
 import ssl
 import tempfile
@@ -32,10 +30,6 @@ class Session:
     headers: urllib3.HTTPHeaderDict = field(repr=False)
     good_until: float
 
-    @property
-    def is_stale(self) -> bool:
-        return time.time() >= self.good_until
-
 
 def inline_or_file(context: Context, entry: Json, name: str) -> bytes:
     """A field that a kubeconfig gives either inline, as `<name>-data`, or as a path."""
@@ -43,7 +37,7 @@ def inline_or_file(context: Context, entry: Json, name: str) -> bytes:
         if inline := entry.get(f"{name}-data"):
             return base64.b64decode(str(inline))
         return Path(entry[name]).read_bytes() if entry.get(name) else b""
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise KubeconfigError(f"The {name}-data of cluster {context.name} is not base64.") from None
     except OSError as error:
         raise KubeconfigError(
@@ -156,7 +150,7 @@ def signing_headers(context: Context, token: str) -> urllib3.HTTPHeaderDict:
 def open_session(context: Context) -> Session:
     issued = run_plugin(context) if context.user.get("exec") else Credential()
     good_until = float("inf")
-    if isinstance(issued.expiration_timestamp, dt.datetime):
+    if issued.expiration_timestamp:
         good_until = issued.expiration_timestamp.timestamp() - EXPIRY_MARGIN
     elif context.user.get("tokenFile"):
         good_until = time.time() + TOKEN_FILE_SECONDS

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 
@@ -106,9 +107,8 @@ class ClusterReader:
                     except MALFORMED:
                         garbled.add(stream)
                 elif stream in garbled:
-                    self._end(
-                        stream, KubeError(f"{stream.path} did not answer with a list."), set()
-                    )
+                    error = KubeError(f"{stream.path} did not answer with a list.")
+                    self._end(stream, error, set())
                 else:
                     self._end(stream, delivery, listed.pop(stream, set()))
 
@@ -218,18 +218,12 @@ def fetch_all(
     deliveries: queue.Queue[tuple[Stream, Delivery]] = queue.Queue(PAGES_IN_WAITING)
     abandoned = threading.Event()
 
-    def deliver(stream: Stream, delivery: Delivery) -> bool:
-        while not abandoned.is_set():
-            with suppress(queue.Full):
-                deliveries.put((stream, delivery), timeout=1)
-                return True
-        return False
-
     def work() -> None:
         with suppress(queue.Empty):
             while stream := waiting.get_nowait():
-                if not all(deliver(stream, delivery) for delivery in fetch(client, stream)):
-                    return
+                for delivery in fetch(client, stream):
+                    if not put_unless(abandoned, deliveries, (stream, delivery)):
+                        return
 
     # Daemons, so that Ctrl-C does not wait for a hung request.
     for _ in range(min(CONCURRENT_LISTS, unfinished)):
@@ -241,6 +235,15 @@ def fetch_all(
             yield stream, delivery
     finally:
         abandoned.set()
+
+
+def put_unless(abandoned: threading.Event, bounded: queue.Queue[Any], item: object) -> bool:
+    """Waits for room in the queue, for as long as anyone still reads it."""
+    while not abandoned.is_set():
+        with suppress(queue.Full):
+            bounded.put(item, timeout=0.5)
+            return True
+    return False
 
 
 def fetch(client: Client, stream: Stream) -> Iterator[Delivery]:

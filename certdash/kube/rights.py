@@ -19,7 +19,7 @@ def scan_rule(resource: Resource) -> Rule:
     return rule(resource.group, resource.plural, "list watch")
 
 
-NAMESPACED_WRITES = [
+ROTATION_RULES = [
     # Create is for a new CA's key and the successor of an immutable object; delete undoes it.
     rule("", "secrets configmaps", "get patch create delete"),
     rule("apps", "deployments statefulsets daemonsets", "get patch"),
@@ -32,9 +32,7 @@ NAMESPACED_WRITES = [
     rule("cert-manager.io", "certificates", "get"),
     rule("cert-manager.io", "certificates/status", "update"),
     rule("external-secrets.io", "externalsecrets", "get patch"),
-]
-# Only a change of CA writes a caBundle.
-CLUSTER_WRITES = [
+    # The rest are cluster-wide. Only a change of CA writes a caBundle.
     rule(
         "admissionregistration.k8s.io",
         "validatingwebhookconfigurations mutatingwebhookconfigurations",
@@ -43,4 +41,3 @@ CLUSTER_WRITES = [
     rule("apiregistration.k8s.io", "apiservices", "get patch"),
     rule("apiextensions.k8s.io", "customresourcedefinitions", "get patch"),
 ]
-ROTATION_RULES = NAMESPACED_WRITES + CLUSTER_WRITES

@@ -5,7 +5,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from certdash.discovery.resources import DEFINITIONS, SECRETS
 from certdash.discovery.snapshot import Snapshot
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
-from certdash.kube.reading import ClusterReader, Stream
+from certdash.kube.reading import ClusterReader, Stream, put_unless
 
 # Changes come in bursts, as in a rollout; those within this span make one snapshot.
 GATHER_SECONDS = 0.2
@@ -90,7 +89,7 @@ class Watcher:
         self._watch_listed()
         return began
 
-    def await_change(self, while_idle: Callable[[], None] = lambda: None) -> dt.datetime:
+    def await_change(self, while_idle: Callable[[], None]) -> dt.datetime:
         reading, unlisted = self.reading, set(self.reading.failures)
         while not (reading.collector.has_changed or unlisted != reading.failures.keys()):
             if self.stop.is_set():
@@ -144,9 +143,8 @@ class Watcher:
             collector.remove(resource, ref)
         else:
             earlier = collector.get(resource, ref) or ()
-            collector.put(
-                resource, ref, tuple(with_observed_changes(record, earlier) for record in records)
-            )
+            observed = tuple(with_observed_changes(record, earlier) for record in records)
+            collector.put(resource, ref, observed)
         if resource is DEFINITIONS:
             self.recheck_at = min(self.recheck_at, time.monotonic() + NEW_KIND_SECONDS)
 
@@ -171,14 +169,16 @@ class Watcher:
                 for line in client.watch(stream.path, version, fieldSelector=selector):
                     event, version = self._read(line)
                     failures = 0
-                    if event.type != "BOOKMARK" and not self._send(stream, event):
+                    if event.type == "BOOKMARK":
+                        continue
+                    if not put_unless(self.ended, self.events, (stream, event)):
                         return
                 failures = 0
             except Exception as error:
                 failures += 1
                 if failures > RECONNECTS or isinstance(error, Expired | NotFound | Forbidden):
                     self.ended.wait(GATHER_SECONDS)
-                    self._send(stream, error)
+                    put_unless(self.ended, self.events, (stream, error))
                     return
             self.ended.wait(RECONNECT_SECONDS * failures or GATHER_SECONDS)
 
@@ -193,13 +193,6 @@ class Watcher:
             code = subject.code if isinstance(subject.code, int) else 500
             raise refusal(cluster, code, bytes(event.object))
         return event, subject.metadata.resource_version
-
-    def _send(self, stream: Stream, message: Event | Exception) -> bool:
-        while not self.ended.is_set():
-            with suppress(queue.Full):
-                self.events.put((stream, message), timeout=STOP_CHECK_SECONDS)
-                return True
-        return False
 
 
 def with_observed_changes(record: Record, earlier: Records) -> Record:

@@ -82,7 +82,7 @@ class FakeClient(Client):
         super().__init__(SimpleNamespace(name=cluster.name, server=cluster.url, namespace=""))
         self.cluster = cluster
 
-    def request(self, method, path, query=None, body=None, headers=None):
+    def request(self, method, path, query=None, body=None, media_type=None):
         if path.endswith("/selfsubjectaccessreviews"):
             return b'{"status": {"allowed": true}}'
         query = query or {}
