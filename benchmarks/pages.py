@@ -9,6 +9,7 @@ compliance is cached, until that cluster changes, so these are also the times ju
 
 import argparse
 import datetime as dt
+import gc
 import os
 import statistics
 import sys
@@ -210,8 +211,10 @@ def main() -> int:
 
         from certdash.runtime.db.connection import setup_django
 
+        thresholds = gc.get_threshold()
         setup_django()
         small, large = Site({"NAME": names[0]}, *SMALL), Site({"NAME": names[1]}, *LARGE)
+        gc.set_threshold(*thresholds)  # only the commands raise them; gunicorn does not
         return 0 if compare(small, large, args.rounds, args.only) else 1
 
 

@@ -106,8 +106,7 @@ WSGI_APPLICATION = "certdash.wsgi.application"
 
 TEMPLATES = [
     {
-        "NAME": "django",
-        "BACKEND": "certdash.runtime.templates.Templates",
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {

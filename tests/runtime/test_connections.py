@@ -105,7 +105,7 @@ class Waits:
             Clock().sleep(0.5)
 
     def shared_read(self):
-        SharedReads().get("prod", lambda: self.ended.wait() and Mock(ended=0))
+        SharedReads().get("prod", lambda: self.ended.wait() and Mock(ended=0), lambda: None)
 
 
 @on_postgresql
