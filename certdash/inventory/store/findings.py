@@ -90,12 +90,7 @@ def worst_severities(
     return dict(sorted(rated, key=itemgetter(1)))
 
 
-def sync_findings(
-    cluster: models.Cluster,
-    code: str,
-    findings: Iterable[Finding],
-    now: dt.datetime | None = None,
-) -> None:
+def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding]) -> None:
     """Make these the cluster's open findings of one of the EXTERNAL_CODES."""
     findings = list(findings)
     rows = models.Finding.objects.filter(cluster=cluster, code=code)
@@ -109,7 +104,7 @@ def sync_findings(
     with transaction.atomic():
         # This takes the cluster's row lock, so the comparison below cannot be raced.
         models.Cluster.objects.filter(pk=cluster.pk).update(revision=F("revision") + 1)
-        save_findings(cluster, compare_findings(rows, findings), location_id, now or timezone.now())
+        save_findings(cluster, compare_findings(rows, findings), location_id, timezone.now())
         own = models.Finding.objects.open().filter(location=OuterRef("pk")).values("location")
         worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
         cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))

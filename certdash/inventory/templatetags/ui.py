@@ -34,7 +34,6 @@ UNITS = (
 )
 
 
-@register.filter
 def relative(moment: dt.datetime) -> str:
     """'in 6 days' or '3 hours ago', rounded down so that time left is never overstated."""
     seconds = (moment - timezone.now()).total_seconds()
@@ -83,9 +82,9 @@ def expiry(moment: dt.datetime) -> str:
 
 
 @register.filter
-def exact(moment: dt.datetime | None, otherwise: str = "never") -> str:
+def exact(moment: dt.datetime | None) -> str:
     if not moment:
-        return otherwise
+        return "never"
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(), _local(moment))
 
 
