@@ -12,7 +12,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from certdash.errors import CertdashError
 from certdash.pki import der as slices
 from certdash.pki import keys, pem, strict
-from certdash.pki.fields import EXTENDED_USAGES, Fields
+from certdash.pki.fields import Fields
 
 MAX_CERTIFICATE_BYTES = 256 * 1024
 _MAX_LABEL = 128
@@ -32,7 +32,7 @@ class UnreadableCertificate(CertdashError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Certificate:
     """Equal and hashed by fingerprint alone."""
 
@@ -45,12 +45,12 @@ class Certificate:
     serial: str = field(compare=False)  # lowercase hex
     not_before: dt.datetime = field(compare=False)
     not_after: dt.datetime = field(compare=False)
-    is_ca: bool = field(compare=False)
+    is_ca: bool = field(default=False, compare=False)
     key_type: str = field(compare=False)  # RSA, EC, Ed25519, ...
     key_bits: int = field(compare=False)
     key_sha256: str = field(compare=False)  # of the SubjectPublicKeyInfo
     signature_hash: str = field(compare=False)  # sha256, sha1, ...; "" where the key type fixes it
-    usages: tuple[str, ...] = field(compare=False)  # extended key usages: serverAuth, ...
+    usages: tuple[str, ...] = field(default=(), compare=False)  # extended ones: serverAuth, ...
     key_usages: tuple[str, ...] = field(default=(), compare=False)  # digitalSignature, ...
     version: int = field(default=3, compare=False)
     path_length: int | None = field(default=None, compare=False)
@@ -87,28 +87,19 @@ def parse_certificate(der: bytes) -> Certificate:
     except STRICT_REFUSALS:
         raise UnreadableCertificate("it is cut short, or is not an X.509 certificate") from None
     sha256 = hashlib.sha256(der).hexdigest()
-    label = fields.common_name.strip() or next(filter(str.strip, fields.names), fields.subject)
+    subject, names = fields.pop("subject"), fields.pop("names", ())
+    label = fields.pop("common_name").strip() or next(filter(str.strip, names), subject)
     return Certificate(
         sha256=sha256,
         der=der,
         label=printable(label[:_MAX_LABEL]) or f"unnamed certificate {sha256[:8]}",
-        subject=printable(fields.subject),
-        issuer=printable(fields.issuer),
-        names=tuple(map(printable, fields.names)),
-        serial=f"{fields.serial:x}",
-        not_before=fields.not_before,
-        not_after=fields.not_after,
-        is_ca=fields.is_ca,
+        subject=printable(subject),
+        issuer=printable(fields.pop("issuer")),
+        names=tuple(map(printable, names)),
         key_type=key.type,
         key_bits=key.bits,
         key_sha256=key.sha256,
-        signature_hash=fields.signature_hash,
-        usages=tuple(EXTENDED_USAGES.get(oid, oid) for oid in fields.usage_oids),
-        key_usages=fields.key_usages,
-        version=fields.version,
-        path_length=fields.path_length,
-        key_id=fields.key_id,
-        issuer_key_id=fields.issuer_key_id,
+        **fields,
     )
 
 

@@ -69,19 +69,13 @@ def order_chain(
 def is_trusted(
     chain: Sequence[Certificate], bundle: Iterable[Certificate], now: dt.datetime | None
 ) -> bool:
-    return trusted_path(chain, bundle, now) is not None
-
-
-def trusted_path(
-    chain: Sequence[Certificate], bundle: Iterable[Certificate], now: dt.datetime | None
-) -> tuple[Certificate, ...] | None:
-    """How a Go client with this bundle gets from `chain[0]` to an entry of it, if it does.
+    """Whether a Go client with this bundle gets from `chain[0]` to an entry of it.
 
     Any entry is an anchor, a pinned leaf included. With `now` None, dates are left out of it.
     SHA-1 passes here, and is a finding of its own.
     """
     if not chain or (now and not chain[0].valid_at(now)):
-        return None
+        return False
     anchors = dict.fromkeys(bundle)
     candidates = [each for each in (*anchors, *chain[1:]) if not now or each.valid_at(now)]
     paths: deque[tuple[Certificate, ...]] = deque([(chain[0],)])
@@ -89,12 +83,12 @@ def trusted_path(
     while paths:
         path = paths.popleft()
         if path[-1] in anchors:
-            return path
+            return True
         for issuer in candidates if len(path) < MAX_PATH else ():
             if issuer not in seen and signed_by(path[-1], issuer) and may_issue(issuer, path):
                 seen.add(issuer)
                 paths.append((*path, issuer))
-    return None
+    return False
 
 
 def may_issue(issuer: Certificate, below: Sequence[Certificate]) -> bool:

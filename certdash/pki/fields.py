@@ -1,7 +1,10 @@
 """The fields of a certificate, as the strict and the lenient parser both report them."""
 
-import datetime as dt
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Any
+
+# By their names in `Certificate`, and "common_name". An absent extension has no entry.
+Fields = dict[str, Any]
 
 KEY_USAGES = {
     "digital_signature": "digitalSignature",
@@ -23,20 +26,5 @@ EXTENDED_USAGES = {
 }
 
 
-@dataclass(slots=True)
-class Fields:
-    subject: str
-    issuer: str
-    common_name: str
-    serial: int
-    not_before: dt.datetime
-    not_after: dt.datetime
-    version: int
-    signature_hash: str
-    names: tuple[str, ...] = ()
-    is_ca: bool = False
-    path_length: int | None = None
-    usage_oids: tuple[str, ...] = ()
-    key_usages: tuple[str, ...] = ()
-    key_id: bytes = b""
-    issuer_key_id: bytes = b""
+def usage_names(oids: Iterable[str]) -> tuple[str, ...]:
+    return tuple(EXTENDED_USAGES.get(oid, oid) for oid in oids)

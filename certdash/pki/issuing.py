@@ -94,7 +94,7 @@ def successor_ca(old: Certificate, now: dt.datetime) -> Pair:
     subject = x509.Name([*others, x509.NameAttribute(x509.NameOID.COMMON_NAME, stem + stamp)])
     key = keys.generate_key(old.key_type, old.key_bits)
     lifetime = max(old.lifetime, CA_LIFETIME)
-    return _sign(profiles.ca_profile(subject, before), key, None, now, lifetime)
+    return _sign(profiles.ca_profile(subject, before.extensions), key, None, now, lifetime)
 
 
 def new_leaf(
@@ -190,7 +190,7 @@ def _validity(
     return start, start + min(lifetime, limit - start)
 
 
-def _identifiers(key: keys.PrivateKey, ca: Pair | None) -> list[tuple[x509.ExtensionType, bool]]:
+def _identifiers(key: keys.PrivateKey, ca: Pair | None) -> list[profiles.Extension]:
     own = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
     # The CA's own identifier, however it was derived: OpenSSL refuses any other.
     authority = ca.certificate.key_id if ca else own.digest

@@ -80,8 +80,7 @@ def fingerprint_of_der(encoded: bytes) -> str | None:
     if len(encoded) > MAX_KEY_BYTES:
         return None
     try:
-        # Checking an RSA key's primes is very slow, and only its public half
-        # is used here.
+        # Checking an RSA key's primes is very slow, and only its public half is used here.
         key = serialization.load_der_private_key(encoded, None, unsafe_skip_rsa_key_validation=True)
         return fingerprint(key)
     except REFUSALS:

@@ -8,7 +8,7 @@ from asn1crypto import x509
 from cryptography.x509 import Name, NameAttribute, ObjectIdentifier
 
 from certdash.pki import der
-from certdash.pki.fields import KEY_USAGES, Fields
+from certdash.pki.fields import KEY_USAGES, Fields, usage_names
 
 _COMMON_NAME = "2.5.4.3"
 _WIDE_STRINGS = {0x1E: "utf-16-be", 0x1C: "utf-32-be", 0x14: "latin-1"}
@@ -21,19 +21,19 @@ def read_fields(encoded: bytes) -> Fields:
         raise ValueError("no signature")
     subject = _attributes(signed["subject"])
     common_names = [text for part in subject for oid, text in part if oid == _COMMON_NAME]
-    fields = Fields(
-        subject=_rfc4514(subject),
-        issuer=_rfc4514(_attributes(signed["issuer"])),
-        common_name=common_names[-1] if common_names else "",
-        serial=int(signed["serial_number"].native),
-        not_before=_moment(signed["validity"]["not_before"].native),
-        not_after=_moment(signed["validity"]["not_after"].native),
-        version=int(signed["version"]) + 1,
-        signature_hash="",
-    )
+    fields: Fields = {
+        "subject": _rfc4514(subject),
+        "issuer": _rfc4514(_attributes(signed["issuer"])),
+        "common_name": common_names[-1] if common_names else "",
+        "serial": f"{int(signed['serial_number'].native):x}",
+        "not_before": _moment(signed["validity"]["not_before"].native),
+        "not_after": _moment(signed["validity"]["not_after"].native),
+        "version": int(signed["version"]) + 1,
+        "signature_hash": "",
+    }
     with contextlib.suppress(*der.DAMAGE):
         if not certificate.signature_algo.startswith("ed"):
-            fields.signature_hash = certificate.hash_algo
+            fields["signature_hash"] = certificate.hash_algo
     # Backwards, so that the first of a repeated extension counts.
     for extension in reversed(list(signed["extensions"] or ())):
         with contextlib.suppress(*der.DAMAGE):
@@ -73,19 +73,19 @@ def _moment(moment: Any) -> dt.datetime:
 def _note(fields: Fields, extension: str, value: Any) -> None:
     match extension:
         case "subject_alt_name":
-            fields.names = tuple(filter(None, map(_general_name, value)))
+            fields["names"] = tuple(filter(None, map(_general_name, value)))
         case "basic_constraints":
-            fields.is_ca = bool(value["ca"].native)
-            fields.path_length = value["path_len_constraint"].native
+            fields["is_ca"] = bool(value["ca"].native)
+            fields["path_length"] = value["path_len_constraint"].native
         case "extended_key_usage":
-            fields.usage_oids = tuple(oid.dotted for oid in value)
+            fields["usages"] = usage_names(oid.dotted for oid in value)
         case "key_usage":
             bits = {bit.replace("non_repudiation", "content_commitment") for bit in value.native}
-            fields.key_usages = tuple(name for bit, name in KEY_USAGES.items() if bit in bits)
+            fields["key_usages"] = tuple(name for bit, name in KEY_USAGES.items() if bit in bits)
         case "key_identifier":
-            fields.key_id = value.native
+            fields["key_id"] = value.native
         case "authority_key_identifier":
-            fields.issuer_key_id = value["key_identifier"].native or b""
+            fields["issuer_key_id"] = value["key_identifier"].native or b""
 
 
 def _general_name(name: x509.GeneralName) -> str:

@@ -10,7 +10,7 @@ from cryptography import x509
 
 from certdash.errors import CertdashError
 from certdash.pki.certificates import STRICT_REFUSALS, Certificate, printable
-from certdash.pki.fields import EXTENDED_USAGES
+from certdash.pki.fields import EXTENDED_USAGES, KEY_USAGES
 
 MAX_COMMON_NAME = 64  # bytes
 # The others (revocation addresses, policies, transparency logs) speak for the old issuer.
@@ -23,6 +23,7 @@ _KEPT = (
 )
 _HOST = re.compile(r"(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _USAGE_OIDS = {name: oid for oid, name in EXTENDED_USAGES.items()}
+Extension = tuple[x509.ExtensionType, bool]  # with whether it is critical
 
 
 class CannotIssue(CertdashError):
@@ -32,7 +33,7 @@ class CannotIssue(CertdashError):
 @dataclass(frozen=True)
 class Profile:
     subject: x509.Name
-    extensions: tuple[tuple[x509.ExtensionType, bool], ...]  # each with whether it is critical
+    extensions: tuple[Extension, ...]
 
 
 def profile_of(certificate: Certificate) -> Profile:
@@ -70,9 +71,9 @@ def leaf_profile(
         raise CannotIssue("A certificate needs a common name or at least one other name.")
     if general_names and len(common_name.encode()) > MAX_COMMON_NAME:
         common_name = ""  # clients read only the other names
-    extensions: list[tuple[x509.ExtensionType, bool]] = [
+    extensions: list[Extension] = [
         (x509.BasicConstraints(ca=False, path_length=None), True),
-        (_key_usage(encipher=key_type == "RSA"), True),
+        (_key_usage("key_encipherment") if key_type == "RSA" else _key_usage(), True),
     ]
     if oids := [_usage(usage) for usage in usages]:
         extensions.append((x509.ExtendedKeyUsage(oids), False))
@@ -81,15 +82,12 @@ def leaf_profile(
     return Profile(subject_named(common_name), tuple(extensions))
 
 
-def ca_profile(subject: x509.Name, like: Profile | None = None) -> Profile:
+def ca_profile(subject: x509.Name, before: Iterable[Extension] = ()) -> Profile:
     """With the limits of the CA that it follows, so that trusting it grants nothing more."""
-    limits = [
-        (value, critical)
-        for value, critical in (like.extensions if like else ())
-        if isinstance(value, x509.NameConstraints)
-    ]
+    limits = [each for each in before if isinstance(each[0], x509.NameConstraints)]
     constraints = x509.BasicConstraints(ca=True, path_length=None)
-    return Profile(subject, ((constraints, True), (_key_usage(sign=True), True), *limits))
+    usage = _key_usage("key_cert_sign", "crl_sign")
+    return Profile(subject, ((constraints, True), (usage, True), *limits))
 
 
 def subject_named(common_name: str) -> x509.Name:
@@ -127,15 +125,6 @@ def _usage(name: str) -> x509.ObjectIdentifier:
         raise CannotIssue(f'"{printable(name)}" is not a key usage. Choose from {known}.') from None
 
 
-def _key_usage(*, encipher: bool = False, sign: bool = False) -> x509.KeyUsage:
-    return x509.KeyUsage(
-        digital_signature=True,
-        content_commitment=False,
-        key_encipherment=encipher,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=sign,
-        crl_sign=sign,
-        encipher_only=False,
-        decipher_only=False,
-    )
+def _key_usage(*wanted: str) -> x509.KeyUsage:
+    unset = dict.fromkeys((*KEY_USAGES, "encipher_only", "decipher_only"), False)
+    return x509.KeyUsage(**unset | dict.fromkeys(("digital_signature", *wanted), True))

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from certdash.pki import der, embedded, keys, keystores, mentions, pem, pkcs12
 from certdash.pki.cache import Cache
@@ -47,7 +48,7 @@ class Reader:
 
     def __init__(self, capacity: int = 100_000) -> None:
         self._values: Cache[bytes, Contents] = Cache(capacity)
-        self._certificates: Cache[bytes, Certificate] = Cache(capacity)
+        self._parse = lru_cache(capacity)(parse_certificate)
 
     def read(self, value: bytes) -> Contents:
         if len(value) < 40 and value.isascii() and b"----" not in value:
@@ -55,14 +56,10 @@ class Reader:
         digest = hashlib.sha256(value).digest()
         contents = self._values.get(digest)
         if contents is None:
-            contents = _Search(self.certificate).run(value)
+            contents = _Search(self._parse).run(value)
             if contents is not NOTHING:
                 self._values.put(digest, contents)
         return contents
-
-    def certificate(self, encoded: bytes) -> Certificate:
-        known = self._certificates.get(encoded)
-        return known or self._certificates.put(encoded, parse_certificate(encoded))
 
 
 def read_value(value: bytes) -> Contents:
