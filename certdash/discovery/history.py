@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from certdash.discovery.owners import WRITER_KINDS
 from certdash.discovery.snapshot import (
+    WEBHOOK_VIAS,
     BrokenReference,
     Consumer,
     Endpoint,
@@ -19,7 +20,7 @@ from certdash.discovery.snapshot import (
 SERVERS = ("Pod", "Deployment", "StatefulSet", "DaemonSet")
 # Each `via` that is found through other kinds, and so is unknown when those cannot be listed.
 FOLLOWED_THROUGH = {
-    **dict.fromkeys(("webhook", "api-service", "conversion"), ("Service", *SERVERS)),
+    **dict.fromkeys(WEBHOOK_VIAS, ("Service", *SERVERS)),
     "service-backend": ("Service",),
     **dict.fromkeys(("istio-gateway", "istio-client-ca"), SERVERS),
     "csi": ("SecretProviderClass",),

@@ -28,6 +28,8 @@ PAIR_VIAS = frozenset(
         "ca-issuer",
     )
 )
+# Each `via` in which the API server itself is the client.
+WEBHOOK_VIAS = ("webhook", "api-service", "conversion")
 # The one problem of a Location that may be intended. It is stored and compared: keep its text.
 ONLY_A_CA = "The value is empty, and there is no private key: this Secret carries only a CA."
 

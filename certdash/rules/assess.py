@@ -10,9 +10,8 @@ from certdash.rules.context import ClusterContext, LocationContext
 from certdash.rules.types import Assessment, Finding, Policy
 
 LOCATION_RULES: list[Callable[[LocationContext], Iterator[Finding]]] = [
-    validity.leaf_dates,
+    validity.own_dates,
     validity.issuer_dates,
-    validity.entry_dates,
     validity.harmless_expiry,
     integrity.unreadable,
     integrity.locked_keystore,
@@ -45,8 +44,6 @@ def assess(
     """`known_cas` are CAs seen in other clusters; `published_keys` add to the built-in ones."""
     published = strength.all_published_keys(published_keys)
     cluster = ClusterContext(snapshot, now, policy_for, known_cas, published)
-    for certificate in cluster.held:
-        cluster.graph.issuers(certificate)
     findings = [found for ctx in cluster.contexts for rule in LOCATION_RULES for found in rule(ctx)]
     findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, cluster)]
     statuses = {ctx.location.identity: validity.expiry_status(ctx) for ctx in cluster.contexts}

@@ -5,14 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from certdash.discovery.snapshot import Location, Snapshot
+from certdash.discovery.snapshot import WEBHOOK_VIAS, Location, Snapshot
 from certdash.pki import chains, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.bundles import looks_public
 from certdash.rules.layouts import Layout, layouts_of
-
-# Each `via` in which the API server itself is the client.
-WEBHOOK_VIAS = ("webhook", "api-service", "conversion")
 
 
 class Affected(Struct, frozen=True, order=True):

@@ -2,7 +2,6 @@
 
 import bisect
 import datetime as dt
-from typing import Literal
 
 from certdash.pki import roots
 from certdash.pki.certificates import Certificate
@@ -12,19 +11,16 @@ from certdash.rules.trust import expiry
 # Public roots are issued for 20 to 25 years, and leave the published list before they expire.
 PUBLIC_LIFETIME = dt.timedelta(days=15 * 365)
 
-HarmlessReason = Literal["superseded", "stock", ""]
 
-
-def why_harmless(ctx: LocationContext, entry: Certificate) -> HarmlessReason:
-    """Why nothing depends on this entry, or "" where something may."""
+def is_harmless(ctx: LocationContext, entry: Certificate) -> bool:
+    """Whether nothing depends on this entry: it is superseded, or an unused stock root."""
     cluster, successor = ctx.cluster, ctx.layout.successors.get(entry)
     if successor and not ctx.is_kubeconfig and successor.not_before <= cluster.now + CLOCK_SKEW:
         has_same_key = successor.key_sha256 == entry.key_sha256
         if has_same_key or entry.key_sha256 not in cluster.needed_keys:
-            return "superseded"
-    if not ctx.layout.is_stock or entry.key_sha256 in cluster.needed_keys:
-        return ""
-    return "" if _may_be_an_addition(ctx, entry) else "stock"
+            return True
+    is_unused_stock = ctx.layout.is_stock and entry.key_sha256 not in cluster.needed_keys
+    return is_unused_stock and not _may_be_an_addition(ctx, entry)
 
 
 def _may_be_an_addition(ctx: LocationContext, entry: Certificate) -> bool:
@@ -48,6 +44,6 @@ def relied_on(ctx: LocationContext) -> tuple[Certificate, ...]:
     past = bisect.bisect_right(layout.entries, stored_by, key=expiry)
     cache_key = layout, bool(location.consumers), ctx.is_kubeconfig, past
     if cache_key not in ctx.cluster.relied_on:
-        found = tuple(entry for entry in layout.entries if not why_harmless(ctx, entry))
+        found = tuple(entry for entry in layout.entries if not is_harmless(ctx, entry))
         ctx.cluster.relied_on[cache_key] = found
     return ctx.cluster.relied_on[cache_key]

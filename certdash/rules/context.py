@@ -79,7 +79,6 @@ class ClusterContext:
             for certificate in layout.certificates:
                 if certificate is layout.leaf or certificate not in held:
                     held[certificate] = ctx.location.ref.namespace
-        self.held = held
         self.has_published_keys = any(each.key_sha256 in published_keys for each in held)
         self.graph = TrustGraph(held, known_cas)
         # Worked out once for all the copies of a bundle.

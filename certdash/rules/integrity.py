@@ -8,6 +8,11 @@ from certdash.pki.certificates import Certificate
 from certdash.rules.context import LocationContext
 from certdash.rules.types import Finding, Severity
 
+UNCOMPARED_KEYS: dict[str, tuple[Severity, str, str]] = {
+    "unreadable": ("warning", "empty, damaged or of an unknown type", "Store the key again."),
+    "encrypted": ("info", "encrypted", "Check that whatever uses it has the password."),
+}
+
 
 def unreadable(ctx: LocationContext) -> Iterator[Finding]:
     location = ctx.location
@@ -19,18 +24,13 @@ def unreadable(ctx: LocationContext) -> Iterator[Finding]:
         rest = "The other certificates are listed. " if location.certificates else ""
         message = f"{' '.join(location.problems)} {rest}Store the value again from its source."
         yield ctx.finding("unreadable", "warning", message)
-    if location.key_state == "unreadable":
+    if location.key_state in UNCOMPARED_KEYS:
+        severity, state, advice = UNCOMPARED_KEYS[location.key_state]
         message = (
-            f"The private key in {location.private_key or location.key} is empty, damaged or of an "
-            "unknown type, so it was not compared with the certificate. Store the key again."
+            f"The private key in {location.private_key or location.key} is {state}, so it was not "
+            f"compared with the certificate. {advice}"
         )
-        yield ctx.finding("unreadable", "warning", message, about="private-key")
-    elif location.key_state == "encrypted":
-        message = (
-            f"The private key in {location.private_key or location.key} is encrypted, so it was "
-            "not compared with the certificate. Check that whatever uses it has the password."
-        )
-        yield ctx.finding("unreadable", "info", message, about="private-key")
+        yield ctx.finding("unreadable", severity, message, about="private-key")
 
 
 def locked_keystore(ctx: LocationContext) -> Iterator[Finding]:

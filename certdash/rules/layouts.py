@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from certdash.discovery.records import shared
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import chains
-from certdash.pki.cache import Cache
 from certdash.pki.certificates import Certificate
 from certdash.rules.trust import expiry
 
@@ -32,11 +32,6 @@ class Layout:
     successors: dict[Certificate, Certificate] = field(default_factory=dict)
 
 
-_layouts: Cache[tuple[tuple[Certificate, ...], bool], Layout] = Cache(50_000)
-_issuer_sets: Cache[frozenset[Certificate], frozenset[Certificate]] = Cache(1_000)
-NONE: frozenset[Certificate] = frozenset()
-
-
 def layouts_of(locations: Sequence[Location]) -> list[Layout]:
     """One for each location. Copies of a value get the very same one."""
     retired = {each.ref for each in locations if _is_retired(each.key)}
@@ -52,7 +47,7 @@ def layouts_of(locations: Sequence[Location]) -> list[Layout]:
         elif (id(stored), has_key) in seen:
             layout = seen[id(stored), has_key]
         else:
-            layout = seen[id(stored), has_key] = _cached(stored, has_key)
+            layout = seen[id(stored), has_key] = _cached_layout_of(stored, has_key)
         layouts.append(layout)
     return layouts
 
@@ -63,23 +58,21 @@ def _is_retired(key: str) -> bool:
     return bool(set(_GENERATION.findall(key.casefold())) - {"new", "next", "current"})
 
 
-def _cached(stored: tuple[Certificate, ...], has_key: bool) -> Layout:
-    cache_key = stored, has_key
-    return _layouts.get(cache_key) or _layouts.put(cache_key, _layout_of(stored, has_key))
-
-
 def _layout_of(
     stored: tuple[Certificate, ...], has_key: bool, beside: Sequence[Certificate] = ()
 ) -> Layout:
     certificates = tuple(dict.fromkeys(stored))
     leaf = _leaf_of(certificates, has_key)
-    issuers = _stored_issuers(leaf, certificates) if leaf else NONE
+    issuers = _stored_issuers(leaf, certificates) if leaf else frozenset()
     entries = sorted((c for c in certificates if c is not leaf and c not in issuers), key=expiry)
     if not entries:
         return Layout(certificates, leaf, issuers, ())
     is_stock = sum(each.subject == each.issuer for each in entries) >= STOCK_BUNDLE_ROOTS
     successors = _successors((*certificates, *beside), by_name=not is_stock)
     return Layout(certificates, leaf, issuers, tuple(entries), is_stock, successors)
+
+
+_cached_layout_of = functools.lru_cache(maxsize=100_000)(_layout_of)
 
 
 def _leaf_of(certificates: tuple[Certificate, ...], has_key: bool) -> Certificate | None:
@@ -103,8 +96,7 @@ def _stored_issuers(leaf: Certificate, stored: tuple[Certificate, ...]) -> froze
         if not layer:
             break
         found.update(layer)
-    issuers = frozenset(found)  # thousands of leaves share one set
-    return _issuer_sets.get(issuers) or _issuer_sets.put(issuers, issuers)
+    return shared(frozenset(found))  # thousands of leaves have the same issuers
 
 
 def _successors(

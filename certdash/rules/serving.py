@@ -50,23 +50,20 @@ def _its_names(leaf: Certificate) -> str:
 def endpoint_findings(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
     if not snapshot.endpoints:
         return
-    wanted = {(endpoint.ref, endpoint.key) for endpoint in snapshot.endpoints}
-    wanted.update(pair for endpoint in snapshot.endpoints for pair in endpoint.serving)
-    keys = {key for _, key in wanted}
+    keys = {endpoint.key for endpoint in snapshot.endpoints}
+    keys.update(key for endpoint in snapshot.endpoints for _, key in endpoint.serving)
     contexts = {c.location.identity: c for c in cluster.contexts if c.location.key in keys}
     for endpoint in snapshot.endpoints:
         held = contexts.get((endpoint.ref, endpoint.key))
         pairs = [contexts[pair] for pair in endpoint.serving if pair in contexts]
-        pairs = [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]
-        yield from _check(endpoint, held.location if held else None, pairs)
+        if pairs := [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]:
+            yield from _check(endpoint, held.location if held else None, pairs)
 
 
 def _can_serve(ctx: LocationContext, service: Ref) -> bool:
     """Not a client's pair, nor a CA from which the server issues itself a certificate in memory."""
     leaf = ctx.layout.leaf
-    if leaf is None:
-        return False
-    if ctx.acts_as_ca(leaf) and f"CN={service.name}." not in leaf.subject:
+    if leaf is None or (ctx.acts_as_ca(leaf) and f"CN={service.name}." not in leaf.subject):
         return False
     return not leaf.usages or bool({"serverAuth", "anyExtendedKeyUsage"} & set(leaf.usages))
 
@@ -74,9 +71,7 @@ def _can_serve(ctx: LocationContext, service: Ref) -> bool:
 def _check(
     endpoint: Endpoint, bundle: Location | None, pairs: list[LocationContext]
 ) -> Iterator[Finding]:
-    if not pairs:
-        return
-    host = service_host(endpoint.service)
+    ref, key, host = endpoint.ref, endpoint.key, service_host(endpoint.service)
     anchors = bundle.certificates if bundle else roots.public_roots()
     named = [ctx for ctx in pairs if names.covered(_chain(ctx)[0].names, host)]
     trusted = [ctx for ctx in named or pairs if chains.is_trusted(_chain(ctx), anchors, None)]
@@ -86,25 +81,30 @@ def _check(
             f"{endpoint.service} mount, but it verifies the one in {other.location.ref}. Mount "
             "that one, unless the pods read it through the Kubernetes API."
         )
-        yield Finding("untrusted-webhook", "info", message, endpoint.ref, endpoint.key)
+        yield Finding("untrusted-webhook", "info", message, ref, key)
         return
     # Among several pairs, none with the name and none trusted, the one served is a guess.
     is_sure = bool(named or trusted) or len(pairs) == 1
-    severity: Severity = (
-        "critical" if endpoint.blocks_requests and endpoint.mounted and is_sure else "warning"
-    )
+    is_outage = endpoint.blocks_requests and endpoint.mounted and is_sure
+    severity: Severity = "critical" if is_outage else "warning"
     served = (trusted or named or pairs)[0]
+    leaf = _chain(served)[0]
     if not named and is_sure:
-        leaf = _chain(served)[0]
         message = (
             f"The API server calls {host} and expects that name, but {leaf.label} "
             f"{_its_names(leaf)}. Reissue it with that name."
         )
         yield served.finding("name-mismatch", severity, message, leaf, about=host)
-    if not trusted:
-        yield _untrusted(endpoint, bundle, served, severity, "does not verify")
-    elif bundle and not any(_verifies_now(ctx, anchors) for ctx in trusted):
-        yield _untrusted(endpoint, bundle, served, severity, "no longer verifies")
+    if not trusted or (bundle and not any(_verifies_now(ctx, anchors) for ctx in trusted)):
+        subject = "The caBundle" if bundle else "The caBundle is empty, so it"
+        fails = "no longer verifies" if trusted else "does not verify"
+        effect = "rejects the requests that need it" if endpoint.blocks_requests else "skips it"
+        message = (
+            f"{subject} {fails} {leaf.label} in {served.location.ref}, the certificate of "
+            f"{endpoint.service}. The API server cannot call that Service, and {effect}. Put the "
+            "CA that issued the certificate in the caBundle, and check that it has not expired."
+        )
+        yield Finding("untrusted-webhook", severity, message, ref, key, sha256=leaf.sha256)
 
 
 def _fitting_pair(
@@ -115,13 +115,8 @@ def _fitting_pair(
     for ctx in cluster.contexts:
         location, leaf = ctx.location, ctx.layout.leaf
         is_beside = location.ref.namespace == endpoint.service.namespace
-        is_pair = is_beside and location.key_state != "none"
-        if (
-            is_pair
-            and leaf
-            and host in leaf.names
-            and chains.is_trusted(_chain(ctx), anchors, None)
-        ):
+        is_named = is_beside and location.key_state != "none" and leaf and host in leaf.names
+        if is_named and chains.is_trusted(_chain(ctx), anchors, None):
             return ctx
     return None
 
@@ -134,23 +129,3 @@ def _verifies_now(ctx: LocationContext, anchors: tuple[Certificate, ...]) -> boo
     """A leaf that is out of date has its own finding."""
     chain, now = _chain(ctx), ctx.cluster.now
     return not chain[0].valid_at(now) or chains.is_trusted(chain, anchors, now)
-
-
-def _untrusted(
-    endpoint: Endpoint,
-    bundle: Location | None,
-    served: LocationContext,
-    severity: Severity,
-    fails: str,
-) -> Finding:
-    leaf = _chain(served)[0]
-    subject = "The caBundle" if bundle else "The caBundle is empty, so it"
-    effect = "rejects the requests that need it" if endpoint.blocks_requests else "skips it"
-    message = (
-        f"{subject} {fails} {leaf.label} in {served.location.ref}, the certificate of "
-        f"{endpoint.service}. The API server cannot call that Service, and {effect}. "
-        "Put the CA that issued the certificate in the caBundle, and check that it has not expired."
-    )
-    return Finding(
-        "untrusted-webhook", severity, message, endpoint.ref, endpoint.key, "", leaf.sha256
-    )

@@ -61,14 +61,11 @@ def stale_pod_findings(ctx: LocationContext) -> Iterator[Finding]:
     by_workload: dict[Ref, list[StalePod]] = defaultdict(list)
     for consumer in location.consumers:
         if consumer.pods and not _awaits_reloader(ctx, consumer):
+            # Any edit of an object hides the time of change; with a whole volume, that is too
+            # little to go on.
+            unknown_counts = consumer.update_mode == "start" or location.previous
             for stale in stale_pods(location, consumer, ctx.cluster.now):
-                # Any edit of an object hides the time of change; with a whole volume, that is
-                # too little to go on.
-                if (
-                    stale.certainty != "unknown"
-                    or consumer.update_mode == "start"
-                    or location.previous
-                ):
+                if stale.certainty != "unknown" or unknown_counts:
                     by_workload[consumer.workload or consumer.ref].append(stale)
     for workload, pods in by_workload.items():
         yield _finding(ctx, workload, pods)
@@ -102,10 +99,8 @@ def _replaced(ctx: LocationContext) -> Certificate | None:
         return None
     current = set(location.certificates)
     gone = [each for each in location.previous if each not in current]
-    if (
-        location.key_state != "none"
-        and (leaf := chains.find_leaf(location.previous)) not in current
-    ):
+    leaf = chains.find_leaf(location.previous) if location.key_state != "none" else None
+    if leaf and leaf not in current:
         gone = [each for each in chains.build_chain(leaf, location.previous) if each in gone]
     elif current <= set(location.previous) or ctx.layout.is_stock:
         return None  # CAs were only withdrawn, or a stock bundle was updated

@@ -47,6 +47,8 @@ class TrustGraph:
         self._roots: set[str] = set()
         self._paths: dict[tuple[str, frozenset[Certificate]], Path] = {}
         self._unguided_tries = 0
+        for certificate in held:
+            self.issuers(certificate)
 
     def issuer_map(self) -> dict[str, tuple[str, ...]]:
         """For each certificate that was asked about, or is above one, those that signed it."""
@@ -70,19 +72,14 @@ class TrustGraph:
         same_subject = self._by_subject.get(chains.name_key(certificate.issuer))
         if same_subject is None:
             return ()
-        if self._claims_to_be_root(certificate, same_subject) and key_signed(
-            certificate, certificate
-        ):
+        claims_to_be_root = certificate.key_sha256 in same_subject.same_key
+        if claims_to_be_root and key_signed(certificate, certificate):
             self._roots.add(certificate.sha256)
             return ()
         for candidate in self._candidates(certificate, same_subject):
             if key_signed(certificate, candidate):
                 return same_subject.same_key[candidate.key_sha256]
         return ()
-
-    @staticmethod
-    def _claims_to_be_root(certificate: Certificate, same_subject: _SameSubject) -> bool:
-        return certificate.key_sha256 in same_subject.same_key
 
     def _candidates(
         self, certificate: Certificate, same_subject: _SameSubject

@@ -36,9 +36,7 @@ class ExpiryStatus(Struct, frozen=True):
     """When one location expires, and whether that matters."""
 
     primary: str = ""  # its leaf, or in a bundle the first CA to expire that matters
-    expires_at: dt.datetime | None = (
-        None  # the earliest expiry on the primary certificate's best path
-    )
+    expires_at: dt.datetime | None = None  # the earliest expiry on the primary's best path
     limited_by: str = ""  # the certificate that sets `expires_at`
     public_roots: bool = False  # a stock bundle that nothing here chains to
     quiet: bool = False  # its expiry breaks nothing

@@ -2,7 +2,6 @@
 
 import bisect
 import datetime as dt
-import itertools
 from collections.abc import Iterator
 
 from certdash.discovery.owners import MIRRORING_MANAGERS, advice, tool_name
@@ -54,9 +53,11 @@ def _limit(ctx: LocationContext, entry: Certificate) -> Certificate:
     return entry if entry.may_sign else ctx.limit(entry)
 
 
-def leaf_dates(ctx: LocationContext) -> Iterator[Finding]:
+def own_dates(ctx: LocationContext) -> Iterator[Finding]:
     if leaf := ctx.layout.leaf:
         yield from _dates(ctx, leaf, ctx.limit(leaf))
+    for entry in bundles.relied_on(ctx) if ctx.layout.entries else ():
+        yield from _dates(ctx, entry, _limit(ctx, entry))
 
 
 def issuer_dates(ctx: LocationContext) -> Iterator[Finding]:
@@ -66,20 +67,13 @@ def issuer_dates(ctx: LocationContext) -> Iterator[Finding]:
         return
     for issuer in ctx.path(leaf):
         is_reported = _expires_first(issuer, leaf) or issuer in cluster.renewers
-        is_near = cluster.now < issuer.not_after <= ctx.warn_until and not _is_freshly_renewed(
-            ctx, issuer
-        )
+        is_near = cluster.now < issuer.not_after and _is_due_a_warning(ctx, issuer)
         if is_near and not is_reported and issuer in ctx.layout.issuers:
-            yield _expiring(ctx, issuer)
+            yield _expiry_finding(ctx, issuer)
 
 
 def _expires_first(issuer: Certificate, certificate: Certificate) -> bool:
     return certificate.not_after - issuer.not_after > SAME_TIME
-
-
-def entry_dates(ctx: LocationContext) -> Iterator[Finding]:
-    for entry in bundles.relied_on(ctx) if ctx.layout.entries else ():
-        yield from _dates(ctx, entry, _limit(ctx, entry))
 
 
 def _dates(ctx: LocationContext, certificate: Certificate, limit: Certificate) -> Iterator[Finding]:
@@ -88,27 +82,21 @@ def _dates(ctx: LocationContext, certificate: Certificate, limit: Certificate) -
     if _expires_first(limit, certificate):
         yield _chain_expires_first(ctx, certificate, limit)
     if certificate.not_after <= ctx.cluster.now:
-        yield _expired(ctx, certificate)
+        yield _expiry_finding(ctx, certificate)
     elif owner := _renewer(ctx, certificate):
         if is_overdue(certificate, owner, ctx):
             yield _renewal_overdue(ctx, certificate, owner)
-    elif certificate.not_after <= ctx.warn_until and not _is_freshly_renewed(ctx, certificate):
-        yield _expiring(ctx, certificate)
+    elif _is_due_a_warning(ctx, certificate):
+        yield _expiry_finding(ctx, certificate)
 
 
-def _expired(ctx: LocationContext, certificate: Certificate) -> Finding:
-    when = certificate.not_after
-    message = (
-        f"{_named(ctx, certificate)} expired on {format_time(when)}. {_advice(ctx, certificate)}"
-    )
-    return ctx.finding("expired", "critical", message, certificate, deadline=when)
-
-
-def _expiring(ctx: LocationContext, certificate: Certificate) -> Finding:
-    when = certificate.not_after
-    message = (
-        f"{_named(ctx, certificate)} expires on {format_time(when)}. {_advice(ctx, certificate)}"
-    )
+def _expiry_finding(ctx: LocationContext, certificate: Certificate) -> Finding:
+    when, named = certificate.not_after, _named(ctx, certificate)
+    ending = f"on {format_time(when)}. {_advice(ctx, certificate)}"
+    if when <= ctx.cluster.now:
+        message = f"{named} expired {ending}"
+        return ctx.finding("expired", "critical", message, certificate, deadline=when)
+    message = f"{named} expires {ending}"
     return ctx.finding("expiring", ctx.cluster.urgency(when), message, certificate, deadline=when)
 
 
@@ -148,9 +136,7 @@ def _renews_in_time(ctx: LocationContext, certificate: Certificate, issuer: Cert
     own, issuers = _renewer(ctx, certificate), ctx.cluster.renewers.get(issuer)
     if not own or not issuers or is_overdue(issuer, issuers, ctx):
         return False
-    return (
-        ctx.cluster.now < issuer.not_after and renewal_due(certificate, own, ctx) < issuer.not_after
-    )
+    return max(ctx.cluster.now, renewal_due(certificate, own, ctx)) < issuer.not_after
 
 
 def _renewer(ctx: LocationContext, certificate: Certificate) -> Owner | None:
@@ -165,11 +151,11 @@ def _renewer(ctx: LocationContext, certificate: Certificate) -> Owner | None:
     return None
 
 
-def _is_freshly_renewed(ctx: LocationContext, certificate: Certificate) -> bool:
+def _is_due_a_warning(ctx: LocationContext, certificate: Certificate) -> bool:
     """A short-lived CA or copy that its owner refreshes is always within the days of warning."""
-    owner = ctx.location.owner
-    left = certificate.not_after - ctx.cluster.now
-    return bool(owner and owner.renews) and left > certificate.lifetime / 3
+    owner, when = ctx.location.owner, certificate.not_after
+    is_fresh = owner and owner.renews and when - ctx.cluster.now > certificate.lifetime / 3
+    return when <= ctx.warn_until and not is_fresh
 
 
 def renewal_due(certificate: Certificate, owner: Owner, ctx: LocationContext) -> dt.datetime:
@@ -206,15 +192,12 @@ def harmless_expiry(ctx: LocationContext) -> Iterator[Finding]:
     past = [issuer for issuer in layout.issuers if issuer.not_after <= now]
     if past and layout.leaf:
         past = sorted(set(past) - set(ctx.path(layout.leaf)), key=lambda each: each.sha256)
-    expired = list(itertools.takewhile(lambda entry: entry.not_after <= now, layout.entries))
-    past += [entry for entry in expired if bundles.why_harmless(ctx, entry)]
+    expired = layout.entries[: bisect.bisect_right(layout.entries, now, key=expiry)]
+    past += [entry for entry in expired if bundles.is_harmless(ctx, entry)]
     if past:
         has, it = ("has", "it") if len(past) == 1 else ("have", "them")
-        reason = (
-            "nothing in this cluster chains to"
-            if layout.is_stock
-            else "the bundle has a replacement for"
-        )
+        unused, replaced = "nothing in this cluster chains to", "the bundle has a replacement for"
+        reason = unused if layout.is_stock else replaced
         message = (
             f"{count(len(past), 'certificate')} in this bundle {has} "
             f"expired ({printable_list([each.label for each in past])}), but {reason} "
