@@ -1,16 +1,17 @@
 """Who manages a stored certificate, going by the markers that each tool leaves.
 
-A new owner is one function, one line in OWNERS, and its Wording in owners.py.
+A new owner is one test of its markers here, and its Wording in owners.py.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
-from msgspec.structs import replace
 
 from certdash.discovery.objects import OwnerReference, qualified, text
-from certdash.discovery.snapshot import Owner, Ref
+from certdash.discovery.owners import FLUX_OPT_OUTS
+from certdash.discovery.snapshot import DirectWrite, Owner, Ref
 
 PUBLISHED_BY_KUBERNETES = ("kube-root-ca.crt", "extension-apiserver-authentication")
 TRUST_MANAGER_LABELS = ("trust.cert-manager.io/bundle", "trust-manager.io/bundle")
@@ -39,182 +40,107 @@ class Markers:
         return qualified(kind, name, self.ref.namespace)
 
 
+def identify(found: Markers) -> Owner | None:
+    """Copying a Secret copies its markers, so the tool that acts last on an object comes first."""
+    groups = copiers, cert_manager_tools, controllers, flux, deployers, generators
+    return next(chain.from_iterable(group(found) for group in groups), None)
+
+
+def copiers(found: Markers) -> Iterator[Owner]:
+    annotations, kind = found.annotations, found.ref.kind
+    if origin := annotations.get("reflector.v1.k8s.emberstack.com/reflects"):
+        yield copy_of("reflector", found.named(kind, origin))
+    if (marker := annotations.get("kubed.appscode.com/origin")) is not None:
+        yield copy_of("kubed", kubed_origin(kind, marker))
+    if "replicator.v1.mittwald.de/replicated-at" in annotations:
+        # A copy that was pushed, not pulled, does not say where it came from.
+        origin = annotations.get("replicator.v1.mittwald.de/replicate-from")
+        yield copy_of("replicator", found.named(kind, origin) if origin else None)
+
+
 def copy_of(manager: str, origin: Ref | None) -> Owner:
     name = f"{origin.namespace}/{origin.name}" if origin else ""
     return Owner(manager, name, direct_write="overwritten-later", source=origin)
 
 
-def reflector(found: Markers) -> Owner | None:
-    origin = found.annotations.get("reflector.v1.k8s.emberstack.com/reflects")
-    return copy_of("reflector", found.named(found.ref.kind, origin)) if origin else None
-
-
-def kubed(found: Markers) -> Owner | None:
-    marker = found.annotations.get("kubed.appscode.com/origin")
-    if marker is None:
-        return None
+def kubed_origin(kind: str, marker: str) -> Ref | None:
     try:
         origin = msgspec.json.decode(marker)
     except (msgspec.DecodeError, RecursionError):
-        origin = None
-    namespace, name = text(origin, "namespace"), text(origin, "name")
-    return copy_of("kubed", Ref(found.ref.kind, namespace, name) if name else None)
-
-
-def replicator(found: Markers) -> Owner | None:
-    if "replicator.v1.mittwald.de/replicated-at" not in found.annotations:
         return None
-    # A copy that was pushed, not pulled, does not say where it came from.
-    origin = found.annotations.get("replicator.v1.mittwald.de/replicate-from")
-    return copy_of("replicator", found.named(found.ref.kind, origin) if origin else None)
+    return Ref(kind, text(origin, "namespace"), name) if (name := text(origin, "name")) else None
 
 
-def cert_manager(found: Markers) -> Owner | None:
-    name = found.annotations.get("cert-manager.io/certificate-name")
-    if not name or found.ref.kind != "Secret":
-        return None
-    source = Ref("Certificate", found.ref.namespace, name)
-    return Owner("cert-manager", name, direct_write="undone", source=source)
+def following(manager: str, source: Ref, direct_write: DirectWrite = "undone") -> Owner:
+    return Owner(manager, source.name, direct_write=direct_write, source=source)
 
 
-def cainjector(found: Markers) -> Owner | None:
-    if found.ref.namespace:
-        return None
-    for suffix, kind in (("from", "Certificate"), ("from-secret", "Secret")):
-        if name := found.annotations.get(f"cert-manager.io/inject-ca-{suffix}"):
-            return Owner("cainjector", name, direct_write="undone", source=found.named(kind, name))
-    if found.annotations.get("cert-manager.io/inject-apiserver-ca") == "true":
-        return Owner("cainjector", direct_write="undone")
-    return None
+def cert_manager_tools(found: Markers) -> Iterator[Owner]:
+    annotations, ref = found.annotations, found.ref
+    if ref.kind == "Secret" and (name := annotations.get("cert-manager.io/certificate-name")):
+        yield following("cert-manager", Ref("Certificate", ref.namespace, name))
+    if not ref.namespace:
+        for suffix, kind in (("from", "Certificate"), ("from-secret", "Secret")):
+            if name := annotations.get(f"cert-manager.io/inject-ca-{suffix}"):
+                source = found.named(kind, name)
+                yield Owner("cainjector", name, direct_write="undone", source=source)
+        if annotations.get("cert-manager.io/inject-apiserver-ca") == "true":
+            yield Owner("cainjector", direct_write="undone")
+    for name in filter(None, map(found.labels.get, TRUST_MANAGER_LABELS)):
+        yield following("trust-manager", Ref("Bundle", "", name))
+    if (bundle := found.owned_by("Bundle")) and bundle.name:
+        yield following("trust-manager", Ref("Bundle", "", bundle.name))
 
 
-def trust_manager(found: Markers) -> Owner | None:
-    bundle = found.owned_by("Bundle")
-    labelled = (found.labels.get(label) for label in TRUST_MANAGER_LABELS)
-    name = next(filter(None, labelled), bundle.name if bundle else "")
-    if not name:
-        return None
-    return Owner("trust-manager", name, direct_write="undone", source=Ref("Bundle", "", name))
-
-
-def external_secrets(found: Markers) -> Owner | None:
-    source = found.owned_by("ExternalSecret")
-    if not source and "reconcile.external-secrets.io/managed" not in found.labels:
-        return None
-    name = source.name if source else ""
-    return Owner("external-secrets", name, direct_write="undone", source=source)
-
-
-def sealed_secrets(found: Markers) -> Owner | None:
-    source = found.owned_by("SealedSecret")
-    if not source:
-        return None
-    return Owner("sealed-secrets", source.name, direct_write="overwritten-later", source=source)
-
-
-def secrets_store_csi(found: Markers) -> Owner | None:
-    if "secrets-store.csi.k8s.io/managed" not in found.labels:
-        return None
-    return Owner("secrets-store-csi", direct_write="overwritten-later")
-
-
-def openshift_service_ca(found: Markers) -> Owner | None:
+def controllers(found: Markers) -> Iterator[Owner]:
+    if source := found.owned_by("ExternalSecret"):
+        yield following("external-secrets", source)
+    if "reconcile.external-secrets.io/managed" in found.labels:
+        yield Owner("external-secrets", direct_write="undone")
+    if source := found.owned_by("SealedSecret"):
+        yield following("sealed-secrets", source, "overwritten-later")
+    if "secrets-store.csi.k8s.io/managed" in found.labels:
+        yield Owner("secrets-store-csi", direct_write="overwritten-later")
     service = next(filter(None, map(found.annotations.get, OPENSHIFT_MARKERS)), "")
-    injected = found.annotations.get("service.beta.openshift.io/inject-cabundle") == "true"
-    if not service and not injected:
-        return None
-    return Owner("openshift-service-ca", service, renews=True, direct_write="undone")
-
-
-def operator(found: Markers) -> Owner | None:
+    if service or found.annotations.get("service.beta.openshift.io/inject-cabundle") == "true":
+        yield Owner("openshift-service-ca", service, renews=True, direct_write="undone")
     for owner in found.references:
         if owner.controller:
-            source = Ref(owner.kind, found.ref.namespace, owner.name)
-            return Owner("operator", owner.name, direct_write="undone", source=source)
-    return None
+            yield following("operator", Ref(owner.kind, found.ref.namespace, owner.name))
 
 
-def flux(found: Markers) -> Owner | None:
-    for group, kind, exemption in (
-        ("kustomize.toolkit.fluxcd.io", "Kustomization", "reconcile"),
-        ("helm.toolkit.fluxcd.io", "HelmRelease", "driftDetection"),
-    ):
+def flux(found: Markers) -> Iterator[Owner]:
+    for kind, opt_out in FLUX_OPT_OUTS.items():
+        group = opt_out.partition("/")[0]
         if name := found.labels.get(f"{group}/name"):
             source = Ref(kind, found.labels.get(f"{group}/namespace", found.ref.namespace), name)
-            owner = Owner("flux", name, direct_write="undone", source=source)
-            marker = f"{group}/{exemption}"
-            if "disabled" not in (found.annotations.get(marker), found.labels.get(marker)):
-                return owner
-            # Exempt from drift correction, a release's object is still rewritten by an upgrade.
-            return replace(
-                owner,
-                direct_write="kept" if kind == "Kustomization" else "overwritten-later",
-                note=f"It is marked {marker}=disabled.",
-            )
-    return None
+            if "disabled" in (found.annotations.get(opt_out), found.labels.get(opt_out)):
+                # Exempt from drift correction, a release's object is still rewritten by an upgrade.
+                write: DirectWrite = "kept" if kind == "Kustomization" else "overwritten-later"
+                note = f"It is marked {opt_out}=disabled."
+                yield Owner("flux", name, direct_write=write, source=source, note=note)
+            else:
+                yield following("flux", source)
 
 
-def argocd(found: Markers) -> Owner | None:
+def deployers(found: Markers) -> Iterator[Owner]:
     # The id is "application:group/kind:namespace/name"; on a copy it names another object.
     tracking = found.annotations.get("argocd.argoproj.io/tracking-id", "").split(":", 2)
-    ref = found.ref
-    if len(tracking) == 3 and tracking[1].rpartition("/")[2] == ref.kind:
+    if len(tracking) == 3 and tracking[1].rpartition("/")[2] == found.ref.kind:
         namespace, _, name = tracking[2].partition("/")
-        if name == ref.name and ref.namespace in ("", namespace):
-            return Owner("argocd", tracking[0], direct_write="undone")
+        if name == found.ref.name and found.ref.namespace in ("", namespace):
+            yield Owner("argocd", tracking[0], direct_write="undone")
     if "argocd-controller" in found.managers:
-        return Owner("argocd", direct_write="undone")
-    return None
+        yield Owner("argocd", direct_write="undone")
+    if release := found.annotations.get("meta.helm.sh/release-name"):
+        yield Owner("helm", release, direct_write="overwritten-later")
+    if found.managers & {"Terraform", "HashiCorp"}:
+        yield Owner("terraform", direct_write="overwritten-later")
 
 
-def helm(found: Markers) -> Owner | None:
-    release = found.annotations.get("meta.helm.sh/release-name")
-    return Owner("helm", release, direct_write="overwritten-later") if release else None
-
-
-def terraform(found: Markers) -> Owner | None:
-    if found.managers.isdisjoint(("Terraform", "HashiCorp")):
-        return None
-    return Owner("terraform", direct_write="overwritten-later")
-
-
-def webhook_certgen(found: Markers) -> Owner | None:
+def generators(found: Markers) -> Iterator[Owner]:
     if found.keys == {"ca", "cert", "key"} or "kube-webhook-certgen" in found.managers:
-        return Owner("kube-webhook-certgen")
-    return None
-
-
-def kubernetes(found: Markers) -> Owner | None:
+        yield Owner("kube-webhook-certgen")
     published = found.ref.kind == "ConfigMap" and found.ref.name in PUBLISHED_BY_KUBERNETES
     if published or "kubernetes.io/service-account.uid" in found.annotations:
-        return Owner("kubernetes", direct_write="undone")
-    return None
-
-
-# Copying a Secret copies its markers, so the tool that acts last on an object comes first.
-OWNERS: list[Callable[[Markers], Owner | None]] = [
-    reflector,
-    kubed,
-    replicator,
-    cert_manager,
-    cainjector,
-    trust_manager,
-    external_secrets,
-    sealed_secrets,
-    secrets_store_csi,
-    openshift_service_ca,
-    operator,
-    flux,
-    argocd,
-    helm,
-    terraform,
-    webhook_certgen,
-    kubernetes,
-]
-
-
-def identify(found: Markers) -> Owner | None:
-    for recognise in OWNERS:
-        if owner := recognise(found):
-            return owner
-    return None
+        yield Owner("kubernetes", direct_write="undone")
