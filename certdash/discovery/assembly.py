@@ -6,10 +6,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from certdash.discovery.consumers import NamespaceIndex, Use
+from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.history import Unread, consumer_key
 from certdash.discovery.owners import MIRRORING_MANAGERS, WRITER_KINDS, with_writer
-from certdash.discovery.records import CertificateObject, Dependency, Grant, Labels, WebhookTarget
+from certdash.discovery.records import (
+    CertificateObject,
+    Dependency,
+    Grant,
+    Labels,
+    Use,
+    WebhookTarget,
+)
 from certdash.discovery.reloader import will_restart
 from certdash.discovery.snapshot import (
     PAIR_VIAS,
@@ -21,7 +28,7 @@ from certdash.discovery.snapshot import (
     Ref,
     service_host,
 )
-from certdash.pki.names import covers
+from certdash.pki.names import covered
 
 
 @dataclass(frozen=True)
@@ -144,12 +151,7 @@ def pairs_issued_for(index: NamespaceIndex, service: Ref) -> Iterator[Location]:
 
 def likeliest_served(pairs: list[Location], service: Ref) -> list[Location]:
     host = service_host(service)
-    named = [
-        pair
-        for pair in pairs
-        if any(covers(name, host) for leaf in pair.certificates[:1] for name in leaf.names)
-    ]
-    return named or pairs
+    return [pair for pair in pairs if covered(pair.certificates[0].names, host)] or pairs
 
 
 def assemble_namespace(

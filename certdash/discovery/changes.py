@@ -5,6 +5,7 @@ when it last changed any one of them.
 """
 
 import datetime as dt
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -22,15 +23,13 @@ def with_change_times(
     if created and managers and all(manager.time == created for manager in managers):
         return [replace(each, changed_after=created, changed_before=created) for each in locations]
     # Whoever changes a value takes it from all others, so its longest owner bounds it best.
-    writers = {key: manager for manager in newest_first(managers) for key in owned_keys(manager)}
+    newest_first = sorted((m for m in managers if m.time), key=attrgetter("time"), reverse=True)
+    write_times = {key: manager.time for manager in newest_first for key in owned_keys(manager)}
     exact = {surely_written(manager, locations) for manager in managers}
     spans = []
     for location in locations:
-        if writer := writers.get(location.key):
-            is_exact = (writer.time, location.key) in exact
-            spans.append(bounded(location, writer.time if is_exact else None, created, writer.time))
-        else:
-            spans.append(bounded(location, None, created, None))
+        written = write_times.get(location.key)
+        spans.append(bounded(location, created, written, (written, location.key) in exact))
     return spans
 
 
@@ -38,22 +37,17 @@ def with_object_times(
     locations: list[Location], created: dt.datetime | None, managers: list[FieldManager]
 ) -> list[Location]:
     """For values that are not data keys, only the object's last write is known."""
-    written = next((manager.time for manager in newest_first(managers)), None)
-    return [bounded(location, None, created, written) for location in locations]
-
-
-def newest_first(managers: list[FieldManager]) -> list[FieldManager]:
-    timed = {index: manager.time for index, manager in enumerate(managers) if manager.time}
-    return [managers[index] for index in sorted(timed, key=timed.__getitem__, reverse=True)]
+    written = max((manager.time for manager in managers if manager.time), default=None)
+    return [bounded(location, created, written) for location in locations]
 
 
 def bounded(
     location: Location,
-    exactly: dt.datetime | None,
     created: dt.datetime | None,
     written: dt.datetime | None,
+    is_exact: bool = False,
 ) -> Location:
-    after = created
+    after, exactly = created, written if is_exact else None
     if written:
         written = max(written, created or written)  # a restored object keeps its old managers
         # A certificate is not stored before it is issued.
@@ -71,10 +65,7 @@ def surely_written(
     manager: FieldManager, locations: list[Location]
 ) -> tuple[dt.datetime | None, str] | None:
     """The time and key of the manager's last write, if nothing else that it owns explains it."""
-    if any(
-        name not in DATA_FIELDS and not is_inert(name, below)
-        for name, below in manager.fields_v1.items()
-    ):
+    if not all(name in DATA_FIELDS or is_inert(name, v) for name, v in manager.fields_v1.items()):
         return None
     keys = owned_keys(manager)
     owned = [location for location in locations if location.key in keys]

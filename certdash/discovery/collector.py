@@ -13,9 +13,9 @@ from certdash.discovery.assembly import (
     assemble_namespace,
     with_inherited_renewal,
 )
-from certdash.discovery.consumers import NamespaceIndex, Use
+from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.history import Unread
-from certdash.discovery.records import CertificateObject, Record, Records, WebhookTarget
+from certdash.discovery.records import CertificateObject, Record, Records, Use, WebhookTarget
 from certdash.discovery.resources import SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 
@@ -69,11 +69,7 @@ class Collector:
     def _in_scope(self, ref: Ref, records: Records) -> bool:
         if ref.namespace:
             return ref.namespace in self.namespaces
-        called = {
-            record.endpoint.service.namespace
-            for record in records
-            if isinstance(record, WebhookTarget)
-        }
+        called = {r.endpoint.service.namespace for r in records if isinstance(r, WebhookTarget)}
         if called or any(isinstance(record, CertificateObject) for record in records):
             return not called.isdisjoint(self.namespaces)
         return True
@@ -100,10 +96,9 @@ class Collector:
 
     def _reindex(self) -> dict[str, NamespaceIndex]:
         for namespace in self._changed:
-            if any(self._records[namespace].values()):
-                self._indexes[namespace] = NamespaceIndex(
-                    namespace, every_record(self._records[namespace])
-                )
+            by_resource = self._records[namespace]
+            if any(by_resource.values()):
+                self._indexes[namespace] = NamespaceIndex(namespace, every_record(by_resource))
             else:
                 del self._records[namespace]
                 self._indexes.pop(namespace, None)

@@ -3,64 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from certdash.discovery.records import (
     CertificateObject,
     Contact,
     Dependency,
-    Dependent,
     Grant,
     Labels,
     Record,
-    ReloadRule,
     SecretWriter,
     Service,
-    Unparsed,
+    Use,
     WebhookTarget,
     Workload,
 )
-from certdash.discovery.snapshot import Consumer, Gap, Pod, Ref
+from certdash.discovery.resources import RESOURCES
+from certdash.discovery.snapshot import Gap, Pod, Ref
+from certdash.discovery.workloads import Controller, CronJob
 
 DEEPEST_OWNERSHIP = 16  # ownerReferences can form a loop
-CONTROLLER_KINDS = frozenset(
-    (
-        "Deployment",
-        "ReplicaSet",
-        "ReplicationController",
-        "StatefulSet",
-        "DaemonSet",
-        "Job",
-        "CronJob",
-    )
-)
-
-
-class Use(Struct, frozen=True, gc=False):
-    """A dependency, and the consumer that it makes if its target holds a certificate."""
-
-    dep: Dependency
-    ref: Ref
-    workload: Ref | None = None
-    pods: tuple[Pod, ...] = ()
-    reload_rules: tuple[ReloadRule, ...] = ()
-
-    def consumer(self, reloader: bool, immutable: bool) -> Consumer:
-        dep = self.dep
-        return Consumer(
-            self.ref,
-            dep.via,
-            # Nodes stop watching an immutable object, even if it is deleted and made again.
-            "start" if immutable and dep.update_mode == "file" else dep.update_mode,
-            dep.container,
-            dep.mount_path,
-            dep.hosts,
-            self.workload,
-            reloader,
-            self.pods,
-            dep.sub_path,
-        )
+CONTROLLER_KINDS = {each.kind for each in RESOURCES if issubclass(each.shape, Controller | CronJob)}
 
 
 class NamespaceIndex:
@@ -97,9 +60,8 @@ class NamespaceIndex:
                 self._workloads[record.ref] = record
             case CertificateObject():
                 self.objects[record.ref] = record
-            case Dependent():
-                for dep in record.deps:
-                    self._add(Use(dep, record.ref))
+            case Use():
+                self._add(record)
             case Service():
                 self.services[record.ref] = record.selector
             case SecretWriter():
@@ -111,8 +73,8 @@ class NamespaceIndex:
                 self.grants.add(record)
             case Contact():
                 self.contacts[record.namespace] = record.address
-            case Unparsed():
-                self.gaps.append(record.gap)
+            case Gap():
+                self.gaps.append(record)
 
     def _add(self, use: Use) -> None:
         dep = use.dep
@@ -156,13 +118,9 @@ class NamespaceIndex:
 def deployment_above(replica_set: Ref, pod: Workload) -> Ref | None:
     """A Deployment names its ReplicaSets after itself and a label that their pods carry."""
     suffix = dict(pod.labels).get("pod-template-hash")
-    if (
-        not suffix
-        or replica_set.kind != "ReplicaSet"
-        or not replica_set.name.endswith(f"-{suffix}")
-    ):
-        return None
-    return Ref("Deployment", replica_set.namespace, replica_set.name.removesuffix(f"-{suffix}"))
+    if suffix and replica_set.kind == "ReplicaSet" and replica_set.name.endswith(f"-{suffix}"):
+        return Ref("Deployment", replica_set.namespace, replica_set.name.removesuffix(f"-{suffix}"))
+    return None
 
 
 def pods_by_dep(

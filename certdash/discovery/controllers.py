@@ -39,9 +39,8 @@ def parse_service(ref: Ref, service: ServiceObject) -> Records:
 def issuer_deps(ref: Ref, issuer: Unstructured) -> Iterator[Dependency]:
     def dep(name: str, via: str, keys: tuple[str, ...]) -> Dependency:
         target = Ref("Secret", ref.namespace or CERT_MANAGER_NAMESPACE, name)
-        return Dependency(
-            target, via, keys, namespace_flag="" if ref.namespace else CLUSTER_RESOURCE_FLAG
-        )
+        flag = "" if ref.namespace else CLUSTER_RESOURCE_FLAG
+        return Dependency(target, via, keys, namespace_flag=flag)
 
     for name in texts(issuer.spec, "ca.secretName"):
         yield dep(name, "ca-issuer", ("tls.crt", "ca.crt"))

@@ -3,30 +3,25 @@
 from collections.abc import Iterator
 from functools import cache
 from sys import intern
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from certdash.discovery.objects import ApiObject, Json, text
-from certdash.discovery.records import Records, Unparsed
+from certdash.discovery.records import Records
 from certdash.discovery.resources import Resource
 from certdash.discovery.snapshot import Gap, Ref
 from certdash.pki.reading import Reader
 
-T = TypeVar("T")
 Parsed = tuple[Ref, Records]
 # What msgspec raises on JSON of the wrong shape, depth or encoding.
 MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-class Page(Struct, Generic[T]):
-    items: list[T] | None
-
-
 @cache
-def page_decoder(shape: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(Page[shape])  # type: ignore[valid-type]
+def page_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(msgspec.defstruct("Page", [("items", list[shape] | None)]))
 
 
 def decode_page(resource: Resource, page: bytes, reader: Reader) -> Iterator[Parsed]:
@@ -76,7 +71,7 @@ def parse(resource: Resource, item: ApiObject, reader: Reader) -> Parsed:
 
 def unparsed(ref: Ref, cause: str) -> Parsed:
     reason = f"{ref} was skipped, as it is not in the expected form: {cause}."
-    return ref, (Unparsed(Gap(ref.kind, ref.namespace, reason, ref.name)),)
+    return ref, (Gap(ref.kind, ref.namespace, reason, ref.name),)
 
 
 def without_nulls(node: Any) -> Any:

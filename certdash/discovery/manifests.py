@@ -59,12 +59,8 @@ class Manifests:
         if "sops" in item:
             self._note(ref, "is encrypted with SOPS; decrypt it to have it checked", minor=True)
             records = ()
-        earlier = self.collector.get(resource, ref)
-        if (
-            earlier
-            and certificates_in(earlier)
-            and certificates_in(earlier) != certificates_in(records)
-        ):
+        earlier = certificates_in(self.collector.get(resource, ref) or ())
+        if earlier and earlier != certificates_in(records):
             self._note(ref, "appears twice with different certificates; only the last was checked")
         self.collector.put(resource, ref, records)
 
@@ -106,9 +102,9 @@ def objects_in(document: Any, implied: Json | None = None) -> Iterator[Json]:
 
 def resource_of(item: Json) -> Resource | None:
     group, kind = text(item, "apiVersion").rpartition("/")[0], text(item, "kind")
-    return (
-        BUILT_IN.get(kind) if group in ("", "extensions") else BY_GROUP_AND_KIND.get((group, kind))
-    )
+    if group in ("", "extensions"):
+        return BUILT_IN.get(kind)
+    return BY_GROUP_AND_KIND.get((group, kind))
 
 
 def is_valid_name(ref: Ref) -> bool:

@@ -73,9 +73,7 @@ def stem(name: str) -> str:
 
 def fits(stored: Contents, key: Contents) -> bool:
     certificates = stored.certificates
-    return bool(certificates) and (
-        certificates[0].key_sha256 in key.keys or find_leaf(certificates).key_sha256 in key.keys
-    )
+    return certificates[0].key_sha256 in key.keys or find_leaf(certificates).key_sha256 in key.keys
 
 
 def key_state(stored: Contents, key: Contents) -> KeyState:

@@ -10,14 +10,10 @@ from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from certdash.discovery.snapshot import Endpoint, Gap, Location, Ref, UpdateMode
+from certdash.discovery.snapshot import Consumer, Endpoint, Location, Pod, Ref, UpdateMode
 
 Labels = frozenset[tuple[str, str]]
 H = TypeVar("H", bound=Hashable)
-
-
-class Record(Struct, frozen=True, gc=False):
-    pass
 
 
 class Dependency(Struct, frozen=True, gc=False):
@@ -42,18 +38,13 @@ class Dependency(Struct, frozen=True, gc=False):
         return self.keys is None or location.key in self.keys or location.private_key in self.keys
 
 
-class CertificateObject(Record, frozen=True):
+class CertificateObject(Struct, frozen=True, gc=False):
     """An object that stores certificates. Its locations have no consumers yet."""
 
     ref: Ref
     locations: tuple[Location, ...]
     reloader_ignores: bool = False
     reloader_matches: bool = False
-
-
-class Dependent(Record, frozen=True):
-    ref: Ref
-    deps: tuple[Dependency, ...]
 
 
 class ReloadRule(Struct, frozen=True, gc=False):
@@ -66,7 +57,33 @@ class ReloadRule(Struct, frozen=True, gc=False):
     auto: bool
 
 
-class Workload(Record, frozen=True):
+class Use(Struct, frozen=True, gc=False):
+    """A dependency, and the consumer that it makes if its target holds a certificate."""
+
+    dep: Dependency
+    ref: Ref
+    workload: Ref | None = None
+    pods: tuple[Pod, ...] = ()
+    reload_rules: tuple[ReloadRule, ...] = ()
+
+    def consumer(self, reloader: bool, immutable: bool) -> Consumer:
+        dep = self.dep
+        return Consumer(
+            self.ref,
+            dep.via,
+            # Nodes stop watching an immutable object, even if it is deleted and made again.
+            "start" if immutable and dep.update_mode == "file" else dep.update_mode,
+            dep.container,
+            dep.mount_path,
+            dep.hosts,
+            self.workload,
+            reloader,
+            self.pods,
+            dep.sub_path,
+        )
+
+
+class Workload(Struct, frozen=True, gc=False):
     """A pod, or anything that makes pods from a template."""
 
     ref: Ref
@@ -80,19 +97,19 @@ class Workload(Record, frozen=True):
     starts: tuple[tuple[str, dt.datetime], ...] = ()
 
 
-class Service(Record, frozen=True):
+class Service(Struct, frozen=True, gc=False):
     ref: Ref
     selector: Labels
 
 
-class WebhookTarget(Record, frozen=True):
+class WebhookTarget(Struct, frozen=True, gc=False):
     """An endpoint whose Service is not yet followed to its workloads."""
 
     endpoint: Endpoint
     via: str
 
 
-class Grant(Record, frozen=True):
+class Grant(Struct, frozen=True, gc=False):
     """What a ReferenceGrant allows one kind in one namespace. A target with no name means all."""
 
     from_kind: str
@@ -100,7 +117,7 @@ class Grant(Record, frozen=True):
     target: Ref
 
 
-class SecretWriter(Record, frozen=True):
+class SecretWriter(Struct, frozen=True, gc=False):
     """A resource that has a controller write Secrets: a Certificate, an ExternalSecret."""
 
     ref: Ref
@@ -110,23 +127,14 @@ class SecretWriter(Record, frozen=True):
     note: str = ""
 
 
-class Contact(Record, frozen=True):
+class Contact(Struct, frozen=True, gc=False):
     namespace: str
     address: str
 
 
-class Unparsed(Record, frozen=True):
-    """Stands for an object that could not be understood."""
-
-    gap: Gap
-
-
+Record = Struct  # one of the above, or a Gap for an object that could not be understood
 Records = tuple[Record, ...]
 
 
-def itself(value: H) -> H:
-    return value
-
-
 # Gives one copy of a value that repeats, as the dependencies and labels of sibling pods do.
-shared = cast(Callable[[H], H], lru_cache(maxsize=4096, typed=True)(itself))
+shared = cast(Callable[[H], H], lru_cache(maxsize=4096, typed=True)(lambda value: value))

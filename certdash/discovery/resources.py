@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from certdash.discovery import controllers, routing, values, webhooks, workloads
 from certdash.discovery.objects import ApiObject, Unstructured
-from certdash.discovery.records import Dependency, Dependent, Records
+from certdash.discovery.records import Dependency, Records, Use
 from certdash.discovery.snapshot import Ref
 from certdash.pki.reading import Reader
 
@@ -56,7 +56,7 @@ def plain(parse: Callable[[Ref, Any], Records]) -> Parser:
 
 def deps_only(find: Callable[[Ref, Unstructured], Iterable[Dependency]]) -> Parser:
     """For a kind that only refers to Secrets and ConfigMaps."""
-    return lambda ref, item, reader: (Dependent(ref, tuple(find(ref, item))),)
+    return lambda ref, item, reader: tuple(Use(dep, ref) for dep in find(ref, item))
 
 
 def builtin(
@@ -112,11 +112,11 @@ RESOURCES: tuple[Resource, ...] = (
     addon(ISTIO, "destinationrules", "DestinationRule", deps_only(routing.istio_destination_deps)),
     *(addon(api, "ingressroutes", "IngressRoute", deps_only(routing.traefik_route_deps)) for api in TRAEFIK),
     *(addon(api, "ingressroutetcps", "IngressRouteTCP", deps_only(routing.traefik_route_deps)) for api in TRAEFIK),
-    *(addon(api, "tlsstores", "TLSStore", deps_only(routing.traefik_store_deps)) for api in TRAEFIK),
-    *(addon(api, "tlsoptions", "TLSOption", deps_only(routing.traefik_option_deps)) for api in TRAEFIK),
-    *(addon(api, "serverstransports", "ServersTransport", deps_only(routing.traefik_transport_deps)) for api in TRAEFIK),
-    *(addon(api, "middlewares", "Middleware", deps_only(routing.traefik_middleware_deps)) for api in TRAEFIK),
-    addon(TRAEFIK[0], "serverstransporttcps", "ServersTransportTCP", deps_only(routing.traefik_transport_deps)),
+    *(addon(api, "tlsstores", "TLSStore", deps_only(routing.traefik_deps)) for api in TRAEFIK),
+    *(addon(api, "tlsoptions", "TLSOption", deps_only(routing.traefik_deps)) for api in TRAEFIK),
+    *(addon(api, "serverstransports", "ServersTransport", deps_only(routing.traefik_deps)) for api in TRAEFIK),
+    *(addon(api, "middlewares", "Middleware", deps_only(routing.traefik_deps)) for api in TRAEFIK),
+    addon(TRAEFIK[0], "serverstransporttcps", "ServersTransportTCP", deps_only(routing.traefik_deps)),
     addon("route.openshift.io/v1", "routes", "Route", values.parse_route),
     addon("cert-manager.io/v1", "certificates", "Certificate", plain(controllers.parse_certificate)),
     addon("cert-manager.io/v1", "issuers", "Issuer", deps_only(controllers.issuer_deps)),

@@ -21,6 +21,18 @@ INGRESS_ANNOTATIONS = {
 ISTIO_SERVED = ("tls.crt", "cert")
 ISTIO_TRUSTED = ("ca.crt", "cacert")
 TRAEFIK_TRUSTED = ("tls.ca", "ca.crt")
+# The fields of Traefik's other kinds that name a Secret or ConfigMap, and how it is used.
+TRAEFIK_FIELDS = {
+    "defaultCertificate.secretName": ("Secret", "traefik", SERVED),
+    "certificates.secretName": ("Secret", "traefik", SERVED),
+    "clientAuth.secretNames": ("Secret", "traefik-client-ca", TRAEFIK_TRUSTED),
+    "forwardAuth.tls.caSecret": ("Secret", "traefik-backend", TRAEFIK_TRUSTED),
+    "forwardAuth.tls.certSecret": ("Secret", "traefik-backend", SERVED),
+    "rootCAsSecrets": ("Secret", "traefik-backend", TRAEFIK_TRUSTED),
+    "rootCAs.secret": ("Secret", "traefik-backend", TRAEFIK_TRUSTED),
+    "rootCAs.configMap": ("ConfigMap", "traefik-backend", TRAEFIK_TRUSTED),
+    "certificatesSecrets": ("Secret", "traefik-backend", SERVED),
+}
 TRAEFIK_HOSTS = re.compile(r"(!?)\bHost(?:SNI)?\(([^()]*)\)")
 
 
@@ -95,11 +107,8 @@ def parse_grant(ref: Ref, grant: Unstructured) -> Records:
 
 
 def istio_gateway_deps(ref: Ref, gateway: Unstructured) -> Iterator[Dependency]:
-    selector = frozenset(
-        (name, str(value))
-        for labels in nodes(gateway.spec, "selector")
-        for name, value in labels.items()
-    )
+    labels = next(iter(nodes(gateway.spec, "selector")), {})
+    selector = frozenset((name, str(value)) for name, value in labels.items())
     for server in nodes(gateway.spec, "servers"):
         for dep in istio_server_deps(ref, server):
             yield replace(dep, beside_pods=selector) if dep.target.kind == "Secret" else dep
@@ -114,10 +123,8 @@ def istio_server_deps(ref: Ref, server: Json) -> Iterator[Dependency]:
     for name in istio_secrets(texts(server, "tls.credentialName", "tls.credentialNames")):
         yield Dependency(secret(ref, name), "istio-gateway", ISTIO_SERVED, hosts=hosts)
         if mode.endswith("MUTUAL") and not authority:
-            for secret_name in (name, f"{name}-cacert"):
-                yield Dependency(
-                    secret(ref, secret_name), "istio-client-ca", ISTIO_TRUSTED, required=False
-                )
+            for target in (secret(ref, name), secret(ref, f"{name}-cacert")):
+                yield Dependency(target, "istio-client-ca", ISTIO_TRUSTED, required=False)
     for name in istio_secrets([authority]):
         yield Dependency(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
     if authority.startswith("configmap://"):
@@ -151,27 +158,7 @@ def traefik_hosts(rule: str) -> Iterator[str]:
             yield from filter(None, (host.strip(' `"') for host in arguments.split(",")))
 
 
-def traefik_store_deps(ref: Ref, store: Unstructured) -> Iterator[Dependency]:
-    for name in texts(store.spec, "defaultCertificate.secretName", "certificates.secretName"):
-        yield Dependency(secret(ref, name), "traefik", SERVED)
-
-
-def traefik_option_deps(ref: Ref, option: Unstructured) -> Iterator[Dependency]:
-    for name in texts(option.spec, "clientAuth.secretNames"):
-        yield Dependency(secret(ref, name), "traefik-client-ca", TRAEFIK_TRUSTED)
-
-
-def traefik_middleware_deps(ref: Ref, middleware: Unstructured) -> Iterator[Dependency]:
-    for field, keys in (("caSecret", TRAEFIK_TRUSTED), ("certSecret", SERVED)):
-        for name in texts(middleware.spec, f"forwardAuth.tls.{field}"):
-            yield Dependency(secret(ref, name), "traefik-backend", keys)
-
-
-def traefik_transport_deps(ref: Ref, transport: Unstructured) -> Iterator[Dependency]:
-    specs = [transport.spec, *nodes(transport.spec, "tls")]  # the TCP kind nests them under tls
-    for name in texts(specs, "rootCAsSecrets", "rootCAs.secret"):
-        yield Dependency(secret(ref, name), "traefik-backend", TRAEFIK_TRUSTED)
-    for name in texts(specs, "rootCAs.configMap"):
-        yield Dependency(Ref("ConfigMap", ref.namespace, name), "traefik-backend", TRAEFIK_TRUSTED)
-    for name in texts(specs, "certificatesSecrets"):
-        yield Dependency(secret(ref, name), "traefik-backend", SERVED)
+def traefik_deps(ref: Ref, item: Unstructured) -> Iterator[Dependency]:
+    for path, (kind, via, keys) in TRAEFIK_FIELDS.items():
+        for name in texts(item.spec, path, f"tls.{path}"):  # a TCP transport nests them under tls
+            yield Dependency(Ref(kind, ref.namespace, name), via, keys)

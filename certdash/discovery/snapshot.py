@@ -17,17 +17,15 @@ UpdateMode = Literal["start", "file", "live"]
 DirectWrite = Literal["kept", "overwritten-later", "undone"]
 
 # Each `via` by which a controller loads a Secret's certificate and key, and so needs its tls.crt.
-PAIR_VIAS = frozenset(
-    (
-        "ingress-tls",
-        "default-ssl-certificate",
-        "gateway",
-        "istio-gateway",
-        "traefik",
-        "route",
-        "ca-issuer",
-    )
-)
+PAIR_VIAS = {
+    "ingress-tls",
+    "default-ssl-certificate",
+    "gateway",
+    "istio-gateway",
+    "traefik",
+    "route",
+    "ca-issuer",
+}
 # Each `via` in which the API server itself is the client.
 WEBHOOK_VIAS = ("webhook", "api-service", "conversion")
 # The one problem of a Location that may be intended. It is stored and compared: keep its text.

@@ -1,8 +1,7 @@
 """Parses the objects that store certificates. Their values go no further than this module."""
 
 import binascii
-import datetime as dt
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,9 +9,9 @@ from msgspec.structs import replace
 from certdash.discovery import reloader
 from certdash.discovery.changes import with_change_times, with_object_times
 from certdash.discovery.markers import Markers, identify
-from certdash.discovery.objects import ApiObject, FieldManager, Unstructured, text, texts
+from certdash.discovery.objects import ApiObject, Unstructured, text, texts
 from certdash.discovery.pairing import Keyring
-from certdash.discovery.records import CertificateObject, Dependency, Dependent, Records, shared
+from certdash.discovery.records import CertificateObject, Dependency, Records, Use, shared
 from certdash.discovery.snapshot import ONLY_A_CA, Location, Ref
 from certdash.pki.reading import NOTHING, Contents, Reader
 
@@ -24,7 +23,6 @@ NOT_BASE64 = (
 
 # None stands for a value that should be base64 and is not, which only a manifest can have.
 Values = Mapping[str, bytes | None]
-AddChangeTimes = Callable[[list[Location], dt.datetime | None, list[FieldManager]], list[Location]]
 
 
 class DataObject(ApiObject):
@@ -61,16 +59,12 @@ def parse_secret(ref: Ref, secret: DataObject, reader: Reader) -> Records:
     # An empty ca.crt is how cert-manager says that a public CA signed.
     expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
     locations = find_locations(ref, values, reader, expected | {"tls.crt"})
-    return object_records(
-        ref, secret, locations, with_change_times, secret.immutable, frozenset(values)
-    )
+    return object_records(ref, secret, locations, frozenset(values))
 
 
 def parse_config_map(ref: Ref, config_map: DataObject, reader: Reader) -> Records:
-    locations = find_locations(
-        ref, encoded(config_map.data) | decoded(config_map.binary_data), reader
-    )
-    return object_records(ref, config_map, locations, with_change_times, config_map.immutable)
+    values = encoded(config_map.data) | decoded(config_map.binary_data)
+    return object_records(ref, config_map, find_locations(ref, values, reader))
 
 
 def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:
@@ -83,10 +77,9 @@ def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:
         for loc in locations
     ]
     for name in texts(route.spec, "tls.externalCertificate.name"):
-        deps.append(
-            Dependency(Ref("Secret", ref.namespace, name), "route", ("tls.crt",), hosts=hosts)
-        )
-    return (Dependent(ref, tuple(deps)), *object_records(ref, route, locations, with_object_times))
+        secret = Ref("Secret", ref.namespace, name)
+        deps.append(Dependency(secret, "route", ("tls.crt",), hosts=hosts))
+    return (*(Use(dep, ref) for dep in deps), *object_records(ref, route, locations))
 
 
 def find_locations(
@@ -110,12 +103,8 @@ def find_locations(
                     private_key if state != "none" else "",
                 )
             )
-        elif key == "tls.crt" and key in expected and carries_only_a_ca(values, found):
-            locations.append(Location(ref, key, problems=(ONLY_A_CA,)))
         elif key in expected:
-            locations.append(
-                Location(ref, key, problems=(why_none(values[key], contents.has_key),))
-            )
+            locations.append(Location(ref, key, problems=(why_none(key, values, found),)))
     return locations
 
 
@@ -125,21 +114,18 @@ def carries_only_a_ca(values: Values, found: Mapping[str, Contents]) -> bool:
     return is_blank and any(each.is_ca for loc in found.values() for each in loc.certificates)
 
 
-def why_none(value: bytes | None, has_key: bool) -> str:
-    if value is None:
+def why_none(key: str, values: Values, found: Mapping[str, Contents]) -> str:
+    if key == "tls.crt" and carries_only_a_ca(values, found):
+        return ONLY_A_CA
+    if (value := values[key]) is None:
         return NOT_BASE64
-    if has_key:
+    if found[key].has_key:
         return "The value holds a private key where the certificate should be."
     return "The value holds no certificate." if value.strip() else "The value is empty."
 
 
 def object_records(
-    ref: Ref,
-    item: ApiObject,
-    locations: list[Location],
-    add_change_times: AddChangeTimes,
-    immutable: bool = False,
-    keys: frozenset[str] = frozenset(),
+    ref: Ref, item: ApiObject, locations: list[Location], keys: frozenset[str] = frozenset()
 ) -> Records:
     if not locations:
         return ()
@@ -148,11 +134,14 @@ def object_records(
     names = frozenset(manager.manager for manager in managers)
     owner = identify(Markers(ref, meta.labels, annotations, meta.owner_references, names, keys))
     labels = shared(tuple(sorted(meta.labels.items())))
+    if isinstance(item, DataObject):
+        immutable, add_change_times = item.immutable, with_change_times
+    else:
+        immutable, add_change_times = False, with_object_times
     complete = [
         replace(location, immutable=immutable, labels=labels, owner=shared(owner))
         for location in add_change_times(locations, meta.creation_timestamp, managers)
     ]
-    ignored, matched = (
-        annotations.get(name) == "true" for name in (reloader.IGNORE, reloader.MATCH)
-    )
+    ignored = annotations.get(reloader.IGNORE) == "true"
+    matched = annotations.get(reloader.MATCH) == "true"
     return (CertificateObject(ref, tuple(complete), ignored, matched),)

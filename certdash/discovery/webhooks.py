@@ -5,9 +5,8 @@ from typing import Any
 from msgspec import field
 
 from certdash.discovery import values
-from certdash.discovery.changes import with_object_times
 from certdash.discovery.objects import ApiObject, Json, Shape, Unstructured, nodes, text
-from certdash.discovery.records import Dependency, Dependent, Record, Records, WebhookTarget
+from certdash.discovery.records import Dependency, Record, Records, Use, WebhookTarget
 from certdash.discovery.snapshot import Endpoint, Ref
 from certdash.pki.reading import Reader
 
@@ -59,9 +58,9 @@ def parse_hooks(ref: Ref, item: ApiObject, hooks: list[Hook], via: str, reader: 
     for key, client, blocks in hooks:
         if (bundle := text(client, BUNDLE_KEY)).strip() not in PLACEHOLDERS:
             bundles[key] = values.from_base64(bundle)
-            records.append(Dependent(ref, (Dependency(ref, via, (key,)),)))
+            records.append(Use(Dependency(ref, via, (key,)), ref))
         for service in nodes(client, "service"):
             called = Ref("Service", text(service, "namespace"), text(service, "name"))
             records.append(WebhookTarget(Endpoint(ref, key, called, blocks), via))
     locations = values.find_locations(ref, bundles, reader, expected=bundles)
-    return (*records, *values.object_records(ref, item, locations, with_object_times))
+    return (*records, *values.object_records(ref, item, locations))

@@ -97,8 +97,7 @@ def container_starts(status: PodStatus) -> tuple[tuple[str, dt.datetime], ...]:
 def parse_controller(ref: Ref, controller: Controller) -> Records:
     template = controller.spec.template
     rules = reload_rules(controller.metadata.annotations(), template.metadata.annotations())
-    found = workload(ref, controller, template)
-    return (replace(found, reload_rules=rules) if rules else found,)
+    return (replace(workload(ref, controller, template), reload_rules=rules),)
 
 
 def parse_replica_set(ref: Ref, replicas: Controller) -> Records:
