@@ -43,7 +43,5 @@ def is_pem_file(text: bytes, blocks: list[pem.Block]) -> bool:
 
 
 def _is_only_comments(preamble: bytes) -> bool:
-    if not preamble:
-        return True
     marker_is_commented = b"#" in preamble.rpartition(b"\n")[2]
     return not marker_is_commented and not _COMMENT.sub(b"", preamble).strip()

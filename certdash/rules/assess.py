@@ -1,4 +1,4 @@
-"""Evaluates a snapshot. A new rule is one function, and one line in a list here."""
+"""Evaluates a snapshot. A new rule is one function, and one line here."""
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
@@ -23,11 +23,6 @@ LOCATION_RULES: list[Callable[[LocationContext], Iterator[Finding]]] = [
     stale.stale_pod_findings,
     policies.policy_violation,
 ]
-CLUSTER_RULES: list[Callable[[Snapshot, ClusterContext], Iterator[Finding]]] = [
-    serving.endpoint_findings,
-    coverage.missing_secrets,
-    coverage.incomplete_scan,
-]
 
 DEFAULT_POLICY = Policy()
 _WORST_FIRST = {"critical": 0, "warning": 1, "info": 2}
@@ -43,9 +38,11 @@ def assess(
 ) -> Assessment:
     """`known_cas` are CAs seen in other clusters; `published_keys` add to the built-in ones."""
     published = strength.all_published_keys(published_keys)
-    cluster = ClusterContext(snapshot, now, policy_for, known_cas, published)
+    cluster = ClusterContext(snapshot.locations, now, policy_for, known_cas, published)
     findings = [found for ctx in cluster.contexts for rule in LOCATION_RULES for found in rule(ctx)]
-    findings += [found for rule in CLUSTER_RULES for found in rule(snapshot, cluster)]
+    findings += serving.endpoint_findings(snapshot.endpoints, cluster)
+    findings += map(coverage.missing_secret, snapshot.broken_references)
+    findings += map(coverage.incomplete_scan, snapshot.gaps)
     statuses = {ctx.location.identity: validity.expiry_status(ctx) for ctx in cluster.contexts}
     return Assessment(_distinct(findings), statuses, cluster.graph.issuer_map())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from certdash.discovery.snapshot import Location, Owner, Snapshot
+from certdash.discovery.snapshot import Location, Owner
 from certdash.pki.certificates import Certificate
 from certdash.rules.layouts import Layout, layouts_of
 from certdash.rules.trust import Path, TrustGraph, expiry
@@ -64,7 +64,7 @@ class ClusterContext:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        locations: Sequence[Location],
         now: dt.datetime,
         policy_for: Callable[[str], Policy],
         known_cas: Iterable[Certificate],
@@ -72,7 +72,15 @@ class ClusterContext:
     ) -> None:
         self.now = now
         self.published_keys = published_keys
-        self.contexts = self._contexts(snapshot.locations, policy_for)
+        policies: dict[str, tuple[Policy, dt.datetime]] = {}
+        for namespace in {location.ref.namespace for location in locations}:
+            policy = policy_for(namespace)
+            days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
+            policies[namespace] = policy, now + dt.timedelta(days=days)
+        self.contexts = [
+            LocationContext(location, layout, *policies[location.ref.namespace], self)
+            for location, layout in zip(locations, layouts_of(locations), strict=True)
+        ]
         held: dict[Certificate, str] = {}
         # Where a certificate has copies, the one with the key is likeliest to be near its CA.
         for layout, ctx in {ctx.layout: ctx for ctx in self.contexts}.items():
@@ -83,19 +91,6 @@ class ClusterContext:
         self.graph = TrustGraph(held, known_cas)
         # Worked out once for all the copies of a bundle.
         self.relied_on: dict[object, tuple[Certificate, ...]] = {}
-
-    def _contexts(
-        self, locations: Sequence[Location], policy_for: Callable[[str], Policy]
-    ) -> list[LocationContext]:
-        policies: dict[str, tuple[Policy, dt.datetime]] = {}
-        for namespace in {location.ref.namespace for location in locations}:
-            policy = policy_for(namespace)
-            days = min(policy.warning_days, _LONGEST_WARNING_DAYS)
-            policies[namespace] = policy, self.now + dt.timedelta(days=days)
-        return [
-            LocationContext(location, layout, *policies[location.ref.namespace], self)
-            for location, layout in zip(locations, layouts_of(locations), strict=True)
-        ]
 
     @cached_property
     def needed_keys(self) -> set[str]:

@@ -1,23 +1,17 @@
 """Rules about what is not there: missing-secret and scan-incomplete."""
 
-from collections.abc import Iterator
-
-from certdash.discovery.snapshot import BrokenReference, Gap, Ref, Snapshot
+from certdash.discovery.snapshot import BrokenReference, Gap, Ref
 from certdash.pki.certificates import printable
-from certdash.rules.context import ClusterContext
 from certdash.rules.types import Finding, Severity
 
 # A pod cannot start without a Secret that it uses so. A proxy falls back to another certificate.
 POD_VIAS = ("volume", "projected", "env", "envFrom", "csi")
 
 
-def missing_secrets(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
-    for broken in snapshot.broken_references:
-        severity, fault = _fault(broken)
-        message = printable(f"{broken.consumer} needs {broken.target} ({broken.via}), {fault}")
-        yield Finding(
-            "missing-secret", severity, message, broken.consumer, about=str(broken.target)
-        )
+def missing_secret(broken: BrokenReference) -> Finding:
+    severity, fault = _fault(broken)
+    message = printable(f"{broken.consumer} needs {broken.target} ({broken.via}), {fault}")
+    return Finding("missing-secret", severity, message, broken.consumer, about=str(broken.target))
 
 
 def _fault(broken: BrokenReference) -> tuple[Severity, str]:
@@ -34,16 +28,15 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
     return "warning", f"which does not exist. {advice}"
 
 
-def incomplete_scan(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
-    for gap in snapshot.gaps:
-        severity: Severity = "info" if gap.minor else "warning"
-        reason = " ".join(gap.reason.split()).rstrip(".")
-        message = printable(
-            f"{_unread(gap)} could not be read: {reason}. Certificates there were not checked, "
-            "and earlier results were kept. Fix the cause, then scan again."
-        )
-        ref = Ref(gap.kind or "Cluster", gap.namespace, gap.name)
-        yield Finding("scan-incomplete", severity, message, ref, about=gap.kind)
+def incomplete_scan(gap: Gap) -> Finding:
+    severity: Severity = "info" if gap.minor else "warning"
+    reason = " ".join(gap.reason.split()).rstrip(".")
+    message = printable(
+        f"{_unread(gap)} could not be read: {reason}. Certificates there were not checked, "
+        "and earlier results were kept. Fix the cause, then scan again."
+    )
+    ref = Ref(gap.kind or "Cluster", gap.namespace, gap.name)
+    return Finding("scan-incomplete", severity, message, ref, about=gap.kind)
 
 
 def _unread(gap: Gap) -> str:

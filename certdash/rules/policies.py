@@ -53,19 +53,16 @@ def breaches(
 
 
 def _is_allowed(
-    certificate: Certificate, allowed: Iterable[str], above: Iterable[Certificate]
+    certificate: Certificate, allowed: tuple[str, ...], above: Iterable[Certificate]
 ) -> bool:
     """By the name, common name, organisation or fingerprint of any CA above it."""
     spellings = {issuer.sha256 for issuer in above}
     for name in {certificate.issuer, *(issuer.issuer for issuer in above)}:
         spellings |= _spellings(name)
-    for pattern in allowed:
-        glob = _tidy(pattern).replace("[", "[[]")
-        if pattern.lower().replace(":", "") in spellings or any(
-            fnmatchcase(spelling, glob) for spelling in spellings
-        ):
-            return True
-    return False
+    if any(pattern.lower().replace(":", "") in spellings for pattern in allowed):
+        return True
+    globs = (_tidy(pattern).replace("[", "[[]") for pattern in allowed)
+    return any(fnmatchcase(spelling, glob) for glob in globs for spelling in spellings)
 
 
 def _spellings(name: str) -> set[str]:

@@ -1,8 +1,8 @@
 """Rules about what clients meet: name-mismatch and untrusted-webhook."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from certdash.discovery.snapshot import Endpoint, Location, Ref, Snapshot, service_host
+from certdash.discovery.snapshot import Endpoint, Location, Ref, service_host
 from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.context import ClusterContext, LocationContext
@@ -47,13 +47,13 @@ def _its_names(leaf: Certificate) -> str:
     return "has no subject alternative names, and clients ignore the common name"
 
 
-def endpoint_findings(snapshot: Snapshot, cluster: ClusterContext) -> Iterator[Finding]:
-    if not snapshot.endpoints:
+def endpoint_findings(endpoints: Sequence[Endpoint], cluster: ClusterContext) -> Iterator[Finding]:
+    if not endpoints:
         return
-    keys = {endpoint.key for endpoint in snapshot.endpoints}
-    keys.update(key for endpoint in snapshot.endpoints for _, key in endpoint.serving)
+    keys = {endpoint.key for endpoint in endpoints}
+    keys.update(key for endpoint in endpoints for _, key in endpoint.serving)
     contexts = {c.location.identity: c for c in cluster.contexts if c.location.key in keys}
-    for endpoint in snapshot.endpoints:
+    for endpoint in endpoints:
         held = contexts.get((endpoint.ref, endpoint.key))
         pairs = [contexts[pair] for pair in endpoint.serving if pair in contexts]
         if pairs := [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]:
