@@ -17,7 +17,7 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.goals import NewCa, Replace
 from certdash.rotation.runner import loop
 from tests.fixtures.rotations import Site
-from tests.rotation.fake_cluster import FakeClient, FakeClock, FakeCluster
+from tests.rotation.fake_cluster import FakeClient
 from tests.rotation.mesh import Pods
 
 ADMIN = Access.unrestricted("admin")
@@ -33,9 +33,9 @@ class Killed(BaseException):
 class Scenario(Site):
     """`web` serves the certificate in the Secret `tls`, and `client` trusts it through `trust`."""
 
-    def __init__(self, monkeypatch):
-        self.clock = FakeClock()
-        super().__init__(FakeCluster(self.clock), "shop", folder=None)
+    def __init__(self, fake_cluster, monkeypatch):
+        self.clock = fake_cluster.clock
+        super().__init__(fake_cluster, "shop", folder=None)
         self.cluster = Cluster.objects.create(name=self.lab.name, server=self.lab.url)
         self.mounts, self.pods_fail, self.distrusted = {}, lambda app: False, []
         self.running = Pods(self.lab, monkeypatch, self.namespace)

@@ -1,6 +1,7 @@
 """Whatever goes wrong in a change of CA, it ends wholly new or wholly old, or waits and says why.
 
-These run on the in-memory cluster, with a fake clock.
+These run on the in-memory cluster, with a fake clock. Those marked `database` depend on the
+runner's row locks, and run on PostgreSQL too.
 """
 
 import datetime as dt
@@ -22,12 +23,18 @@ from certdash.rotation.models import Rotation
 from certdash.rotation.runner import concurrency, loop
 from certdash.rotation.runner.steps import StepRun
 from tests import certs
+from tests.rotation.fake_cluster import FakeClock, FakeCluster
 from tests.rotation.scenario import ADMIN, STEPS, TIMEOUT, Killed, Scenario, kill, once
 
 
 @pytest.fixture
-def shop(db, monkeypatch):
-    return Scenario(monkeypatch)
+def fake_cluster():
+    return FakeCluster(FakeClock())
+
+
+@pytest.fixture
+def shop(db, fake_cluster, monkeypatch):
+    return Scenario(fake_cluster, monkeypatch)
 
 
 def restarts(shop):
@@ -321,6 +328,7 @@ def test_a_permission_that_is_withdrawn_between_steps_waits(shop):
 @pytest.mark.parametrize(
     "index", [2, 3, 6], ids=["before a write", "before a restart", "at the end"]
 )
+@pytest.mark.database
 def test_a_runner_that_lost_its_lease_writes_no_more_and_its_successor_finishes(shop, index):
     row, at_loss = Rotation.objects.filter(pk=shop.start().pk), []
 
@@ -390,6 +398,7 @@ def test_a_lock_that_expired_and_went_to_a_rival_stops_the_rotation_until_it_is_
 
 
 @pytest.mark.parametrize("share_a_workload", [True, False])
+@pytest.mark.database
 def test_a_rotation_queues_behind_one_with_the_same_workload_or_a_full_cluster(
     shop, monkeypatch, share_a_workload
 ):
@@ -423,6 +432,7 @@ def test_a_stop_during_a_rollout_ends_wholly_old_with_no_alert(shop, index):
     assert not Notice.objects.exists()
 
 
+@pytest.mark.database
 def test_a_stop_that_arrives_as_the_rotation_finishes_is_not_lost(shop):
     shop.start()
     shop.lab.after_write = once(lambda request: request.path.endswith("/events"), shop.stop)

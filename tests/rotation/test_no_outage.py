@@ -188,7 +188,7 @@ def test_ingress_nginx_changes_its_ca_while_ingresses_are_admitted(
         assert bundle() == manifests.b64(ca)
         assert stack.pairs["ca"].pem not in ca
 
-        # The control: the old pair, written back with no overlap.
+        # The control: the old certificate and key, written back with no overlap.
         old = stack.pairs["server"]
         overwrite(lab, nginx.NAMESPACE, nginx.ADMISSION, {"cert": old.pem, "key": old.key_pem})
         restart(lab, nginx.NAMESPACE, nginx.CONTROLLER)
