@@ -223,7 +223,7 @@ def test_permissions_in_one_namespace_are_enough_and_fewer_are_refused(site, com
 
     outcome = rotate(*reading, secrets, workloads)
     assert outcome.status == 0
-    assert "elsewhere are unknown" in outcome.output
+    assert "only some namespaces" in outcome.output
     assert site.restarts("web") == 1
 
 
