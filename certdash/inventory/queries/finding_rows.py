@@ -129,10 +129,7 @@ def _ranked(findings: QuerySet[Finding], access: Access, fold: bool) -> QuerySet
     consumers = scope.consumer_count(access, "location")
     columns = ("severity", "due", "consumers", "first", "copies", "soonest")
     singles = findings.annotate(
-        due=_due(F("deadline"), F("severity")),
-        consumers=consumers,
-        first=F("pk"),
-        copies=Value(1),
+        due=_due(F("deadline"), F("severity")), consumers=consumers, first=F("pk"), copies=Value(1)
     )
     singles = singles.annotate(soonest=F("deadline")).values_list(*columns)
     if fold:

@@ -63,17 +63,11 @@ def _groups(
     keys = locations.values(*(column.removeprefix("-") for column in order)).order_by(*order)
     if not fold or sort.endswith("place"):
         return keys.annotate(
-            worst=WORST_COPY,
-            copies=Value(1),
-            spread=Value(0),
-            consumer_total=consumers,
+            worst=WORST_COPY, copies=Value(1), spread=Value(0), consumer_total=consumers
         )
     spread = Max("cluster_id") - Min("cluster_id")
     return keys.annotate(
-        worst=Max(WORST_COPY),
-        copies=Count("*"),
-        spread=spread,
-        consumer_total=Sum(consumers),
+        worst=Max(WORST_COPY), copies=Count("*"), spread=spread, consumer_total=Sum(consumers)
     )
 
 

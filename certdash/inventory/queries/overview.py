@@ -9,11 +9,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from certdash.accounts.access import Access
-from certdash.inventory.models import (
-    Location,
-    Renewal,
-    Severity,
-)
+from certdash.inventory.models import Location, Renewal, Severity
 from certdash.inventory.queries import periods, scope
 from certdash.inventory.queries.filters import LocationFilter, unsnoozed
 from certdash.inventory.queries.finding_rows import count_findings, list_findings

@@ -6,19 +6,9 @@ from typing import Any
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from certdash.accounts.access import Access
-from certdash.inventory.models import (
-    BundleEntry,
-    Certificate,
-    Cluster,
-    Finding,
-    Location,
-    Renewal,
-)
+from certdash.inventory.models import BundleEntry, Certificate, Cluster, Finding, Location, Renewal
 from certdash.inventory.queries import lineage, periods, scope
-from certdash.inventory.queries.impact import (
-    Impact,
-    summarize_locations,
-)
+from certdash.inventory.queries.impact import Impact, summarize_locations
 
 
 def _expiring_issuers(locations: QuerySet[Location], end: dt.datetime) -> set[str]:

@@ -50,11 +50,7 @@ def listing_columns(
         identity = repr((cluster.name, location.identity)).encode()
         key = UNKNOWN_EXPIRY + hashlib.sha256(identity).hexdigest()[:31]
     name = primary.label if primary else location.ref.name
-    return {
-        "listing_key": key,
-        "sort_name": name.lower()[:40],
-        "renewal": _renewal(status).value,
-    }
+    return {"listing_key": key, "sort_name": name.lower()[:40], "renewal": _renewal(status).value}
 
 
 def _renewal(status: ExpiryStatus) -> Renewal:

@@ -21,7 +21,7 @@ CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"
 def audit_and_scan(
     request: HttpRequest, cluster: Cluster, action: str, **detail: object
 ) -> HttpResponse:
-    audit.record(access_of(request).actor, action, cluster=cluster.name, **detail)  # type: ignore[arg-type]
+    audit.record(access_of(request).actor, action, cluster=cluster.name, **detail)
     request_scan(cluster)
     return redirect(cluster)
 
