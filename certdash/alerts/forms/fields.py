@@ -63,7 +63,7 @@ class NamespacesField(ListField):
     def entry(self, word: str) -> str:
         if not NAMESPACE_GLOB.fullmatch(word):
             raise forms.ValidationError(
-                f"{word[:80]!r} is not a namespace; use lower-incident letters, digits, - and *."
+                f"{word[:80]!r} is not a namespace; use lower-case letters, digits, - and *."
             )
         return word
 
