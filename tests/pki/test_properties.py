@@ -1,4 +1,4 @@
-"""Seeded: the same inputs on every run. CERTDASH_FUZZ_ROUNDS asks for more of them."""
+"""Seeded: the same inputs on every run. CERTDASH_TEST_EXAMPLES asks for more of them."""
 
 import base64
 import contextlib
@@ -25,7 +25,7 @@ from tests.certs import authority, b64, issue
 pytestmark = pytest.mark.filterwarnings("ignore")
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
-ROUNDS = int(os.environ.get("CERTDASH_FUZZ_ROUNDS", "250"))
+ROUNDS = int(os.environ.get("CERTDASH_TEST_EXAMPLES", "250"))
 NOW = dt.datetime.now(dt.UTC)
 CA = authority()
 POOL = [CA, *(issue(f"host{'x' * number}.test", 90, CA) for number in range(4))]

@@ -61,7 +61,7 @@ def obstacles(
             objs.remove(row.obj)
             state = row.rotation.get_state_display().lower()
             message = (
-                f"Another rotation, number {row.rotation.pk}, has {row.ref} and is {state}. "
+                f"Another rotation ({row.rotation.pk}) has reserved {row.ref} and is {state}. "
                 "Let it finish, resume it or roll it back."
             )
             yield Problem("locked", message, row.obj)

@@ -76,22 +76,19 @@ def describe_state(context: RunContext) -> str:
         if phase and len(phases) > 1:
             content = f"the content of phase {phase} ({phases[phase - 1]})"
         if step.kind in ("write", "create", "restart", "repoint", "leave"):
-            states.setdefault(obj, "does not exist" if step.kind == "create" else "is unchanged")
+            states.setdefault(obj, "not created" if step.kind == "create" else "unchanged")
         if step.kind == "delete" and step.state == Step.State.DONE:
-            states[obj] = "has been deleted again"
+            states[obj] = "deleted again"
         elif step.kind in ("write", "create") and step.state == Step.State.DONE:
-            states[obj] = f"holds {content}"
+            states[obj] = f"updated to {content}"
         elif step.kind in ("restart", "repoint") and step.state == Step.State.DONE:
-            states[obj] = f"runs with {content}"
+            states[obj] = f"running with {content}"
         elif step.kind == "restart" and step.state in INTERRUPTED:
-            states[obj] = f"has not finished rolling out {content}"
+            states[obj] = f"still rolling out {content}"
         elif step.kind == "write" and step.state == Step.State.FAILED:
             states[obj] = f"could not be updated to {content}"
     by_state: dict[str, list[ClusterObject]] = defaultdict(list)
     for obj, state in states.items():
         by_state[state].append(obj)
-    sentences = [
-        f"{'Each of ' if len(objects) > 1 else ''}{listed(objects, most=10)} {state}."
-        for state, objects in by_state.items()
-    ]
+    sentences = [f"{listed(objects, most=10)}: {state}." for state, objects in by_state.items()]
     return " ".join(["Current state:", *sentences]) if sentences else ""
