@@ -203,7 +203,7 @@ def test_a_failed_rollback_waits_with_its_locks_and_can_be_retried(shop):
 
     assert shop.run() == "rollback-failed"
 
-    assert "Deployment shop/web has not finished rolling out" in shop.rotation.message
+    assert "Deployment shop/web: still rolling out" in shop.rotation.message
     assert shop.lock().until > shop.clock.now() + dt.timedelta(hours=23)
     shop.lab.delete("Pod", "shop", shop.lab.pods("shop", "web")[-1]["metadata"]["name"])
     shop.confirm()

@@ -59,11 +59,8 @@ def test_a_failed_rollback_waits_says_what_is_where_and_can_be_retried(
     outcome = command("rotate", site.target, *upload, "--yes", "--accept=downtime")
 
     assert outcome.status == 5
-    assert f"Secret {site.target} holds the old content" in outcome.output
-    assert (
-        f"Deployment {site.namespace}/web has not finished rolling out the old content"
-        in outcome.output
-    )
+    assert f"Secret {site.target}: updated to the old content" in outcome.output
+    assert f"Deployment {site.namespace}/web: still rolling out the old content" in outcome.output
     assert Notice.objects.get().get_severity_display() == "critical"
     assert command("resume").status == 5
 
