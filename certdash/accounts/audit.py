@@ -3,7 +3,7 @@
 import getpass
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from certdash.accounts.models import AuditEntry
@@ -12,10 +12,6 @@ from certdash.text import storable
 
 def record(actor: str, action: str, **fields: Any) -> None:
     draft(actor, action, **fields).save()
-
-
-def record_many(drafts: Iterable[AuditEntry]) -> None:
-    AuditEntry.objects.bulk_create(drafts, batch_size=1000)
 
 
 def draft(

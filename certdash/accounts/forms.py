@@ -1,5 +1,4 @@
 import re
-from typing import Any
 
 from django import forms
 
@@ -72,6 +71,3 @@ class AuditFilterForm(forms.Form):
     )
     since = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
     until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
-
-    def filters(self) -> dict[str, Any]:
-        return {name: value for name, value in self.cleaned_data.items() if value}

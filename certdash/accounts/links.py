@@ -12,15 +12,12 @@ from django.utils import timezone
 
 from certdash.accounts.models import OneTimeLink
 
-LIFETIMES = {
-    OneTimeLink.Purpose.FIRST_ADMIN: dt.timedelta(days=1),
-    OneTimeLink.Purpose.SIGN_IN: dt.timedelta(days=1),
-    OneTimeLink.Purpose.PASSWORD: dt.timedelta(days=3),
-}
-ROUTES = {
-    OneTimeLink.Purpose.FIRST_ADMIN: "first_admin",
-    OneTimeLink.Purpose.SIGN_IN: "sign_in_link",
-    OneTimeLink.Purpose.PASSWORD: "choose_password",
+Purpose = OneTimeLink.Purpose
+
+ROUTES_AND_LIFETIMES = {
+    Purpose.FIRST_ADMIN: ("first_admin", dt.timedelta(days=1)),
+    Purpose.SIGN_IN: ("sign_in_link", dt.timedelta(days=1)),
+    Purpose.PASSWORD: ("choose_password", dt.timedelta(days=3)),
 }
 
 
@@ -29,18 +26,19 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def issue(purpose: OneTimeLink.Purpose, user: User | None = None) -> str:
+def issue(purpose: Purpose, user: User | None = None) -> str:
     """A new link's address. It replaces the person's earlier link for the same purpose."""
+    route, lifetime = ROUTES_AND_LIFETIMES[purpose]
     now, secret = timezone.now(), secrets.token_urlsafe(32)
     replaced = Q(user=user, purpose=purpose) if user else Q()
     OneTimeLink.objects.filter(Q(expires_at__lte=now) | replaced).delete()
     OneTimeLink.objects.create(
-        digest=digest_of(secret), purpose=purpose, user=user, expires_at=now + LIFETIMES[purpose]
+        digest=digest_of(secret), purpose=purpose, user=user, expires_at=now + lifetime
     )
-    return settings.CERTDASH_URL + reverse(ROUTES[purpose], args=[secret])
+    return settings.CERTDASH_URL + reverse(route, args=[secret])
 
 
-def find(purpose: OneTimeLink.Purpose, secret: str) -> OneTimeLink | None:
+def find(purpose: Purpose, secret: str) -> OneTimeLink | None:
     live = OneTimeLink.objects.filter(purpose=purpose, expires_at__gt=timezone.now())
     return live.filter(digest=digest_of(secret)).exclude(user__is_active=False).first()
 

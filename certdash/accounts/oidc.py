@@ -56,15 +56,8 @@ class ProviderAdapter(DefaultSocialAccountAdapter):
             request, "Your account is disabled, or none of your groups has a role; ask an admin."
         )
 
-    def on_authentication_error(
-        self,
-        request: HttpRequest,
-        provider: Any,
-        error: Any = None,
-        exception: Any = None,
-        **_: Any,
-    ) -> None:
-        raise ImmediateHttpResponse(provider_failed(request, exception))
+    def on_authentication_error(self, request: HttpRequest, provider: Any, **fault: Any) -> None:
+        raise ImmediateHttpResponse(provider_failed(request, fault.get("exception")))
 
 
 def provider_failed(request: HttpRequest, error: Exception | None) -> HttpResponse:

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from certdash.accounts import audit, links
 from certdash.accounts.access import Right, Role, access_of_user
-from certdash.accounts.models import Grant, OneTimeLink
+from certdash.accounts.models import Grant
 from certdash.errors import CertdashError
 
 
@@ -33,12 +33,13 @@ def with_grants(users: Iterable[User]) -> list[tuple[User, list[Grant]]]:
 
 
 def named(username: str) -> User:
-    try:
-        return User.objects.get(username=username)
-    except User.DoesNotExist:
-        raise CertdashError(
-            f"No account is named {username!r}; see 'certdash user list'."
-        ) from None
+    if user := User.objects.filter(username=username).first():
+        return user
+    raise CertdashError(f"No account is named {username!r}; see 'certdash user list'.")
+
+
+def named_or_new_admin(actor: str, username: str) -> User:
+    return User.objects.filter(username=username).first() or add(actor, username, Right(Role.ADMIN))
 
 
 @transaction.atomic
@@ -110,14 +111,13 @@ def password_link(actor: str, user: User) -> str:
         raise CertdashError(f"{user.username} signs in through the identity provider.")
     forget_failures(username=user.username)
     audit.record(actor, "password.link-issued", target=user.username)
-    return links.issue(OneTimeLink.Purpose.PASSWORD, user)
+    return links.issue(links.Purpose.PASSWORD, user)
 
 
 @transaction.atomic
 def recover(actor: str, username: str) -> str:
     """A password link for this name, which becomes an enabled admin if it is not one."""
-    user = User.objects.filter(username=username).first()
-    user = user or add(actor, username, Right(Role.ADMIN))
+    user = named_or_new_admin(actor, username)
     if uses_provider(user):
         raise CertdashError(
             f"{username} signs in through the identity provider; give a new name instead."
@@ -126,6 +126,17 @@ def recover(actor: str, username: str) -> str:
     if not access_of_user(user).is_admin:
         grant(actor, Right(Role.ADMIN), user=user)
     return password_link(actor, user)
+
+
+def first_admin_link() -> str | None:
+    """A link that creates the first admin, or None once anybody has an account."""
+    return None if User.objects.exists() else links.issue(links.Purpose.FIRST_ADMIN)
+
+
+@transaction.atomic
+def sign_in_link(username: str) -> str:
+    """A link that signs this person in. A new name becomes an admin with no password."""
+    return links.issue(links.Purpose.SIGN_IN, named_or_new_admin("certdash", username))
 
 
 def uses_provider(user: User) -> bool:

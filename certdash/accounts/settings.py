@@ -4,6 +4,7 @@ import datetime as dt
 
 import environ
 
+from certdash.environment import whole_number
 from certdash.errors import CertdashError
 
 _env = environ.Env()
@@ -38,10 +39,7 @@ SESSION_COOKIE_AGE = 12 * 3600
 
 # certdash speaks plain HTTP, so an https address means at least one proxy.
 _behind_proxy = _env.str("CERTDASH_URL", "").lower().startswith("https:")
-_proxies = _env.str("CERTDASH_PROXY_COUNT", "").strip() or str(int(_behind_proxy))
-if not _proxies.isdecimal():
-    raise CertdashError(f"CERTDASH_PROXY_COUNT is {_proxies!r}; give a whole number, such as 1.")
-CERTDASH_PROXY_COUNT = int(_proxies)
+CERTDASH_PROXY_COUNT = whole_number("CERTDASH_PROXY_COUNT", int(_behind_proxy), least=0)
 
 AXES_HANDLER = "certdash.accounts.throttle.Throttle"
 AXES_CLIENT_IP_CALLABLE = "certdash.accounts.proxy.client_address"

@@ -26,8 +26,6 @@ urlpatterns = [
     path("tokens/", tokens.index, name="tokens"),
     path("tokens/<int:pk>/revoke/", tokens.revoke, name="revoke_token"),
     path("audit/", audit.index, name="audit"),
-    *(
-        path(f"audit/export.{name}", audit.export, {"extension": name}, name=f"audit_{name}")
-        for name in audit.EXPORTS
-    ),
+    path("audit/export.csv", audit.export, {"extension": "csv"}, name="audit_csv"),
+    path("audit/export.jsonl", audit.export, {"extension": "jsonl"}, name="audit_jsonl"),
 ]

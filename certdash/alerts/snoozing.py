@@ -7,9 +7,10 @@ from django.db import transaction
 from django.db.models import F
 
 from certdash.accounts import audit
+from certdash.accounts.models import AuditEntry
 from certdash.alerts.models import EXPIRY_CODES
 from certdash.inventory.models import Cluster, Finding
-from certdash.inventory.store.batches import batches
+from certdash.inventory.store.batches import BATCH, batches
 
 
 def acknowledge(findings: Sequence[Finding], actor: str) -> None:
@@ -29,7 +30,7 @@ def resume(findings: Sequence[Finding], actor: str) -> None:
 def mark(findings: Sequence[Finding], actor: str, action: str, **values: object) -> None:
     write(findings, **values)
     detail = {name: str(value) for name, value in values.items() if value}
-    audit.record_many(
+    entries = (
         audit.draft(
             actor,
             action,
@@ -41,6 +42,7 @@ def mark(findings: Sequence[Finding], actor: str, action: str, **values: object)
         )
         for finding in findings
     )
+    AuditEntry.objects.bulk_create(entries, batch_size=BATCH)
 
 
 def write(findings: Sequence[Finding], **values: object) -> None:

@@ -85,7 +85,7 @@ def register_clusters(args: argparse.Namespace) -> None:
 def announce() -> None:
     from django.conf import settings
 
-    from certdash.accounts.firstrun import first_admin_link
+    from certdash.accounts.people import first_admin_link
 
     say: Callable[[str], None] = logger.info if logs_as_json() else print
     say(f"certdash is running at {settings.CERTDASH_URL}")

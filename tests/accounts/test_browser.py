@@ -2,7 +2,7 @@
 
 from playwright.sync_api import Dialog, expect
 
-from certdash.accounts import firstrun
+from certdash.accounts import people
 from tests.fixtures.people import PASSWORD
 
 
@@ -18,7 +18,7 @@ def test_from_the_first_admin_to_an_invited_persons_token(live_server, settings,
     page.goto(live_server.url)
     expect(page.get_by_text("Nobody has an account yet")).to_be_visible()
     check_page(page)
-    page.goto(firstrun.first_admin_link())
+    page.goto(people.first_admin_link())
     check_page(page)
     submit(page, "Create admin", username="admin", password1=PASSWORD, password2=PASSWORD)
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from certdash.accounts.firstrun import sign_in_link
+from certdash.accounts.people import sign_in_link
 from certdash.inventory.links import workload_url
 from certdash.inventory.models import Cluster, Finding
 from tests.certs import issue

@@ -1,9 +1,7 @@
 """The audit log's page and its exports. An admin reads the entries within their own limits."""
 
 import json
-from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
 from django.core.exceptions import BadRequest
 from django.db.models import Q, QuerySet
@@ -20,6 +18,7 @@ from certdash.spreadsheet import csv_lines
 PAGE_SIZE = 25
 SEARCHED = ("actor", "action", "cluster", "namespace", "target")
 COLUMNS = ("id", "at", *SEARCHED, "detail")
+CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
 
 
 def matching(request: HttpRequest, form: AuditFilterForm) -> QuerySet[AuditEntry]:
@@ -54,29 +53,19 @@ def index(request: HttpRequest) -> HttpResponse:
     return render(request, "accounts/audit.html", context)
 
 
-def as_json_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
-    return (json.dumps(row) + "\n" for row in rows)
-
-
-def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
-    flat = (row | {"detail": json.dumps(row["detail"], ensure_ascii=False)} for row in rows)
-    return csv_lines(chain([COLUMNS], (list(row.values()) for row in flat)))
-
-
-EXPORTS = {
-    "csv": ("text/csv; charset=utf-8", as_csv),
-    "jsonl": ("application/x-ndjson", as_json_lines),
-}
-
-
 @require_safe
 def export(request: HttpRequest, extension: str) -> StreamingHttpResponse:
     form = AuditFilterForm(request.GET)
     entries = matching(request, form).order_by("pk").values(*COLUMNS)
     if not form.is_valid():
         raise BadRequest("The filter is not valid; give dates as YYYY-MM-DD.")
-    audit.record(access_of(request).actor, "audit.exported", format=extension, **form.filters())
-    content_type, write = EXPORTS[extension]
+    filters = {name: value for name, value in form.cleaned_data.items() if value}
+    audit.record(access_of(request).actor, "audit.exported", format=extension, **filters)
     rows = ({**row, "at": row["at"].isoformat()} for row in entries.iterator())
+    if extension == "csv":
+        flat = (row | {"detail": json.dumps(row["detail"], ensure_ascii=False)} for row in rows)
+        lines = csv_lines(chain([COLUMNS], (list(row.values()) for row in flat)))
+    else:
+        lines = (json.dumps(row) + "\n" for row in rows)
     disposition = {"Content-Disposition": f'attachment; filename="certdash-audit.{extension}"'}
-    return StreamingHttpResponse(write(rows), content_type=content_type, headers=disposition)
+    return StreamingHttpResponse(lines, content_type=CONTENT_TYPES[extension], headers=disposition)

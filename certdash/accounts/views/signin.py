@@ -18,7 +18,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 from requests import RequestException
 
-from certdash.accounts import audit, firstrun, links, oidc, people
+from certdash.accounts import audit, links, oidc, people
 from certdash.accounts.access import Right, Role, access_of
 from certdash.accounts.models import OneTimeLink
 from certdash.accounts.sessions import sign_in
@@ -30,10 +30,8 @@ class SignIn(auth_views.LoginView):
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         provider = settings.CERTDASH_OIDC_NAME if settings.CERTDASH_OIDC_ISSUER else ""
-        has_no_accounts = firstrun.has_no_accounts()
-        return super().get_context_data(
-            provider=provider, has_no_accounts=has_no_accounts, **context
-        )
+        context |= {"provider": provider, "has_no_accounts": not User.objects.exists()}
+        return super().get_context_data(**context)
 
 
 def link_expired(request: HttpRequest) -> HttpResponse:
@@ -43,27 +41,17 @@ def link_expired(request: HttpRequest) -> HttpResponse:
 @login_not_required
 @never_cache
 def first_admin(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(OneTimeLink.Purpose.FIRST_ADMIN, secret)
-    if link is None or not firstrun.has_no_accounts():
+    link = links.find(links.Purpose.FIRST_ADMIN, secret)
+    if link is None or User.objects.exists():
         return link_expired(request)
-    form: UserCreationForm[User] = UserCreationForm(posted(request))
-    if not form.is_valid():
-        return render(request, "accounts/first_admin.html", {"form": form})
-    with transaction.atomic():
-        if not links.use(link):
-            return link_expired(request)
-        user = form.save()
-        audit.record(user.username, "person.added", target=user.username)
-        people.grant(user.username, Right(Role.ADMIN), user=user)
-    sign_in(request, user)
-    return redirect(settings.LOGIN_REDIRECT_URL)
+    return set_password(request, link, UserCreationForm(posted(request)), "first_admin")
 
 
 @login_not_required
 @never_cache
 @require_GET
 def sign_in_link(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(OneTimeLink.Purpose.SIGN_IN, secret)
+    link = links.find(links.Purpose.SIGN_IN, secret)
     if link and link.user and links.use(link):
         sign_in(request, link.user)
     elif not request.user.is_authenticated:
@@ -74,17 +62,26 @@ def sign_in_link(request: HttpRequest, secret: str) -> HttpResponse:
 @login_not_required
 @never_cache
 def choose_password(request: HttpRequest, secret: str) -> HttpResponse:
-    link = links.find(OneTimeLink.Purpose.PASSWORD, secret)
+    link = links.find(links.Purpose.PASSWORD, secret)
     if link is None or link.user is None:
         return link_expired(request)
     form = SetPasswordForm(link.user, posted(request))
+    return set_password(request, link, form, "choose_password")
+
+
+def set_password(request: HttpRequest, link: OneTimeLink, form: Any, page: str) -> HttpResponse:
+    """Once the form is valid, this uses the link up and signs the person in."""
     if not form.is_valid():
-        return render(request, "accounts/choose_password.html", {"form": form})
+        return render(request, f"accounts/{page}.html", {"form": form})
     with transaction.atomic():
         if not links.use(link):
             return link_expired(request)
         user = form.save()
-        audit.record(user.username, "password.changed", target=user.username)
+        if link.purpose == links.Purpose.FIRST_ADMIN:
+            audit.record(user.username, "person.added", target=user.username)
+            people.grant(user.username, Right(Role.ADMIN), user=user)
+        else:
+            audit.record(user.username, "password.changed", target=user.username)
     sign_in(request, user)
     return redirect(settings.LOGIN_REDIRECT_URL)
 

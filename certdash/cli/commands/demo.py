@@ -124,8 +124,7 @@ def fill_database(kubeconfig: Path, between_scans: Callable[[], None]) -> dict[s
     open_database()
     from django.db import connection
 
-    from certdash.accounts.firstrun import sign_in_link
-    from certdash.accounts.people import named
+    from certdash.accounts.people import named, sign_in_link
     from certdash.inventory.jobs import scan
     from certdash.inventory.registry import adopt
     from certdash.kube.targets import Target

@@ -44,11 +44,14 @@ def run(args: argparse.Namespace) -> int:
 
     open_database()
     from certdash.accounts import audit, people
+    from certdash.accounts.access import access_of_user
 
     actor = audit.shell_actor()
     match args.action:
         case "list":
-            list_people()
+            for user in people.everyone():
+                roles = "; ".join(map(str, access_of_user(user).rights)) or "no role"
+                print(user.username, roles if user.is_active else "disabled", sep="\t")
         case "add":
             show_link(people.password_link(actor, people.add(actor, args.name, right_from(args))))
         case "grant":
@@ -62,15 +65,6 @@ def run(args: argparse.Namespace) -> int:
         case "enable":
             people.enable(actor, people.named(args.name))
     return Exit.OK
-
-
-def list_people() -> None:
-    from certdash.accounts import people
-    from certdash.accounts.access import access_of_user
-
-    for user in people.everyone():
-        roles = "; ".join(map(str, access_of_user(user).rights)) or "no role"
-        print(user.username, roles if user.is_active else "disabled", sep="\t")
 
 
 def show_link(link: str) -> None:
