@@ -1,7 +1,8 @@
 """Expiries as an iCalendar feed: one event for a certificate, however many copies it has."""
 
 import datetime as dt
-from collections import Counter, defaultdict
+from itertools import groupby, islice
+from typing import Any
 
 from django.db.models import Q, QuerySet
 from icalendar import Calendar, Event
@@ -17,8 +18,6 @@ MOST_EVENTS = 5000
 MOST_OBJECTS = 20
 EVENT_LENGTH = dt.timedelta(minutes=30)
 
-Expiry = tuple[dt.datetime, str, str]  # when, and the certificate's SHA-256 and label
-
 
 def feed(locations: QuerySet[Location], now: dt.datetime) -> bytes:
     needs_manual_renewal = Q(renews=False) | Q(severity__gte=Severity.WARNING)
@@ -29,35 +28,27 @@ def feed(locations: QuerySet[Location], now: dt.datetime) -> bytes:
         .values_list(
             *("expires_at", "limited_by_id", "limited_by__label"),
             *("pk", "cluster__name", "kind", "namespace", "name"),
+            named=True,
         )
     )
-    totals: Counter[Expiry] = Counter()
-    expiries: dict[Expiry, list[AffectedObject]] = defaultdict(list)
-    for moment, sha256, label, pk, cluster, kind, namespace, name in rows.iterator():
-        if len(expiries) == MOST_EVENTS and (moment, sha256, label) not in expiries:
-            break
-        objects = expiries[moment, sha256, label]
-        totals[moment, sha256, label] += 1
-        if len(objects) < MOST_OBJECTS:
-            objects.append(
-                AffectedObject(
-                    location_id=pk, cluster=cluster, kind=kind, namespace=namespace, name=name
-                )
-            )
     calendar = Calendar()
     calendar.add("prodid", "-//certdash//expiries//EN")
     calendar.add("version", "2.0")
     calendar.add("x-wr-calname", "Certificate expiries")
-    for expiry, objects in expiries.items():
-        calendar.add_component(event(expiry, objects, totals[expiry], now))
+    expiries = groupby(rows.iterator(), lambda row: (row.expires_at, row.limited_by_id))
+    for _, copies in islice(expiries, MOST_EVENTS):
+        calendar.add_component(event(list(copies), now))
     return calendar.to_ical()
 
 
-def event(expiry: Expiry, objects: list[AffectedObject], total: int, now: dt.datetime) -> Event:
-    moment, sha256, label = expiry
-    url = link("inventory:location", objects[0].location_id)
-    lines = [one_line(str(obj)) for obj in objects]
-    if unlisted := total - len(objects):
+def event(copies: list[Any], now: dt.datetime) -> Event:
+    moment, sha256, label, location_id, *_ = copies[0]
+    url = link("inventory:location", location_id)
+    lines = [
+        one_line(str(AffectedObject(cluster=cluster, kind=kind, namespace=namespace, name=name)))
+        for *_, cluster, kind, namespace, name in copies[:MOST_OBJECTS]
+    ]
+    if unlisted := len(copies[MOST_OBJECTS:]):
         lines.append(and_more(unlisted, "object"))
     entry = Event()
     entry.add("uid", f"{sha256}@certdash")

@@ -23,24 +23,16 @@ class Compliance:
     is_partial: bool  # the last scan did not see everything
 
     @property
-    def compliant(self) -> int:
-        return self.evaluated - self.violating
-
-    @property
     def percent(self) -> int:
         """Rounded down, so that 100 means every one."""
-        return 100 * self.compliant // self.evaluated if self.evaluated else 100
+        return 100 * (self.evaluated - self.violating) // self.evaluated
 
 
-def auditing_policies() -> list[Policy]:
-    policies = Policy.objects.exclude(effect=Policy.Effect.DISABLED)
-    return [policy for policy in policies if policy.has_limits]
-
-
-def compliance(
-    clusters: list[Cluster], policies: list[Policy], access: Access
-) -> dict[int, Compliance]:
+def compliance(access: Access) -> dict[int, Compliance]:
     """By cluster id, for those that a policy is assigned to."""
+    enabled = Policy.objects.exclude(effect=Policy.Effect.DISABLED)
+    policies = [policy for policy in enabled if policy.has_limits]
+    clusters = scope.clusters(access).defer("contacts") if policies else ()
     assigned = {
         cluster: own
         for cluster in clusters

@@ -95,10 +95,6 @@ class Notice(models.Model):
     raised_at = models.DateTimeField(default=timezone.now)
     delivered = models.BooleanField(default=False, db_index=True)
 
-    @property
-    def problem_key(self) -> str:
-        return f"{NOTICE}:{self.pk}"
-
 
 class Incident(models.Model):
     """One occurrence of one problem for one recipient, from the first alert to the resolution."""
@@ -209,6 +205,11 @@ class AffectedObject(models.Model):
         if self.key:
             text += f", key {self.key}" if self.kind in KINDS_WITH_KEYS else f" ({self.key})"
         return f"{text}, in cluster {self.cluster}" if self.cluster else text
+
+    @property
+    def used_by(self) -> str:
+        names = [f"{kind} {'/'.join(filter(None, rest))}" for kind, *rest in self.workloads]
+        return ", ".join(names[:MOST_WORKLOADS]) + (" and others" if names[MOST_WORKLOADS:] else "")
 
     @property
     def identity(self) -> tuple[str, ...]:

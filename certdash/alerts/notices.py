@@ -1,16 +1,17 @@
 """Alerts about an event, such as a failed rotation, that is not a finding."""
 
-from certdash.alerts.models import Notice
+from certdash.alerts.models import NOTICE, Alert, Notice
 from certdash.inventory.models import Cluster, Severity
+from certdash.inventory.store.batches import batches
 from certdash.text import storable
 
 
 def notify(
     key: str,
     *,
-    cluster: Cluster | str | None,
+    cluster: Cluster | None,
     namespace: str = "",
-    severity: Severity | str = Severity.CRITICAL,
+    severity: Severity = Severity.CRITICAL,
     title: str,
     body: str = "",
     path: str = "",
@@ -21,9 +22,18 @@ def notify(
         defaults={
             "cluster": str(cluster or ""),
             "namespace": namespace,
-            "severity": Severity[severity.upper()] if isinstance(severity, str) else severity,
+            "severity": severity,
             "title": storable(title),
             "body": storable(body),
             "path": path,
         },
     )
+
+
+def mark_delivered(problem_keys: set[str]) -> None:
+    """A notice has no resolution, so it ends once every recipient has been sent it."""
+    if problem_keys:
+        unsent = Alert.objects.filter(state__in=Alert.UNSENT, code=NOTICE, incident__closed_at=None)
+        done = problem_keys - set(unsent.values_list("incident__problem_key", flat=True))
+        for batch in batches([int(key.removeprefix(f"{NOTICE}:")) for key in done]):
+            Notice.objects.filter(pk__in=batch).update(delivered=True)

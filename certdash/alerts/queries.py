@@ -1,11 +1,12 @@
-"""The alerts that a viewer may see, and the objects and findings that an alert is about."""
+"""The alerts that a viewer may see, and an alert's objects, findings and recipient."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from certdash.accounts.access import Access
-from certdash.alerts.models import EXPIRY, EXPIRY_CODES, AffectedObject, Alert
+from certdash.alerts.models import EXPIRY, EXPIRY_CODES, AffectedObject, Alert, Channel, is_channel
 from certdash.inventory.models import Finding
 from certdash.inventory.queries import scope
 
@@ -41,3 +42,14 @@ def affected_by(alerts: list[Alert]) -> dict[int, list[AffectedObject]]:
     for obj in AffectedObject.objects.filter(alert__in=alerts).order_by("pk"):
         objects[obj.alert_id].append(obj)
     return objects
+
+
+def recipient_names() -> Callable[[str], str]:
+    names = {each.recipient: f"{each.name} ({each.service})" for each in Channel.objects.all()}
+
+    def name(recipient: str) -> str:
+        if is_channel(recipient):
+            return names.get(recipient, "a deleted channel")
+        return recipient or "nobody"
+
+    return name

@@ -8,14 +8,6 @@ from certdash.alerts.addresses import parse_addresses
 from certdash.alerts.delivery.smtp import parse_mail_url
 from certdash.errors import CertdashError
 
-__all__ = [
-    "CERTDASH_ALERT_TO",
-    "CERTDASH_DIGEST",
-    "CERTDASH_EMAIL_FROM",
-    "CERTDASH_EMAIL_URL",
-    "CERTDASH_HEARTBEAT_URL",
-]
-
 DIGEST_TIME = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]* +([01]?\d|2[0-3]):([0-5]\d)")
 
 

@@ -1,24 +1,12 @@
 """The text of an alert, which mail, channels and pages share."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from certdash.alerts.models import (
-    EXPIRY,
-    MOST_WORKLOADS,
-    NOTICE,
-    OVERDUE,
-    WITHDRAWN,
-    AffectedObject,
-    Alert,
-    Channel,
-    Message,
-    is_channel,
-)
+from certdash.alerts.models import EXPIRY, NOTICE, OVERDUE, WITHDRAWN, AffectedObject, Alert
 from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Severity
 from certdash.inventory.templatetags.ui import relative
@@ -89,6 +77,9 @@ class AlertDisplay:
     """One alert, ready to show."""
 
     alert: Alert
+    headline: str
+    tone: str
+    url: str
     affected: list[ObjectDisplay]
     unlisted: int
 
@@ -96,23 +87,6 @@ class AlertDisplay:
     def is_finding(self) -> bool:
         """Only a finding can be acknowledged or snoozed."""
         return any(obj.is_finding for obj in self.affected)
-
-    @property
-    def headline(self) -> str:
-        return headline(self.alert)
-
-    @property
-    def tone(self) -> str:
-        return tone(self.alert)
-
-    @property
-    def url(self) -> str:
-        return settings.CERTDASH_URL + self.alert.get_absolute_url()
-
-    @property
-    def deadline(self) -> str:
-        moment = self.alert.deadline
-        return f"{moment.date().isoformat()} {moment:%H:%M} UTC" if moment else ""
 
 
 def display_object(alert: Alert, obj: AffectedObject) -> ObjectDisplay:
@@ -127,7 +101,7 @@ def display_object(alert: Alert, obj: AffectedObject) -> ObjectDisplay:
     return ObjectDisplay(
         name=one_line(str(obj)),
         advice=one_line(obj.advice),
-        workloads=one_line(list_workloads(obj.workloads), 8000),
+        workloads=one_line(obj.used_by, 8000),
         is_location=bool(obj.location_id),
         is_finding=bool(obj.finding_id),
         action=action,
@@ -135,14 +109,9 @@ def display_object(alert: Alert, obj: AffectedObject) -> ObjectDisplay:
     )
 
 
-def list_workloads(workloads: list[list[str]]) -> str:
-    names = [f"{kind} {'/'.join(filter(None, rest))}" for kind, *rest in workloads]
-    return ", ".join(names[:MOST_WORKLOADS]) + (" and others" if names[MOST_WORKLOADS:] else "")
-
-
-def display_alerts(message: Message, most_alerts: int, most_objects: int) -> list[AlertDisplay]:
-    """The most urgent first. Once `most_objects` are listed, each further alert lists only one."""
-    alerts = sorted(message.alerts.all(), key=urgency)[:most_alerts]
+def display_alerts(alerts: list[Alert], most_alerts: int, most_objects: int) -> list[AlertDisplay]:
+    """Once `most_objects` are listed, each further alert lists only one."""
+    alerts = alerts[:most_alerts]
     objects = affected_by(alerts)
     displayed = []
     for alert in alerts:
@@ -150,7 +119,8 @@ def display_alerts(message: Message, most_alerts: int, most_objects: int) -> lis
         most_objects -= len(listed)
         unlisted = len(objects[alert.pk]) - len(listed)
         shown = [display_object(alert, obj) for obj in listed]
-        displayed.append(AlertDisplay(alert, shown, unlisted))
+        url = link("alerts:alert", alert.pk)
+        displayed.append(AlertDisplay(alert, headline(alert), tone(alert), url, shown, unlisted))
     return displayed
 
 
@@ -159,9 +129,9 @@ def urgency(alert: Alert) -> tuple[object, ...]:
     return alert.resolved, tone(alert) != "critical", due, alert.pk
 
 
-def summary(alerts: Iterable[Alert]) -> str:
-    """One line for a whole message: its most urgent alert, and how many others it holds."""
-    first, *rest = sorted(alerts, key=urgency)
+def summary(alerts: list[Alert]) -> str:
+    """One line for alerts in order of urgency: the first, and how many others there are."""
+    first, *rest = alerts
     resolved = sum(alert.resolved for alert in rest)
     extras = [
         f"{count:,} {what}"
@@ -170,14 +140,3 @@ def summary(alerts: Iterable[Alert]) -> str:
     ]
     line = f"{tone(first).capitalize()}: {headline(first)}"
     return f"{line} (+{', '.join(extras)})" if extras else line
-
-
-def recipient_names() -> Callable[[str], str]:
-    names = {each.recipient: f"{each.name} ({each.service})" for each in Channel.objects.all()}
-
-    def name(recipient: str) -> str:
-        if is_channel(recipient):
-            return names.get(recipient, "a deleted channel")
-        return recipient or "nobody"
-
-    return name

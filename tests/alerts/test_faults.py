@@ -4,6 +4,7 @@ import pytest
 
 from certdash.alerts.models import Evaluation, Route
 from certdash.alerts.notices import notify
+from certdash.inventory.models import Severity
 from tests.alerts.world import OPERATOR, subjects, text
 from tests.certs import issue, rsa_key
 
@@ -35,7 +36,13 @@ def test_a_notice_is_sent_once_however_often_it_is_raised(world):
     world.after()
     sent = []
     for _ in range(3):
-        notify("r1", cluster="prod", title="Rotation 1 failed", body="Rolled back.", path="/r/1/")
+        notify(
+            "r1",
+            cluster=world.cluster,
+            title="Rotation 1 failed",
+            body="Rolled back.",
+            path="/r/1/",
+        )
         sent += world.work()
         sent += world.after(minutes=2)
     assert subjects(sent) == ["Critical: Rotation 1 failed"]
@@ -44,7 +51,9 @@ def test_a_notice_is_sent_once_however_often_it_is_raised(world):
 
 def test_a_notice_waits_for_a_recipient(world, settings):
     settings.CERTDASH_ALERT_TO = []
-    notify("r1", cluster=world.cluster, namespace="shop", severity="warning", title="It waits")
+    notify(
+        "r1", cluster=world.cluster, namespace="shop", severity=Severity.WARNING, title="It waits"
+    )
     assert world.after() == world.after(days=2) == []
     settings.CERTDASH_ALERT_TO = [OPERATOR]
     assert subjects(world.work()) == ["Warning: It waits"]

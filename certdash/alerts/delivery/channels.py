@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from certdash.alerts import wording
-from certdash.alerts.delivery.errors import DeliveryError
 from certdash.alerts.models import CHANNEL_PREFIX, PAGERDUTY, Alert, Channel, Message
 from certdash.errors import CertdashError
 from certdash.runtime.encryption import unseal
@@ -79,7 +78,7 @@ def post(message: Message) -> None:
 
     channel = Channel.objects.filter(pk=message.recipient.removeprefix(CHANNEL_PREFIX)).first()
     if channel is None:
-        raise DeliveryError("The channel has been deleted.")
+        raise CertdashError("The channel has been deleted.")
     service = service_for(unseal(channel.address).decode())
     alerts = sorted(message.alerts.all(), key=wording.urgency)
     if channel.service == PAGERDUTY:
@@ -94,13 +93,10 @@ def post(message: Message) -> None:
     kind = NOTIFY_TYPES[wording.tone(alerts[0])] if alerts else "info"
     with apprise.Apprise(service).notify(body, title, kind, body_format="text") as result:
         if not result:
-            status = re.search(r"error=(\d{3})", " ".join(map(str, result.logs())))
-            outcome = (
-                f"answered with HTTP status {status[1]}"
-                if status
-                else "cannot be reached, or did not answer"
-            )
-            raise DeliveryError(f"The channel {channel.name} {outcome}.")
+            outcome = "cannot be reached, or did not answer"
+            if status := re.search(r"error=(\d{3})", " ".join(map(str, result.logs()))):
+                outcome = f"answered with HTTP status {status[1]}"
+            raise CertdashError(f"The channel {channel.name} {outcome}.")
 
 
 def incident_key(message: Message, alerts: list[Alert]) -> str:
@@ -125,7 +121,7 @@ def compose(message: Message, alerts: list[Alert], longest: int) -> tuple[str, s
     outbox = wording.link("alerts:outbox")
     room = min(longest, 8000) - len(title) - len(outbox) - 60
     paragraphs: list[str] = []
-    for shown in wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS):
+    for shown in wording.display_alerts(alerts, MOST_ALERTS, MOST_OBJECTS):
         paragraph = paragraph_for(shown, room if not paragraphs else min(room, 1500))
         if paragraphs and len(paragraph) > room:
             break

@@ -41,10 +41,8 @@ def ping() -> str:
     try:
         url = settings.CERTDASH_HEARTBEAT_URL
         with requests.get(url, timeout=TIMEOUT_SECONDS, stream=True) as response:
-            return (
-                ""
-                if response.ok
-                else f"The monitor answered with HTTP status {response.status_code}."
-            )
+            if response.ok:
+                return ""
+            return f"The monitor answered with HTTP status {response.status_code}."
     except requests.RequestException as error:
         return f"The monitor cannot be reached ({type(error).__name__})."

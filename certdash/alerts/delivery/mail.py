@@ -57,8 +57,8 @@ def contents(message: Message) -> tuple[str, dict[str, Any]]:
         return "Test message", dict(message.content)
     if message.kind == Message.Kind.DIGEST:
         return digest_contents(message)
-    alerts = list(message.alerts.all())
-    displayed = wording.display_alerts(message, MOST_ALERTS, MOST_OBJECTS)
+    alerts = sorted(message.alerts.all(), key=wording.urgency)
+    displayed = wording.display_alerts(alerts, MOST_ALERTS, MOST_OBJECTS)
     return wording.summary(alerts), {"alerts": displayed, "unlisted": len(alerts) - len(displayed)}
 
 
@@ -68,9 +68,8 @@ def digest_contents(message: Message) -> tuple[str, dict[str, Any]]:
         verdict = f"{count(total, 'problem')} to look at"
     else:
         verdict = "some clusters were not fully scanned" if unknown else "nothing needs attention"
-    unlisted = total - len(message.content["rows"])
     extras = {
-        "unlisted": unlisted,
+        "unlisted": total - len(message.content["rows"]),
         "days": wording.DIGEST_DAYS,
         "url": wording.link("inventory:overview"),
     }

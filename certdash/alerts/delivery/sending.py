@@ -12,7 +12,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from certdash.alerts.delivery import channels, mail, smtp
-from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
+from certdash.alerts.delivery.smtp import ConnectionLost, MessageRejected, ServerUnavailable
 from certdash.alerts.models import CHANNEL_PREFIX, NO_MAIL_SERVER, Alert, Message, is_channel
 from certdash.errors import CertdashError, describe
 from certdash.runtime.jobs.leases import Lease

@@ -4,14 +4,13 @@ import smtplib
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from certdash.alerts.delivery.errors import ConnectionLost, MessageRejected, ServerUnavailable
 from certdash.errors import CertdashError
 from certdash.text import storable
 
@@ -24,6 +23,18 @@ SCHEMES: dict[str, tuple[Security, int]] = {
 }
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 TIMEOUT_SECONDS = 20
+
+
+class ServerUnavailable(CertdashError):
+    """No mail can go out at present, whoever it is for."""
+
+
+class MessageRejected(CertdashError):
+    """The mail server works, but rejects this message or its recipient."""
+
+
+class ConnectionLost(CertdashError):
+    """The connection broke during the send, so the message may have been accepted."""
 
 
 @dataclass(frozen=True)
@@ -74,14 +85,11 @@ def bad_url(fault: str) -> CertdashError:
 @contextmanager
 def transmitted(server: MailServer, mail: EmailMessage, sender: str, to: str) -> Iterator[None]:
     """The block runs as soon as the server has accepted the mail, before QUIT can fail."""
-    connection = open_connection(server)
-    try:
+    with closing(open_connection(server)) as connection:
         transmit(connection, server, mail, sender, to)
         yield
         with suppress(OSError):
             connection.quit()
-    finally:
-        connection.close()
 
 
 def open_connection(server: MailServer) -> smtplib.SMTP:
@@ -128,9 +136,8 @@ def transmit(
     try:
         connection.send_message(mail, sender, [to])
     except smtplib.SMTPRecipientsRefused as error:
-        raise MessageRejected(
-            f"The mail server refused {to} ({reply(*error.recipients[to])})."
-        ) from None
+        answer = reply(*error.recipients[to])
+        raise MessageRejected(f"The mail server refused {to} ({answer}).") from None
     except smtplib.SMTPSenderRefused as error:
         answer = reply(error.smtp_code, error.smtp_error)
         raise ServerUnavailable(f"The mail server refused mail from {sender} ({answer}).") from None

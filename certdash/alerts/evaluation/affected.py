@@ -1,15 +1,18 @@
 """Stores the objects that an alert names, and the workloads that use each."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from itertools import chain
 
 from certdash.alerts.evaluation.problems import ActiveProblem
 from certdash.alerts.models import MOST_WORKLOADS, AffectedObject, Alert
+from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Consumer
 from certdash.inventory.store.batches import BATCH, batches
 
+Listing = tuple[Alert, list[ActiveProblem]]
 
-def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
+
+def write(listings: list[Listing]) -> None:
     located = {problem.location_id for _, listed in listings for problem in listed}
     workloads = workloads_at(list(filter(None, located)))
     AffectedObject.objects.bulk_create(
@@ -34,23 +37,26 @@ def write_affected(listings: list[tuple[Alert, list[ActiveProblem]]]) -> None:
     )
 
 
-def copy_affected(listings: Iterable[tuple[Alert, list[AffectedObject]]]) -> None:
-    copies = []
-    for alert, objects in listings:
-        for obj in objects:
-            obj.pk, obj.alert = None, alert
-            copies.append(obj)
-    AffectedObject.objects.bulk_create(copies, batch_size=BATCH)
+def delete(alerts: list[Alert]) -> None:
+    for batch in batches(alerts):
+        AffectedObject.objects.filter(alert__in=batch).delete()
+
+
+def copy(originals: list[Alert], resolutions: list[Alert]) -> None:
+    objects = affected_by(originals)
+    for original, resolution in zip(originals, resolutions, strict=True):
+        for obj in objects[original.pk]:
+            obj.pk, obj.alert = None, resolution
+    AffectedObject.objects.bulk_create(chain(*objects.values()), batch_size=BATCH)
 
 
 def workloads_at(location_ids: list[int]) -> dict[int | None, list[list[str]]]:
     """Kind, namespace and name of each consumer. One extra shows that the list was cut."""
     found: dict[int | None, list[list[str]]] = defaultdict(list)
+    columns = ("kind", "namespace", "name")
     for batch in batches(location_ids):
-        consumers = Consumer.objects.filter(location__in=batch).order_by(
-            "kind", "namespace", "name"
-        )
-        rows = consumers.values_list("location_id", "kind", "namespace", "name").distinct()
+        consumers = Consumer.objects.filter(location__in=batch).distinct()
+        rows = consumers.values_list("location_id", *columns).order_by(*columns)
         for location_id, *ref in rows:
             if len(found[location_id]) <= MOST_WORKLOADS:
                 found[location_id].append(ref)

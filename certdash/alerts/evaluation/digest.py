@@ -63,7 +63,7 @@ def incomplete_clusters_by_reader(
         if cluster.is_overdue(now) or cluster.scan_outcome != Cluster.Outcome.COMPLETE
     ]
     found: dict[str, list[str]] = defaultdict(list)
-    for audience in [*routing.routes, *routing.contacts.values()]:
+    for audience in routing.audiences:
         names = {name for name in incomplete if audience.cluster in (None, name)}
         for reader in readers(audience):
             found[reader] = sorted(names.union(found[reader]))
@@ -82,12 +82,9 @@ def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
         note = f"Snoozed until {first.snoozed_until:%Y-%m-%d}: {first.snooze_reason}"
     elif all(problem.acknowledged_by for problem in problems):
         note = f"Acknowledged by {first.acknowledged_by}"
+    url = settings.CERTDASH_URL + first.path if first.path else wording.link("inventory:findings")
     if first.location_id:
         url = wording.link("inventory:location", first.location_id)
-    else:
-        url = (
-            settings.CERTDASH_URL + first.path if first.path else wording.link("inventory:findings")
-        )
     critical = any(problem.severity == Severity.CRITICAL for problem in problems)
     early = all(problem.is_early for problem in problems)
     return {

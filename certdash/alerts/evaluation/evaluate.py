@@ -8,13 +8,13 @@ from django.db import transaction
 from django.db.models import Max
 from django.utils.crypto import salted_hmac
 
-from certdash.alerts import snoozing
+from certdash.alerts import notices, snoozing
 from certdash.alerts.delivery import outbox
 from certdash.alerts.evaluation import digest, incidents
 from certdash.alerts.evaluation.due import due_alerts
 from certdash.alerts.evaluation.problems import gather
 from certdash.alerts.evaluation.routing import RoutingTable
-from certdash.alerts.models import Evaluation, Notice
+from certdash.alerts.models import NOTICE, Evaluation, Notice
 from certdash.inventory.models import Cluster
 
 # Thresholds pass and snoozes end without any write to the database.
@@ -37,7 +37,7 @@ def run(now: dt.datetime) -> None:
         if evaluation.runs != before.runs:
             return  # Another worker evaluated meanwhile, so `changes` is out of date.
         incidents.write(changes, now)
-        incidents.mark_notices_delivered(problems)
+        notices.mark_delivered({each.problem_key for each in problems if each.code == NOTICE})
         outbox.pack(routing.recipients, now)
         if digest.is_due(evaluation.digest_at, now) and not unscanned:
             evaluation.digest_at = now

@@ -4,20 +4,10 @@ import datetime as dt
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
-from certdash.alerts.evaluation.affected import copy_affected, write_affected
+from certdash.alerts.evaluation import affected
 from certdash.alerts.evaluation.due import DueAlert, why_unsendable
 from certdash.alerts.evaluation.problems import ActiveProblem
-from certdash.alerts.models import (
-    EXPIRY,
-    NOBODY,
-    NOTICE,
-    WITHDRAWN,
-    AffectedObject,
-    Alert,
-    Channel,
-    Incident,
-    Notice,
-)
+from certdash.alerts.models import EXPIRY, NOBODY, NOTICE, WITHDRAWN, Alert, Channel, Incident
 from certdash.alerts.queries import affected_by
 from certdash.inventory.models import Finding, Location
 from certdash.inventory.store.batches import batches
@@ -25,15 +15,12 @@ from certdash.inventory.store.batches import batches
 UPDATED_FIELDS = ("severity", "deadline", "affected_digest", "state", "reason")
 
 
-Listing = tuple[Alert, list[ActiveProblem]]
-
-
 @dataclass
 class Changes:
     """What an evaluation has to write. Working that out only reads, so it needs no lock."""
 
-    raised: list[Listing] = field(default_factory=list)
-    updated: list[Listing] = field(default_factory=list)
+    raised: list[affected.Listing] = field(default_factory=list)
+    updated: list[affected.Listing] = field(default_factory=list)
     first_finding_changed: list[Incident] = field(default_factory=list)
     # The latest alert of each incident that ends, and the ids of those whose problem was fixed.
     ended: list[Alert] = field(default_factory=list)
@@ -98,9 +85,8 @@ def write(changes: Changes, now: dt.datetime) -> None:
     Alert.objects.bulk_create([alert for alert, _ in changes.raised])
     for alert, _ in changes.updated:
         alert.save(update_fields=UPDATED_FIELDS)
-    for batch in batches([alert.pk for alert, _ in changes.updated]):
-        AffectedObject.objects.filter(alert__in=batch).delete()
-    write_affected(changes.raised + changes.updated)
+    affected.delete([alert for alert, _ in changes.updated])
+    affected.write(changes.raised + changes.updated)
 
 
 def continue_incident(alert: Alert, last: Alert) -> None:
@@ -127,7 +113,7 @@ def fixed_among(
     remaining = {(each.problem_key, *each.identity) for each in problems} if ended else set()
     for batch in batches(ended):
         objects = affected_by(batch)
-        unchanged = still_stored([obj for listed in objects.values() for obj in listed])
+        unchanged = still_stored(obj.location_id for listed in objects.values() for obj in listed)
         fixed.update(
             last.pk
             for last in batch
@@ -141,10 +127,10 @@ def fixed_among(
     return fixed
 
 
-def still_stored(objects: list[AffectedObject]) -> set[tuple[int | None, str]]:
+def still_stored(location_ids: Iterable[int | None]) -> set[tuple[int | None, str]]:
     """A shorter warning period also ends an expiry, though the certificate is still there."""
     found: set[tuple[int | None, str]] = set()
-    for batch in batches([obj.location_id for obj in objects if obj.location_id]):
+    for batch in batches(filter(None, location_ids)):
         locations = Location.objects.filter(pk__in=batch, quiet=False)
         for pk, *certificates in locations.values_list("pk", "certificate_id", "limited_by_id"):
             found.update((pk, sha256) for sha256 in certificates)
@@ -188,15 +174,4 @@ def announce_resolved(ended: list[Alert], fixed: Container[int], now: dt.datetim
         )
         for last in ended
     )
-    objects = affected_by(ended)
-    copy_affected(zip(resolutions, (objects[last.pk] for last in ended), strict=True))
-
-
-def mark_notices_delivered(problems: Iterable[ActiveProblem]) -> None:
-    """A notice has no resolution, so it ends once every recipient has been sent it."""
-    seen = {problem.problem_key for problem in problems if problem.code == NOTICE}
-    if seen:
-        unsent = Alert.objects.filter(state__in=Alert.UNSENT, code=NOTICE, incident__closed_at=None)
-        done = seen - set(unsent.values_list("incident__problem_key", flat=True))
-        for batch in batches([int(key.removeprefix(f"{NOTICE}:")) for key in done]):
-            Notice.objects.filter(pk__in=batch).update(delivered=True)
+    affected.copy(ended, resolutions)

@@ -78,13 +78,12 @@ def from_findings(with_labels: bool) -> Iterator[ActiveProblem]:
     rows = list(
         Finding.objects.open()
         .filter(severity__gte=Severity.WARNING)
-        .annotate(nothing=Value(""))
         .values_list(
             *("pk", "code", "severity", "message", "about", "deadline", "opened_at"),
             *("cluster__name", "kind", "namespace", "name", "key"),
             *("certificate_id", "certificate__label", "location_id", "location__has_key"),
             *("acknowledged_by", "snoozed_until", "snooze_reason"),
-            "location__details_json" if with_labels else "nothing",
+            "location__details_json" if with_labels else Value(""),
             named=True,
         )
     )
@@ -144,12 +143,11 @@ def from_locations(horizon: dt.datetime, with_labels: bool) -> Iterator[ActivePr
         )
         .exclude(limited_by=None)
         .exclude(source_renews & Q(details_json__contains='"direct_write":"undone"'))
-        .annotate(nothing=Value(""))
         .values_list(
             *("pk", "cluster__name", "kind", "namespace", "name", "key", "has_key"),
             *("expires_at", "limited_by_id", "limited_by__label"),
             *("certificate_id", "certificate__label", "certificate__not_after"),
-            "details_json" if with_labels else "nothing",
+            "details_json" if with_labels else Value(""),
             named=True,
         )
     )
@@ -182,16 +180,14 @@ def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Act
     for cluster in clusters:
         if cluster.is_overdue(now):
             last = cluster.last_good_scan_at
-            age = (
-                f"was last scanned on {last:%Y-%m-%d at %H:%M} UTC" if last else "was never scanned"
-            )
+            age = f"last scanned on {last:%Y-%m-%d at %H:%M} UTC" if last else "never scanned"
             cause = cluster.scan_error or "No scan has finished; check that a worker is running."
             yield ActiveProblem(
                 problem_key=f"{OVERDUE}:{cluster.pk}",
                 code=OVERDUE,
                 severity=Severity.CRITICAL,
                 title=f"Cluster {cluster.name} has not been scanned in time",
-                advice=f"It {age}, so new problems are not detected. {cause}",
+                advice=f"It was {age}, so new problems are not detected. {cause}",
                 cluster=cluster.name,
                 path=cluster.get_absolute_url(),
             )
@@ -200,7 +196,7 @@ def from_clusters(clusters: Iterable[Cluster], now: dt.datetime) -> Iterator[Act
 def from_notices() -> Iterator[ActiveProblem]:
     for notice in Notice.objects.filter(delivered=False):
         yield ActiveProblem(
-            problem_key=notice.problem_key,
+            problem_key=f"{NOTICE}:{notice.pk}",
             code=NOTICE,
             severity=notice.severity,
             title=notice.title,

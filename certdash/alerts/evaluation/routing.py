@@ -64,27 +64,18 @@ class RoutingTable:
             (cluster.name, namespace): Audience(addresses, cluster.name, (namespace,))
             for cluster in clusters
             for namespace, annotation in cluster.contacts.items()
-            if (addresses := contacts_in(annotation))
+            if (addresses := tuple(sift_addresses(annotation)[0][:MOST_CONTACTS]))
         }
+        self.audiences = [*self.routes, *self.contacts.values()]
+        self.recipients = {each for audience in self.audiences for each in audience.recipients}
+        self.days_ahead = max((days for each in self.routes for days in each.thresholds), default=0)
+        self.uses_labels = any(route.selector for route in self.routes)
 
     def audiences_of(self, problem: ActiveProblem) -> list[Audience]:
         audiences = [audience for audience in self.routes if audience.covers(problem)]
         if contacts := self.contacts.get((problem.cluster, problem.namespace)):
             audiences.append(contacts)
         return audiences or [Audience((NOBODY,), digest=False)]
-
-    @property
-    def recipients(self) -> set[str]:
-        audiences = [*self.routes, *self.contacts.values()]
-        return {recipient for audience in audiences for recipient in audience.recipients}
-
-    @property
-    def days_ahead(self) -> int:
-        return max((days for route in self.routes for days in route.thresholds), default=0)
-
-    @property
-    def uses_labels(self) -> bool:
-        return any(route.selector for route in self.routes)
 
 
 def audience_of(route: Route) -> Audience:
@@ -97,7 +88,3 @@ def audience_of(route: Route) -> Audience:
         thresholds=tuple(route.thresholds),
         digest=route.digest,
     )
-
-
-def contacts_in(annotation: str) -> tuple[str, ...]:
-    return tuple(sift_addresses(annotation)[0][:MOST_CONTACTS])

@@ -10,6 +10,7 @@ from django import forms
 from certdash.alerts.addresses import parse_addresses
 from certdash.discovery.names import NAMESPACE_GLOB
 from certdash.errors import CertdashError
+from certdash.inventory.models import Cluster
 
 MOST_ENTRIES = 200
 MOST_DAYS = 3650
@@ -83,12 +84,7 @@ class ThresholdsField(ListField):
 class AssignedForm(forms.ModelForm):
     """For what is assigned to clusters and namespaces: a route or a policy."""
 
+    cluster = forms.ModelChoiceField(Cluster.objects, required=False, empty_label="Every cluster")
     namespaces = NamespacesField(
         help_text="Names or patterns, such as shop, team-*. Leave empty for every namespace."
     )
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        cluster = self.fields["cluster"]
-        assert isinstance(cluster, forms.ModelChoiceField)
-        cluster.empty_label = "Every cluster"

@@ -7,7 +7,7 @@ from django.contrib import messages
 from django.db import models, transaction
 from django.forms import ModelForm
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
 
 from certdash.accounts import audit
 from certdash.accounts.access import access_of
@@ -17,12 +17,14 @@ from certdash.accounts.views.submissions import posted
 def edit(
     request: HttpRequest,
     form_class: type[ModelForm],
-    instance: models.Model | None,
+    pk: int | None,
     back: str,
-    afterwards: Callable[[], object],
+    afterwards: Callable[[ModelForm], object],
     template: str = "alerts/edit.html",
 ) -> HttpResponse:
-    noun = form_class._meta.model._meta.model_name
+    model = form_class._meta.model
+    noun = model._meta.model_name
+    instance = None if pk is None else get_object_or_404(model, pk=pk)
     heading = f"Edit {noun} {instance}" if instance else f"New {noun}"
     form = form_class(posted(request), instance=instance)
     with transaction.atomic():
@@ -38,7 +40,7 @@ def edit(
             audit.record(access_of(request).actor, f"{noun}.{verb}", target=name, settings=detail)
     if not verb:
         return render(request, template, {"form": form, "heading": heading, "back": back})
-    afterwards()
+    afterwards(form)
     messages.success(request, f"The {noun} {name} was {verb}.")
     return redirect(back)
 

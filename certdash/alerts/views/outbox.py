@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role, access_of, admin_required
-from certdash.alerts import wording
+from certdash.alerts import queries, wording
 from certdash.alerts.models import (
     FIRST_WARNING,
     NO_RECIPIENT,
@@ -20,7 +20,6 @@ from certdash.alerts.models import (
     Evaluation,
     Message,
 )
-from certdash.alerts.queries import affected_in_scope, alerts_in_scope, findings_at, findings_behind
 from certdash.inventory.queries.query_hints import by_id_if_few
 
 PAGE_SIZE = 25
@@ -36,31 +35,29 @@ TABS = {
 @dataclass
 class Row:
     alert: Alert
+    headline: str
+    trigger: str
     recipient: str
     reason: str
     first: AffectedObject | None
     others: int
 
-    @property
-    def headline(self) -> str:
-        return wording.headline(self.alert, dated=True)
 
-    @property
-    def trigger(self) -> str:
-        days = self.alert.threshold
-        if self.alert.resolved or days is None:
-            return wording.tone(self.alert)
-        return {0: "on expiry", FIRST_WARNING: "first warning"}.get(days, f"{days}-day threshold")
+def trigger(alert: Alert) -> str:
+    days = alert.threshold
+    if alert.resolved or days is None:
+        return wording.tone(alert)
+    return {0: "on expiry", FIRST_WARNING: "first warning"}.get(days, f"{days}-day threshold")
 
 
 def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
-    objects = affected_in_scope(access).filter(alert__in=alerts)
+    objects = queries.affected_in_scope(access).filter(alert__in=alerts)
     summaries = {
         summary["alert"]: summary
         for summary in objects.values("alert").annotate(first=Min("pk"), count=Count("pk"))
     }
     first = AffectedObject.objects.in_bulk([summary["first"] for summary in summaries.values()])
-    names = wording.recipient_names()
+    names = queries.recipient_names()
     rows = []
     for alert in alerts:
         summary = summaries.get(alert.pk, {"first": 0, "count": 1})
@@ -69,7 +66,8 @@ def rows_for(alerts: list[Alert], access: Access) -> list[Row]:
             # The reason may be one that was written for an object outside this viewer's scope.
             reason = "It is snoozed, acknowledged or waiting for a scan."
         obj, others = first.get(summary["first"]), summary["count"] - 1
-        rows.append(Row(alert, names(alert.incident.recipient), reason, obj, others))
+        headline, recipient = wording.headline(alert, dated=True), names(alert.incident.recipient)
+        rows.append(Row(alert, headline, trigger(alert), recipient, reason, obj, others))
     return rows
 
 
@@ -81,11 +79,11 @@ def narrowed_to_ids(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
 def outbox(request: HttpRequest) -> HttpResponse:
     access = access_of(request)
     # Five queries follow, so a slow condition is resolved to ids once.
-    visible = alerts_in_scope(access)
+    visible = queries.alerts_in_scope(access)
     alerts = visible = visible if access.sees_everything else narrowed_to_ids(visible)
     state = request.GET.get("state", "") if request.GET.get("state") in TABS else ""
     if words := wording.one_line(request.GET.get("q", ""), 200):
-        named = affected_in_scope(access).filter(
+        named = queries.affected_in_scope(access).filter(
             Q(name__icontains=words) | Q(namespace__icontains=words), alert=OuterRef("pk")
         )
         mentions = (
@@ -115,11 +113,12 @@ def outbox(request: HttpRequest) -> HttpResponse:
 
 def alert(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
-    shown = get_object_or_404(alerts_in_scope(access), pk=pk)
-    objects = affected_in_scope(access).filter(alert=shown).order_by("pk")
+    shown = get_object_or_404(queries.alerts_in_scope(access), pk=pk)
+    objects = queries.affected_in_scope(access).filter(alert=shown).order_by("pk")
     page = Paginator(objects, PAGE_SIZE).get_page(request.GET.get("page"))
     on_page = AffectedObject.objects.filter(pk__in=[obj.pk for obj in page])
-    findings, behind = findings_at(on_page, shown, access), findings_behind(shown, access)
+    findings = queries.findings_at(on_page, shown, access)
+    behind = queries.findings_behind(shown, access)
     by_location = {finding.location_id: finding for finding in findings}
     by_id = {finding.pk: finding for finding in findings}
     lines = []
@@ -129,12 +128,12 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
         ]
         finding = by_id.get(obj.finding_id or 0) or by_location.get(obj.location_id or 0)
         lines.append((wording.display_object(shown, obj), finding))
-    steps = alerts_in_scope(access).filter(incident=shown.incident).order_by("-step")[:PAGE_SIZE]
+    steps = queries.alerts_in_scope(access).filter(incident=shown.incident).order_by("-step")
     context = {
         "row": rows_for([shown], access)[0],
         "page": page,
         "lines": lines,
-        "history": rows_for(list(steps), access),
+        "history": rows_for(list(steps[:PAGE_SIZE]), access),
         "can_silence": behind.filter(access.q(Role.OPERATOR)).exists(),
         "is_silenced": behind.exclude(acknowledged_by="", snoozed_until=None).exists(),
         "now": timezone.now(),
@@ -146,6 +145,6 @@ def alert(request: HttpRequest, pk: int) -> HttpResponse:
 def messages(request: HttpRequest) -> HttpResponse:
     listed = Message.objects.annotate(size=Count("alerts")).defer("content").order_by("-pk")
     page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
-    names = wording.recipient_names()
+    names = queries.recipient_names()
     rows = [(message, names(message.recipient)) for message in page]
     return render(request, "alerts/messages.html", {"page": page, "rows": rows})

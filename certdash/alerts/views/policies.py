@@ -1,7 +1,8 @@
 """The Policies page, and the admin's form for one policy."""
 
+from django.forms import ModelForm
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.utils import timezone
 
 from certdash.accounts.access import access_of, admin_required
@@ -26,14 +27,11 @@ def policies(request: HttpRequest) -> HttpResponse:
 
 @admin_required
 def policy(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    instance = None if pk is None else get_object_or_404(Policy, pk=pk)
-    before = instance.cluster_id if instance else 0
+    return edit(request, PolicyForm, pk, "alerts:policies", scan_again, "alerts/policy.html")
 
-    def scan_again() -> None:
-        clusters = Cluster.objects.all()
-        after = request.POST.get("cluster") if "delete" not in request.POST else before
-        if before is not None and after:
-            clusters = clusters.filter(pk__in=[before, after])
-        clusters.update(scan_due_at=timezone.now())
 
-    return edit(request, PolicyForm, instance, "alerts:policies", scan_again, "alerts/policy.html")
+def scan_again(form: ModelForm) -> None:
+    """The clusters that the policy covers or used to cover. None stands for every cluster."""
+    ids = {form.instance.cluster_id, form.initial.get("cluster", form.instance.cluster_id)}
+    clusters = Cluster.objects.all() if None in ids else Cluster.objects.filter(pk__in=ids)
+    clusters.update(scan_due_at=timezone.now())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
@@ -17,8 +17,8 @@ from certdash.alerts.delivery.smtp import parse_mail_url
 from certdash.alerts.evaluation import routing
 from certdash.alerts.forms.routes import ChannelForm, RouteForm, TestForm
 from certdash.alerts.models import Channel, Evaluation, Route
+from certdash.alerts.queries import recipient_names
 from certdash.alerts.views.editing import edit
-from certdash.alerts.wording import recipient_names
 from certdash.inventory.models import Cluster
 
 MOST_CONTACTS_SHOWN = 100
@@ -64,14 +64,12 @@ def evaluate_and_retry() -> None:
 
 @admin_required
 def route(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    instance = None if pk is None else get_object_or_404(Route, pk=pk)
-    return edit(request, RouteForm, instance, "alerts:routes", evaluate_and_retry)
+    return edit(request, RouteForm, pk, "alerts:routes", lambda _: evaluate_and_retry())
 
 
 @admin_required
 def channel(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    instance = None if pk is None else get_object_or_404(Channel, pk=pk)
-    return edit(request, ChannelForm, instance, "alerts:routes", evaluate_and_retry)
+    return edit(request, ChannelForm, pk, "alerts:routes", lambda _: evaluate_and_retry())
 
 
 @admin_required

@@ -6,7 +6,7 @@ import logging
 from certdash.alerts.notices import notify
 from certdash.discovery.resources import api_path, path_of
 from certdash.errors import CertdashError
-from certdash.inventory.models import Cluster
+from certdash.inventory.models import Cluster, Severity
 from certdash.rotation.actions import objects
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import State
@@ -36,7 +36,7 @@ def alert(rotation: Rotation, now: dt.datetime) -> None:
         f"rotation:{rotation.pk}:{rotation.state}:{now.isoformat()}",
         cluster=rotation.cluster,
         namespace=rotation.namespace,
-        severity="warning" if is_expected else "critical",
+        severity=Severity.WARNING if is_expected else Severity.CRITICAL,
         title=f"{rotation} {outcome}: {rotation.title}",
         body=rotation.message,
         path=rotation.get_absolute_url(),
