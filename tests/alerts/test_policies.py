@@ -89,6 +89,27 @@ def test_a_new_policy_audits_and_gives_a_figure_within_each_viewers_scope(
     assert not Finding.objects.open() and "No policy" in as_admin.get(POLICIES).text
 
 
+def test_editing_a_policy_rescans_the_clusters_that_it_covers_or_covered(as_admin):
+    prod, test, _ = (Cluster.objects.create(name=name) for name in ("prod", "test", "other"))
+
+    def rescanned(url, **typed):
+        Cluster.objects.update(scan_due_at=timezone.now() + dt.timedelta(hours=1))
+        assert as_admin.post(url, FORM | typed).status_code == 302
+        return {each.name for each in Cluster.objects.filter(scan_due_at__lte=timezone.now())}
+
+    assert rescanned(reverse("alerts:new_policy"), cluster=prod.pk) == {"prod"}
+    url = reverse("alerts:policy", args=[Policy.objects.get().pk])
+    assert rescanned(url, cluster=test.pk) == {"prod", "test"}
+    assert rescanned(url) == rescanned(url, cluster=test.pk) == {"prod", "test", "other"}
+    assert rescanned(url, cluster=prod.pk, delete="") == {"test"}
+
+
+def test_a_wrong_namespace_is_refused_with_what_to_type(as_admin):
+    page = as_admin.post(reverse("alerts:new_policy"), FORM | {"namespaces": "Shop"}).text
+    assert "is not a namespace; use lower-case letters" in page
+    assert '<option value="" selected>Every cluster</option>' in page
+
+
 def test_full_compliance_after_a_failed_scan_is_not_green(world, as_viewer):
     Policy.objects.create(name="short", max_lifetime_days=90)
     world.put("shop/short", issue("short", 60, lifetime=90))
