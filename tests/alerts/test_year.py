@@ -52,8 +52,8 @@ class Year:
         for owner, name in KILL_POINTS:
             monkeypatch.setattr(owner, name, self.killable(name, getattr(owner, name)))
         # A killed worker releases nothing.
-        move = Lease._move_to
-        monkeypatch.setattr(Lease, "_move_to", lambda *a, **k: self.is_dead or move(*a, **k))
+        release = Lease._set_expiry
+        monkeypatch.setattr(Lease, "_set_expiry", lambda *a, **k: self.is_dead or release(*a, **k))
         self.accept = world.mailbox.handle_DATA
         world.mailbox.handle_DATA = self.handle_data
         for number in range(500):
