@@ -45,13 +45,13 @@ def test_it_signs_in_mails_and_rotates_apart_from_real_settings(scratch, certdas
     page.get_by_label("Password").fill(re.search(r"password (\w+)", demo.output())[1])
     page.get_by_role("button", name="Sign in").click()
     page.goto(f"http://{address}/findings/")
-    assert set(page.locator(".tasks .badge").all_inner_texts()) == FINDINGS
+    assert set(page.locator("td.finding code").all_inner_texts()) == FINDINGS
 
     search = f"{mailpit}/api/v1/search?query=checkout.example.com"
     demo.wait_until(lambda: fetch(search).json()["messages"])
 
     page.goto(f"http://{address}/")
-    row = page.locator(".tasks tr").filter(has_text="checkout.example.com")
+    row = page.get_by_role("row").filter(has_text="checkout.example.com")
     row.locator("a.button").click()
     page.get_by_role("button", name="Start rotation").click()
     expect(page.locator("#rotation")).to_have_attribute("data-state", "done")
