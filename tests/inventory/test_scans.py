@@ -140,7 +140,7 @@ def test_a_scan_cut_short_by_the_database_blames_the_database(cluster, monkeypat
     assert "quotes a row" not in cluster.scan_error
 
 
-@pytest.mark.parametrize("news", [{"server": "https://127.0.0.1:1"}, {"scan_outcome": "failed"}])
+@pytest.mark.parametrize("change", [{"server": "https://127.0.0.1:1"}, {"scan_outcome": "failed"}])
 def test_a_watch_ends_when_scans_no_longer_read_what_it_does(cluster, wait_for, change):
     scanned(cluster)
     with closing(Watches()) as watches:

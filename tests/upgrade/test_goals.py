@@ -14,7 +14,8 @@ from tests.upgrade.releases import extract
 unpacked = import_module("certdash.rotation.migrations.0005_store_goals").unpacked
 
 PACK = """
-import sys, msgspec
+import sys, django_stubs_ext, msgspec
+django_stubs_ext.monkeypatch()
 from certdash.discovery.snapshot import Ref
 from certdash.rotation import goals, wishes
 from certdash.rotation.sources import issuers, renewal
