@@ -5,17 +5,29 @@ examples:
 """
 
 import argparse
+import datetime as dt
+from collections.abc import Callable
+from functools import partial
 
 from certdash.cli import startup
 from certdash.errors import Exit
 
+TICK_SECONDS = 1
+
 add_arguments = startup.add_migrate_option
+
+
+def tick(enqueue_due: Callable[[dt.datetime], None]) -> None:
+    enqueue_due(dt.datetime.now(dt.UTC))
 
 
 def run(args: argparse.Namespace) -> int:
     startup.start_django(args)
-    from certdash.runtime.jobs.scheduler import tick_until
-    from certdash.runtime.processes.loops import stop_on_signals
+    from certdash.alerts import jobs as alerts
+    from certdash.inventory import jobs as scans
+    from certdash.rotation import jobs as rotations
+    from certdash.runtime.processes.loops import repeat, stop_on_signals
 
-    tick_until(stop_on_signals())
+    tasks = [partial(tick, jobs.enqueue_due) for jobs in (rotations, alerts, scans)]
+    repeat(tasks, TICK_SECONDS, stop_on_signals())
     return Exit.OK

@@ -9,17 +9,16 @@ from contextlib import closing
 
 from certdash.cli import startup
 from certdash.errors import Exit
-from certdash.runtime.processes.limits import allow_more_sockets
 
 add_arguments = startup.add_migrate_option
 
 
 def run(args: argparse.Namespace) -> int:
-    allow_more_sockets()
     startup.start_django(args)
     from certdash.inventory.watching import Watches
-    from certdash.runtime.processes.loops import repeat, stop_on_signals
+    from certdash.runtime.processes.loops import allow_more_sockets, repeat, stop_on_signals
 
+    allow_more_sockets()
     with closing(Watches()) as watches:
         repeat([watches.reconcile], 1, stop_on_signals())
     return Exit.OK

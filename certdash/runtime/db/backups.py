@@ -34,6 +34,7 @@ SIGNS_OF_DAMAGE = (
     *(OSError, EOFError, zlib.error, msgspec.MsgspecError),
     *(ValueError, TypeError, LookupError, OverflowError, ValidationError, FieldDoesNotExist),
 )
+DAMAGED = "The backup is damaged or cut short; nothing was restored."
 
 Model = type[models.Model]
 Migration = tuple[str, str]
@@ -126,7 +127,7 @@ def restore_backup(source: IO[bytes]) -> tuple[datetime, int]:
                 with connection.constraint_checks_disabled(), transaction.atomic():
                     return header.made_at, load_tables(stream, header.migrations)
         except SIGNS_OF_DAMAGE:
-            raise damaged() from None
+            raise CertdashError(DAMAGED) from None
         except DatabaseError as error:
             cause = str(error).partition("\n")[0]  # the later lines quote the row
             raise CertdashError(
@@ -145,15 +146,11 @@ def checksum_checked_on_error(stream: gzip.GzipFile) -> Iterator[None]:
         raise
 
 
-def damaged() -> CertdashError:
-    return CertdashError("The backup is damaged or cut short; nothing was restored.")
-
-
 def read_header(stream: gzip.GzipFile) -> Header:
     try:
         return msgspec.json.decode(stream.readline(LONGEST_HEADER), type=Header)
     except (EOFError, zlib.error):
-        raise damaged() from None
+        raise CertdashError(DAMAGED) from None
     except (OSError, ValueError, msgspec.MsgspecError):
         raise CertdashError(
             "That is not a backup as `certdash backup` writes it; give the file unchanged."
@@ -180,7 +177,7 @@ def load_tables(stream: gzip.GzipFile, migrations: list[Migration]) -> int:
         load_rows(stream, table, tables[table.name])
         total += table.rows
     if missing:
-        raise damaged()
+        raise CertdashError(DAMAGED)
     connection.check_constraints()
     with connection.cursor() as cursor:
         for statement in connection.ops.sequence_reset_sql(no_style(), list(tables.values())):

@@ -44,12 +44,10 @@ def explain_errors(action: str) -> Iterator[None]:
         yield
     except DatabaseError as error:
         cause = str(error).partition("\n")[0]  # the later lines may quote a row
-        setting = (
-            "DATABASE_URL" if os.environ.get("DATABASE_URL") else connection.settings_dict["NAME"]
-        )
-        raise CertdashError(
-            f"The database cannot be {action} ({cause}); check {setting}."
-        ) from None
+        name = connection.settings_dict["NAME"]
+        setting = "DATABASE_URL" if os.environ.get("DATABASE_URL") else name
+        message = f"The database cannot be {action} ({cause}); check {setting}."
+        raise CertdashError(message) from None
 
 
 def describe_failure(error: Exception) -> str:

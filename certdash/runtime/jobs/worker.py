@@ -18,7 +18,7 @@ from rq.timeouts import TimerDeathPenalty
 
 from certdash.runtime.jobs.queues import QUEUE_LIMITS
 from certdash.runtime.processes import liveness
-from certdash.runtime.processes.limits import allow_more_sockets
+from certdash.runtime.processes.loops import allow_more_sockets
 
 logger = logging.getLogger(__name__)
 

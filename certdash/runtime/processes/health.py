@@ -11,14 +11,20 @@ from redis import RedisError
 Handler = Callable[[HttpRequest], HttpResponse]
 
 
+def queue_answers() -> bool:
+    try:
+        return bool(django_rq.get_connection("scans").ping())
+    except RedisError:
+        return False
+
+
 def readiness() -> HttpResponse:
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT 1")
-        django_rq.get_connection("scans").ping()
     except DatabaseError:
         return HttpResponse("the database does not answer\n", "text/plain", status=503)
-    except RedisError:
+    if not queue_answers():
         return HttpResponse("the queue does not answer\n", "text/plain", status=503)
     return HttpResponse("ok\n", "text/plain")
 

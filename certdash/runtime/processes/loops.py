@@ -1,10 +1,12 @@
-"""What the long-running commands share: stopping on a signal, and outliving a database outage."""
+"""What the long-running commands share: limits, signals, and outliving a database outage."""
 
 import logging
+import resource
 import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from django.db import Error as DatabaseError
 from django.db import close_old_connections, connection
@@ -14,6 +16,7 @@ from certdash.runtime.processes import liveness
 logger = logging.getLogger(__name__)
 
 LOG_EVERY_SECONDS = 60
+OPEN_FILES = 10240  # the most that macOS grants
 
 
 class LogThrottle:
@@ -26,6 +29,14 @@ class LogThrottle:
             return False
         self.quiet_until = time.monotonic() + LOG_EVERY_SECONDS
         return True
+
+
+def allow_more_sockets() -> None:
+    """Each watched kind of each cluster takes one, and a shell allows 1,024 or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def stop_on_signals() -> threading.Event:
@@ -48,8 +59,6 @@ def repeat(tasks: Sequence[Callable[[], object]], seconds: float, stop: threadin
             except Exception as error:
                 connection.close()
                 if throttle.should_log():
-                    fault = (
-                        "The database" if isinstance(error, DatabaseError) else "A periodic task"
-                    )
-                    logger.exception("%s failed; trying again.", fault)
+                    what = "The database" if isinstance(error, DatabaseError) else "A periodic task"
+                    logger.exception("%s failed; trying again.", what)
         stop.wait(seconds)

@@ -7,25 +7,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import django_rq
 from django.conf import settings
-from redis import RedisError
 
 from certdash.errors import CertdashError
 from certdash.runtime.processes import valkey
+from certdash.runtime.processes.health import queue_answers
 from certdash.runtime.processes.programs import find_program
 from certdash.runtime.processes.supervisor import Child, stop_all
 from certdash.runtime.processes.web import gunicorn_command
 
 ROLES = (["worker", "scans"], ["worker", "alerts", "rotations"], ["scheduler"], ["watch"])
 QUEUE_START_SECONDS = 30
-
-
-def queue_answers() -> bool:
-    try:
-        return bool(django_rq.get_connection("scans").ping())
-    except RedisError:
-        return False
 
 
 @contextmanager
@@ -59,9 +51,8 @@ def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Chi
             raise CertdashError("The queue that REDIS_URL names does not answer.")
         children: list[Child] = []
         stack.callback(stop_all, children)
-        children.append(
-            Child("web server", gunicorn_command(listener), pass_fds=[listener.fileno()])
-        )
+        command = gunicorn_command(listener)
+        children.append(Child("web server", command, pass_fds=[listener.fileno()]))
         for role in ROLES:
             command = [sys.executable, "-m", "certdash", *role, "--no-migrate"]
             children.append(Child(" ".join(reversed(role)), command))

@@ -41,9 +41,6 @@ def local_url(listener: socket.socket) -> str:
 
 
 def gunicorn_command(listener: socket.socket) -> list[str]:
-    options = [
-        "--config",
-        "python:certdash.runtime.processes.gunicorn",
-        f"--bind=fd://{listener.fileno()}",
-    ]
+    config = "python:certdash.runtime.processes.gunicorn"
+    options = ["--config", config, f"--bind=fd://{listener.fileno()}"]
     return [sys.executable, "-m", "gunicorn", *options, "certdash.wsgi"]
