@@ -22,21 +22,15 @@ from certdash.rotation.sources.presets import PARTS, PRESETS, Slot
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("preset", choices=PRESETS)
     parser.add_argument("--namespace", "-n", metavar="N", help="default for agones: agones-system")
-    parser.add_argument(
-        "--name",
-        metavar="HOST",
-        action="append",
-        default=[],
-        help="a host name or address that clients dial",
-    )
+    rotating.add_repeated(parser, "--name", "HOST", "a host name or address that clients dial")
     parser.add_argument("--days", type=int, default=365, help="their lifetime (default: 365)")
     parser.add_argument("--key-type", choices=presets.KEY_TYPES, default="EC", help="default: EC")
     parser.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
-    objs = parser.add_argument_group("where each part is stored (default: as the preset says)")
+    parts = parser.add_argument_group("where each part is stored (default: as the preset says)")
     for name, part in PARTS.items():
-        objs.add_argument(f"--{name}", dest=name, metavar="SECRET", help=part.label)
-    objs.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
+        parts.add_argument(f"--{name}", dest=name, metavar="SECRET", help=part.label)
+    parts.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
     options.add_cluster_options(parser)
     # The rest of what a rotation takes: nothing restarts here, and nothing needs confirmation.
     parser.set_defaults(accept=[], at=None, verify="", timeout=DEFAULT_TIMEOUT)
@@ -49,11 +43,11 @@ def options_of(args: argparse.Namespace) -> presets.SetOptions:
         raise UsageError(f"The preset {args.preset} needs --namespace.")
     slots: dict[str, Slot | None] = {}
     for name, part in PARTS.items():
-        obj, is_dropped = getattr(args, name), part.optional and args.no_signers
-        if obj and is_dropped:
+        given, is_dropped = getattr(args, name), part.optional and args.no_signers
+        if given and is_dropped:
             raise UsageError(f"--{name} and --no-signers contradict each other.")
-        if obj or is_dropped:
-            slots[name] = preset.slots[name].changed(obj) if obj else None
+        if given or is_dropped:
+            slots[name] = preset.slots[name].changed(given) if given else None
     return presets.SetOptions(preset, namespace, args.name, slots, args.days, args.key_type)
 
 

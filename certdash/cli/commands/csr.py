@@ -25,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--list", action="store_true", help="the requests that wait for an answer")
     one.add_argument("--show", metavar="ID", type=int, help="print a request again")
     one.add_argument("--discard", metavar="ID", type=int, help="erase a request and its key")
-    parser.add_argument(
-        "--name", metavar="HOST", action="append", default=[], help="default: the present names"
-    )
+    rotating.add_repeated(parser, "--name", "HOST", "default: the present names")
     parser.add_argument("--data-key", metavar="K", default="", help="if the Secret holds several")
     options.add_cluster_options(parser)
 
@@ -50,19 +48,10 @@ def run(args: argparse.Namespace) -> int:
         kept = f"This is {request}; its key is kept until {request.expires_at:%F}."
         say(f"{kept} With the CA's answer in FILE, run: {command}", stream=sys.stderr)
     elif args.list:
-        rows = [
-            (
-                [
-                    r.pk,
-                    r.cluster,
-                    f"{r.namespace}/{r.name}",
-                    r.expires_at.date(),
-                    ",".join(r.names),
-                ],
-                "",
-            )
-            for r in signing.unanswered(signing.live_requests())
-        ]
+        rows = []
+        for each in signing.unanswered(signing.live_requests()):
+            secret, names = f"{each.namespace}/{each.name}", ",".join(each.names)
+            rows.append(([each.pk, each.cluster, secret, each.expires_at.date(), names], ""))
         lines = table(["ID", "CLUSTER", "SECRET", "KEY KEPT UNTIL", "NAMES"], rows)
         print("\n".join(lines) if rows else "There is no open signing request.")
     elif not (found := signing.live_requests().filter(pk=args.show or args.discard).first()):

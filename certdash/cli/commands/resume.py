@@ -7,20 +7,12 @@ examples:
 
 import argparse
 
-from certdash.cli import options, rotating
+from certdash.cli import rotating
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", type=rotating.rotation_id)
-    parser.add_argument(
-        "--accept",
-        metavar="CODE",
-        action="append",
-        default=[],
-        help="outside-clients: do not wait for them again",
-    )
-    parser.add_argument("--yes", "-y", action="store_true", help=argparse.SUPPRESS)
-    options.add_cluster_options(parser)
+    rotating.add_follow_up_options(parser, "outside-clients: do not wait for them again")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,23 +8,16 @@ examples:
 
 import argparse
 
-from certdash.cli import options, rotating
+from certdash.cli import rotating
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", type=rotating.rotation_id)
-    parser.add_argument(
-        "--accept",
-        metavar="CODE",
-        action="append",
-        default=[],
-        help="unsafe-rollback: roll back despite the risk that the rotation named",
-    )
+    accept_help = "unsafe-rollback: roll back despite the risk that the rotation named"
+    rotating.add_follow_up_options(parser, accept_help)
     parser.add_argument(
         "--abandon", action="store_true", help="leave a waiting rotation's objects as they are"
     )
-    parser.add_argument("--yes", "-y", action="store_true", help=argparse.SUPPRESS)
-    options.add_cluster_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:

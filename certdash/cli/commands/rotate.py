@@ -49,13 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     plan.add_argument("--keep-old-ca", action="store_true", help="leave the old CA trusted")
     plan.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
     plan.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
-    plan.add_argument(
-        "--accept",
-        metavar="CODE",
-        action="append",
-        default=[],
-        help="confirm a problem with this code: " + ", ".join(sorted(ACCEPTABLE)),
-    )
+    codes = ", ".join(sorted(ACCEPTABLE))
+    rotating.add_repeated(plan, "--accept", "CODE", f"confirm a problem with this code: {codes}")
     add_rollout_options(parser.add_argument_group("the run"))
     options.add_cluster_options(parser)
 
@@ -84,13 +79,8 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
         metavar="[NAMESPACE/]NAME",
         help="the CA to reissue from, or the new CA's name",
     )
-    more.add_argument(
-        "--remove-ca",
-        metavar="SHA256",
-        action="append",
-        default=[],
-        help="take this CA out of a bundle; with --add-ca, replace it",
-    )
+    meaning = "take this CA out of a bundle; with --add-ca, replace it"
+    rotating.add_repeated(more, "--remove-ca", "SHA256", meaning)
 
 
 def add_rollout_options(group: argparse._ArgumentGroup) -> None:

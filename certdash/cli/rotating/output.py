@@ -52,9 +52,8 @@ def show_plan(plan: Plan, steps: Iterable[PlannedStep | Step], accepted: Iterabl
 def summary(certificate: Certificate) -> str:
     names = ", ".join(certificate.names) or "no names"
     until = f"{certificate.not_after:%Y-%m-%d %H:%M} UTC"
-    return (
-        f"{certificate.label} ({names}), issued by {certificate.issuer or 'no name'}, until {until}"
-    )
+    issuer = certificate.issuer or "no name"
+    return f"{certificate.label} ({names}), issued by {issuer}, until {until}"
 
 
 def show_steps(plan: Plan, steps: Iterable[PlannedStep | Step]) -> None:

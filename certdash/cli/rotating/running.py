@@ -70,9 +70,8 @@ def follow(rotation: Rotation, connections: Connections, token: str = "") -> Non
                 for step in rotation.steps.all():
                     narrate(step)
     except KeyboardInterrupt:
-        advice = (
-            f"Finish with `certdash resume`, or roll back with `certdash rollback {rotation.pk}`."
-        )
+        rollback = f"certdash rollback {rotation.pk}"
+        advice = f"Finish with `certdash resume`, or roll back with `{rollback}`."
         say(f"{rotation} is interrupted. {advice}", "warning", sys.stderr)
         raise
     rotation.refresh_from_db()
@@ -115,17 +114,11 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
 
 
 def start(rotation: Rotation, connections: Connections, args: argparse.Namespace) -> int:
+    chosen = {"not_before": args.at, "timeout": args.timeout, "verify_address": args.verify}
     # Claimed first, so that no server's worker runs it with other credentials.
     with claim(rotation.pk) as token:
         try:
-            service.start(
-                rotation,
-                ACCESS,
-                accept=args.accept,
-                not_before=args.at,
-                timeout=args.timeout,
-                verify_address=args.verify,
-            )
+            service.start(rotation, ACCESS, accept=args.accept, **chosen)
         except Refused as refused:
             return output.show_refusal(refused.problems)
         say(str(rotation), "bold")
