@@ -1,6 +1,6 @@
-"""Small checks, each named for the fault that it finds."""
+"""The checks that refuse a plan, or make it need confirmation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Gap, Ref
@@ -8,7 +8,6 @@ from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
-from certdash.rotation.plan import Problem
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
 from certdash.rules.strength import weakness
@@ -21,96 +20,55 @@ RENEWING_OWNERS = ("cert-manager", "external-secrets")
 RSA_USAGES = ("keyEncipherment", "dataEncipherment")
 
 
-def wrong_key(context: PlanningContext, old: Certificate | None, new: Pair) -> Iterator[Problem]:
-    if not new.matches:
-        label = new.certificate.label
-        yield Problem("key-mismatch", f"The private key does not match the certificate {label}.")
-
-
-def out_of_date(context: PlanningContext, old: Certificate | None, new: Pair) -> Iterator[Problem]:
-    for each in new.chain:
-        yield from validity_problems(context, each)
-
-
-def validity_problems(context: PlanningContext, each: Certificate) -> Iterator[Problem]:
-    if each.not_after <= context.now:
-        yield Problem("expired", f"{each.label} expired at {each.not_after:%Y-%m-%d %H:%M} UTC.")
-    elif each.not_before > context.now:
-        start = f"{each.not_before:%Y-%m-%d %H:%M} UTC"
-        yield Problem("not-yet-valid", f"{each.label} is not yet valid: it starts at {start}.")
-
-
-def dropped_names(
-    context: PlanningContext, old: Certificate | None, new: Pair
-) -> Iterator[Problem]:
-    if not old:
-        return
-    kept = new.certificate.names
-    dropped = [name for name in old.names if name not in kept and not names.covered(kept, name)]
-    # With no other name, as is usual for a client, the subject is who it is.
-    is_same = old.label == new.certificate.label or names.covered(kept, old.label)
-    if not old.names and not old.is_ca and old.subject and not is_same:
-        dropped = [old.subject]
-    if dropped:
-        yield Problem("name-dropped", f"The new certificate is not valid for {', '.join(dropped)}.")
-
-
-def dropped_usages(
-    context: PlanningContext, old: Certificate | None, new: Pair
-) -> Iterator[Problem]:
-    if not old:
-        return
-    leaf, dropped = new.certificate, []
-    # A certificate that lists no usage has them all.
-    if leaf.usages and "anyExtendedKeyUsage" not in leaf.usages:
-        dropped += [usage for usage in needed_usages(old) if usage not in leaf.usages]
-    if leaf.key_usages:
-        moot = () if leaf.key_type == "RSA" else RSA_USAGES
-        dropped += [usage for usage in old.key_usages if usage not in (*leaf.key_usages, *moot)]
-    if context.has_issued(old) and not leaf.may_sign:
-        dropped.append("signing certificates")
-    if dropped:
-        yield Problem(
-            "usage-dropped", f"The new certificate cannot be used for {', '.join(dropped)}."
-        )
-
-
-def needed_usages(old: Certificate) -> tuple[str, ...]:
-    """One that lists none has them all, and its names tell which it is surely used for."""
-    if old.usages:
-        return old.usages
-    return ("serverAuth",) if any(map(names.is_host, old.names)) else ()
-
-
-def published_key(
-    context: PlanningContext, old: Certificate | None, new: Pair
-) -> Iterator[Problem]:
-    if new.certificate.key_sha256 in context.published_keys:
-        yield Problem(
-            "published-key", "The new private key is public: anyone can pose as its owner."
-        )
-
-
-PAIR_CHECKS: list[Callable[[PlanningContext, Certificate | None, Pair], Iterator[Problem]]] = [
-    wrong_key,
-    out_of_date,
-    dropped_names,
-    dropped_usages,
-    published_key,
-]
-
-
 def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
-    for check in PAIR_CHECKS:
-        for problem in check(draft.context, old, new):
-            draft.problem(problem.code, problem.message)
-    if flaw := weakness(new.certificate):
+    leaf = new.certificate
+    if not new.matches:
+        message = f"The private key does not match the certificate {leaf.label}."
+        draft.problem("key-mismatch", message)
+    for each in new.chain:
+        check_expired(draft, each)
+        if each.not_before > draft.context.now and each.not_after > draft.context.now:
+            start = f"{each.not_before:%Y-%m-%d %H:%M} UTC"
+            draft.problem("not-yet-valid", f"{each.label} is not yet valid: it starts at {start}.")
+    if old and (lost := dropped_names(old, leaf)):
+        draft.problem("name-dropped", f"The new certificate is not valid for {', '.join(lost)}.")
+    if old and (lost := list(dropped_usages(draft.context, old, leaf))):
+        draft.problem("usage-dropped", f"The new certificate cannot be used for {', '.join(lost)}.")
+    if leaf.key_sha256 in draft.context.published_keys:
+        message = "The new private key is public: anyone can pose as its owner."
+        draft.problem("published-key", message)
+    if flaw := weakness(leaf):
         draft.note(f"The new certificate has {flaw}.")
-    if old and new.certificate.not_after.date() < old.not_after.date():
+    if old and leaf.not_after.date() < old.not_after.date():
         draft.note("The new certificate expires before the old one.")
-    usages = new.certificate.usages
+    usages = leaf.usages
     if old and not old.usages and usages and not {"serverAuth", "clientAuth"} <= set(usages):
         draft.note(f"The old certificate had every usage; the new has {', '.join(usages)}.")
+
+
+def check_expired(draft: Draft, each: Certificate) -> None:
+    if each.not_after <= draft.context.now:
+        draft.problem("expired", f"{each.label} expired at {each.not_after:%Y-%m-%d %H:%M} UTC.")
+
+
+def dropped_names(old: Certificate, new: Certificate) -> list[str]:
+    # With no other name, as is usual for a client, the subject is who it is.
+    is_same = old.label == new.label or names.covered(new.names, old.label)
+    if not old.names and not old.is_ca and old.subject and not is_same:
+        return [old.subject]
+    return [n for n in old.names if n not in new.names and not names.covered(new.names, n)]
+
+
+def dropped_usages(context: PlanningContext, old: Certificate, new: Certificate) -> Iterator[str]:
+    # A certificate that lists no usage has them all; its names tell which it is surely used for.
+    needed = old.usages or (("serverAuth",) if any(map(names.is_host, old.names)) else ())
+    if new.usages and "anyExtendedKeyUsage" not in new.usages:
+        yield from (usage for usage in needed if usage not in new.usages)
+    if new.key_usages:
+        moot = () if new.key_type == "RSA" else RSA_USAGES
+        yield from (usage for usage in old.key_usages if usage not in (*new.key_usages, *moot))
+    if context.has_issued(old) and not new.may_sign:
+        yield "signing certificates"
 
 
 def check_chain(
@@ -160,10 +118,8 @@ def check_gaps(draft: Draft) -> None:
             message = f"The plan may miss workloads that need a restart: {unread(cluster, blind)}"
             draft.problem("partial-read", message)
         elif draft.needs_whole_read:
-            message = (
-                f"The plan may miss CA bundles, certificates and copies: {unread(cluster, gaps)}"
-            )
-            draft.problem("partial-read", message)
+            message = "The plan may miss CA bundles, certificates and copies"
+            draft.problem("partial-read", f"{message}: {unread(cluster, gaps)}")
         else:
             draft.note(f"The plan may not list every copy and client: {unread(cluster, gaps)}")
 

@@ -8,7 +8,7 @@ from certdash.discovery.markers import Markers, identify
 from certdash.discovery.snapshot import Consumer, Ref
 from certdash.rotation.actions import workloads
 from certdash.rotation.actions.base import Action
-from certdash.rotation.actions.objects import Json, dig
+from certdash.rotation.actions.objects import dig
 from certdash.rotation.actions.restarts import Repoint, Restart, SkipRestart
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS, Rename
 from certdash.rotation.plan import ClusterObject
@@ -54,23 +54,21 @@ def gather_needs(
             obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
             if consumer.via in INDIRECT_ROUTES:
                 continue
-            if consumer.update_mode == "live" and not rename:
+            is_live = consumer.update_mode == "live"
+            if is_live and not rename:
                 draft.note(f"{obj} reloads it automatically, so it needs no restart.", obj)
                 continue
             needs[obj].uses.append(consumer)
             if rename:
                 needs[obj].renames.add(rename)
-                needs[obj].cannot_repoint |= (
-                    consumer.update_mode == "live" and consumer.via != "ingress-tls"
-                )
+                needs[obj].cannot_repoint |= is_live and consumer.via != "ingress-tls"
     return {obj: need for obj, need in needs.items() if not is_listed_as_deployment(obj, needs)}
 
 
 def is_listed_as_deployment(obj: ClusterObject, needs: dict[ClusterObject, ConsumerChange]) -> bool:
     """Where ReplicaSets cannot be listed, a Deployment's pods show under their ReplicaSet."""
-    kind, namespace, name = obj.ref.kind, obj.ref.namespace, obj.ref.name
-    parent = Ref("Deployment", namespace, name.rpartition("-")[0])
-    return kind == "ReplicaSet" and ClusterObject(obj.cluster, parent) in needs
+    parent = Ref("Deployment", obj.ref.namespace, obj.ref.name.rpartition("-")[0])
+    return obj.ref.kind == "ReplicaSet" and ClusterObject(obj.cluster, parent) in needs
 
 
 def action_for(
@@ -123,14 +121,11 @@ def skip_restart(draft: Draft, obj: ClusterObject, reason: str) -> SkipRestart:
 
 
 def check_repointing(draft: Draft, obj: ClusterObject) -> None:
-    found = draft.context.object(obj)
-    metadata: Json = found["metadata"]
+    metadata = draft.context.object(obj)["metadata"]
     managers = frozenset(entry.get("manager", "") for entry in metadata.get("managedFields") or [])
     labels, annotations = dig(metadata, "labels"), dig(metadata, "annotations")
     owner = identify(Markers(obj.ref, labels, annotations, managers=managers))
-    operators = [
-        ref["kind"] for ref in metadata.get("ownerReferences") or [] if ref.get("controller")
-    ]
+    operators = [r["kind"] for r in metadata.get("ownerReferences") or [] if r.get("controller")]
     if not owner and not operators:
         return
     tool = owners.tool_name(owner) if owner else f"its {operators[0]}"

@@ -86,13 +86,9 @@ class PlanningReader(Protocol):
 
 class PlanningContext:
     def __init__(
-        self,
-        reader: PlanningReader,
-        home: str,
-        now: dt.datetime,
-        published_keys: Iterable[str] = (),
+        self, reader: PlanningReader, home: str, now: dt.datetime, published: Iterable[str] = ()
     ) -> None:
-        self.reader, self.now, self.published_keys = reader, now, frozenset(published_keys)
+        self.reader, self.now, self.published_keys = reader, now, frozenset(published)
         self.home = home  # the cluster of the target
         self.snapshots: dict[str, Snapshot] = {}
         self.locations: list[ClusterLocation] = []
@@ -103,10 +99,8 @@ class PlanningContext:
     def include(self, cluster: str) -> None:
         if cluster in self.snapshots:
             return
-        self.snapshots[cluster] = self.reader.snapshot(cluster)
-        found = [
-            ClusterLocation(cluster, location) for location in self.snapshots[cluster].locations
-        ]
+        self.snapshots[cluster] = snapshot = self.reader.snapshot(cluster)
+        found = [ClusterLocation(cluster, location) for location in snapshot.locations]
         self.locations += found
         for loc in found:
             self._by_place[loc.obj].append(loc)
@@ -170,11 +164,8 @@ class PlanningContext:
             if chains.name_key(each.issuer) == chains.name_key(ca.subject)
         )
 
-    def is_cluster_ca(self, certificate: Certificate) -> bool:
-        return certificate.key_sha256 in self._cluster_keys
-
     @cached_property
-    def _cluster_keys(self) -> set[str]:
+    def cluster_ca_keys(self) -> set[str]:
         published = (
             each
             for loc in self.locations

@@ -46,9 +46,7 @@ class Phase:
     title: str
     opening: list[Action] = field(default_factory=list)  # steps that come before its writes
     changes: dict[ClusterObject, Change] = field(default_factory=dict)
-    reached: list[ClusterLocation] = field(
-        default_factory=list
-    )  # the locations whose consumers restart
+    reached: list[ClusterLocation] = field(default_factory=list)  # their consumers restart
     closing: Pause | None = None
 
     def __bool__(self) -> bool:
@@ -91,9 +89,6 @@ class Draft:
             self._check_against_snapshot(obj)
         return self._values[obj]
 
-    def value(self, loc: ClusterLocation) -> bytes:
-        return self.values(loc.obj).get(loc.location.key, b"")
-
     def has_key_of_leaf(self, loc: ClusterLocation) -> bool:
         """Anyone can copy a certificate; only its key shows a right to its successor's."""
         stored = self.values(loc.obj).get(loc.location.private_key, b"")
@@ -103,16 +98,16 @@ class Draft:
         self, loc: ClusterLocation, values: dict[str, bytes], purpose: str, pair: bool = False
     ) -> None:
         """Change some keys of the location's object, in the phase that was begun last."""
-        current, step = self.values(loc.obj), self.phases[-1]
+        current, phase = self.values(loc.obj), self.phases[-1]
         changed = {key: value for key, value in values.items() if current.get(key) != value}
         if not changed:
             return
-        change = step.changes.setdefault(loc.obj, Change(purpose, dict(current)))
+        change = phase.changes.setdefault(loc.obj, Change(purpose, dict(current)))
         change.after |= changed
         if pair:
             change.pair_keys.add(loc.location.key)
         current |= changed
-        step.reached.append(loc)
+        phase.reached.append(loc)
 
     def finish(self, steps: list[PlannedStep]) -> Planned:
         plan = Plan(

@@ -10,7 +10,7 @@ from certdash.rotation.actions import objects
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import EditTrust, as_der
 from certdash.rotation.planner import trust
-from certdash.rotation.planner.checks import validity_problems
+from certdash.rotation.planner.checks import check_expired
 from certdash.rotation.planner.context import ClusterLocation
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.replacements import refuse_cluster_ca
@@ -25,8 +25,7 @@ def plan_trust(draft: Draft, goal: EditTrust) -> None:
     loc = trust_location(draft, goal.key, added)
     present, key = loc.location.certificates, loc.location.key
     leaving = [c for each in goal.remove if (c := named(loc, each)) not in added]
-    draft.fields |= {"key": key, "old_der": as_der(leaving)}
-    draft.fields["new_der"] = goal.add_der
+    draft.fields |= {"key": key, "old_der": as_der(leaving), "new_der": goal.add_der}
     check_additions(draft, added)
     check_removals(draft, leaving, [c for c in (*present, *added) if c not in leaving])
     try:
@@ -77,9 +76,7 @@ def named(loc: ClusterLocation, fingerprint: str) -> Certificate:
 
 def check_additions(draft: Draft, added: tuple[Certificate, ...]) -> None:
     for each in added:
-        for problem in validity_problems(draft.context, each):
-            if problem.code == "expired":  # one that is yet to start may well be trusted early
-                draft.problem(problem.code, problem.message)
+        check_expired(draft, each)  # one that is yet to start may well be trusted early
         if each.key_sha256 in draft.context.published_keys:
             draft.problem("published-key", f"The private key of {each.label} is public.")
         if not each.may_sign:

@@ -6,7 +6,7 @@ from certdash.rotation.actions.objects import Json, dig
 from certdash.rotation.actions.workloads import RESTARTABLE_KINDS
 from certdash.rotation.plan import ClusterObject, Note
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
-from certdash.rotation.planner.replacements import Replacements
+from certdash.rotation.planner.replacements import Replacements, is_pure_ca
 from certdash.rotation.planner.trust import TrustBundle, is_anchor
 
 GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTCP", "Route")
@@ -15,12 +15,8 @@ GATEWAYS = ("Ingress", "Gateway", "ListenerSet", "IngressRoute", "IngressRouteTC
 def signs_of_outside_clients(
     context: PlanningContext, replacements: Replacements, bundles: list[TrustBundle]
 ) -> list[Note]:
-    pairs = [
-        s.loc for s in replacements.pairs if s.new.certificate.names or not s.new.certificate.is_ca
-    ]
-    ca_secrets = {replacement.loc.obj for replacement in replacements.pairs} - {
-        loc.obj for loc in pairs
-    }
+    pairs = [loc for loc, _, new in replacements.pairs if not is_pure_ca(new.certificate)]
+    ca_secrets = replacements.objects - {loc.obj for loc in pairs}
     stores = pairs + [bundle.loc for bundle in bundles if bundle.loc.obj not in ca_secrets]
     signs = [
         *unmounted(context, stores),

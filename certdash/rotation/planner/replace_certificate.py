@@ -16,7 +16,7 @@ from certdash.rotation.plan import OUTSIDE_CLIENTS, ClusterObject
 from certdash.rotation.planner import trust
 from certdash.rotation.planner.checks import check_pair
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
-from certdash.rotation.planner.draft import Draft, Phase, shortened_notes
+from certdash.rotation.planner.draft import Draft, shortened_notes
 from certdash.rotation.planner.outside_clients import signs_of_outside_clients
 from certdash.rotation.planner.replacements import (
     Replacement,
@@ -26,6 +26,7 @@ from certdash.rotation.planner.replacements import (
     by_upload,
     copies_of,
 )
+from certdash.rotation.planner.trust import TrustBundle
 
 TLS = "kubernetes.io/tls"
 MADE_BY_CERTDASH = {"app.kubernetes.io/managed-by": "certdash"}
@@ -85,9 +86,8 @@ def add_copies(draft: Draft, replacements: Replacements, wanted: bool) -> None:
     target, old, new = replacements.pairs[0]
     near, far = copies_of(draft.context, target)
     draft.fields["copies"] = tuple(dict.fromkeys([loc.obj for loc in near] + far))
-    beside = [
-        h for h in draft.context.within(target.obj) if h.may_have_key and old and h.leaf == old
-    ]
+    within = draft.context.within(target.obj)
+    beside = [loc for loc in within if loc.may_have_key and old and loc.leaf == old]
     planned = {replacement.loc for replacement in replacements.pairs}
     extra = [loc for loc in beside + (near if wanted else []) if loc not in planned]
     replacements.pairs += [Replacement(loc, old, new) for loc in extra]
@@ -108,27 +108,24 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
         keep_ca(draft, replacements.unstored_ca, goal.source.ca_secret)
     trust.add_trust(draft, replacements, bundles)
 
-    several = len({replacement.loc.obj for replacement in replacements.pairs}) > 1
-    second = draft.begin("Replace the certificates" if several else "Replace the certificate")
+    several = len(replacements.objects) > 1
+    draft.begin("Replace the certificates" if several else "Replace the certificate")
     for replacement in replacements.pairs:
         write_pair(draft, replacements, replacement, bundles)
     trust.replace_pins(draft, replacements, bundles)
 
-    third = draft.begin("Remove the old CA" if changes_ca else "Remove the old pinned certificate")
+    draft.begin("Remove the old CA" if changes_ca else "Remove the old pinned certificate")
     retires = changes_ca and not goal.keep_old_ca
-    trust.remove_trust(
-        draft, bundles, trust.retired_cas(draft, replacements, bundles) if retires else set()
-    )
+    retired = trust.retired_cas(draft, replacements, bundles) if retires else set()
+    trust.remove_trust(draft, bundles, retired)
 
     if changes_ca or first:
         draft.needs_whole_read = True
         old_trust = {c.sha256 for b in bundles if b.lacks for c in b.anchors}
         old_trust |= {each.sha256 for each in replacements.successors}
         draft.fields["old_trust"] = tuple(sorted(old_trust))
-        draft.fields["footprint"] = tuple(
-            map(ClusterObject.token, trust.involved(context, old_trust))
-        )
-        wait_for_outside_clients(draft, replacements, bundles, (first, second, third))
+        draft.fields["footprint"] = tuple(obj.token() for obj in trust.involved(context, old_trust))
+        wait_for_outside_clients(draft, replacements, bundles)
     elif old and old != new.certificate and chains.is_self_signed(new.certificate):
         draft.note("It is self-signed, so clients outside the cluster must be given the new one.")
     elif old and old != new.certificate and not same_issuer(context, old, new.certificate):
@@ -175,10 +172,7 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
 
 
 def write_pair(
-    draft: Draft,
-    replacements: Replacements,
-    replacement: Replacement,
-    bundles: list[trust.TrustBundle],
+    draft: Draft, replacements: Replacements, replacement: Replacement, bundles: list[TrustBundle]
 ) -> None:
     loc, old, new = replacement
     key, private_key = loc.location.key, loc.location.private_key or "tls.key"
@@ -214,14 +208,11 @@ def write_pair(
 
 
 def wait_for_outside_clients(
-    draft: Draft,
-    replacements: Replacements,
-    bundles: list[trust.TrustBundle],
-    phases: tuple[Phase, ...],
+    draft: Draft, replacements: Replacements, bundles: list[TrustBundle]
 ) -> None:
     if not (signs := signs_of_outside_clients(draft.context, replacements, bundles)):
         return
-    first, second, third = phases
+    first, second, third = draft.phases
     _, old, new = replacements.pairs[0]
     in_bundles = [each for bundle in bundles for each in (*bundle.anchors, *bundle.pins)]
     before = in_bundles or (draft.context.ancestors(old)[-1:] if old else ())
@@ -229,15 +220,12 @@ def wait_for_outside_clients(
     both = dict.fromkeys([*private, replacements.root or new.chain[-1]])
     draft.fields["client_bundle"] = b"".join(each.pem for each in both).decode()
     draft.fields["outside_clients"] = shortened_notes(signs)
-    first.closing = Pause(
-        OUTSIDE_CLIENTS,
-        "clients outside the cluster trust both the old and the new CA",
-        obj=draft.target,
-    )
+    until = "clients outside the cluster trust both the old and the new CA"
+    first.closing = Pause(OUTSIDE_CLIENTS, until, obj=draft.target)
     handed_out = [
-        str(replacement.loc.obj)
-        for replacement in replacements.pairs
-        if not (replacement.loc.location.consumers or replacement.new.certificate.is_ca)
+        str(loc.obj)
+        for loc, _, pair in replacements.pairs
+        if not (loc.location.consumers or pair.certificate.is_ca)
     ]
     where = f" (the new one is in {handed_out[0]})" if len(handed_out) == 1 else ""
     if third:

@@ -11,7 +11,7 @@ from certdash.pki.issuing import Pair
 from certdash.pki.keys import load_key
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, Reissue, Upload
-from certdash.rotation.plan import ClusterObject, Problem
+from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner.checks import check_chain
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
@@ -32,8 +32,17 @@ class Replacements:
     unwritten: list[ClusterLocation] = field(default_factory=list)  # cannot be rewritten
 
     @property
+    def objects(self) -> set[ClusterObject]:
+        return {replacement.loc.obj for replacement in self.pairs}
+
+    @property
     def successors(self) -> dict[Certificate, Pair]:
         return {replacement.old: replacement.new for replacement in self.pairs if replacement.old}
+
+
+def is_pure_ca(certificate: Certificate) -> bool:
+    """A CA with no host names, so that nothing serves it as its own certificate."""
+    return certificate.is_ca and not certificate.names
 
 
 def by_reissue(
@@ -94,10 +103,8 @@ def ca_holder(
 
 
 def by_upload(draft: Draft, target: ClusterLocation, source: Upload) -> Replacements:
-    old, new = (
-        target.leaf,
-        Pair(load_key(source.key_pem), tuple(map(parse_certificate, source.chain_der))),
-    )
+    old = target.leaf
+    new = Pair(load_key(source.key_pem), tuple(map(parse_certificate, source.chain_der)))
     draft.fields["source"] = source.label
     extra = tuple(map(parse_certificate, source.ca_der))
     for note in source.notes:
@@ -110,9 +117,8 @@ def by_upload(draft: Draft, target: ClusterLocation, source: Upload) -> Replacem
         draft.note("The intermediates that came with the CA have been added to the chain.")
         new = Pair(new.key, new.chain + intermediates)
     check_chain(draft, target, new, extra)
-    return with_descendants(
-        draft.context, Replacement(target, old, new), offered_root(old, new, extra)
-    )
+    root = offered_root(old, new, extra)
+    return with_descendants(draft.context, Replacement(target, old, new), root)
 
 
 def offered_root(
@@ -132,15 +138,12 @@ def with_descendants(
 ) -> Replacements:
     """Where the target is itself a CA, what it has signed must follow it."""
     replacements = Replacements([first], root)
-    old, new = first.old, first.new
-    if old and new.matches and new.certificate.may_sign and context.has_issued(old):
-        renewed = (old.key_sha256, old.subject) == (
-            new.certificate.key_sha256,
-            new.certificate.subject,
-        )
-        if not renewed:
+    old, new = first.old, first.new.certificate
+    if old and first.new.matches and new.may_sign and context.has_issued(old):
+        is_renewed = (old.key_sha256, old.subject) == (new.key_sha256, new.subject)
+        if not is_renewed:
             refuse_cluster_ca(context, old)
-            replacements.pairs += reissued_under(context, old, new)
+            replacements.pairs += reissued_under(context, old, first.new)
     return replacements
 
 
@@ -148,18 +151,17 @@ def by_new_ca(
     draft: Draft, target: ClusterLocation, old: Certificate, source: NewCa
 ) -> Replacements:
     context = draft.context
-    is_the_ca = context.has_issued(old) or (old.is_ca and not old.names)
+    is_the_ca = context.has_issued(old) or is_pure_ca(old)
     old_ca = old if is_the_ca else next(iter(context.issuers(old)), None)
     refuse_cluster_ca(context, old, *context.ancestors(old))
     if any(map(roots.is_public_root, context.ancestors(old))):
-        draft.note(
-            "A public CA issued the old certificate; its other certificates are not changed."
-        )
+        message = "A public CA issued the old certificate; its other certificates are not changed."
+        draft.note(message)
         old_ca = None
     if old_ca:
         ca = issuing.successor_ca(old_ca, context.now)
         pairs = reissued_under(context, old_ca, ca)
-        ca_secrets = [h for h, each in context.pairs() if each.key_sha256 == old_ca.key_sha256]
+        ca_secrets = [loc for loc, each in context.pairs() if each.key_sha256 == old_ca.key_sha256]
         ca_secrets = [loc for loc in ca_secrets if loc is target or draft.has_key_of_leaf(loc)]
         if source.ca_secret and not is_the_ca:
             ca_secrets = []
@@ -167,10 +169,8 @@ def by_new_ca(
         name = f"{target.obj.ref.name[:40]}-ca@{int(context.now.timestamp())}"
         ca = issuing.new_ca(name, context.now, key_type=old.key_type, bits=old.key_bits)
         new = issuing.reissue(old, ca, context.now)
-        pairs, ca_secrets = (
-            [Replacement(loc, old, new) for loc, each in context.pairs() if each == old],
-            [],
-        )
+        pairs = [Replacement(loc, old, new) for loc, each in context.pairs() if each == old]
+        ca_secrets = []
     pairs += [Replacement(loc, loc.leaf, ca) for loc in ca_secrets]
     pairs.sort(key=lambda replacement: replacement.loc is not target)
     draft.fields["source"] = f"a new private CA, {ca.certificate.label}"
@@ -191,12 +191,12 @@ def reissued_under(context: PlanningContext, old_ca: Certificate, ca: Pair) -> l
 
 
 def refuse_cluster_ca(context: PlanningContext, *certificates: Certificate) -> None:
-    if own := next(filter(context.is_cluster_ca, certificates), None):
+    if own := next((c for c in certificates if c.key_sha256 in context.cluster_ca_keys), None):
         message = (
             f"{own.label} is the cluster's own CA, which certdash does not change. "
             "Use the tool that runs the control plane."
         )
-        raise Refused([Problem("cluster-ca", message)])
+        raise Refused.because("cluster-ca", message)
 
 
 def copies_of(

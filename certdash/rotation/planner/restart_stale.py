@@ -20,8 +20,6 @@ def plan_restart(draft: Draft, goal: RestartStale) -> None:
         location = loc.location
         stale = [c for c in location.consumers if stale_pods(location, c, draft.context.now)]
         # The content does not change, so Reloader has no cause to act.
-        consumers = tuple(replace(consumer, reloader=False) for consumer in stale)
-        if consumers:
-            current.reached.append(
-                ClusterLocation(loc.cluster, replace(location, consumers=consumers))
-            )
+        if consumers := tuple(replace(consumer, reloader=False) for consumer in stale):
+            location = replace(location, consumers=consumers)
+            current.reached.append(ClusterLocation(loc.cluster, location))

@@ -76,9 +76,8 @@ class Schedule:
                 renames[obj], self.names[obj] = Rename(obj.ref.kind, old, new), new
                 yield create
             else:
-                expected = (
-                    "" if obj in self.written else objects.content_digest(found, change.before)
-                )
+                is_first = obj not in self.written
+                expected = objects.content_digest(found, change.before) if is_first else ""
                 self.written.add(obj)
                 yield Write(edits, change.purpose, expected, obj=obj)
 
@@ -106,12 +105,7 @@ class Schedule:
             stem = obj.ref.name
         suffix = objects.content_digest(found, values)[:8]
         name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{suffix}"
-        metadata = {
-            part: {
-                k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)
-            }
-            for part in ("labels", "annotations")
-        }
+        metadata = {part: without_owner_marks(found, part) for part in ("labels", "annotations")}
         metadata["annotations"][SUCCEEDS] = stem
         fields = {key: found[key] for key in ("type", "immutable") if key in found}
         frame = objects.frame_of(fields | {"metadata": metadata}, list(dig(found, "binaryData")))
@@ -128,6 +122,10 @@ class Schedule:
             edits,
             obj=ClusterObject(obj.cluster, Ref(obj.ref.kind, obj.ref.namespace, name)),
         )
+
+
+def without_owner_marks(found: Json, part: str) -> Json:
+    return {k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)}
 
 
 def is_read_live(current: Phase) -> bool:

@@ -11,7 +11,7 @@ from certdash.rotation.actions.objects import WRITABLE_KINDS
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner.context import KEYSTORES, ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
-from certdash.rotation.planner.replacements import Replacements, refuse_cluster_ca
+from certdash.rotation.planner.replacements import Replacements, is_pure_ca, refuse_cluster_ca
 
 
 @dataclass
@@ -34,7 +34,7 @@ def is_bundle(loc: ClusterLocation) -> bool:
     if not location.format.endswith(("pem", "der", *KEYSTORES)):
         return True  # a document such as a kubeconfig, with a CA beside its pair
     is_mounted = any(consumer.update_mode != "live" for consumer in location.consumers)
-    return is_mounted and bool(loc.leaf and loc.leaf.is_ca and not loc.leaf.names)
+    return is_mounted and bool(loc.leaf and is_pure_ca(loc.leaf))
 
 
 def find_bundles(context: PlanningContext, replacements: Replacements) -> list[TrustBundle]:
@@ -68,11 +68,11 @@ def trusts(context: PlanningContext, bundle: Iterable[Certificate], new: Pair) -
 
 def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundle]) -> None:
     """The first phase."""
-    written = {replacement.loc.obj for replacement in replacements.pairs}
+    written = replacements.objects
     for bundle in bundles:
         if bundle.lacks:
             refuse_cluster_ca(draft.context, *bundle.anchors)
-            add_root(draft, bundle, replacements.root, bundle.loc.obj in written)
+            add_root(draft, bundle, replacements)
     changes_ca = any(bundle.lacks for bundle in bundles)
     for bundle in bundles:
         if bundle.pins and bundle.loc.obj not in written:
@@ -80,10 +80,8 @@ def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundl
             bundle.overlaps = needs_overlap and add_pins(draft, bundle)
 
 
-def add_root(
-    draft: Draft, bundle: TrustBundle, root: Certificate | None, beside_pair: bool
-) -> None:
-    loc, new = bundle.loc, bundle.lacks
+def add_root(draft: Draft, bundle: TrustBundle, replacements: Replacements) -> None:
+    loc, new, root = bundle.loc, bundle.lacks, replacements.root
     assert new
     verdict = (
         f"{loc} trusts the old certificate, and would not trust one issued by "
@@ -99,7 +97,7 @@ def add_root(
             draft.put(loc, {loc.location.key: value}, "Add the new CA to")
             return
         except editing.NotEditable as error:
-            if beside_pair:
+            if loc.obj in replacements.objects:
                 draft.problem("stale-keystore", f"{loc} keeps the old CA. {error}", loc.obj)
                 return
             advice = f"{error} Add the new CA there first."
@@ -109,7 +107,7 @@ def add_root(
 def writable_value(draft: Draft, loc: ClusterLocation) -> bytes:
     if (kind := loc.obj.ref.kind) not in WRITABLE_KINDS:
         raise editing.NotEditable(f"certdash does not write to a {kind}.")
-    return draft.value(loc)
+    return draft.values(loc.obj).get(loc.location.key, b"")
 
 
 def is_backed_by_ca(pinned: TrustBundle, bundles: list[TrustBundle]) -> bool:
@@ -136,7 +134,7 @@ def add_pins(draft: Draft, bundle: TrustBundle) -> bool:
 
 def replace_pins(draft: Draft, replacements: Replacements, bundles: list[TrustBundle]) -> None:
     """In the second phase, those that need or allow no overlap."""
-    written = {replacement.loc.obj for replacement in replacements.pairs}
+    written = replacements.objects
     for bundle in (each for each in bundles if each.pins and not each.overlaps):
         loc = bundle.loc
         try:
@@ -211,7 +209,7 @@ def dependents(
         if loc in leaving or each.not_after < context.now:
             continue
         # A CA's own Secret matters only if something signs or serves with it.
-        is_idle_ca = each.is_ca and not each.names and not loc.location.consumers
+        is_idle_ca = is_pure_ca(each) and not loc.location.consumers
         if (each == ca or context.is_under(each, ca)) and not is_idle_ca:
             yield loc.obj
     for obj, leaf in context.reader.remote([ca]):

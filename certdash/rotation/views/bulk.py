@@ -18,6 +18,7 @@ from certdash.rotation import plan_requests, planning, service
 from certdash.rotation.forms import sources
 from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
+from certdash.rotation.planner.replacements import is_pure_ca
 from certdash.rotation.views import pending, source
 from certdash.rotation.views.lookups import numbers
 
@@ -39,8 +40,7 @@ class BulkRow:
 
     @property
     def is_ready(self) -> bool:
-        rotation = self.rotation
-        return bool(rotation and rotation.state == State.DRAFT and not self.obstacle)
+        return bool(self.rotation and self.rotation.state == State.DRAFT and not self.obstacle)
 
     @property
     def is_bundle(self) -> bool:
@@ -114,9 +114,7 @@ def row_for(location: Location, rotation: Rotation, access: Access) -> BulkRow:
     if problems := plan.refusals or plan.problems:
         return BulkRow(location, rotation, problems[0].message)
     # "Select all" must not select a CA change, which rewrites all that the CA signed.
-    is_ca_change = len(plan.phases) > 1 or any(
-        each.is_ca and not each.names for each in plan.old[:1]
-    )
+    is_ca_change = len(plan.phases) > 1 or any(map(is_pure_ca, plan.old[:1]))
     return BulkRow(location, rotation, CHANGES_A_CA if is_ca_change else "")
 
 
