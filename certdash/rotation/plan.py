@@ -59,9 +59,8 @@ class ClusterObject(Struct, frozen=True, order=True):
 class Problem(Struct, frozen=True, omit_defaults=True):
     code: str
     message: str
-    obj: ClusterObject | None = field(
-        default=None, name="place"
-    )  # what the message names, where that is not the target
+    # What the message names, where that is not the target.
+    obj: ClusterObject | None = field(default=None, name="place")
 
     @property
     def acceptable(self) -> bool:
@@ -84,9 +83,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     source: str = ""  # where the new certificate comes from, in words
     old_der: tuple[bytes, ...] = ()
     new_der: tuple[bytes, ...] = ()
-    phases: tuple[str, ...] = field(
-        default=(), name="passes"
-    )  # titles; a step's `phase` counts from 1
+    phases: tuple[str, ...] = field(default=(), name="passes")  # titles, of phase 1 onwards
     problems: tuple[Problem, ...] = ()
     notes: tuple[Note, ...] = ()
     copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old certificate and key
@@ -112,10 +109,6 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def refusals(self) -> list[Problem]:
         return [problem for problem in self.problems if not problem.acceptable]
-
-    @property
-    def confirmations(self) -> list[Problem]:
-        return [problem for problem in self.problems if problem.acceptable]
 
     def seen_through(self, may_see: Callable[[ClusterObject], bool]) -> "Plan":
         """Without the names of objects that the reader may not see."""

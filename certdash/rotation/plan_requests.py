@@ -166,9 +166,8 @@ def process(
     if subject:
         proposal = service.replan(subject, access, request.arguments, **how)
     else:
-        proposal = service.plan(
-            request.cluster, decrypt_goal(request.encrypted_goal), access, **how
-        )
+        goal = decrypt_goal(request.encrypted_goal)
+        proposal = service.plan(request.cluster, goal, access, **how)
     with transaction.atomic():
         return answer(request, service.save(proposal))
 

@@ -12,21 +12,13 @@ from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
 from certdash.kube.targets import Target
 from certdash.pki.certificates import Certificate
+from certdash.rotation import goals
 from certdash.rotation.actions import objects
 from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import (
-    CreateSecrets,
-    FromIssuer,
-    Goal,
-    Reissue,
-    Renewal,
-    Replace,
-    Signed,
-    title_of,
-)
+from certdash.rotation.goals import Goal
 from certdash.rotation.plan import ClusterObject, Plan
 from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
@@ -42,9 +34,9 @@ OUT_OF_SCOPE = (
 
 def check_goal(cluster: Cluster, goal: Goal, access: Access, connections: Connections) -> None:
     """What can be refused without asking the cluster."""
-    refs = [each.ref for each in goal.secrets] if isinstance(goal, CreateSecrets) else [goal.ref]
+    parts = goal.secrets if isinstance(goal, goals.CreateSecrets) else [goal]
     limits = connections.namespaces(cluster.name)
-    for ref in refs:
+    for ref in (each.ref for each in parts):
         access.require(Role.OPERATOR, cluster.name, ref.namespace)
         if ref.kind not in objects.WRITABLE_KINDS:
             raise UsageError(f"certdash cannot write to a {ref.kind}; change {ref} at its source.")
@@ -52,13 +44,14 @@ def check_goal(cluster: Cluster, goal: Goal, access: Access, connections: Connec
             raise UsageError(f"{str(ref)!r} is not a valid name.")
         if limits and ref.namespace and ref.namespace not in limits:
             raise PermissionDenied(f"The cluster's settings exclude namespace {ref.namespace}.")
-    if isinstance(goal, Replace) and isinstance(goal.source, FromIssuer):
+    if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.FromIssuer):
         issuers.find_issuer(goal.source, cluster.name, goal.ref.namespace)
 
 
 def namespaces_of(goal: Goal) -> set[str]:
-    if isinstance(goal, Replace) and isinstance(goal.source, Reissue) and goal.source.ca_secret:
-        return {goal.ref.namespace, goal.source.ca_secret.namespace}
+    source = goal.source if isinstance(goal, goals.Replace) else None
+    if isinstance(source, goals.Reissue) and source.ca_secret:
+        return {goal.ref.namespace, source.ca_secret.namespace}
     return {goal.ref.namespace}
 
 
@@ -66,13 +59,13 @@ def plan(
     cluster: Cluster, goal: Goal, reader: FreshReader, rollout: RolloutOptions, dry_run: bool
 ) -> tuple[Goal, Planned]:
     """The goal comes back with its certificate, so that planning again does not issue another."""
-    if isinstance(goal, Replace) and isinstance(goal.source, Signed):
+    if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.Signed):
         requests = signing.requests_for(cluster, goal.ref)
         goal = replace(goal, source=signing.answer(requests, goal.source.answer))
     try:
         context = read_context(cluster, goal, reader)
         planned = checked_plan(context, reader, goal, rollout)
-        if not (isinstance(goal, Replace) and isinstance(goal.source, FromIssuer)):
+        if not (isinstance(goal, goals.Replace) and isinstance(goal.source, goals.FromIssuer)):
             return goal, planned
         # So far with a placeholder: no certificate is issued for a plan that could not run.
         if dry_run or planned.plan.refusals:
@@ -85,12 +78,12 @@ def plan(
         return goal if planned.plan.refusals else issued, planned
     except Refused as refused:
         target = ClusterObject(cluster.name, goal.ref)
-        return goal, Planned(Plan(title_of(goal), target, problems=refused.problems), [], {})
+        return goal, Planned(Plan(goals.title_of(goal), target, problems=refused.problems), [], {})
 
 
 def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
     context = PlanningContext(reader, cluster.name, timezone.now(), preflight.published_keys())
-    if isinstance(goal, CreateSecrets):
+    if isinstance(goal, goals.CreateSecrets):
         return context
     if reader.object(ClusterObject(cluster.name, goal.ref)) is None:
         raise CertdashError(f"Cluster {cluster} has no {goal.ref}.")
@@ -98,7 +91,7 @@ def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningC
     for gap in context.snapshots[cluster.name].gaps:
         if gap.covers(goal.ref):
             raise Refused.because("unreadable", f"{goal.ref} could not be read. {gap.reason}")
-    if isinstance(goal, Replace) and goal.copies:
+    if isinstance(goal, goals.Replace) and goal.copies:
         for other in reader.connections.targets or ():
             context.include(other)
     return context
@@ -109,7 +102,7 @@ def checked_plan(
 ) -> Planned:
     connections, renewal = reader.connections, None
     client = connections.client(context.home)
-    if isinstance(goal, Replace) and isinstance(goal.source, Renewal):
+    if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.Renewal):
         renewal = renewal_step(client, context.find_target(goal.ref, goal.key).location)
     planned = make_plan(context, goal, rollout, renewal)
     if not all(map(reader.allows, planned.objects)):
@@ -130,7 +123,7 @@ def current_certificate(
     cluster: Cluster, ref: Ref, key: str, access: Access, target: Target
 ) -> tuple[str, Certificate]:
     """With its data key, from a fresh read: the command line may have no scan to go by."""
-    goal = Replace(ref, Reissue(), key)
+    goal = goals.Replace(ref, goals.Reissue(), key)
     with closing(Connections({cluster.name: target})) as connections:
         check_goal(cluster, goal, access, connections)
         reader = FreshReader(connections, access, {ref.namespace})

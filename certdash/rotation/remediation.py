@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator
+from contextlib import suppress
 
 from django.core.cache import cache
 from django.db import transaction
@@ -47,10 +48,8 @@ def cancel_overdue(now: dt.datetime) -> None:
     """One that nobody approved in time must not start outside the window."""
     overdue = Remediation.objects.filter(rotation__state__in=NOT_BEGUN, window_ends_at__lte=now)
     for rotation in Rotation.objects.filter(pk__in=overdue.values("rotation")):
-        try:
+        with suppress(WrongState):
             service.cancel(rotation, Access.unrestricted(rotation.created_by))
-        except WrongState:
-            continue
 
 
 def remediate(cluster_id: int) -> Rotation | None:

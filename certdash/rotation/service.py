@@ -141,8 +141,8 @@ def add_handshake(rotation: Rotation, address: str) -> None:
     plan, steps = rotation.plan, list(rotation.steps.all())
     if rotation.method in ("trust", "create"):
         raise UsageError("Only a rotation that replaces a served certificate can be verified.")
-    phases_begun = [step.phase for step in steps if any(edit.is_pair for edit in step.edits)]
-    phase = phases_begun[0] if phases_begun else max((step.phase for step in steps), default=1)
+    replacing = [step.phase for step in steps if any(edit.is_pair for edit in step.edits)]
+    phase = replacing[0] if replacing else max((step.phase for step in steps), default=1)
     work = [step.batch for step in steps if step.phase == phase and step.kind != "pause"]
     names = next((each.names for each in (*plan.new, *plan.old)), ())
     verify = Verify(
@@ -171,9 +171,8 @@ def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> N
         record_acceptance(rotation, access, set(accept) & {OUTSIDE_CLIENTS})
         if rotation.waiting_for == "plan-outdated":
             rotation.checked_at = timezone.now()
-        for step in rotation.steps.filter(
-            in_rollback=rotation.in_rollback, state=Step.State.RUNNING
-        ):
+        steps = rotation.steps.filter(in_rollback=rotation.in_rollback)
+        for step in steps.filter(state=Step.State.RUNNING):
             if step.status.get("asks") == rotation.waiting_for:
                 step.status["confirmed"] = True
                 step.save(update_fields=["status"])
@@ -295,10 +294,7 @@ def record_acceptance(rotation: Rotation, access: Access, codes: Iterable[str]) 
     plan = rotation.plan
     for code in sorted(set(codes) - set(rotation.accepted)):
         messages = [problem.message for problem in plan.problems if problem.code == code]
-        if (
-            messages
-            or (code == OUTSIDE_CLIENTS and plan.outside_clients)
-            or code in LATER_CONFIRMATIONS
-        ):
+        skips_a_wait = code == OUTSIDE_CLIENTS and plan.outside_clients
+        if messages or skips_a_wait or code in LATER_CONFIRMATIONS:
             rotation.accepted.append(code)
             record(rotation, access, "accepted", code=code, problems=messages)

@@ -104,11 +104,8 @@ def summary(rotation: models.Rotation) -> dict[str, Any]:
 
 
 def step_fields(step: models.Step) -> dict[str, Any]:
-    return vars(step) | {
-        "description": str(step),
-        "stage": step.phase,
-        "going_back": step.in_rollback,
-    }
+    renamed = {"description": str(step), "stage": step.phase, "going_back": step.in_rollback}
+    return vars(step) | renamed
 
 
 def with_plan(rotation: models.Rotation, access: Access) -> dict[str, Any]:

@@ -12,30 +12,23 @@ from ninja import Field, Query, Router, Status
 
 from certdash.accounts import tokens
 from certdash.accounts.access import Role, access_of
+from certdash.api.v1 import rotation_shapes as shapes
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Paging, check_parameters, page_of
-from certdash.api.v1.rotation_shapes import (
-    Acceptance,
-    PlanRequest,
-    RotationPage,
-    RotationWithPlan,
-    StartRequest,
-    summary,
-    with_plan,
-)
+from certdash.api.v1.rotation_shapes import Acceptance, StartRequest, with_plan
 from certdash.discovery.snapshot import Ref
 from certdash.errors import UsageError
 from certdash.inventory.queries import scope
 from certdash.pki.uploads import read_upload
-from certdash.rotation import goals, models, plan_requests, service
+from certdash.rotation import goals, plan_requests, service
 from certdash.rotation.errors import NoWorker
-from certdash.rotation.models import Rotation
+from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import State
 
 router = Router(tags=["rotations"])
 
 FAILURES = (403, 404, 409, 413, 502, 503)
-CHANGED = answers({200: RotationWithPlan}, *FAILURES)
+CHANGED = answers({200: shapes.RotationWithPlan}, *FAILURES)
 SOURCES: dict[str, Callable[[], goals.Source]] = {
     "reissue": goals.Reissue,
     "new-ca": goals.NewCa,
@@ -55,12 +48,11 @@ def visible(request: HttpRequest, id: int) -> Rotation:
     return get_object_or_404(Rotation.objects.visible_to(access_of(request)), pk=id)
 
 
-def goal_of(body: PlanRequest) -> goals.Goal:
+def goal_of(body: shapes.PlanRequest) -> goals.Goal:
     ref = Ref("Secret", body.namespace, body.name)
     if body.method == "upload":
-        upload = read_upload(
-            body.certificate.encode(), body.private_key.encode(), password=body.password
-        )
+        values = body.certificate.encode(), body.private_key.encode()
+        upload = read_upload(*values, password=body.password)
         source = goals.Upload.of(upload.pair, upload.notes)
         return goals.Replace(ref, source, body.key, body.copies)
     if body.certificate or body.private_key:
@@ -70,7 +62,7 @@ def goal_of(body: PlanRequest) -> goals.Goal:
     return goals.Replace(ref, SOURCES[body.method](), body.key, body.copies)
 
 
-def answer_to(asked: models.PlanRequest) -> Rotation:
+def answer_to(asked: PlanRequest) -> Rotation:
     """Waits for as long as a worker is at it."""
     refuse_if_hanging(asked)
     plan_requests.submit(asked)
@@ -85,32 +77,28 @@ def answer_to(asked: models.PlanRequest) -> Rotation:
     return asked.rotation
 
 
-def refuse_if_hanging(asked: models.PlanRequest) -> None:
+def refuse_if_hanging(asked: PlanRequest) -> None:
     """After a timeout one request at a time tries again, or retries would take every web thread."""
-    others = models.PlanRequest.objects.filter(cluster=asked.cluster)
-    last = (
-        others.filter(answered_at__gt=timezone.now() - HANGING_FOR).order_by("answered_at").last()
-    )
+    others = PlanRequest.objects.filter(cluster=asked.cluster)
+    recent = others.filter(answered_at__gt=timezone.now() - HANGING_FOR)
+    last = recent.order_by("answered_at").last()
     if last and last.timed_out and others.open().exists():
         raise last.exception()
 
 
-@router.get("/rotations", response=answers({200: RotationPage}))
+@router.get("/rotations", response=answers({200: shapes.RotationPage}))
 def list_rotations(request: HttpRequest, query: Query[RotationQuery]) -> Any:
     """The rotations that touch nothing outside this token's limits."""
     check_parameters(request, RotationQuery.model_fields)
     wanted = {"cluster__name": query.cluster, "namespace": query.namespace, "state": query.state}
-    rows = (
-        Rotation.objects.visible_to(access_of(request))
-        .select_related("cluster")
-        .defer("encrypted_goal", "spec")
-    )
+    rows = Rotation.objects.visible_to(access_of(request))
+    rows = rows.select_related("cluster").defer("encrypted_goal", "spec")
     rows = rows.filter(**{f"{column}__in": values for column, values in wanted.items() if values})
-    return page_of(request, rows, query, lambda found: map(summary, found))
+    return page_of(request, rows, query, lambda found: map(shapes.summary, found))
 
 
-@router.post("/rotations", response=answers({201: RotationWithPlan}, *FAILURES))
-def plan_rotation(request: HttpRequest, body: PlanRequest) -> Any:
+@router.post("/rotations", response=answers({201: shapes.RotationWithPlan}, *FAILURES))
+def plan_rotation(request: HttpRequest, body: shapes.PlanRequest) -> Any:
     """Make a plan from a fresh read. It writes nothing to the cluster; read `problems`."""
     access = access_of(request)
     cluster = get_object_or_404(scope.clusters(access), name=body.cluster)
@@ -120,7 +108,7 @@ def plan_rotation(request: HttpRequest, body: PlanRequest) -> Any:
     return Status(201, with_plan(rotation, access))
 
 
-@router.get("/rotations/{id}", response=answers({200: RotationWithPlan}, 404))
+@router.get("/rotations/{id}", response=answers({200: shapes.RotationWithPlan}, 404))
 def get_rotation(request: HttpRequest, id: int) -> Any:
     """One rotation, with its plan and the state of each step."""
     return with_plan(visible(request, id), access_of(request))

@@ -24,7 +24,6 @@ class Run(Protocol):
     contents: Contents
     status: Status  # stored as JSON, so its keys keep their names. Never put a private key here.
     accepted: list[str]
-    timeout: int
 
     def now(self) -> dt.datetime:
         """The time by the runner's clock."""

@@ -41,10 +41,8 @@ def permissions(ref: Ref, *verbs: str) -> list[Permission]:
 
 def is_valid(ref: Ref) -> bool:
     is_namespaced = ref.kind in ("Secret", "ConfigMap")
-    valid_namespace = (
-        NAMESPACE_NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
-    )
-    return bool(valid_namespace and OBJECT_NAME.fullmatch(ref.name))
+    namespace_ok = NAMESPACE_NAME.fullmatch(ref.namespace) if is_namespaced else not ref.namespace
+    return bool(namespace_ok and OBJECT_NAME.fullmatch(ref.name))
 
 
 def dig(node: Any, *fields: str) -> Json:

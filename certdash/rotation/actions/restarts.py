@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
@@ -25,8 +25,8 @@ def describe_renames(renames: tuple[Rename, ...]) -> str:
 class Restart(Action, frozen=True):
     """Finished when the rollout is, and no pod from before the write is left."""
 
-    kind: ClassVar[str] = "restart"
-    role: ClassVar[str] = "restart"
+    kind = "restart"
+    role = "restart"
 
     reloader_seconds: int = 0  # how long to wait for Reloader to restart it
     renames: tuple[Rename, ...] = ()
@@ -145,9 +145,8 @@ class Restart(Action, frozen=True):
             self.delete_stuck_pods(run, workload, active)
             return False
         if workloads.renamed(workload["spec"], self.renames) != workload["spec"]:
-            raise StepFailed(
-                f"Something has pointed {self.obj} back at its old Secret or ConfigMap."
-            )
+            message = f"Something has pointed {self.obj} back at its old Secret or ConfigMap."
+            raise StepFailed(message)
         if stale:
             self.replace_stale_pods(run, workload, stale)
             return False
@@ -173,9 +172,8 @@ class Restart(Action, frozen=True):
         for pod in pods:
             revision = dig(pod, "metadata", "labels").get("controller-revision-hash")
             outdated = revision != workload["status"].get("updateRevision")
-            if not workloads.is_ready(pod) and (
-                outdated or pod["metadata"]["uid"] in run.status["pods"]
-            ):
+            is_stale = pod["metadata"]["uid"] in run.status["pods"]
+            if not workloads.is_ready(pod) and (outdated or is_stale):
                 self.delete_pod(run, pod)
 
     def replace_stale_pods(self, run: Run, workload: Json, stale: list[Json]) -> None:
@@ -210,8 +208,8 @@ class Restart(Action, frozen=True):
 class Repoint(Action, frozen=True):
     """For a consumer with no pods to restart, such as an Ingress or a CronJob."""
 
-    kind: ClassVar[str] = "repoint"
-    role: ClassVar[str] = "restart"
+    kind = "repoint"
+    role = "restart"
 
     renames: tuple[Rename, ...]
 
@@ -244,8 +242,8 @@ class Repoint(Action, frozen=True):
 class SkipRestart(Action, frozen=True):
     """A restart that certdash cannot do. The plan lists it, and it is never marked done."""
 
-    kind: ClassVar[str] = "leave"
-    role: ClassVar[str] = "wait"
+    kind = "leave"
+    role = "wait"
 
     reason: str
 

@@ -4,7 +4,6 @@ import hashlib
 import socket
 import ssl
 from collections.abc import Iterable
-from typing import ClassVar
 from urllib.parse import urlsplit
 
 from msgspec import field
@@ -28,8 +27,8 @@ GOOD_HANDSHAKES = 3
 class Settle(Action, frozen=True):
     """The API server and other controllers reload a CA bundle a moment after it is written."""
 
-    kind: ClassVar[str] = "settle"
-    role: ClassVar[str] = "wait"
+    kind = "settle"
+    role = "wait"
 
     seconds: int
 
@@ -42,8 +41,8 @@ class Settle(Action, frozen=True):
 
 
 class Pause(Action, frozen=True):
-    kind: ClassVar[str] = "pause"
-    role: ClassVar[str] = "wait"
+    kind = "pause"
+    role = "wait"
 
     reason: str
     until: str  # completes "Wait for confirmation that"
@@ -68,8 +67,8 @@ class Pause(Action, frozen=True):
 
 
 class AwaitRenewal(Action, frozen=True):
-    kind: ClassVar[str] = "await-renewal"
-    role: ClassVar[str] = "wait"
+    kind = "await-renewal"
+    role = "wait"
 
     key: str
     old: str  # the fingerprint of the leaf to be renewed
@@ -96,8 +95,8 @@ def stored_leaf(run: Run, obj: ClusterObject, key: str) -> str:
 
 
 class Verify(Action, frozen=True):
-    kind: ClassVar[str] = "verify"
-    role: ClassVar[str] = "wait"
+    kind = "verify"
+    role = "wait"
 
     address: str
     server_name: str

@@ -51,13 +51,10 @@ def renamed(node: Any, renames: tuple[Rename, ...], field: str = "") -> Any:
     }
 
 
-def is_from_flux(workload: Json) -> bool:
-    return any(label in dig(workload, "metadata", "labels") for label in FLUX_LABELS)
-
-
 def field_manager(workload: Json) -> str:
     # Flux strips the fields of other managers, which would restart the workload again.
-    return "flux-client-side-apply" if is_from_flux(workload) else "certdash"
+    is_from_flux = any(label in dig(workload, "metadata", "labels") for label in FLUX_LABELS)
+    return "flux-client-side-apply" if is_from_flux else "certdash"
 
 
 def restart_marker(workload: Json) -> str:

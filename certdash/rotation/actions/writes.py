@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -50,7 +50,7 @@ def digests_of(kind: str, found: Json) -> dict[str, str]:
 
 
 class Write(Action, frozen=True):
-    kind: ClassVar[str] = "write"
+    kind = "write"
 
     edits: tuple[Edit, ...]
     purpose: str
@@ -112,7 +112,7 @@ class Write(Action, frozen=True):
 
 
 class Create(Action, frozen=True):
-    kind: ClassVar[str] = "create"
+    kind = "create"
 
     values: dict[str, str]  # by digest
     # The digest of the manifest without its values. Annotations may hold secrets too.
@@ -170,7 +170,7 @@ class Create(Action, frozen=True):
 class Delete(Action, frozen=True):
     """Only ever deletes what the same rotation created."""
 
-    kind: ClassVar[str] = "delete"
+    kind = "delete"
 
     values: dict[str, str]
 
@@ -182,16 +182,14 @@ class Delete(Action, frozen=True):
         if found := run.client.find(path):
             if digests_of(self.obj.ref.kind, found) != self.values:
                 raise StepFailed(f"Someone has changed {self.obj} since it was created.")
+            preconditions = objects.unless_changed(found)["metadata"]
             run.update_status(sent=True)
             try:
-                run.client.delete(
-                    path, {"preconditions": objects.unless_changed(found)["metadata"]}
-                )
+                run.client.delete(path, {"preconditions": preconditions})
             except Forbidden:
                 # Nothing uses it any more, so this need not block the rollback.
-                run.update_status(
-                    sent=False, left=f"certdash lacks the permission to delete {self.obj}"
-                )
+                left = f"certdash lacks the permission to delete {self.obj}"
+                run.update_status(sent=False, left=left)
         if run.status.get("sent"):
             run.audit("object.deleted")
         return True

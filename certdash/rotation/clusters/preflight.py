@@ -65,7 +65,7 @@ def obstacles(
                 "Let it finish, resume it or roll it back."
             )
             yield Problem("locked", message, row.obj)
-    for obj in sorted(objs) if read else ():
+    for obj in sorted(objs):
         if read and (lock := locks.rival_lock(read(obj) or {}, "", timezone.now())):
             yield Problem("locked", lock.explain(obj.ref), obj)
 

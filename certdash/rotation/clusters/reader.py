@@ -55,9 +55,8 @@ class FreshReader:
         limits = self.connections.namespaces(cluster)
         with suppress(Forbidden):
             snapshot = self.read(cluster, limits)
-            refused = any(
-                isinstance(e, Forbidden) for e in self.readings[cluster].failures.values()
-            )
+            failures = self.readings[cluster].failures.values()
+            refused = any(isinstance(error, Forbidden) for error in failures)
             if not (refused and any(hides_workloads(g, self.namespaces) for g in snapshot.gaps)):
                 return snapshot
         try:

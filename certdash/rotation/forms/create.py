@@ -61,9 +61,8 @@ class CreateForm(RotationForm):
 
     def order(self) -> presets.SetOptions:
         chosen = {key: self.cleaned_data[key] for key in ("namespace", "names", "days", "key_type")}
-        return presets.SetOptions(
-            self.preset, slots={part: self.slot(part) for part in PARTS}, **chosen
-        )
+        slots = {part: self.slot(part) for part in PARTS}
+        return presets.SetOptions(self.preset, slots=slots, **chosen)
 
 
 def columns_of(part: str) -> list[str]:

@@ -31,12 +31,11 @@ class PlanRequestQuerySet(models.QuerySet["PlanRequest"]):
         return self.filter(rotation=None, error="")
 
     def fail(self, error: Exception) -> None:
+        problems = error.problems if isinstance(error, Refused) else ()
         self.update(
             error=storable(str(error) if isinstance(error, PermissionDenied) else describe(error)),
             error_kind=next((k for k, each in ERROR_KINDS.items() if isinstance(error, each)), ""),
-            problems=[[each.code, storable(each.message)] for each in error.problems]
-            if isinstance(error, Refused)
-            else [],
+            problems=[[each.code, storable(each.message)] for each in problems],
             answered_at=timezone.now(),
         )
 

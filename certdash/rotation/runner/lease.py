@@ -81,10 +81,7 @@ class RunContext:
     def fenced(self) -> Iterator[None]:
         """A transaction that locks the row, and fails if this runner has been replaced."""
         with transaction.atomic():
-            if not Rotation.objects.filter(pk=self.rotation.pk, runner=self.token).update(
-                runner=self.token
-            ):
-                raise LeaseLost
+            self.update(runner=self.token)
             yield
 
     def update(self, **columns: Any) -> None:

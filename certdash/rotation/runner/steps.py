@@ -41,9 +41,7 @@ class StepRun:
             setattr(self.step, name, value)
 
     def update_status(self, **values: Any) -> None:
-        if any(
-            name not in self.status or self.status[name] != value for name, value in values.items()
-        ):
+        if self.status | values != self.status:
             self.status.update(values)
             self.save(status=self.status)
 
@@ -53,11 +51,10 @@ class StepRun:
 
     def audit(self, action: str, **detail: Any) -> None:
         entry, audited = f"{action} {detail}", self.status.get("audited", [])
+        obj = self.step.action.obj
         if entry not in audited:
             with self.context.fenced():
-                self.context.rotation.audit(
-                    self.context.actor, action, self.step.action.obj, **detail
-                )
+                self.context.rotation.audit(self.context.actor, action, obj, **detail)
                 self.update_status(audited=[*audited, entry])
 
     def seconds_since(self, name: str) -> float:

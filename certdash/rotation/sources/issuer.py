@@ -42,13 +42,13 @@ class Issuer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_
     def failure(self, what: str, cause: str) -> CertdashError:
         return CertdashError(f"{self.title} at {self.address} {what}: {cause.rstrip('.')}.")
 
-
-def connection_fault(error: BaseException) -> str:
-    """HTTP clients wrap the socket's error, which is the one that says what happened."""
-    chain = [error]
-    while inner := chain[-1].__cause__ or chain[-1].__context__:
-        chain.append(inner)
-    return cause_of(next((each for each in reversed(chain) if isinstance(each, OSError)), error))
+    def unreachable(self, error: BaseException) -> CertdashError:
+        """HTTP clients wrap the socket's error, which is the one that says what happened."""
+        chain = [error]
+        while inner := chain[-1].__cause__ or chain[-1].__context__:
+            chain.append(inner)
+        cause = next((each for each in reversed(chain) if isinstance(each, OSError)), error)
+        return self.failure("cannot be reached", cause_of(cause))
 
 
 def read_credential(path: str) -> str:
@@ -68,6 +68,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise CertdashError(
-            f"This issuer needs the package {module}; install certdash[{extra}]."
-        ) from None
+        message = f"This issuer needs the package {module}; install certdash[{extra}]."
+        raise CertdashError(message) from None

@@ -34,10 +34,9 @@ def load_issuers() -> dict[str, Issuer]:
 
 def parse_issuer(table: object, where: str) -> Issuer:
     try:
-        issuer: Issuer = msgspec.convert(table, reduce(operator.or_, ISSUER_TYPES))
+        return msgspec.convert(table, reduce(operator.or_, ISSUER_TYPES))
     except msgspec.ValidationError as error:
         raise CertdashError(f"The issuer {where} is not valid: {error}.") from None
-    return issuer
 
 
 def issuers_for(cluster: str, namespace: str) -> dict[str, Issuer]:

@@ -9,13 +9,7 @@ from certdash.kube.errors import one_line
 from certdash.pki import uploads
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
-from certdash.rotation.sources.issuer import (
-    TIMEOUT_SECONDS,
-    Issuer,
-    connection_fault,
-    import_extra,
-    read_credential,
-)
+from certdash.rotation.sources.issuer import TIMEOUT_SECONDS, Issuer, import_extra, read_credential
 
 API_VERSION = "7.5"
 NAME_AND_VERSION = re.compile(r"([0-9a-zA-Z-]{1,127})(?:/([0-9a-fA-F]{32}))?")
@@ -52,9 +46,8 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
             return uploads.read_pair(value.encode())
         except CertdashError as error:
             advice = "It must be a certificate whose policy makes its key exportable"
-            raise self.failure(
-                f"holds no usable certificate and key as {name}", f"{error} {advice}"
-            ) from None
+            what = f"holds no usable certificate and key as {name}"
+            raise self.failure(what, f"{error} {advice}") from None
 
     def fetch(self, name: str, version: str | None) -> str:
         secrets = import_extra("azure.keyvault.secrets", "azure")
@@ -75,8 +68,7 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
         except faults.HttpResponseError as error:
             raise self.failure(f"did not hand over {name}", said(error)) from None
         except (faults.AzureError, OSError) as error:
-            cause = getattr(error, "inner_exception", None) or error
-            raise self.failure("cannot be reached", connection_fault(cause)) from None
+            raise self.unreachable(getattr(error, "inner_exception", None) or error) from None
         except ValueError as error:
             raise self.failure("is not set up correctly", said(error)) from None
 
@@ -93,9 +85,8 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
         if self.auth == "azure-cli":
             return identity.AzureCliCredential(tenant_id=self.tenant_id)
         if self.auth == "managed-identity":
-            return identity.ManagedIdentityCredential(
-                client_id=self.client_id or None, **self.transport()
-            )
+            client_id = self.client_id or None
+            return identity.ManagedIdentityCredential(client_id=client_id, **self.transport())
         options = {"tenant_id": self.tenant_id, "client_id": self.client_id, **self.transport()}
         if self.authority:
             # Otherwise the SDK asks Azure's public cloud whether it knows this authority.

@@ -7,19 +7,15 @@ from certdash.discovery.resources import api_path
 from certdash.discovery.snapshot import Location, Owner
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
+from certdash.rotation.actions import renewals
 from certdash.rotation.actions.base import Action
-from certdash.rotation.actions.renewals import (
-    RenewWithCertManager,
-    RenewWithExternalSecrets,
-    RequestRenewal,
-)
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.sources import origins
 
-RENEWALS: dict[str, type[RequestRenewal]] = {
-    "cert-manager": RenewWithCertManager,
-    "external-secrets": RenewWithExternalSecrets,
+RENEWALS: dict[str, type[renewals.RequestRenewal]] = {
+    "cert-manager": renewals.RenewWithCertManager,
+    "external-secrets": renewals.RenewWithExternalSecrets,
 }
 
 
@@ -27,13 +23,9 @@ def renewal_step(client: Client, location: Location) -> Action:
     """The step that asks the Secret's controller. Refused if asking would have no effect."""
     owner = location.owner
     if not (owner and owner.source and can_renew(owner)):
-        advice = " ".join(
-            [owners.explain(owner, location.ref.kind), *map(str, origins.instructions(location))]
-        )
-        raise Refused.because(
-            "cannot-renew",
-            f"Neither cert-manager nor External Secrets can renew {location.ref}. {advice}",
-        )
+        advice = [owners.explain(owner, location.ref.kind), *origins.instructions(location)]
+        message = f"Neither cert-manager nor External Secrets can renew {location.ref}."
+        raise Refused.because("cannot-renew", " ".join([message, *map(str, advice)]))
     kind = RENEWALS[owner.manager]
     # External Secrets served only v1beta1 at first, and later only v1.
     version = client.get(api_path(kind.group))["preferredVersion"]["version"]

@@ -8,13 +8,7 @@ from certdash.errors import CertdashError
 from certdash.kube.errors import one_line
 from certdash.pki import issuing, profiles, uploads
 from certdash.pki.certificates import Certificate
-from certdash.rotation.sources.issuer import (
-    TIMEOUT_SECONDS,
-    Issuer,
-    connection_fault,
-    import_extra,
-    read_credential,
-)
+from certdash.rotation.sources.issuer import TIMEOUT_SECONDS, Issuer, import_extra, read_credential
 
 
 class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
@@ -55,17 +49,16 @@ class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
             reply = client.secrets.pki.sign_certificate(
                 self.role, request, name, {"exclude_cn_from_sans": True}, self.mount
             )
-            signed: dict[str, Any] = reply["data"]
+            return reply["data"]
         except hvac.exceptions.VaultError as error:
             cause = one_line("; ".join(error.errors or [])) or type(error).__name__
             raise self.failure(f"did not sign with {self.mount}/{self.role}", cause) from None
         except OSError as error:
-            raise self.failure("cannot be reached", connection_fault(error)) from None
+            raise self.unreachable(error) from None
         except (KeyError, TypeError):
             raise self.failure("sent no certificate", "check its address and mount") from None
         finally:
             client.adapter.close()
-        return signed
 
     def sign_in(self, client: Any) -> None:
         credential, mount = read_credential(self.credential_file), self.auth_mount or self.auth

@@ -48,15 +48,10 @@ def rotations_of(context: template.Context, subject: Location | Certificate) -> 
 
 def _wrote_where_stored(certificate: Certificate) -> Q:
     """Few copies are looked up by namespace. With many, the latest rotations soon fill the card."""
-    holding, held = (
-        Location.objects.filter(**{f"{column}__entries__certificate": certificate})
-        for column in ("bundle", "previous")
-    )
-    namespaces = [
-        name
-        for objs in (holding, held)
-        for name in objs.values_list("namespace", flat=True)[: FEW_LOCATIONS + 1]
-    ]
+    namespaces: list[str] = []
+    for column in ("bundle", "previous"):
+        locations = Location.objects.filter(**{f"{column}__entries__certificate": certificate})
+        namespaces += locations.values_list("namespace", flat=True)[: FEW_LOCATIONS + 1]
     writes = writes_where_stored(certificate)
     if len(namespaces) <= FEW_LOCATIONS:
         return Q(pk__in=writes.filter(namespace__in=namespaces).values("rotation"))

@@ -60,11 +60,10 @@ def begin(request: HttpRequest, pk: int) -> HttpResponse:
     if rotation.state != State.DRAFT:
         return redirect(rotation)  # a second click, or a second tab
     if form.is_valid():
+        accept = request.POST.getlist("accept")
         options = {name: value for name, value in form.cleaned_data.items() if value}
         try:
-            service.start(
-                rotation, access_of(request), accept=request.POST.getlist("accept"), **options
-            )
+            service.start(rotation, access_of(request), accept=accept, **options)
             return redirect(rotation)
         except CertdashError as error:
             messages.error(request, str(error))

@@ -84,15 +84,6 @@ class DiagramFrame:
     is_current: bool = False
 
 
-@dataclass(frozen=True)
-class Confirmation:
-    """One code that needs confirmation, and each problem that has it."""
-
-    code: str
-    summary: str
-    messages: list[str]
-
-
 def phases(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[PhaseRows]:
     titles = dict(enumerate(plan.phases, 1))
     return [
@@ -113,17 +104,18 @@ def diagram(drawn: list[PhaseRows], is_under_way: bool) -> list[DiagramFrame]:
         trusted = ("new",) if each.title == RETIRES else ("old", "new")
         signer = "old" if each.title == TRUSTS else "new"
         is_current = is_under_way and each is current
-        frames.append(
-            DiagramFrame(f"Phase {each.number}", trusted, signer, each.status, is_current)
-        )
+        heading = f"Phase {each.number}"
+        frames.append(DiagramFrame(heading, trusted, signer, each.status, is_current))
     return frames
 
 
-def confirmations(plan: Plan) -> list[Confirmation]:
+def confirmations(plan: Plan) -> list[tuple[str, str, list[str]]]:
+    """Each code that needs confirmation, with its summary and its problems' messages."""
     by_code = defaultdict(list)
-    for problem in plan.confirmations:
-        by_code[problem.code].append(problem.message)
-    return [Confirmation(code, CONFIRMATIONS[code], messages) for code, messages in by_code.items()]
+    for problem in plan.problems:
+        if problem.acceptable:
+            by_code[problem.code].append(problem.message)
+    return [(code, CONFIRMATIONS[code], messages) for code, messages in by_code.items()]
 
 
 def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, list[str]]:
@@ -139,14 +131,12 @@ def name_changes(old: Certificate | None, new: Certificate | None) -> dict[str, 
 
 def stepper(rotation: Rotation) -> Iterator[tuple[str, str]]:
     """The four stages of the flow, each done, current or ahead."""
-    if rotation.state == State.DONE:
-        reached = 4
-    elif rotation.state in (State.DRAFT, State.CANCELLED):
-        reached = 1 if rotation.plan.refusals else 2
+    if rotation.state in (State.DRAFT, State.CANCELLED):
+        stage = 1 if rotation.plan.refusals else 2
     else:
-        reached = 2 if rotation.state == State.AWAITING_APPROVAL else 3
+        stage = {State.AWAITING_APPROVAL: 2, State.DONE: 4}.get(State(rotation.state), 3)
     for number, title in enumerate(("Source", "Checks", "Plan", "Progress")):
-        yield title, "done" if number < reached else "current" if number == reached else "ahead"
+        yield title, "done" if number < stage else "current" if number == stage else "ahead"
 
 
 def version(rotation: Rotation) -> str:
@@ -159,6 +149,7 @@ def version(rotation: Rotation) -> str:
 def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, Any]:
     plan, steps = rotation.plan_for(access), list(rotation.steps.all())
     forward = [step for step in steps if not step.in_rollback]
+    actions = [step.action for step in forward]
     backward = [step for step in steps if step.in_rollback]
     old, new = next(iter(plan.old), None), next(iter(plan.new), None)
     ahead, counted = phases(plan, forward, unfolded), backward or forward
@@ -181,10 +172,8 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "diagram": diagram(ahead, rotation.state in UNDER_WAY and not rotation.in_rollback),
         "replaces_pair": rotation.method in REPLACING,
         "rollback_phases": phases(plan, backward, unfolded),
-        "writes": len({step.action.obj for step in forward if step.action.role == "write"}),
-        "restarts": list(
-            dict.fromkeys(step.action.obj for step in forward if step.action.role == "restart")
-        ),
+        "writes": len({action.obj for action in actions if action.role == "write"}),
+        "restarts": list(dict.fromkeys(each.obj for each in actions if each.role == "restart")),
         "reversible": rotation.method not in ("renewal", "restart"),
         "steps_done": sum(step.state == Step.State.DONE for step in counted),
         "steps_in_all": len(counted),

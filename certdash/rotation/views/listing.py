@@ -36,7 +36,7 @@ def rotations(request: HttpRequest) -> HttpResponse:
     counts = visible.aggregate(**{f"n{k}": Count("pk", filter=q) for k, (_, q) in TABS.items()})
     rows = visible.filter(TABS[shown][1]).for_lists()
     requests = signing.live_requests().filter(access.q(Role.OPERATOR))
-    failed_remediations = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now())
+    failed = Remediation.objects.filter(access.q(), retry_at__gt=timezone.now()).exclude(outcome="")
     unanswered = pending.requests_of(access).filter(rotation=None).order_by("-pk")[:MOST_PENDING]
     context = {
         "page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page")),
@@ -46,9 +46,7 @@ def rotations(request: HttpRequest) -> HttpResponse:
         "plan_requests": unanswered,
         "freeze": Freeze.current(),
         "requests": signing.unanswered(requests[:PAGE_SIZE]),
-        "failed_remediations": failed_remediations.exclude(outcome="").select_related("cluster")[
-            :PAGE_SIZE
-        ],
+        "failed_remediations": failed.select_related("cluster")[:PAGE_SIZE],
     }
     return render(request, "rotation/list.html", context)
 

@@ -37,14 +37,12 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect(known)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
-    source = sources.Replaceable(location, access).obvious_source()
-    if source is None:
-        return redirect("rotation:source", pk)
-    try:
-        return redirect(plan_from(location, source, access))
-    except CertdashError as error:
-        messages.error(request, str(error))
-        return redirect("rotation:source", pk)
+    if source := sources.Replaceable(location, access).obvious_source():
+        try:
+            return redirect(plan_from(location, source, access))
+        except CertdashError as error:
+            messages.error(request, str(error))
+    return redirect("rotation:source", pk)
 
 
 def holds_pair(location: Location) -> bool:
@@ -105,9 +103,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
         "form": form,
         "heading": chosen.title_for(subject),
         "obstacle": offered[chosen],
-        "choices": [
-            (m.slug, m.title_for(subject), m.summary, obstacle) for m, obstacle in offered.items()
-        ],
+        "choices": [(m.slug, m.title_for(subject), m.summary, why) for m, why in offered.items()],
         "owner_words": owners.explain(subject.owner, location.kind) if subject.owner else "",
         "instructions": origins.instructions(location.details),
         "requests": signing.unanswered(signing.requests_for(location.cluster, location.ref)),
@@ -117,11 +113,10 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
 
 def submit(form: sources.SourceForm) -> Rotation | PlanRequest | SigningRequest:
     location, access = form.subject.location, form.subject.access
+    cluster = location.cluster
     if isinstance(form, sources.RequestForm) and location.certificate:
         old, names = location.certificate.parsed(), form.cleaned_data["names"]
-        return signing.open_request(
-            location.cluster, location.ref, location.key, old, names, access
-        )
+        return signing.open_request(cluster, location.ref, location.key, old, names, access)
     return plan_from(location, form.source(), access, form.slug)
 
 
