@@ -95,7 +95,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     servers: dict[str, str] = {}  # cluster -> the API server that the plan was read from
     # For telling later whether the plan is out of date; see drift.py.
     old_trust: tuple[str, ...] = ()
-    footprint: tuple[str, ...] = ()
+    known_objects: tuple[str, ...] = field(default=(), name="footprint")  # their tokens
 
     @cached_property
     def old(self) -> tuple[Certificate, ...]:

@@ -164,12 +164,12 @@ def process(
         return undo(request, subject, access, connections)
     how: dict[str, Any] = {"connections": connections, "shared": shared, "progress": progress}
     if subject:
-        proposal = service.replan(subject, access, request.arguments, **how)
+        unsaved = service.replan(subject, access, request.arguments, **how)
     else:
         goal = decrypt_goal(request.encrypted_goal)
-        proposal = service.plan(request.cluster, goal, access, **how)
+        unsaved = service.plan(request.cluster, goal, access, **how)
     with transaction.atomic():
-        return answer(request, service.save(proposal))
+        return answer(request, service.save(unsaved))
 
 
 def undo(

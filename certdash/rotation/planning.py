@@ -22,7 +22,7 @@ from certdash.rotation.goals import Goal
 from certdash.rotation.plan import ClusterObject, Plan
 from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
-from certdash.rotation.planner.draft import Planned, shortened
+from certdash.rotation.planner.draft import PlanResult, shortened
 from certdash.rotation.sources import issuers, signing
 from certdash.rotation.sources.renewal import renewal_step
 
@@ -57,7 +57,7 @@ def namespaces_of(goal: Goal) -> set[str]:
 
 def plan(
     cluster: Cluster, goal: Goal, reader: FreshReader, rollout: RolloutOptions, dry_run: bool
-) -> tuple[Goal, Planned]:
+) -> tuple[Goal, PlanResult]:
     """The goal comes back with its certificate, so that planning again does not issue another."""
     if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.Signed):
         requests = signing.requests_for(cluster, goal.ref)
@@ -78,7 +78,8 @@ def plan(
         return goal if planned.plan.refusals else issued, planned
     except Refused as refused:
         target = ClusterObject(cluster.name, goal.ref)
-        return goal, Planned(Plan(goals.title_of(goal), target, problems=refused.problems), [], {})
+        refusal = Plan(goals.title_of(goal), target, problems=refused.problems)
+        return goal, PlanResult(refusal, [], {})
 
 
 def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
@@ -99,7 +100,7 @@ def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningC
 
 def checked_plan(
     context: PlanningContext, reader: FreshReader, goal: Goal, rollout: RolloutOptions
-) -> Planned:
+) -> PlanResult:
     connections, renewal = reader.connections, None
     client = connections.client(context.home)
     if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.Renewal):

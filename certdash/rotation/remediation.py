@@ -28,13 +28,13 @@ from certdash.runtime.jobs.queues import enqueue
 FIRST_RETRY = dt.timedelta(hours=1)
 LONGEST_RETRY = dt.timedelta(days=7)
 BACKOFF = 4
-LOOK_SECONDS = 10
+CHECK_SECONDS = 10
 CODES = ("expired", "expiring", "policy-violation")
 
 
 def enqueue_due(now: dt.datetime) -> None:
     cancel_overdue(now)
-    if not cache.add("remediation", True, LOOK_SECONDS):
+    if not cache.add("remediation", True, CHECK_SECONDS):
         return
     remediating = Policy.objects.filter(effect=Policy.Effect.REMEDIATE)
     in_window = {policy.cluster_id for policy in remediating if policy.in_window(now)}
@@ -79,16 +79,16 @@ def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Loc
     at_fault = Finding.objects.open().filter(
         cluster=cluster, code__in=CODES, severity__gte=Severity.WARNING
     )
-    awake = at_fault.filter(Q(snoozed_until=None) | Q(snoozed_until__lte=now))
+    not_snoozed = at_fault.filter(Q(snoozed_until=None) | Q(snoozed_until__lte=now))
     pairs = Location.objects.filter(
-        pk__in=awake.values("location"),
+        pk__in=not_snoozed.values("location"),
         kind="Secret",
         has_key=True,
         renews=False,
         certificate__is_ca=False,
     )
-    resting = Remediation.objects.filter(cluster=cluster, retry_at__gt=now)
-    backing_off = set(resting.values_list("namespace", "name", "key"))
+    retry_later = Remediation.objects.filter(cluster=cluster, retry_at__gt=now)
+    backing_off = set(retry_later.values_list("namespace", "name", "key"))
     for location in pairs.select_related("cluster", "certificate").order_by("expires_at", "pk"):
         # Anyone can copy a certificate into their namespace; only its key shows that it is theirs.
         old = location.certificate if location.details.key_state == "matches" else None

@@ -33,7 +33,7 @@ from certdash.rotation.models.rotations import NOT_BEGUN, UNDER_WAY, State, decr
 from certdash.rotation.plan import ACCEPTABLE, DEFAULT_TIMEOUT, OUTSIDE_CLIENTS, UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import RolloutOptions
 from certdash.rotation.runner import rollback
-from certdash.rotation.store import Proposal
+from certdash.rotation.store import UnsavedRotation
 from certdash.text import storable
 
 LONGEST_TIMEOUT = 24 * 3600
@@ -52,7 +52,7 @@ def plan(
     connections: Connections | None = None,
     shared: SharedReads | None = None,
     progress: Callable[[str], None] | None = None,
-) -> Proposal:
+) -> UnsavedRotation:
     """Takes as long as a scan, so a web request leaves it to plan_requests.py. Stores nothing."""
     with closing(connections or Connections()) as opened:
         planning.check_goal(cluster, goal, access, opened)
@@ -67,12 +67,12 @@ def plan(
         )
         goal, planned = planning.plan(cluster, goal, reader, rollout or RolloutOptions(), dry_run)
     read_at = shared.oldest if shared else None
-    return Proposal(cluster, goal, planned, access.actor, read_at or timezone.now(), dry_run)
+    return UnsavedRotation(cluster, goal, planned, access.actor, read_at or timezone.now(), dry_run)
 
 
 def replan(
     rotation: Rotation, access: Access, changes: Mapping[str, bool], **options: Any
-) -> Proposal:
+) -> UnsavedRotation:
     """The same goal from a fresh read. `changes` may set a replacement's copies and keep_old_ca."""
     rotation.require_operator(access)
     if not rotation.encrypted_goal:
@@ -84,11 +84,11 @@ def replan(
 
 
 @transaction.atomic
-def save(proposal: Proposal) -> Rotation:
+def save(unsaved: UnsavedRotation) -> Rotation:
     """As a draft, even if its plan is refused. A draft that it replaces is cancelled."""
-    assert not proposal.is_dry_run
-    rotation = store.add_rotation(proposal)
-    if old := proposal.replaces:
+    assert not unsaved.is_dry_run
+    rotation = store.add_rotation(unsaved)
+    if old := unsaved.replaces:
         row, why = Rotation.objects.filter(pk=old.pk), f"Planned again as rotation {rotation.pk}."
         if row.filter(state=State.DRAFT).update(state=State.CANCELLED, message=why):
             row.erase_keys()

@@ -18,7 +18,7 @@ from certdash.rotation.goals import Goal
 from certdash.rotation.models import Rotation, RotationObject, Step
 from certdash.rotation.models.rotations import encrypt_goal
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.planner.draft import Planned
+from certdash.rotation.planner.draft import PlanResult
 from certdash.runtime.encryption import seal
 
 DRAFT_LIFETIME = dt.timedelta(days=1)
@@ -29,20 +29,20 @@ def as_json(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Proposal:
-    """A plan that is not stored yet."""
+class UnsavedRotation:
+    """What `service.plan` returns, and `service.save` stores."""
 
     cluster: Cluster
     goal: Goal
-    planned: Planned
+    planned: PlanResult
     actor: str
     read_at: dt.datetime
     is_dry_run: bool = False  # its certificate may be a placeholder
     replaces: Rotation | None = None  # the rotation that was planned again
 
 
-def add_rotation(proposal: Proposal) -> Rotation:
-    cluster, goal, planned = proposal.cluster, proposal.goal, proposal.planned
+def add_rotation(unsaved: UnsavedRotation) -> Rotation:
+    cluster, goal, planned = unsaved.cluster, unsaved.goal, unsaved.planned
     plan = planned.plan
     rotation = Rotation.objects.create(
         cluster=cluster,
@@ -54,8 +54,8 @@ def add_rotation(proposal: Proposal) -> Rotation:
         spec=as_json(plan),
         encrypted_values=seal(msgspec.msgpack.encode(planned.contents)),
         keys_kept_until=timezone.now() + DRAFT_LIFETIME,
-        created_by=proposal.actor,
-        checked_at=proposal.read_at,
+        created_by=unsaved.actor,
+        checked_at=unsaved.read_at,
         lock_token=secrets.token_hex(16),
     )
     add_steps(rotation, planned.steps)
@@ -78,15 +78,15 @@ def add_steps(rotation: Rotation, steps: Iterable[PlannedStep], in_rollback: boo
     )
 
 
-def object_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
+def object_rows(rotation: Rotation, planned: PlanResult) -> list[RotationObject]:
     actions = [step.action for step in planned.steps]
     retired: dict[ClusterObject, dict[str, list[str]]] = defaultdict(dict)
     for action in actions:
         for edit in action.edits if isinstance(action, Write) else ():
             retired[action.obj].setdefault(edit.key, []).extend(edit.retired)
     written = preflight.locked_by(actions) | {a.obj for a in actions if isinstance(a, Create)}
-    objs = sorted(planned.objects)
-    clusters = Cluster.objects.in_bulk({obj.cluster for obj in objs}, field_name="name")
+    objects = sorted(planned.objects)
+    clusters = Cluster.objects.in_bulk({obj.cluster for obj in objects}, field_name="name")
     return [
         RotationObject(
             rotation=rotation,
@@ -95,5 +95,5 @@ def object_rows(rotation: Rotation, planned: Planned) -> list[RotationObject]:
             written=obj in written,
             retired=retired.get(obj, {}),
         )
-        for obj in objs
+        for obj in objects
     ]

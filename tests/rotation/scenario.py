@@ -83,8 +83,8 @@ class Scenario(Site):
         """Plans with the real planner, and leaves the rotation due."""
         goal = Replace(Ref("Secret", self.namespace, secret), source or NewCa())
         with self.at_clock_time():
-            proposal = service.plan(self.cluster, goal, ADMIN, connections=self.connections())
-            self.rotation = service.save(proposal)
+            unsaved = service.plan(self.cluster, goal, ADMIN, connections=self.connections())
+            self.rotation = service.save(unsaved)
             service.start(self.rotation, ADMIN, **{"timeout": TIMEOUT} | options)
         return self.rotation
 

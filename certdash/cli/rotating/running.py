@@ -1,4 +1,4 @@
-"""Plans a rotation, or takes up a stored one, and runs it in this process."""
+"""Plans a rotation, or resumes a stored one, and runs it in this process."""
 
 import argparse
 import sys
@@ -48,14 +48,16 @@ def connections_for(rotation: Rotation, args: argparse.Namespace) -> Connections
 
 
 def target_at(server: str, candidates: list[Target], why: str) -> Target:
-    trouble = ""
+    first_error = ""
     for target in candidates:
         try:
             if resolve(target).server == server:
                 return target
         except CertdashError as error:
-            trouble = trouble or (f" {error}" if target is candidates[0] else "")
-    raise CertdashError(f"{why}, at {server}; name it with --kubeconfig and --context.{trouble}")
+            first_error = first_error or (f" {error}" if target is candidates[0] else "")
+    raise CertdashError(
+        f"{why}, at {server}; name it with --kubeconfig and --context.{first_error}"
+    )
 
 
 def follow(rotation: Rotation, connections: Connections, token: str = "") -> None:
@@ -90,7 +92,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     connections = Connections({c.name: target for c, target in zip(clusters, targets, strict=True)})
     rollout = RolloutOptions(args.wave_size, args.reloader_wait, args.settle)
     with progress() as show:
-        proposal = service.plan(
+        unsaved = service.plan(
             clusters[0],
             goal,
             ACCESS,
@@ -99,7 +101,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
             connections=connections,
             progress=show,
         )
-    planned = proposal.planned
+    planned = unsaved.planned
     output.show_plan(planned.plan, planned.steps, args.accept)
     say()
     if problems := planned.plan.blockers(args.accept):
@@ -110,7 +112,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     if not (args.yes or confirmed("Go ahead?")):
         say("Nothing was written.", stream=sys.stderr)
         return Exit.REFUSED
-    return start(service.save(proposal), connections, args)
+    return start(service.save(unsaved), connections, args)
 
 
 def start(rotation: Rotation, connections: Connections, args: argparse.Namespace) -> int:

@@ -115,12 +115,12 @@ def patch_of(
     return guard | data_fields(kind, changes, set(dig(found, "binaryData"))), "merge"
 
 
-def frame_of(fields: Json, binary_keys: list[str]) -> bytes:
+def encode_manifest(fields: Json, binary_keys: list[str]) -> bytes:
     """The manifest of an object to create, without its name and values."""
     return msgspec.json.encode([fields, binary_keys])
 
 
-def new_object(ref: Ref, frame: bytes, values: Changes) -> Json:
-    fields, binary_keys = msgspec.json.decode(frame)
+def new_object(ref: Ref, manifest: bytes, values: Changes) -> Json:
+    fields, binary_keys = msgspec.json.decode(manifest)
     metadata = dig(fields, "metadata") | {"name": ref.name, "namespace": ref.namespace}
     return fields | {"metadata": metadata} | data_fields(ref.kind, values, set(binary_keys))

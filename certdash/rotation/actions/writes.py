@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
@@ -116,7 +116,7 @@ class Create(Action, frozen=True):
 
     values: dict[str, str]  # by digest
     # The digest of the manifest without its values. Annotations may hold secrets too.
-    frame: str
+    manifest: str = field(name="frame")
     purpose: str = ""
     succeeds: ClusterObject | None = None  # the immutable object that it replaces
     edits: tuple[Edit, ...] = ()  # how it differs from that object
@@ -163,7 +163,7 @@ class Create(Action, frozen=True):
     def send(self, client: "Client", contents: Contents, dry_run: bool = False) -> None:
         ref = self.obj.ref
         values = {key: contents[value] for key, value in self.values.items()}
-        body = objects.new_object(ref, contents[self.frame], values)
+        body = objects.new_object(ref, contents[self.manifest], values)
         client.create(resource_of(ref.kind).path(ref.namespace), body, dry_run=dry_run)
 
 

@@ -33,7 +33,7 @@ class Connections:
                 raise KubeconfigError(f"Cluster {cluster} has been removed or renamed.")
             return row.target()
         if cluster not in self.targets:
-            message = f"This reaches cluster {cluster} too; add a --context for it."
+            message = f"The plan involves cluster {cluster} too; add a --context for it."
             raise Refused.because("other-cluster", message)
         return self.targets[cluster]
 

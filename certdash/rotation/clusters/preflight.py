@@ -15,7 +15,7 @@ from certdash.rotation.errors import NothingWritten
 from certdash.rotation.models import Freeze, RotationObject
 from certdash.rotation.models.rotations import RESERVED
 from certdash.rotation.plan import ClusterObject, Problem
-from certdash.rotation.planner.draft import Planned
+from certdash.rotation.planner.draft import PlanResult
 from certdash.rules.strength import all_published_keys
 
 
@@ -54,23 +54,23 @@ def obstacles(
     """A freeze, and other rotations: those of this installation and, with `read`, of any."""
     if freeze := Freeze.current():
         yield Problem("frozen", str(freeze))
-    objs = locked_by(actions)
+    to_lock = locked_by(actions)
     rivals = RotationObject.objects.filter(written=True, rotation__state__in=RESERVED)
     for row in rivals.exclude(rotation=own).select_related("cluster", "rotation"):
-        if row.obj in objs:
-            objs.remove(row.obj)
+        if row.obj in to_lock:
+            to_lock.remove(row.obj)
             state = row.rotation.get_state_display().lower()
             message = (
                 f"Another rotation ({row.rotation.pk}) has reserved {row.ref} and is {state}. "
                 "Let it finish, resume it or roll it back."
             )
             yield Problem("locked", message, row.obj)
-    for obj in sorted(objs):
+    for obj in sorted(to_lock):
         if read and (lock := locks.rival_lock(read(obj) or {}, "", timezone.now())):
             yield Problem("locked", lock.explain(obj.ref), obj)
 
 
-def dry_run(planned: Planned, connections: Connections) -> list[Problem]:
+def dry_run(planned: PlanResult, connections: Connections) -> list[Problem]:
     """Tries every write with the API server's dry run, which runs its admission checks too."""
     problems = []
     for action in (step.action for step in planned.steps):

@@ -59,7 +59,7 @@ class CreateForm(RotationForm):
         given = {column: self.cleaned_data[f"{part}-{column}"] for column in columns_of(part)}
         return Slot(**given) if given["name"] else None
 
-    def order(self) -> presets.SetOptions:
+    def options(self) -> presets.SetOptions:
         chosen = {key: self.cleaned_data[key] for key in ("namespace", "names", "days", "key_type")}
         slots = {part: self.slot(part) for part in PARTS}
         return presets.SetOptions(self.preset, slots=slots, **chosen)

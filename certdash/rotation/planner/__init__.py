@@ -7,7 +7,7 @@ from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import checks
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.create_secrets import plan_secrets
-from certdash.rotation.planner.draft import Draft, Planned
+from certdash.rotation.planner.draft import Draft, PlanResult
 from certdash.rotation.planner.edit_trust import plan_trust
 from certdash.rotation.planner.renewal import plan_renewal
 from certdash.rotation.planner.replace_certificate import plan_certificate
@@ -17,7 +17,7 @@ from certdash.rotation.planner.schedule import Schedule
 
 def make_plan(
     context: PlanningContext, goal: Goal, rollout: RolloutOptions, renewal: Action | None = None
-) -> Planned:
+) -> PlanResult:
     """A Renewal comes with `renewal`, the step that asks the Secret's controller."""
     draft = Draft(context, ClusterObject(context.home, goal.ref), title_of(goal))
     try:

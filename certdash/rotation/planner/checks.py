@@ -93,7 +93,7 @@ def check_chain(
 def check_owners(draft: Draft) -> None:
     written = {obj.ref for each in draft.phases for obj in each.changes}
     for each in draft.phases:
-        for loc in each.reached:
+        for loc in each.affected:
             owner = loc.location.owner
             if loc.obj not in each.changes or not owner or owner.source in written:
                 continue
@@ -108,14 +108,16 @@ def check_owners(draft: Draft) -> None:
 
 def check_gaps(draft: Draft) -> None:
     """What was not read is always said, and must be accepted where it could hide an outage."""
-    reached = {draft.target, *(loc.obj for each in draft.phases for loc in each.reached)}
+    affected = {draft.target, *(loc.obj for each in draft.phases for loc in each.affected)}
     for cluster, snapshot in draft.context.snapshots.items():
         gaps = [gap for gap in snapshot.gaps if gap.kind != "Namespace"]
         if not gaps:
             continue
-        namespaces = {obj.ref.namespace for obj in reached if obj.cluster == cluster} - {""}
-        if blind := [gap for gap in gaps if hides_workloads(gap, namespaces)]:
-            message = f"The plan may miss workloads that need a restart: {unread(cluster, blind)}"
+        namespaces = {obj.ref.namespace for obj in affected if obj.cluster == cluster} - {""}
+        if essential := [gap for gap in gaps if hides_workloads(gap, namespaces)]:
+            message = (
+                f"The plan may miss workloads that need a restart: {unread(cluster, essential)}"
+            )
             draft.problem("partial-read", message)
         elif draft.needs_whole_read:
             message = "The plan may miss CA bundles, certificates and copies"

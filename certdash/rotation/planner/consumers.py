@@ -1,6 +1,7 @@
 """How each consumer gets the new content: by a restart, by a new name, or not at all."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from certdash.discovery import owners
@@ -30,25 +31,25 @@ class ConsumerChange:
 
 def plan_consumers(
     draft: Draft,
-    reached: list[ClusterLocation],
+    affected: list[ClusterLocation],
     renames: dict[ClusterObject, Rename],
     rollout: RolloutOptions,
 ) -> tuple[list[list[Restart]], list[Action]]:
     """The waves of restarts, and the steps for those that are not restarted."""
-    needs = gather_needs(draft, reached, renames)
-    planned = (action_for(draft, obj, need, rollout) for obj, need in sorted(needs.items()))
+    changes = gather_changes(draft, affected, renames)
+    planned = (action_for(draft, obj, change, rollout) for obj, change in sorted(changes.items()))
     actions = [action for action in planned if action]
     restarts = [action for action in actions if isinstance(action, Restart)]
     others = [action for action in actions if not isinstance(action, Restart)]
     return in_waves(draft, restarts, rollout.wave_size), others
 
 
-def gather_needs(
-    draft: Draft, reached: list[ClusterLocation], renames: dict[ClusterObject, Rename]
+def gather_changes(
+    draft: Draft, affected: list[ClusterLocation], renames: dict[ClusterObject, Rename]
 ) -> dict[ClusterObject, ConsumerChange]:
-    needs: dict[ClusterObject, ConsumerChange] = defaultdict(ConsumerChange)
+    changes: dict[ClusterObject, ConsumerChange] = defaultdict(ConsumerChange)
     beside = [loc for obj in renames for loc in draft.context.within(obj)]
-    for loc in dict.fromkeys(reached + beside):
+    for loc in dict.fromkeys(affected + beside):
         rename = renames.get(loc.obj)
         for consumer in loc.location.consumers:
             obj = ClusterObject(loc.cluster, consumer.workload or consumer.ref)
@@ -58,41 +59,41 @@ def gather_needs(
             if is_live and not rename:
                 draft.note(f"{obj} reloads it automatically, so it needs no restart.", obj)
                 continue
-            needs[obj].uses.append(consumer)
+            changes[obj].uses.append(consumer)
             if rename:
-                needs[obj].renames.add(rename)
-                needs[obj].cannot_repoint |= is_live and consumer.via != "ingress-tls"
-    return {obj: need for obj, need in needs.items() if not is_listed_as_deployment(obj, needs)}
+                changes[obj].renames.add(rename)
+                changes[obj].cannot_repoint |= is_live and consumer.via != "ingress-tls"
+    return {obj: each for obj, each in changes.items() if not is_listed_as_deployment(obj, changes)}
 
 
-def is_listed_as_deployment(obj: ClusterObject, needs: dict[ClusterObject, ConsumerChange]) -> bool:
+def is_listed_as_deployment(obj: ClusterObject, listed: Container[ClusterObject]) -> bool:
     """Where ReplicaSets cannot be listed, a Deployment's pods show under their ReplicaSet."""
     parent = Ref("Deployment", obj.ref.namespace, obj.ref.name.rpartition("-")[0])
-    return obj.ref.kind == "ReplicaSet" and ClusterObject(obj.cluster, parent) in needs
+    return obj.ref.kind == "ReplicaSet" and ClusterObject(obj.cluster, parent) in listed
 
 
 def action_for(
-    draft: Draft, obj: ClusterObject, need: ConsumerChange, rollout: RolloutOptions
+    draft: Draft, obj: ClusterObject, change: ConsumerChange, rollout: RolloutOptions
 ) -> Action | None:
-    kind, renames = obj.ref.kind, tuple(sorted(need.renames))
-    if need.cannot_repoint:
+    kind, renames = obj.ref.kind, tuple(sorted(change.renames))
+    if change.cannot_repoint:
         return skip_restart(draft, obj, f"point it at {renames[0].new} yourself")
     if kind in RESTARTABLE_KINDS:
-        return restart_of(draft, obj, need, rollout)
+        return restart_of(draft, obj, change, rollout)
     if kind in ("CronJob", "Ingress") and renames:
         check_repointing(draft, obj)
         return Repoint(renames, obj=obj)
     if kind == "CronJob":
         draft.note(f"{obj} gets the change at its next run.", obj)
-    elif kind in ("Pod", "Job") or renames or any(use.pods for use in need.uses):
+    elif kind in ("Pod", "Job") or renames or any(use.pods for use in change.uses):
         return skip_restart(draft, obj, f"certdash cannot restart a {kind}")
     return None
 
 
 def restart_of(
-    draft: Draft, obj: ClusterObject, need: ConsumerChange, rollout: RolloutOptions
+    draft: Draft, obj: ClusterObject, change: ConsumerChange, rollout: RolloutOptions
 ) -> Action | None:
-    workload, renames = draft.context.object(obj), tuple(sorted(need.renames))
+    workload, renames = draft.context.object(obj), tuple(sorted(change.renames))
     if not workloads.replicas(workload) and not renames:
         draft.note(f"{obj} runs no pod, so it needs no restart.", obj)
         return None
@@ -107,10 +108,10 @@ def restart_of(
         draft.note(message, obj)
     if renames:
         check_repointing(draft, obj)
-    elif any(use.workload for use in need.uses):
+    elif any(use.workload for use in change.uses):
         message = f"If its operator undoes the restart of {obj}, its pods are deleted one by one."
         draft.note(message, obj)
-    by_reloader = any(use.reloader for use in need.uses) and not renames
+    by_reloader = any(use.reloader for use in change.uses) and not renames
     return Restart(rollout.reloader_seconds if by_reloader else 0, renames, obj=obj)
 
 

@@ -92,7 +92,7 @@ class PlanningContext:
         self.home = home  # the cluster of the target
         self.snapshots: dict[str, Snapshot] = {}
         self.locations: list[ClusterLocation] = []
-        self._by_place: dict[ClusterObject, list[ClusterLocation]] = defaultdict(list)
+        self._by_object: dict[ClusterObject, list[ClusterLocation]] = defaultdict(list)
         self._by_subject: dict[str, set[Certificate]] = defaultdict(set)
         self._ancestors: dict[Certificate, tuple[Certificate, ...]] = {}
 
@@ -103,13 +103,13 @@ class PlanningContext:
         found = [ClusterLocation(cluster, location) for location in snapshot.locations]
         self.locations += found
         for loc in found:
-            self._by_place[loc.obj].append(loc)
+            self._by_object[loc.obj].append(loc)
         for certificate in {each for loc in found for each in loc.location.certificates}:
             self._by_subject[chains.name_key(certificate.subject)].add(certificate)
         self._ancestors.clear()
 
     def within(self, obj: ClusterObject) -> list[ClusterLocation]:
-        return self._by_place.get(obj, [])
+        return self._by_object.get(obj, [])
 
     def find_target(self, ref: Ref, key: str) -> ClusterLocation:
         """The certificate to replace, which has its private key beside it."""

@@ -8,7 +8,7 @@ from certdash.rotation.planner.draft import Draft
 
 
 def plan_secrets(draft: Draft, goal: CreateSecrets) -> None:
-    current = draft.begin("Create the Secrets")
+    phase = draft.begin("Create the Secrets")
     for note in goal.notes:
         draft.note(note)
     for secret in goal.secrets:
@@ -16,6 +16,6 @@ def plan_secrets(draft: Draft, goal: CreateSecrets) -> None:
         if draft.context.reader.allows(obj) and draft.context.reader.object(obj):
             message = f"{obj} exists already. Choose another name, or rotate it."
             draft.problem("exists", message, obj)
-        frame = objects.frame_of({"type": secret.type}, [])
+        manifest = objects.encode_manifest({"type": secret.type}, [])
         values = {key: draft.keep(value) for key, value in secret.data.items()}
-        current.opening.append(Create(values, draft.keep(frame), obj=obj))
+        phase.first_steps.append(Create(values, draft.keep(manifest), obj=obj))

@@ -19,7 +19,7 @@ from certdash.text import and_more
 MOST_LISTED = 25
 
 
-class Planned(NamedTuple):
+class PlanResult(NamedTuple):
     plan: Plan
     steps: list[PlannedStep]
     contents: Contents
@@ -44,13 +44,13 @@ class Change:
 @dataclass
 class Phase:
     title: str
-    opening: list[Action] = field(default_factory=list)  # steps that come before its writes
+    first_steps: list[Action] = field(default_factory=list)  # they come before its writes
     changes: dict[ClusterObject, Change] = field(default_factory=dict)
-    reached: list[ClusterLocation] = field(default_factory=list)  # their consumers restart
-    closing: Pause | None = None
+    affected: list[ClusterLocation] = field(default_factory=list)  # their consumers restart
+    final_pause: Pause | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.opening or self.changes or self.reached or self.closing)
+        return bool(self.first_steps or self.changes or self.affected or self.final_pause)
 
 
 class Draft:
@@ -107,9 +107,9 @@ class Draft:
         if pair:
             change.pair_keys.add(loc.location.key)
         current |= changed
-        phase.reached.append(loc)
+        phase.affected.append(loc)
 
-    def finish(self, steps: list[PlannedStep]) -> Planned:
+    def finish(self, steps: list[PlannedStep]) -> PlanResult:
         plan = Plan(
             target=self.target,
             phases=tuple(each.title for each in self.phases if each),
@@ -117,7 +117,7 @@ class Draft:
             notes=shortened_notes(list(self.notes)),
             **self.fields,
         )
-        return Planned(plan, steps, self.contents)
+        return PlanResult(plan, steps, self.contents)
 
     def _check_against_snapshot(self, obj: ClusterObject) -> None:
         for loc in self.context.within(obj):

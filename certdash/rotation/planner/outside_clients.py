@@ -73,7 +73,7 @@ def selects(service: Json, labels: Json) -> bool:
 def keyless_leaves(
     context: PlanningContext, replacements: Replacements, bundles: list[TrustBundle]
 ) -> Iterator[Note]:
-    cas = {ca for bundle in bundles if bundle.lacks for ca in bundle.anchors}
+    cas = {ca for bundle in bundles if bundle.untrusted for ca in bundle.anchors}
     accounted_for = {each for _, each in context.pairs()}
     for loc in context.locations if cas else ():
         for each in loc.location.certificates:

@@ -11,8 +11,8 @@ def plan_renewal(draft: Draft, goal: Replace, request: Action) -> None:
     old, key = target.leaf, target.location.key
     draft.fields |= {"key": key, "old_der": (old.der,) if old else (), "source": str(request.obj)}
     phase = draft.begin("Renew the certificate")
-    phase.opening += [request, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
-    phase.reached += draft.context.within(target.obj)
+    phase.first_steps += [request, AwaitRenewal(key, old.sha256 if old else "", obj=target.obj)]
+    phase.affected += draft.context.within(target.obj)
     draft.note(
         f"The controller of {request.obj} writes the new certificate, so certdash can neither "
         "check it beforehand nor undo it."

@@ -99,7 +99,7 @@ def add_copies(draft: Draft, replacements: Replacements, wanted: bool) -> None:
 def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None:
     context, (_, old, new) = draft.context, replacements.pairs[0]
     bundles = [] if old == new.certificate else trust.find_bundles(context, replacements)
-    changes_ca = replacements.is_new_ca or any(bundle.lacks for bundle in bundles)
+    changes_ca = replacements.is_new_ca or any(bundle.untrusted for bundle in bundles)
     # With no bundle in the cluster, whoever trusts the old CA is outside it.
     changes_ca |= not bundles and moves_to_private_ca(context, replacements.pairs[0])
 
@@ -121,10 +121,11 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
 
     if changes_ca or first:
         draft.needs_whole_read = True
-        old_trust = {c.sha256 for b in bundles if b.lacks for c in b.anchors}
+        old_trust = {c.sha256 for b in bundles if b.untrusted for c in b.anchors}
         old_trust |= {each.sha256 for each in replacements.successors}
         draft.fields["old_trust"] = tuple(sorted(old_trust))
-        draft.fields["footprint"] = tuple(obj.token() for obj in trust.involved(context, old_trust))
+        involved = trust.involved(context, old_trust)
+        draft.fields["known_objects"] = tuple(obj.token() for obj in involved)
         wait_for_outside_clients(draft, replacements, bundles)
     elif old and old != new.certificate and chains.is_self_signed(new.certificate):
         draft.note("It is self-signed, so clients outside the cluster must be given the new one.")
@@ -166,9 +167,9 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     name = name or target.name[: LONGEST_NAME - len(suffix)].rstrip(".-") + suffix
     obj = ClusterObject(draft.target.cluster, Ref("Secret", target.namespace, name))
     values = {"tls.crt": draft.keep(ca.chain_pem), "tls.key": draft.keep(ca.key_pem)}
-    frame = objects.frame_of({"type": TLS, "metadata": {"labels": MADE_BY_CERTDASH}}, [])
-    create = Create(values, draft.keep(frame), "to keep the new CA and its key", obj=obj)
-    draft.phases[-1].opening.append(create)
+    manifest = objects.encode_manifest({"type": TLS, "metadata": {"labels": MADE_BY_CERTDASH}}, [])
+    create = Create(values, draft.keep(manifest), "to keep the new CA and its key", obj=obj)
+    draft.phases[-1].first_steps.append(create)
 
 
 def write_pair(
@@ -221,7 +222,7 @@ def wait_for_outside_clients(
     draft.fields["client_bundle"] = b"".join(each.pem for each in both).decode()
     draft.fields["outside_clients"] = shortened_notes(signs)
     until = "clients outside the cluster trust both the old and the new CA"
-    first.closing = Pause(OUTSIDE_CLIENTS, until, obj=draft.target)
+    first.final_pause = Pause(OUTSIDE_CLIENTS, until, obj=draft.target)
     handed_out = [
         str(loc.obj)
         for loc, _, pair in replacements.pairs
@@ -229,7 +230,7 @@ def wait_for_outside_clients(
     ]
     where = f" (the new one is in {handed_out[0]})" if len(handed_out) == 1 else ""
     if third:
-        second.closing = Pause(
+        second.final_pause = Pause(
             OUTSIDE_CLIENTS,
             f"no client outside the cluster still uses an old certificate{where}",
             "clients outside the cluster trust the old CA again, and use their old certificates",

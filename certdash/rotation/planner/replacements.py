@@ -1,4 +1,4 @@
-"""Decides which pair takes over from which, for each source of a new certificate."""
+"""Decides which certificates are replaced by which, for each source of a new certificate."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ class Replacement(NamedTuple):
 class Replacements:
     pairs: list[Replacement]  # the target's comes first
     root: Certificate | None = None  # what a bundle may be given, so that it trusts the new pairs
-    unstored_ca: Pair | None = None  # a new CA that no existing Secret takes in
+    unstored_ca: Pair | None = None  # a new CA that is written to no existing Secret
     is_new_ca: bool = False
     unwritten: list[ClusterLocation] = field(default_factory=list)  # cannot be rewritten
 

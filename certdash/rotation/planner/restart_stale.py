@@ -15,11 +15,11 @@ def plan_restart(draft: Draft, goal: RestartStale) -> None:
     if not chosen:
         raise CertdashError(f"{draft.target} holds no certificate under that key.")
     draft.fields["key"] = goal.key
-    current = draft.begin("Restart the stale pods")
+    phase = draft.begin("Restart the stale pods")
     for loc in chosen:
         location = loc.location
         stale = [c for c in location.consumers if stale_pods(location, c, draft.context.now)]
         # The content does not change, so Reloader has no cause to act.
         if consumers := tuple(replace(consumer, reloader=False) for consumer in stale):
             location = replace(location, consumers=consumers)
-            current.reached.append(ClusterLocation(loc.cluster, location))
+            phase.affected.append(ClusterLocation(loc.cluster, location))

@@ -39,35 +39,35 @@ class Schedule:
 
     def build(self) -> list[PlannedStep]:
         phases = [each for each in self.draft.phases if each]
-        for phase, each in enumerate(phases, 1):
-            self.add_phase(phase, each, is_last=each is phases[-1])
+        for number, each in enumerate(phases, 1):
+            self.add_phase(number, each, is_last=each is phases[-1])
         return self.steps
 
-    def add(self, phase: int, actions: Iterable[Action], wave: int = 0) -> None:
+    def add(self, number: int, actions: Iterable[Action], wave: int = 0) -> None:
         batch = next(self.batches)
-        self.steps += [PlannedStep(action, phase, batch, wave) for action in actions]
+        self.steps += [PlannedStep(action, number, batch, wave) for action in actions]
 
-    def add_phase(self, phase: int, current: Phase, is_last: bool) -> None:
+    def add_phase(self, number: int, phase: Phase, is_last: bool) -> None:
         renames: dict[ClusterObject, Rename] = {}
-        for action in (*current.opening, *self.writes(current, renames)):
-            self.add(phase, [action])
-        waves, others = plan_consumers(self.draft, current.reached, renames, self.rollout)
+        for action in (*phase.first_steps, *self.writes(phase, renames)):
+            self.add(number, [action])
+        waves, others = plan_consumers(self.draft, phase.affected, renames, self.rollout)
         for wave, restarts in enumerate(waves, 1):
-            self.add(phase, restarts, wave)
-        self.add(phase, others)
+            self.add(number, restarts, wave)
+        self.add(number, others)
         if is_last:
             return
         target = self.draft.target
-        if is_read_live(current) and self.rollout.settle_seconds:
-            self.add(phase, [Settle(self.rollout.settle_seconds, obj=target)])
+        if is_read_live(phase) and self.rollout.settle_seconds:
+            self.add(number, [Settle(self.rollout.settle_seconds, obj=target)])
         if left := [str(each.obj) for each in others if isinstance(each, SkipRestart)]:
             until = f"the pods of {', '.join(left)} have been replaced"
-            self.add(phase, [Pause("will-not-roll", until, obj=target)])
-        if current.closing:
-            self.add(phase, [current.closing])
+            self.add(number, [Pause("will-not-roll", until, obj=target)])
+        if phase.final_pause:
+            self.add(number, [phase.final_pause])
 
-    def writes(self, current: Phase, renames: dict[ClusterObject, Rename]) -> Iterator[Action]:
-        for obj, change in current.changes.items():
+    def writes(self, phase: Phase, renames: dict[ClusterObject, Rename]) -> Iterator[Action]:
+        for obj, change in phase.changes.items():
             found = self.draft.context.object(obj)
             edits = tuple(self.edit(change, key) for key in change.after)
             if found.get("immutable"):
@@ -108,7 +108,8 @@ class Schedule:
         metadata = {part: without_owner_marks(found, part) for part in ("labels", "annotations")}
         metadata["annotations"][SUCCEEDS] = stem
         fields = {key: found[key] for key in ("type", "immutable") if key in found}
-        frame = objects.frame_of(fields | {"metadata": metadata}, list(dig(found, "binaryData")))
+        fields["metadata"] = metadata
+        manifest = objects.encode_manifest(fields, list(dig(found, "binaryData")))
         self.draft.note(
             f"{obj} is immutable, so its consumers move to a new name. It stays as it is; "
             "delete it once you no longer need to undo this.",
@@ -116,7 +117,7 @@ class Schedule:
         )
         return Create(
             {key: self.draft.keep(value) for key, value in values.items()},
-            self.draft.keep(frame),
+            self.draft.keep(manifest),
             f"to succeed {obj.ref.name}",
             obj,
             edits,
@@ -128,8 +129,8 @@ def without_owner_marks(found: Json, part: str) -> Json:
     return {k: v for k, v in dig(found, "metadata", part).items() if not OWNER_MARKS.match(k)}
 
 
-def is_read_live(current: Phase) -> bool:
+def is_read_live(phase: Phase) -> bool:
     return any(
         not loc.obj.ref.namespace or any(c.update_mode == "live" for c in loc.location.consumers)
-        for loc in current.reached
+        for loc in phase.affected
     )

@@ -18,7 +18,7 @@ from certdash.rotation.planner.replacements import Replacements, is_pure_ca, ref
 class TrustBundle:
     loc: ClusterLocation
     anchors: list[Certificate] = field(default_factory=list)  # the old CAs in it
-    lacks: Pair | None = None  # a new pair that it would not trust
+    untrusted: Pair | None = None  # a new pair that it would not trust
     pins: dict[Certificate, Pair] = field(default_factory=dict)  # old leaves in it
     overlaps: bool = False  # its pins are held side by side with their successors for a while
 
@@ -50,13 +50,13 @@ def find_bundles(context: PlanningContext, replacements: Replacements) -> list[T
         if content not in verdicts:
             anchors = [each for each in content if each in issued_under]
             wanted = (new for anchor in anchors for new in issued_under[anchor])
-            lacks = next((new for new in wanted if not trusts(context, content, new)), None)
+            untrusted = next((new for new in wanted if not trusts(context, content, new)), None)
             pins = {c: successors[c] for c in content if c in successors and c not in issued_under}
-            verdicts[content] = TrustBundle(loc, anchors, lacks, pins)
+            verdicts[content] = TrustBundle(loc, anchors, untrusted, pins)
         found = verdicts[content]
         pins = {} if loc.has_key else found.pins
         if found.anchors or pins:
-            bundles.append(TrustBundle(loc, found.anchors, found.lacks, pins))
+            bundles.append(TrustBundle(loc, found.anchors, found.untrusted, pins))
     return bundles
 
 
@@ -70,10 +70,10 @@ def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundl
     """The first phase."""
     written = replacements.objects
     for bundle in bundles:
-        if bundle.lacks:
+        if bundle.untrusted:
             refuse_cluster_ca(draft.context, *bundle.anchors)
             add_root(draft, bundle, replacements)
-    changes_ca = any(bundle.lacks for bundle in bundles)
+    changes_ca = any(bundle.untrusted for bundle in bundles)
     for bundle in bundles:
         if bundle.pins and bundle.loc.obj not in written:
             needs_overlap = changes_ca or not is_backed_by_ca(bundle, bundles)
@@ -81,7 +81,7 @@ def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundl
 
 
 def add_root(draft: Draft, bundle: TrustBundle, replacements: Replacements) -> None:
-    loc, new, root = bundle.loc, bundle.lacks, replacements.root
+    loc, new, root = bundle.loc, bundle.untrusted, replacements.root
     assert new
     verdict = (
         f"{loc} trusts the old certificate, and would not trust one issued by "
@@ -145,7 +145,7 @@ def replace_pins(draft: Draft, replacements: Replacements, bundles: list[TrustBu
         except editing.NotEditable as error:
             new = next(iter(bundle.pins.values()))
             is_harmless = loc.obj in written or trusts(draft.context, bundle.anchors, new)
-            code = "stale-keystore" if is_harmless or bundle.lacks else "untrusted-issuer"
+            code = "stale-keystore" if is_harmless or bundle.untrusted else "untrusted-issuer"
             draft.problem(code, f"{loc} keeps the old certificate. {error}", loc.obj)
 
 

@@ -41,7 +41,7 @@ def missing_from_plan(context: RunContext, phase: list[Step]) -> str:
     if not any(step.edits for step in phase):
         return ""
     plan, touched = context.rotation.plan, touched_objects(context.rotation)
-    fresh, known = read_clusters(context, touched), set(plan.footprint)
+    fresh, known = read_clusters(context, touched), set(plan.known_objects)
     new = {obj for obj in trust.involved(fresh, set(plan.old_trust)) if obj.token() not in known}
     return visible_names(new - touched | set(new_workloads(fresh, phase)), touched)
 

@@ -61,16 +61,16 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
             ):
                 return client.get_secret(name, version).value or ""
         except faults.ClientAuthenticationError as error:
-            raise self.failure(f"cannot be signed in to with {self.auth}", said(error)) from None
+            raise self.failure(f"cannot be signed in to with {self.auth}", summary(error)) from None
         except faults.DecodeError:
             # This error quotes the reply, which may hold a key.
             raise self.failure("sent no certificate", "check its address") from None
         except faults.HttpResponseError as error:
-            raise self.failure(f"did not hand over {name}", said(error)) from None
+            raise self.failure(f"did not hand over {name}", summary(error)) from None
         except (faults.AzureError, OSError) as error:
             raise self.unreachable(getattr(error, "inner_exception", None) or error) from None
         except ValueError as error:
-            raise self.failure("is not set up correctly", said(error)) from None
+            raise self.failure("is not set up correctly", summary(error)) from None
 
     def transport(self) -> dict[str, Any]:
         return {
@@ -97,6 +97,6 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
         return identity.WorkloadIdentityCredential(token_file_path=self.credential_file, **options)
 
 
-def said(error: Exception) -> str:
+def summary(error: Exception) -> str:
     """The SDK's first line; the rest repeats it."""
     return one_line(str(error).partition("\n")[0])

@@ -136,11 +136,11 @@ class SetOptions:
         return [*self.names, *inside]
 
 
-def new_set(order: SetOptions, now: dt.datetime) -> CreateSecrets:
-    check(order)
-    pairs = issue(order, now)
+def new_set(options: SetOptions, now: dt.datetime) -> CreateSecrets:
+    check(options)
+    pairs = issue(options, now)
     contents: dict[Ref, dict[str, bytes]] = defaultdict(dict)
-    for part, ref, slot in order.placed():
+    for part, ref, slot in options.placed():
         values = [(slot.certificate_key, pairs[part].chain_pem)]
         if PARTS[part].has_key:
             values.append((slot.private_key, pairs[part].key_pem))
@@ -148,26 +148,26 @@ def new_set(order: SetOptions, now: dt.datetime) -> CreateSecrets:
             if contents[ref].setdefault(check_key(key), value) != value:
                 raise UsageError(f"Two parts of the set would go into {key} of {ref}; rename one.")
     secrets = tuple(NewSecret(ref, data, secret_type(data)) for ref, data in contents.items())
-    title = f"Create the {order.preset.title} certificates in {order.namespace}"
-    return CreateSecrets(secrets, title, tuple(notes(order, pairs["server"])))
+    title = f"Create the {options.preset.title} certificates in {options.namespace}"
+    return CreateSecrets(secrets, title, tuple(notes(options, pairs["server"])))
 
 
-def check(order: SetOptions) -> None:
-    check_namespace(order.namespace)
-    for _, ref, _ in order.placed():
+def check(options: SetOptions) -> None:
+    check_namespace(options.namespace)
+    for _, ref, _ in options.placed():
         check_namespace(ref.namespace)
         check_name(ref.name)
-    if not 0 < len(order.server_names()) <= MOST_NAMES:
+    if not 0 < len(options.server_names()) <= MOST_NAMES:
         raise UsageError(f"Give the server from 1 to {MOST_NAMES} host names or addresses.")
-    if not 0 < order.days <= MOST_DAYS:
+    if not 0 < options.days <= MOST_DAYS:
         raise UsageError(f"The lifetime must be from 1 to {MOST_DAYS} days.")
 
 
-def issue(order: SetOptions, now: dt.datetime) -> dict[str, Pair]:
+def issue(options: SetOptions, now: dt.datetime) -> dict[str, Pair]:
     pairs = {}
-    stem = order.preset.service or order.namespace[:50]
-    for side, names in (("server", order.server_names()), ("client", [])):
-        ca = issuing.new_ca(f"{stem} {side} CA", now, key_type=order.key_type)
+    stem = options.preset.service or options.namespace[:50]
+    for side, names in (("server", options.server_names()), ("client", [])):
+        ca = issuing.new_ca(f"{stem} {side} CA", now, key_type=options.key_type)
         pairs[f"{side}-ca"] = pairs[f"{side}-signer"] = ca
         pairs[side] = issuing.new_leaf(
             names[0] if names else f"{stem} client",
@@ -175,8 +175,8 @@ def issue(order: SetOptions, now: dt.datetime) -> dict[str, Pair]:
             ca,
             now,
             usages=[f"{side}Auth"],
-            lifetime=dt.timedelta(days=order.days),
-            key_type=order.key_type,
+            lifetime=dt.timedelta(days=options.days),
+            key_type=options.key_type,
         )
     return pairs
 
@@ -185,17 +185,17 @@ def secret_type(data: Mapping[str, bytes]) -> str:
     return "kubernetes.io/tls" if {"tls.crt", "tls.key"} <= data.keys() else "Opaque"
 
 
-def notes(order: SetOptions, server: Pair) -> Iterator[str]:
-    leaf, preset = server.certificate, order.preset
+def notes(options: SetOptions, server: Pair) -> Iterator[str]:
+    leaf, preset = server.certificate, options.preset
     yield f"The server's certificate is for {', '.join(leaf.names)}, until {leaf.not_after.date()}."
     yield from preset.notes
-    placed = {part: (ref, slot) for part, ref, slot in order.placed()}
+    placed = {part: (ref, slot) for part, ref, slot in options.placed()}
     for part in preset.fixed:
         (ref, slot), usual = placed[part], preset.slots[part]
-        if ref.namespace != order.namespace or replace(slot, namespace="") != usual:
+        if ref.namespace != options.namespace or replace(slot, namespace="") != usual:
             yield (
                 f"The chart's defaults expect {usual.name} ({usual.certificate_key}) in "
-                f"{order.namespace}, and may not find {ref} ({slot.certificate_key})."
+                f"{options.namespace}, and may not find {ref} ({slot.certificate_key})."
             )
     for side in ("server", "client"):
         if f"{side}-signer" not in placed:

@@ -90,14 +90,14 @@ def discard(request: SigningRequest, access: Access) -> None:
 
 def erase_spent(now: dt.datetime) -> None:
     """An installed key lasts through the undo window, so that an undone rotation can be redone."""
-    closing = Rotation.objects.filter(
+    past_undo = Rotation.objects.filter(
         state=Rotation.State.DONE,
         keys_kept_until__lte=now,
         touched__cluster=OuterRef("cluster"),
         touched__namespace=OuterRef("namespace"),
         touched__name=OuterRef("name"),
     )
-    for request in SigningRequest.objects.filter(Q(expires_at__lte=now) | Exists(closing)):
+    for request in SigningRequest.objects.filter(Q(expires_at__lte=now) | Exists(past_undo)):
         rotation = request.installed_by()
         until = rotation.keys_kept_until if rotation else None
         if min(request.expires_at, until or request.expires_at) <= now:
@@ -105,5 +105,5 @@ def erase_spent(now: dt.datetime) -> None:
 
 
 def record(actor: str, action: str, request: SigningRequest) -> None:
-    obj = {"cluster": request.cluster.name, "namespace": request.namespace}
-    audit.record(actor, action, **obj, target=str(request.ref), request=request.pk)
+    where = {"cluster": request.cluster.name, "namespace": request.namespace}
+    audit.record(actor, action, **where, target=str(request.ref), request=request.pk)

@@ -21,9 +21,9 @@ def create(request: HttpRequest) -> HttpResponse:
         raise Http404
     form = CreateForm(request, PRESETS[slug])
     if form.is_valid():
-        cluster, order = form.cleaned_data["cluster"], form.order()
+        cluster, options = form.cleaned_data["cluster"], form.options()
         with form.showing_errors():
-            goal = presets.new_set(order, timezone.now())
+            goal = presets.new_set(options, timezone.now())
             return redirect(pending.plan(cluster, goal, access, request.get_full_path()))
     context = {"form": form, "presets": PRESETS, "slug": slug, "columns": COLUMNS.values()}
     return render(request, "rotation/create.html", context)

@@ -76,7 +76,7 @@ class PhaseRows:
 
 
 @dataclass(frozen=True)
-class DiagramFrame:
+class DiagramPanel:
     heading: str
     trusted: tuple[str, ...]  # old, new or both
     signer: str  # of the certificates in use
@@ -92,21 +92,21 @@ def phases(plan: Plan, steps: Iterable[Step], unfolded: bool) -> list[PhaseRows]
     ]
 
 
-def diagram(drawn: list[PhaseRows], is_under_way: bool) -> list[DiagramFrame]:
+def diagram(drawn: list[PhaseRows], is_under_way: bool) -> list[DiagramPanel]:
     """A CA change: what is trusted before it and after each of its phases."""
     if not any(each.title in (TRUSTS, RETIRES) for each in drawn):
         return []
     current = next((each for each in drawn if each.done < len(each.steps)), None)
     # With no phase to add it, the new CA is trusted already.
     trusted = ("old",) if drawn[0].title == TRUSTS else ("old", "new")
-    frames = [DiagramFrame("Before", trusted, "old")]
+    panels = [DiagramPanel("Before", trusted, "old")]
     for each in drawn:
         trusted = ("new",) if each.title == RETIRES else ("old", "new")
         signer = "old" if each.title == TRUSTS else "new"
         is_current = is_under_way and each is current
         heading = f"Phase {each.number}"
-        frames.append(DiagramFrame(heading, trusted, signer, each.status, is_current))
-    return frames
+        panels.append(DiagramPanel(heading, trusted, signer, each.status, is_current))
+    return panels
 
 
 def confirmations(plan: Plan) -> list[tuple[str, str, list[str]]]:
@@ -152,7 +152,7 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
     actions = [step.action for step in forward]
     backward = [step for step in steps if step.in_rollback]
     old, new = next(iter(plan.old), None), next(iter(plan.new), None)
-    ahead, counted = phases(plan, forward, unfolded), backward or forward
+    drawn, counted = phases(plan, forward, unfolded), backward or forward
     return {
         "rotation": rotation,
         "plan": plan,
@@ -168,8 +168,8 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "new": new,
         "sides": [old, new],
         "changes": name_changes(old, new),
-        "phases": ahead,
-        "diagram": diagram(ahead, rotation.state in UNDER_WAY and not rotation.in_rollback),
+        "phases": drawn,
+        "diagram": diagram(drawn, rotation.state in UNDER_WAY and not rotation.in_rollback),
         "replaces_pair": rotation.method in REPLACING,
         "rollback_phases": phases(plan, backward, unfolded),
         "writes": len({action.obj for action in actions if action.role == "write"}),

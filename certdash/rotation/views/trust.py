@@ -55,7 +55,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def ca_groups_under(bundle: Location, access: Access) -> list[CaGroup]:
-    """The pairs that a bundle vouches for, by their issuer, since any of them changes that CA."""
+    """The certificates that a bundle trusts, by issuer: a change of CA can start from any one."""
     entries = BundleEntry.objects.filter(bundle=bundle.bundle_id)
     authorities = lineage.with_subordinates(entries.values_list("certificate", flat=True))
     issued = Issuance.objects.filter(issuer__in=authorities).values("certificate")
