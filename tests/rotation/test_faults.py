@@ -397,15 +397,18 @@ def test_a_lock_that_expired_and_went_to_a_rival_stops_the_rotation_until_it_is_
     shop.assert_wholly_new()
 
 
-@pytest.mark.parametrize("share_a_workload", [True, False])
+@pytest.mark.parametrize(
+    ("share_a_workload", "most", "reason"),
+    [(True, 2, "for rotation {}, which restarts"), (False, 1, "in this cluster"), (False, 2, "")],
+)
 @pytest.mark.database
-def test_a_rotation_queues_behind_one_with_the_same_workload_or_a_full_cluster(
-    shop, monkeypatch, share_a_workload
+def test_a_rotation_queues_only_behind_one_with_the_same_workload_or_a_full_cluster(
+    shop, monkeypatch, share_a_workload, most, reason
 ):
     shop.secret("ca", shop.ca)
     shop.secret("other", certs.issue("other.test", 10, shop.ca))
     shop.add_workload("worker", "other", *["tls"] * share_a_workload)
-    monkeypatch.setattr(concurrency, "MAX_PER_CLUSTER", 5 if share_a_workload else 1)
+    monkeypatch.setattr(concurrency, "MAX_PER_CLUSTER", most)
     first = shop.start(Reissue(), "other")
     with pytest.raises(Killed):
         shop.run(kill)
@@ -415,8 +418,12 @@ def test_a_rotation_queues_behind_one_with_the_same_workload_or_a_full_cluster(
 
     assert shop.run(lambda step: messages.append(step.message)) == "done"
 
-    assert second.started_at > lease_end
-    assert (f"rotation {first.pk}," if share_a_workload else "in this cluster") in messages[0]
+    assert (second.started_at > lease_end) == bool(reason)
+    assert reason.format(first.pk) in messages[0]
+    Rotation.objects.update(lease_until=None)
+    shop.rotation = first
+    assert shop.run() == "done"
+    shop.assert_consistent()
 
 
 # What users do meanwhile

@@ -19,10 +19,7 @@ from certdash.rotation.errors import Refused, WrongState
 from certdash.rotation.goals import CreateSecrets, NewCa, NewSecret, Reissue, Replace, Upload
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import decrypt_goal
-from certdash.rotation.plan import ClusterObject
-from certdash.rotation.runner import concurrency, loop
-from certdash.rotation.runner.clock import Clock
-from certdash.rotation.runner.lease import RunContext, claim
+from certdash.rotation.runner import loop
 from tests import certs
 
 pytestmark = pytest.mark.database
@@ -210,38 +207,6 @@ def test_copies_in_another_cluster_are_listed_and_replaced_on_request(
     words = ["--reissue", "--copies", "--yes", "--context=lab", "--context=far"]
     assert command("rotate", site.target, *words, kubeconfig=both).status == 0
     assert far.leaf() == site.leaf() != site.old.parsed
-
-
-def test_rotations_that_share_a_workload_take_turns(site, cluster, monkeypatch):
-    for name in ("one", "two"):
-        site.secret(name, certs.issue(f"{name}.test", 10, site.ca))
-    site.deploy("both", ["one", "two"])
-    goals = [Replace(Ref("Secret", site.namespace, name), Reissue()) for name in ("one", "two")]
-    first, second = [prepare(cluster, goal, ADMIN) for goal in goals]
-    for rotation in (first, second):
-        service.start(rotation, ADMIN)
-    before, said = site.data("two"), []
-
-    def meanwhile(step):
-        said.append(step.message)
-        if len(said) == 3:
-            assert site.data("two") == before
-            loop.run_claimed(first.pk, token)
-
-    with claim(first.pk) as token:
-        Rotation.objects.filter(pk=first.pk).update(state="running")
-        assert not concurrency.acquire_slot(
-            RunContext(first, token, None, Clock()), {first.steps.last().action.obj}
-        )
-        web = {ClusterObject(cluster.name, Ref("Deployment", site.namespace, "web"))}
-        assert not concurrency.why_blocked(second, web, timezone.now())
-        monkeypatch.setattr(concurrency, "MAX_PER_CLUSTER", 1)
-        assert "running in this cluster" in concurrency.why_blocked(second, web, timezone.now())
-        loop.run(second.pk, on_step=meanwhile)
-
-    assert said[0].startswith(f"Waiting for rotation {first.pk}, which restarts Deployment")
-    assert set(Rotation.objects.values_list("state", flat=True)) == {"done"}
-    assert site.restarts("both") == 2
 
 
 def test_planning_again_keeps_the_whole_goal_even_after_a_refusal(site, cluster):
