@@ -32,6 +32,7 @@ from certdash.rotation.errors import NoWorker, Refused, WrongState
 from certdash.rotation.goals import Goal, title_of
 from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import decrypt_goal, encrypt_goal
+from certdash.rotation.plan import ACCEPTABLE
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -61,7 +62,8 @@ def for_replan(rotation: Rotation, access: Access, **changes: bool) -> PlanReque
 
 
 def for_undo(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> PlanRequest:
-    return about(rotation, access, "undo", f"Undo: {rotation.title}", {"accept": list(accept)})
+    codes = sorted(ACCEPTABLE.intersection(accept))
+    return about(rotation, access, "undo", f"Undo: {rotation.title}", {"accept": codes})
 
 
 def about(

@@ -197,6 +197,19 @@ def test_a_plan_is_not_made_for_someone_who_has_been_disabled_since(
     assert "outside the clusters" in PlanRequest.objects.get().error and not reads
 
 
+def test_an_undo_stores_only_codes_that_exist(location, installation, large, as_operator):
+    as_operator.post(url("start", location))
+    work()
+    rotation = Rotation.objects.get()
+    as_operator.post(url("begin", rotation))
+    installation.work()
+
+    # PostgreSQL cannot store NUL in JSON.
+    as_operator.post(url("rollback", rotation), {"accept": ["unsafe-rollback", "a\0b"]})
+
+    assert PlanRequest.objects.get(method="undo").arguments == {"accept": ["unsafe-rollback"]}
+
+
 def test_an_undo_that_is_slow_to_check_does_not_hold_its_request(
     site, location, installation, worker, as_operator, monkeypatch, wait_for
 ):
