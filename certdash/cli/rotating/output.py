@@ -90,9 +90,7 @@ class Narrator:
     """Prints each step when its state or progress changes."""
 
     def __init__(self, rotation: Rotation) -> None:
-        self.printed = {
-            step.pk: step_line(step) for step in rotation.steps.exclude(state="running")
-        }
+        self.shown = {step.pk: step_line(step) for step in rotation.steps.exclude(state="running")}
         self.in_rollback = False
 
     def __call__(self, step: Step) -> None:
@@ -102,12 +100,12 @@ class Narrator:
 
     def narrate(self, step: Step) -> None:
         line = step_line(step)
-        if (step.state == "pending" and not step.message) or line == self.printed.get(step.pk):
+        if (step.state == "pending" and not step.message) or line == self.shown.get(step.pk):
             return
         if step.in_rollback and not self.in_rollback:
             self.in_rollback = True
             say("Rolling back", "warning")
-        self.printed[step.pk] = line
+        self.shown[step.pk] = line
         if step.state != "running" or step.message:
             say(f"  {line}", STEP_STYLES.get(step.state, "dim"))
 

@@ -48,16 +48,14 @@ def connections_for(rotation: Rotation, args: argparse.Namespace) -> Connections
 
 
 def target_at(server: str, candidates: list[Target], why: str) -> Target:
-    first_error = ""
+    cause = ""
     for target in candidates:
         try:
             if resolve(target).server == server:
                 return target
         except CertdashError as error:
-            first_error = first_error or (f" {error}" if target is candidates[0] else "")
-    raise CertdashError(
-        f"{why}, at {server}; name it with --kubeconfig and --context.{first_error}"
-    )
+            cause = cause or (f" {error}" if target is candidates[0] else "")
+    raise CertdashError(f"{why}, at {server}; name it with --kubeconfig and --context.{cause}")
 
 
 def follow(rotation: Rotation, connections: Connections, token: str = "") -> None:
