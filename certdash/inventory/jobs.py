@@ -10,6 +10,8 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from certdash.accounts import audit
+from certdash.accounts.access import Access
 from certdash.discovery.resources import NAMESPACES
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
@@ -47,6 +49,12 @@ def request_scan(cluster: Cluster) -> None:
     cluster.scan_due_at = timezone.now()
     Cluster.objects.filter(pk=cluster.pk).update(scan_due_at=cluster.scan_due_at)
     enqueue("scans", scan_if_due, cluster.pk)
+
+
+def ask_for_scan(access: Access, cluster: Cluster) -> None:
+    """A person's request, from a page or through the API, which is audited."""
+    request_scan(cluster)
+    audit.record(access.actor, "scan.requested", cluster=cluster.name)
 
 
 def scan_if_due(cluster_id: int) -> None:

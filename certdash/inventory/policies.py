@@ -1,7 +1,8 @@
 """Which policies apply to a namespace, and their combined limits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 from django.db.models import Q
 
@@ -32,14 +33,14 @@ def policy_lookup(cluster: Cluster) -> Callable[[str], types.Policy]:
 def combine(policies: list[Policy]) -> types.Policy:
     """The strictest of each limit, and the narrowest policy's issuers and days of warning."""
 
-    def given(field: str) -> Iterable:
+    def given(field: str) -> Iterator[Any]:
         return filter(None, (getattr(policy, field) for policy in policies))
 
     return types.Policy(
         name=" + ".join(policy.name for policy in policies if policy.has_limits),
-        warning_days=next(iter(given("warning_days")), types.Policy().warning_days),
+        warning_days=next(given("warning_days"), types.Policy().warning_days),
         max_lifetime_days=min(given("max_lifetime_days"), default=None),
         min_rsa_bits=max(given("min_rsa_bits"), default=None),
         min_ec_bits=max(given("min_ec_bits"), default=None),
-        allowed_issuers=tuple(next(iter(given("allowed_issuers")), ())),
+        allowed_issuers=tuple(next(given("allowed_issuers"), ())),
     )

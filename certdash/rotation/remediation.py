@@ -14,7 +14,7 @@ from certdash.accounts.access import Access
 from certdash.alerts.notices import notify
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster, Finding, Location, Policy, Severity
-from certdash.inventory.policies import policies_in_force, policy_lookup
+from certdash.inventory.policies import combine, policies_in_force, policy_lookup
 from certdash.pki.certificates import Certificate
 from certdash.rotation import goals, service
 from certdash.rotation.errors import WrongState
@@ -95,7 +95,7 @@ def candidates(cluster: Cluster, now: dt.datetime) -> Iterator[tuple[Policy, Loc
         if old is None or (location.namespace, location.name, location.key) in backing_off:
             continue
         covering = (policy for policy in policies if policy.covers(cluster, location.namespace))
-        if policy := next((p for p in covering if is_due(old.parsed(), p.limits(), now)), None):
+        if policy := next((p for p in covering if is_due(old.parsed(), combine([p]), now)), None):
             yield policy, location
 
 
@@ -198,7 +198,7 @@ def why_not_unattended(plan: Plan, claimed: Remediation, policy: Policy) -> str:
         return f"The plan {'is refused' if plan.refusals else 'needs confirmation'}: {codes}."
     if plan.outside_clients and len(plan.phases) > 1:
         return "The plan would wait for clients outside the cluster."
-    old, new, limits = plan.old[0], plan.new[0], policy.limits()
+    old, new, limits = plan.old[0], plan.new[0], combine([policy])
     if old.sha256 != claimed.sha256:
         return "It was replaced after the last scan."
     if new.not_after <= old.not_after and not breaks_limits(old, limits):

@@ -11,9 +11,9 @@ from certdash.accounts.access import Access, Role, access_of
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, check_parameters, page_of
 from certdash.inventory import models
+from certdash.inventory.jobs import ask_for_scan
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.cluster_status import statuses
-from certdash.inventory.service import ask_for_scan
 
 router = Router(tags=["clusters"])
 

@@ -14,12 +14,11 @@ from certdash.api.v1.certificates import Certificate
 from certdash.api.v1.errors import answers
 from certdash.api.v1.listing import Page, Paging, documented, filtered, page_of
 from certdash.inventory import models
+from certdash.inventory.models.findings import STATUS_NAMES
 from certdash.inventory.queries import scope
-from certdash.inventory.queries.filters import STATUSES, LocationFilter
+from certdash.inventory.queries.filters import LocationFilter
 
 router = Router(tags=["inventory"])
-
-STATUS_NAMES = {level: name for name, level in STATUSES.items()}
 
 
 class Owner(Schema):

@@ -58,26 +58,13 @@ class Certificate(models.Model):
 
     @classmethod
     def from_parsed(cls, certificate: pki.Certificate) -> "Certificate":
-        """An unsaved row."""
-        return cls(
-            sha256=certificate.sha256,
-            sha1=hashlib.sha1(certificate.der, usedforsecurity=False).hexdigest(),
-            der=certificate.der,
-            label=certificate.label,
-            subject=certificate.subject,
-            issuer=certificate.issuer,
-            names=list(certificate.names),
-            serial=certificate.serial,
-            serial_key=certificate.serial.lstrip("-0")[:64],
-            not_before=certificate.not_before,
-            not_after=certificate.not_after,
-            is_ca=certificate.is_ca,
-            key_type=certificate.key_type,
-            key_bits=certificate.key_bits,
-            key_sha256=certificate.key_sha256,
-            signature_hash=certificate.signature_hash,
-            usages=list(certificate.usages),
-        )
+        """An unsaved row. Every column but two is an attribute of the parsed certificate."""
+        derived = {
+            "sha1": hashlib.sha1(certificate.der, usedforsecurity=False).hexdigest(),
+            "serial_key": certificate.serial.lstrip("-0")[:64],
+        }
+        copied = (field.name for field in cls._meta.fields if field.name not in derived)
+        return cls(**derived, **{name: getattr(certificate, name) for name in copied})
 
     def parsed(self) -> pki.Certificate:
         return pki.parse_certificate(bytes(self.der))

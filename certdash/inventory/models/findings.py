@@ -1,15 +1,19 @@
 from django.db import models
 
-from certdash.discovery.snapshot import Ref
 from certdash.inventory.models.certificates import Certificate
 from certdash.inventory.models.clusters import Cluster
-from certdash.inventory.models.locations import Location
+from certdash.inventory.models.locations import Location, ObjectRow
 
 
 class Severity(models.IntegerChoices):
     INFO = 1, "info"
     WARNING = 2, "warning"
     CRITICAL = 3, "critical"
+
+
+# A location's status is the severity of its worst open finding, or ok.
+STATUSES = {"ok": 0} | {str(severity.label): severity.value for severity in Severity}
+STATUS_NAMES = {number: name for name, number in STATUSES.items()}
 
 
 class FindingQuerySet(models.QuerySet["Finding"]):
@@ -22,12 +26,10 @@ class FindingQuerySet(models.QuerySet["Finding"]):
         return self.exclude(resolved_at__isnull=False)
 
 
-class Finding(models.Model):
+class Finding(ObjectRow):
     """One occurrence of a problem. One that comes back after it was resolved is a new row."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="findings")
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
     name = models.TextField(blank=True)
     key = models.TextField(blank=True)
     code = models.CharField(max_length=40)
@@ -62,7 +64,3 @@ class Finding(models.Model):
                 name="finding_by_fault",
             ),
         ]
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.kind, self.namespace, self.name)

@@ -28,13 +28,25 @@ LIST_COLUMNS = [
 ]
 
 
-class Location(models.Model):
-    """One key of a Secret or ConfigMap, or one caBundle."""
+class ObjectRow(models.Model):
+    """A row about one Kubernetes object."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="locations", db_index=False)
     kind = models.TextField()
     namespace = models.TextField(blank=True)
     name = models.TextField()
+
+    class Meta:
+        abstract = True
+
+    @property
+    def ref(self) -> snapshot.Ref:
+        return snapshot.Ref(self.kind, self.namespace, self.name)
+
+
+class Location(ObjectRow):
+    """One key of a Secret or ConfigMap, or one caBundle."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="locations", db_index=False)
     key = models.TextField()
     bundle = models.ForeignKey(
         Bundle, models.PROTECT, null=True, related_name="locations", db_index=False
@@ -104,43 +116,29 @@ class Location(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("inventory:location", args=[self.pk])
 
-    @property
-    def ref(self) -> snapshot.Ref:
-        return snapshot.Ref(self.kind, self.namespace, self.name)
-
     @cached_property
     def details(self) -> snapshot.Location:
         """Owner, problems, labels and the like; `certificates` and `consumers` are empty."""
         return msgspec.json.decode(self.details_json, type=snapshot.Location)
 
 
-class Consumer(models.Model):
+class Consumer(ObjectRow):
     location = models.ForeignKey(Location, models.CASCADE, related_name="consumers")
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
-    name = models.TextField()
     via = models.TextField()
     details_json = models.TextField(default="")  # the snapshot's Consumer as JSON
 
     class Meta:
         indexes = [models.Index(fields=["namespace", "name"])]
 
-    @property
-    def ref(self) -> snapshot.Ref:
-        return snapshot.Ref(self.kind, self.namespace, self.name)
-
     @cached_property
     def details(self) -> snapshot.Consumer:
         return msgspec.json.decode(self.details_json, type=snapshot.Consumer)
 
 
-class Change(models.Model):
+class Change(ObjectRow):
     """A location's certificates changed, or were removed (`after` is null). Outlives it."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="changes")
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
-    name = models.TextField()
     key = models.TextField()
     before = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="replaced_in")
     after = models.ForeignKey(Bundle, models.PROTECT, null=True, related_name="arrived_in")

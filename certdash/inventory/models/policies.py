@@ -6,7 +6,6 @@ from django.db import models
 
 from certdash.discovery.names import namespace_matches
 from certdash.inventory.models.clusters import Cluster
-from certdash.rules import types
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -49,16 +48,6 @@ class Policy(models.Model):
         """Whether a certificate can breach it; days of warning alone are no limit."""
         sizes = (self.max_lifetime_days, self.min_rsa_bits, self.min_ec_bits)
         return any(sizes) or bool(self.allowed_issuers)
-
-    def limits(self) -> types.Policy:
-        return types.Policy(
-            name=self.name,
-            warning_days=self.warning_days or types.Policy().warning_days,
-            max_lifetime_days=self.max_lifetime_days,
-            min_rsa_bits=self.min_rsa_bits,
-            min_ec_bits=self.min_ec_bits,
-            allowed_issuers=tuple(self.allowed_issuers),
-        )
 
     def windows(self, now: dt.datetime) -> Iterator[tuple[dt.datetime, dt.datetime]]:
         """The start and end of each window in the coming week, beginning with an open one."""

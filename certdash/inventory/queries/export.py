@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Prefetch
 
 from certdash.inventory.models import Finding, Location
+from certdash.inventory.models.findings import STATUS_NAMES
 from certdash.inventory.queries import scope
-from certdash.inventory.queries.facets import STATUS_NAMES
 from certdash.inventory.queries.filters import LocationFilter
 from certdash.inventory.queries.location_rows import ordering
 

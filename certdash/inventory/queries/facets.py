@@ -10,13 +10,13 @@ from django.db.models import Count, QuerySet, Sum
 from django.http import QueryDict
 
 from certdash.inventory.models import FacetCount, Location, Renewal
-from certdash.inventory.queries.filters import NO_OWNER, STATUSES, LocationFilter
+from certdash.inventory.models.findings import STATUS_NAMES, STATUSES
+from certdash.inventory.queries.filters import NO_OWNER, LocationFilter
 
 # Past this many matches, a count that FacetCount cannot give is shown as a lower bound.
 COUNTED = 1000
 MOST_OPTIONS = 8
 MOST_OFFERED = 32  # with those under "More"
-STATUS_NAMES = {number: name for name, number in STATUSES.items()}
 
 Counts = dict[str, Counter[Any]]  # by column
 

@@ -22,9 +22,9 @@ from certdash.inventory.models import (
     Issuance,
     Location,
     Renewal,
-    Severity,
 )
 from certdash.inventory.models.certificates import INDEXED_CHARACTERS, start_of
+from certdash.inventory.models.findings import STATUSES
 from certdash.inventory.queries import lineage, periods, scope, search
 from certdash.inventory.queries.query_hints import (
     FEW_CERTIFICATES,
@@ -37,7 +37,6 @@ from certdash.inventory.queries.query_hints import (
 MOST_VALUES = 100
 NO_OWNER = "none"
 PUBLIC_ROOTS = Q(public_roots=True)
-STATUSES = {"ok": 0} | {str(severity.label): severity.value for severity in Severity}
 FINGERPRINT = validators.RegexValidator(r"\A[0-9a-f]{64}\Z", "Give a SHA-256 in lowercase hex.")
 DAYS = [
     validators.MinValueValidator(periods.FIRST_DAY),

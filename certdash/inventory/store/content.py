@@ -25,11 +25,8 @@ def save_certificates(certificates: Iterable[Certificate]) -> None:
     # Sorted, so that two clusters with the same content take its locks in the same order.
     for batch in batches(sorted(by_fingerprint)):
         stored = models.Certificate.objects.filter(pk__in=batch).values_list("pk", flat=True)
-        rows = [
-            models.Certificate.from_parsed(by_fingerprint[sha256])
-            for sha256 in sorted(set(batch).difference(stored))
-        ]
-        insert(rows)
+        new = sorted(set(batch).difference(stored))
+        insert([models.Certificate.from_parsed(by_fingerprint[sha256]) for sha256 in new])
 
 
 def save_bundles(bundles: Iterable[Certificates]) -> None:

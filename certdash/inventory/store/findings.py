@@ -9,10 +9,11 @@ from django.db import transaction
 from django.db.models import F, Max, OuterRef, Subquery
 from django.db.models.functions import Coalesce
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import models
-from certdash.inventory.models.findings import FindingQuerySet
+from certdash.inventory.models.findings import STATUSES, FindingQuerySet
 from certdash.inventory.store import readmodel
 from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.inserts import insert
@@ -21,7 +22,6 @@ from certdash.rules.types import Finding
 # Raised by another app through `sync_findings`, so a scan leaves them alone.
 EXTERNAL_CODES = ("rotation-reverted",)
 
-SEVERITIES = {severity.label: severity.value for severity in models.Severity}
 OCCURRENCE_COLUMNS = ("code", "kind", "namespace", "name", "key", "about", "certificate")
 DETAIL_COLUMNS = ("severity", "message", "deadline")
 
@@ -44,7 +44,7 @@ def occurrence(finding: Finding) -> tuple[object, ...]:
 
 
 def details(finding: Finding) -> tuple[int, str, dt.datetime | None]:
-    return SEVERITIES[finding.severity], finding.message, finding.deadline
+    return STATUSES[finding.severity], finding.message, finding.deadline
 
 
 def compare_findings(rows: FindingQuerySet, findings: Iterable[Finding]) -> FindingChanges:
@@ -85,8 +85,8 @@ def worst_severities(
     cluster: models.Cluster, findings: Iterable[Finding]
 ) -> dict[tuple[Ref, str], int]:
     external = cluster.findings.filter(code__in=EXTERNAL_CODES, resolved_at=None)
-    rated = [((f.ref, f.key), SEVERITIES[f.severity]) for f in findings]
-    rated += [((Ref(f.kind, f.namespace, f.name), f.key), f.severity) for f in external]
+    rated = [((f.ref, f.key), STATUSES[f.severity]) for f in findings]
+    rated += [((f.ref, f.key), f.severity) for f in external]
     return dict(sorted(rated, key=itemgetter(1)))
 
 
@@ -98,8 +98,7 @@ def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding
         return
 
     def location_id(ref: Ref, key: str) -> int | None:
-        fields = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": key}
-        return cluster.locations.filter(**fields).values_list("pk", flat=True).first()
+        return cluster.locations.filter(key=key, **asdict(ref)).values_list("pk", flat=True).first()
 
     with transaction.atomic():
         # This takes the cluster's row lock, so the comparison below cannot be raced.

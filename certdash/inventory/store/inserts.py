@@ -1,12 +1,17 @@
 """Inserts many rows at once. A first scan has 100,000, and bulk_create takes seconds over them."""
 
+import logging
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
 import msgspec
-from django.db import connections, models, router
+from django.apps import apps
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, connections, models
 
+logger = logging.getLogger(__name__)
+
+MANY_ROWS = 500
 # Other values go to SQLite as they are.
 ADAPTED = (models.DateTimeField, models.JSONField)
 
@@ -18,7 +23,7 @@ def insert(rows: Sequence[models.Model], *, replace_on: Sequence[str] = ()) -> N
     """
     if not rows:
         return
-    meta, database = rows[0]._meta, connections[router.db_for_write(type(rows[0]))]
+    meta, database = rows[0]._meta, connections[DEFAULT_DB_ALIAS]
     fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
     names, quote = [str(field.column) for field in fields], database.ops.quote_name
     table, columns = quote(meta.db_table), ", ".join(map(quote, names))
@@ -46,3 +51,16 @@ def insert(rows: Sequence[models.Model], *, replace_on: Sequence[str] = ()) -> N
                 for row in values:
                     row[index] = fields[index].get_db_prep_save(row[index], database)
             cursor.executemany(statement(f"VALUES ({', '.join(['%s'] * len(names))})"), values)
+
+
+def refresh_statistics(rows_written: int) -> None:
+    """PostgreSQL plans as if tables were empty until it analyses them, which can take minutes."""
+    if connection.vendor != "postgresql" or rows_written < MANY_ROWS:
+        return
+    own = apps.get_app_config("inventory").get_models()
+    tables = ", ".join(connection.ops.quote_name(model._meta.db_table) for model in own)
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(f"ANALYZE (SKIP_LOCKED) {tables}")
+    except DatabaseError:
+        logger.warning("The tables could not be analysed; pages may be slow until autovacuum runs.")

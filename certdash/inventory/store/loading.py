@@ -1,8 +1,6 @@
 """Reads a cluster's stored snapshot back, with the rows that hold it."""
 
-import datetime as dt
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -13,15 +11,11 @@ from certdash.inventory import models
 from certdash.inventory.store.content import CertificateCache
 from certdash.rules.types import ExpiryStatus
 
-LocationKey = tuple[Ref, str]
-
 STATUS_COLUMNS = ("certificate", "expires_at", "limited_by", "public_roots", "quiet")
 LISTING_COLUMNS = ("listing_key", "sort_name", "renewal")
 
 
 class StoredLocation(NamedTuple):
-    """One stored location."""
-
     pk: int
     location: Location
     status: ExpiryStatus
@@ -29,21 +23,13 @@ class StoredLocation(NamedTuple):
     listing: dict[str, str]
 
 
-@dataclass
-class StoredSnapshot:
+StoredRows = dict[tuple[Ref, str], StoredLocation]  # by object and key
+
+
+class StoredSnapshot(NamedTuple):
     revision: int
     snapshot: Snapshot
-    rows: dict[LocationKey, StoredLocation]
-
-
-def status_from(
-    primary: str | None,
-    expires_at: dt.datetime | None,
-    limited_by: str | None,
-    public_roots: bool,
-    quiet: bool,
-) -> ExpiryStatus:
-    return ExpiryStatus(primary or "", expires_at, limited_by or "", public_roots, quiet)
+    rows: StoredRows
 
 
 def load_consumers(cluster: models.Cluster) -> dict[int, list[Consumer]]:
@@ -55,27 +41,20 @@ def load_consumers(cluster: models.Cluster) -> dict[int, list[Consumer]]:
     return consumers
 
 
-def load_rows(
-    cluster: models.Cluster, cache: CertificateCache
-) -> dict[LocationKey, StoredLocation]:
-    columns = (
-        "bundle",
-        "previous",
-        "pk",
-        "details_json",
-        "severity",
-        *STATUS_COLUMNS,
-        *LISTING_COLUMNS,
-    )
-    records = list(models.Location.objects.filter(cluster=cluster).values_list(*columns))
+def load_rows(cluster: models.Cluster, cache: CertificateCache) -> StoredRows:
+    columns = ("bundle", "previous", "pk", "details_json", "severity")
+    records = list(cluster.locations.values_list(*columns, *STATUS_COLUMNS, *LISTING_COLUMNS))
     bundles = cache.bundles({digest for record in records for digest in record[:2] if digest})
     consumers = load_consumers(cluster)
     decode = msgspec.json.Decoder(Location).decode
     rows = {}
     for bundle, previous, pk, details_json, severity, *derived in records:
-        status = status_from(*derived[: len(STATUS_COLUMNS)])
-        listing = dict(zip(LISTING_COLUMNS, derived[len(STATUS_COLUMNS) :], strict=True))
-        status = replace(status, renews=listing["renewal"] == "automatic")
+        primary, expires_at, limited_by, public_roots, quiet, *listed = derived
+        listing = dict(zip(LISTING_COLUMNS, listed, strict=True))
+        renews = listing["renewal"] == models.Renewal.AUTOMATIC
+        status = ExpiryStatus(
+            primary or "", expires_at, limited_by or "", public_roots, quiet, renews
+        )
         location = replace(
             decode(details_json),
             certificates=bundles.get(bundle, ()),
@@ -90,12 +69,9 @@ def load(cluster: models.Cluster, cache: CertificateCache) -> StoredSnapshot:
     # The revision is read first: a write that lands meanwhile then shows as a lost race.
     revision = models.Cluster.objects.values_list("revision", flat=True).get(pk=cluster.pk)
     rows = load_rows(cluster, cache)
-    metadata = models.SnapshotMetadata.objects.filter(cluster=cluster).first()
-    rest = (
-        msgspec.json.decode(metadata.snapshot_json, type=Snapshot)
-        if metadata
-        else Snapshot(cluster.name)
-    )
+    rest = Snapshot(cluster.name)
+    if metadata := models.SnapshotMetadata.objects.filter(cluster=cluster).first():
+        rest = msgspec.json.decode(metadata.snapshot_json, type=Snapshot)
     locations = tuple(rows[identity].location for identity in sorted(rows))
     return StoredSnapshot(revision, replace(rest, cluster=cluster.name, locations=locations), rows)
 

@@ -1,11 +1,10 @@
 """Writes the locations and consumers that differ from the stored ones."""
 
 import datetime as dt
-from dataclasses import dataclass
 
 import msgspec
 from django.db.models import Max
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
 from certdash.inventory import models
@@ -14,7 +13,7 @@ from certdash.inventory.store.batches import batches
 from certdash.inventory.store.content import bundle_digest
 from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.inserts import insert
-from certdash.inventory.store.loading import LocationKey, StoredLocation
+from certdash.inventory.store.loading import StoredLocation, StoredRows
 from certdash.rules.types import Assessment, ExpiryStatus
 
 KEY_COLUMNS = ("kind", "namespace", "name", "key")
@@ -22,22 +21,19 @@ UNSAVED = 0
 NOT_EVALUATED = ExpiryStatus()
 
 
-@dataclass
 class Difference:
-    before: dict[LocationKey, StoredLocation]
-    changed: list[StoredLocation]
-    gone: list[StoredLocation]
+    def __init__(self, before: StoredRows, after: StoredRows) -> None:
+        self.before = before
+        self.changed = [row for identity, row in after.items() if before.get(identity) != row]
+        self.gone = [before[identity] for identity in before.keys() - after.keys()]
 
     def __bool__(self) -> bool:
         return bool(self.changed or self.gone)
 
 
 def evaluated_rows(
-    cluster: models.Cluster,
-    before: dict[LocationKey, StoredLocation],
-    snapshot: Snapshot,
-    assessment: Assessment,
-) -> dict[LocationKey, StoredLocation]:
+    cluster: models.Cluster, before: StoredRows, snapshot: Snapshot, assessment: Assessment
+) -> StoredRows:
     """What each location's row should hold."""
     severities = worst_severities(cluster, assessment.findings)
     rows = {}
@@ -55,17 +51,8 @@ def evaluated_rows(
     return rows
 
 
-def compare(
-    before: dict[LocationKey, StoredLocation], after: dict[LocationKey, StoredLocation]
-) -> Difference:
-    changed = [row for identity, row in after.items() if before.get(identity) != row]
-    return Difference(before, changed, [before[gone] for gone in before.keys() - after.keys()])
-
-
 def key_columns(cluster: models.Cluster, location: Location) -> dict[str, object]:
-    ref = location.ref
-    fields = {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name, "key": location.key}
-    return {"cluster_id": cluster.pk, **fields}
+    return {"cluster_id": cluster.pk, "key": location.key, **asdict(location.ref)}
 
 
 def location_model(cluster: models.Cluster, row: StoredLocation) -> models.Location:
@@ -91,13 +78,9 @@ def location_model(cluster: models.Cluster, row: StoredLocation) -> models.Locat
 
 
 def consumer_model(location_id: int, consumer: Consumer) -> models.Consumer:
+    details_json = msgspec.json.encode(consumer).decode()
     return models.Consumer(
-        location_id=location_id,
-        kind=consumer.ref.kind,
-        namespace=consumer.ref.namespace,
-        name=consumer.ref.name,
-        via=consumer.via,
-        details_json=msgspec.json.encode(consumer).decode(),
+        location_id=location_id, via=consumer.via, details_json=details_json, **asdict(consumer.ref)
     )
 
 
@@ -117,7 +100,7 @@ def save_rows(cluster: models.Cluster, rows: list[StoredLocation]) -> list[Store
     return [row if row.pk else row._replace(pk=keys[row.location.identity]) for row in rows]
 
 
-def save_consumers(rows: list[StoredLocation], before: dict[LocationKey, StoredLocation]) -> None:
+def save_consumers(rows: list[StoredLocation], before: StoredRows) -> None:
     def differs(row: StoredLocation) -> bool:
         old = before.get(row.location.identity)
         return row.location.consumers != (old.location.consumers if old else ())

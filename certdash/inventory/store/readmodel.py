@@ -8,15 +8,7 @@ from django.db.models import Count, OuterRef, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 
 from certdash.discovery import snapshot
-from certdash.inventory.models import (
-    Bundle,
-    Cluster,
-    FacetCount,
-    Finding,
-    Location,
-    Renewal,
-    SearchText,
-)
+from certdash.inventory.models import Bundle, Cluster, FacetCount, Location, Renewal, SearchText
 from certdash.inventory.models.locations import FINGERPRINT_DIGITS
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.inserts import insert
@@ -124,6 +116,6 @@ def _recount(cluster: Cluster) -> None:
 def copy_consumer_counts(cluster: Cluster) -> None:
     """Call after findings or consumers changed. Findings then sort by consumers without a
     join, which over ten thousand findings would double the time."""
-    outdated = Finding.objects.still_open().filter(cluster=cluster, location__isnull=False)
+    outdated = cluster.findings.still_open().filter(location__isnull=False)
     counts = Location.objects.filter(pk=OuterRef("location")).values("consumer_count")
     outdated.exclude(consumer_count=Subquery(counts)).update(consumer_count=Subquery(counts))

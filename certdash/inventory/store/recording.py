@@ -16,9 +16,8 @@ from certdash.inventory import models
 from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations, readmodel
-from certdash.inventory.store.inserts import insert
+from certdash.inventory.store.inserts import insert, refresh_statistics
 from certdash.inventory.store.loading import StoredSnapshot, load
-from certdash.inventory.store.statistics import refresh_statistics
 from certdash.rules.assess import assess
 from certdash.rules.types import Assessment
 
@@ -34,10 +33,6 @@ class ConcurrentWrite(Exception):
 
 def failed_snapshot(cluster: models.Cluster, reason: str) -> Snapshot:
     return Snapshot(cluster.name, gaps=(Gap("", "", reason),))
-
-
-def is_failure(snapshot: Snapshot) -> bool:
-    return any(not gap.kind and not gap.namespace for gap in snapshot.gaps)
 
 
 class Recorder:
@@ -101,7 +96,8 @@ class Recorder:
             known_cas=self.authorities,
             published_keys=settings.CERTDASH_PUBLISHED_KEYS,
         )
-        self._write(stored, snapshot, assessment, now, None if is_failure(fresh) else read_at)
+        has_failed = any(not gap.kind and not gap.namespace for gap in fresh.gaps)
+        self._write(stored, snapshot, assessment, now, None if has_failed else read_at)
         return snapshot
 
     def _write(
@@ -114,10 +110,8 @@ class Recorder:
     ) -> None:
         cluster = self.cluster
         rows = locations.evaluated_rows(cluster, stored.rows, snapshot, assessment)
-        difference = locations.compare(stored.rows, rows)
-        own = models.Finding.objects.filter(cluster=cluster).exclude(
-            code__in=findings.EXTERNAL_CODES
-        )
+        difference = locations.Difference(stored.rows, rows)
+        own = cluster.findings.exclude(code__in=findings.EXTERNAL_CODES)
         finding_changes = findings.compare_findings(own, assessment.findings)
         issuers = assessment.issuers
         issuances = content.unsaved_issuances(

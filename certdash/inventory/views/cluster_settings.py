@@ -12,7 +12,6 @@ from certdash.accounts.access import Role, access_of, admin_required
 from certdash.inventory.forms import CredentialsForm, NewClusterForm, SettingsForm
 from certdash.inventory.jobs import request_scan
 from certdash.inventory.models import Cluster
-from certdash.inventory.service import remove_cluster
 from certdash.inventory.views.clusters import visible_cluster
 
 CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"]
@@ -78,7 +77,9 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
     cluster = visible_cluster(access, pk)
     try:
-        remove_cluster(access, cluster)
+        with transaction.atomic():
+            cluster.delete()
+            audit.record(access.actor, "cluster.removed", cluster=cluster.name)
     except ProtectedError:
         messages.error(request, f"{cluster} has an unfinished rotation. Finish or stop it first.")
         return redirect("clusters:detail", pk)

@@ -10,11 +10,11 @@ from django.views.decorators.http import require_GET, require_POST
 
 from certdash.accounts.access import Access, Role, access_of
 from certdash.errors import CertdashError
+from certdash.inventory.jobs import ask_for_scan
 from certdash.inventory.models import Cluster
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.cluster_status import statuses
 from certdash.inventory.queries.freshness import freshness_of
-from certdash.inventory.service import ask_for_scan
 from certdash.inventory.views.redirects import return_url
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions

@@ -4,7 +4,8 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import access_of
-from certdash.inventory.queries.facets import STATUS_NAMES, Dimension, facet
+from certdash.inventory.models.findings import STATUS_NAMES
+from certdash.inventory.queries.facets import Dimension, facet
 from certdash.inventory.queries.filters import FindingFilter
 from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
 from certdash.inventory.queries.freshness import freshness_of
