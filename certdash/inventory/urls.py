@@ -1,17 +1,6 @@
 from django.urls import include, path, re_path
 
-from certdash.inventory.views import (
-    bulk,
-    certificate,
-    cluster_settings,
-    clusters,
-    findings,
-    listing,
-    locations,
-    overview,
-    saved_views,
-    time_travel,
-)
+from certdash.inventory.views import bulk, clusters, details, lists, overview, saved_views
 
 CERTIFICATE = r"^certificates/(?P<sha256>[0-9a-f]{64})"
 SNOOZE = {"target": "alerts:snooze"}
@@ -21,32 +10,32 @@ REISSUE = {"target": "rotation:bulk"}
 
 page_patterns = [
     path("", overview.overview, name="overview"),
-    path("inventory/", listing.inventory, name="list"),
-    path("inventory.csv", listing.export, name="csv"),
+    path("inventory/", lists.inventory, name="list"),
+    path("inventory.csv", lists.export, name="csv"),
     path("inventory/views/", saved_views.save, name="save_view"),
     path("inventory/views/<int:pk>/delete/", saved_views.delete, name="delete_view"),
     path("inventory/snooze/", bulk.for_locations, SNOOZE, name="bulk_snooze"),
     path("inventory/reissue/", bulk.for_locations, REISSUE, name="bulk_reissue"),
-    re_path(CERTIFICATE + r"/\Z", certificate.certificate_page, name="certificate"),
-    re_path(CERTIFICATE + r"\.pem\Z", certificate.download, name="pem"),
-    path("locations/<int:pk>/", locations.location_page, name="location"),
-    path("workload/", locations.workload_page, name="workload"),
-    path("findings/", findings.findings, name="findings"),
+    re_path(CERTIFICATE + r"/\Z", details.certificate_page, name="certificate"),
+    re_path(CERTIFICATE + r"\.pem\Z", details.download, name="pem"),
+    path("locations/<int:pk>/", details.location_page, name="location"),
+    path("workload/", details.workload_page, name="workload"),
+    path("findings/", lists.findings, name="findings"),
     path("findings/snooze/", bulk.for_findings, SNOOZE, name="snooze_findings"),
     path("findings/acknowledge/", bulk.for_findings, ACKNOWLEDGE, name="acknowledge_findings"),
     path("findings/resume/", bulk.for_findings, RESUME, name="resume_findings"),
-    path("time-travel/", time_travel.time_travel, name="time_travel"),
+    path("time-travel/", lists.time_travel, name="time_travel"),
 ]
 cluster_patterns = [
     path("", clusters.cluster_list, name="list"),
     path("scan/", clusters.scan_all, name="scan_all"),
-    path("add/", cluster_settings.add, name="add"),
+    path("add/", clusters.add, name="add"),
     path("<int:pk>/", clusters.detail, name="detail"),
     path("<int:pk>/scan/", clusters.scan, name="scan"),
     path("<int:pk>/permissions/", clusters.permissions, name="permissions"),
-    path("<int:pk>/settings/", cluster_settings.edit, name="edit"),
-    path("<int:pk>/credentials/", cluster_settings.replace_credentials, name="credentials"),
-    path("<int:pk>/remove/", cluster_settings.remove, name="remove"),
+    path("<int:pk>/settings/", clusters.edit, name="edit"),
+    path("<int:pk>/credentials/", clusters.replace_credentials, name="credentials"),
+    path("<int:pk>/remove/", clusters.remove, name="remove"),
 ]
 urlpatterns = [
     path("", include((page_patterns, "inventory"))),

@@ -8,7 +8,6 @@ from certdash.accounts.access import Access, Role
 from certdash.discovery.owners import explain
 from certdash.inventory.models import Certificate, Cluster, Issuance, Location, Renewal
 from certdash.inventory.queries import filters, lineage, scope
-from certdash.inventory.queries.chain import chain_of
 from certdash.inventory.queries.finding_rows import list_findings
 from certdash.inventory.queries.history import history_of
 from certdash.inventory.queries.impact import (
@@ -46,7 +45,7 @@ def certificate_details(
     # A CA that is no location's primary certificate is replaced in a bundle, or else in a chain.
     targets = own or [copy for copy in copies if not copy.has_key] or copies
     return {
-        "chain": chain_of(certificate, access),
+        "chain": lineage.chain_of(certificate, access),
         "findings": findings,
         "snoozable": [row for row in findings if row.can_operate],
         "most_copies": MOST_LOCATIONS,

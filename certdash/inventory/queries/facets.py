@@ -1,4 +1,4 @@
-"""How the filtered locations divide by status, cluster, manager and the like."""
+"""What a list shows around its rows: counts by status, cluster and the like, and suggestions."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,14 +9,18 @@ from urllib.parse import urlencode
 from django.db.models import Count, QuerySet, Sum
 from django.http import QueryDict
 
+from certdash.accounts.access import Access
 from certdash.inventory.models import FacetCount, Location, Renewal
 from certdash.inventory.models.findings import STATUS_NAMES, STATUSES
+from certdash.inventory.queries import scope, search
 from certdash.inventory.queries.filters import NO_OWNER, LocationFilter
 
 # Past this many matches, a count that FacetCount cannot give is shown as a lower bound.
 COUNTED = 1000
 MOST_OPTIONS = 8
 MOST_OFFERED = 32  # with those under "More"
+NAMED_CERTIFICATES = 6
+SUGGESTIONS = 50
 
 Counts = dict[str, Counter[Any]]  # by column
 
@@ -141,3 +145,24 @@ def break_down(filters: LocationFilter, query: QueryDict) -> Breakdown:
     )
     facets = [facet(d, counts[d.column], exact, query) for d in DIMENSIONS]
     return Breakdown(counts["kind"].total(), exact, [facet for facet in facets if facet.options])
+
+
+def _suggested_namespaces(access: Access, typed: str) -> list[str]:
+    names = scope.locations(access).filter(namespace__gte=typed).exclude(namespace="")
+    distinct = names.order_by("namespace").values_list("namespace", flat=True).distinct()
+    return list(distinct[:SUGGESTIONS])
+
+
+def describe_matches(chosen: LocationFilter, query: QueryDict) -> dict[str, Any]:
+    given = chosen.given
+    visible = scope.certificates(chosen.access).defer("der")
+    named = search.named_certificates(visible, given["q"]) if "q" in given else visible.none()
+    return {
+        "breakdown": break_down(chosen, query),
+        "hidden_roots": chosen.hidden_roots()[: COUNTED + 1].count(),
+        "namespaces": _suggested_namespaces(chosen.access, query.get("namespace", "")),
+        "named": named.order_by("label")[:NAMED_CERTIFICATES],
+        "about": visible.filter(
+            pk__in=[given[name] for name in ("holds", "under") if name in given]
+        ),
+    }

@@ -1,25 +1,30 @@
-"""The clusters pages: how each scan went, and what certdash may do in each cluster."""
+"""The pages that show, scan, add, change and remove clusters."""
 
 from contextlib import closing
 
+from django.contrib import messages
 from django.core.paginator import Paginator
+from django.db import transaction
+from django.db.models import ProtectedError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
-from certdash.accounts.access import Access, Role, access_of
+from certdash.accounts import audit
+from certdash.accounts.access import Access, Role, access_of, admin_required
 from certdash.errors import CertdashError
-from certdash.inventory.jobs import ask_for_scan
+from certdash.inventory.forms import CredentialsForm, NewClusterForm, SettingsForm
+from certdash.inventory.jobs import ask_for_scan, request_scan
 from certdash.inventory.models import Cluster
 from certdash.inventory.queries import scope
-from certdash.inventory.queries.cluster_status import statuses
-from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.cluster_status import freshness_of, statuses
 from certdash.inventory.views.redirects import return_url
 from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 
 PAGE_SIZE = 25
+CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"]
 
 
 def visible_cluster(access: Access, pk: int) -> Cluster:
@@ -77,3 +82,73 @@ def scan_all(request: HttpRequest) -> HttpResponse:
     for cluster in Cluster.objects.filter(access.clusters_q(Role.OPERATOR)):
         ask_for_scan(access, cluster)
     return redirect(return_url(request, reverse("clusters:list")))
+
+
+def audit_and_scan(
+    request: HttpRequest, cluster: Cluster, action: str, **detail: object
+) -> HttpResponse:
+    audit.record(access_of(request).actor, action, cluster=cluster.name, **detail)
+    request_scan(cluster)
+    return redirect(cluster)
+
+
+def warn_if_unverified(request: HttpRequest, credentials: CredentialsForm) -> None:
+    if credentials.connection.cluster.get("insecure-skip-tls-verify"):
+        messages.warning(request, "This kubeconfig does not verify the API server's certificate.")
+
+
+@admin_required
+@transaction.atomic
+def add(request: HttpRequest) -> HttpResponse:
+    form = NewClusterForm(request.POST or None)
+    credentials = CredentialsForm(request.POST or None, request.FILES or None)
+    if all([form.is_valid(), credentials.is_valid()]):
+        credentials.apply_to(form.instance)
+        cluster = form.save()
+        warn_if_unverified(request, credentials)
+        return audit_and_scan(
+            request, cluster, "cluster.added", server=cluster.server, **form.cleaned_data
+        )
+    return render(request, "clusters/form.html", {"form": form, "credentials": credentials})
+
+
+@admin_required
+def replace_credentials(request: HttpRequest, pk: int) -> HttpResponse:
+    cluster = visible_cluster(access_of(request), pk)
+    credentials = CredentialsForm(request.POST or None, request.FILES or None)
+    if credentials.is_valid():
+        credentials.apply_to(cluster)
+        cluster.save(update_fields=CREDENTIAL_COLUMNS)
+        warn_if_unverified(request, credentials)
+        return audit_and_scan(
+            request, cluster, "cluster.credentials-replaced", server=cluster.server
+        )
+    return render(request, "clusters/form.html", {"cluster": cluster, "credentials": credentials})
+
+
+def edit(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    cluster = visible_cluster(access, pk)
+    access.require(Role.ADMIN, cluster.name)
+    form = SettingsForm(request.POST if request.method == "POST" else None, instance=cluster)
+    if form.is_valid():
+        # Only these columns: a scan may be writing the others.
+        cluster.save(update_fields=SettingsForm.Meta.fields)
+        return audit_and_scan(request, cluster, "cluster.changed", **form.cleaned_data)
+    return render(request, "clusters/form.html", {"cluster": cluster, "form": form})
+
+
+@admin_required
+@require_POST
+def remove(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    cluster = visible_cluster(access, pk)
+    try:
+        with transaction.atomic():
+            cluster.delete()
+            audit.record(access.actor, "cluster.removed", cluster=cluster.name)
+    except ProtectedError:
+        messages.error(request, f"{cluster} has an unfinished rotation. Finish or stop it first.")
+        return redirect("clusters:detail", pk)
+    messages.success(request, f"Removed {cluster}. The cluster itself was not changed.")
+    return redirect("clusters:list")

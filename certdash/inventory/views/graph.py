@@ -11,9 +11,9 @@ from certdash.discovery.snapshot import Ref
 from certdash.inventory.links import inventory_url, workload_url
 from certdash.inventory.models import Certificate, Cluster, Severity
 from certdash.inventory.models.findings import STATUS_NAMES
-from certdash.inventory.queries.chain import Chain
 from certdash.inventory.queries.facets import common_name
 from certdash.inventory.queries.impact import Impact, LocationSummary
+from certdash.inventory.queries.lineage import Chain
 from certdash.inventory.queries.periods import in_viewers_zone
 from certdash.text import and_more
 

@@ -1,18 +1,51 @@
-"""What the list pages share: reading the page, sort and filters of a request, and rendering."""
+"""The pages that filter a list: the inventory with its CSV, findings, and time travel."""
 
+import datetime as dt
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    QueryDict,
+    StreamingHttpResponse,
+)
 from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import access_of
-from certdash.inventory.queries.filters import LocationFilter
-from certdash.inventory.queries.location_rows import SORTS
+from certdash.inventory.forms import DayForm
+from certdash.inventory.models import SavedView
+from certdash.inventory.models.findings import STATUS_NAMES
+from certdash.inventory.queries import periods
+from certdash.inventory.queries.cluster_status import freshness_of
+from certdash.inventory.queries.export import csv_rows
+from certdash.inventory.queries.facets import COUNTED, Dimension, describe_matches, facet
+from certdash.inventory.queries.filters import FindingFilter, LocationFilter
+from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
+from certdash.inventory.queries.location_rows import SORTS, LocationRow, list_locations
+from certdash.inventory.queries.time_travel import broken_by
+from certdash.rules.titles import title_of
+from certdash.spreadsheet import csv_lines
 
 T = TypeVar("T")
 
 PAGE_SIZE, LONG_PAGE_SIZE = 25, 200
+PERIODS = {
+    "expired": "Already expired",
+    "7d": "Within 7 days",
+    "30d": "Within 30 days",
+    "90d": "Within 90 days",
+    "this-month": "This month",
+    "next-month": "Next month",
+}
+SEVERITY = Dimension("Severity", "severity", "severity", STATUS_NAMES.__getitem__, str.capitalize)
+CODE = Dimension("Finding", "code", "code", label=title_of)
+STATES = {"": "Open", "snoozed": "Snoozed", "resolved": "Resolved", "all": "All"}
+PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a year": 365}
+DEFAULT_DAYS = 30
 
 
 @dataclass
@@ -77,3 +110,81 @@ def render_list(
         response["HX-Replace-Url"] = f"{request.path}?{query.urlencode()}".removesuffix("?")
     response["Vary"] = "HX-Target"
     return response
+
+
+@require_safe
+def inventory(request: HttpRequest) -> HttpResponse:
+    filters = page_filters(request)
+    query = without_blanks(request.GET)
+    period = query.get("expires", "")
+    context: dict[str, Any] = {
+        "filters": filters,
+        "query": query,
+        "sort": sort_of(request),
+        "counted": COUNTED,
+        "periods": PERIODS | ({period: PERIODS.get(period, period)} if period else {}),
+        "freshness": freshness_of(filters.access),
+        "saved_views": SavedView.objects.filter(user=request.user.pk),
+    }
+    if filters.is_valid():
+        page: Page[LocationRow] = Page.asked_for(request)
+        fold = query.get("copies") != "each"
+        page.fill(list_locations(filters.qs, filters.access, page.wanted, sort_of(request), fold))
+        context |= {"page": page, **describe_matches(filters, query)}
+    return render_list(request, "inventory/list.html", context, query)
+
+
+@require_safe
+def export(request: HttpRequest) -> HttpResponseBase:
+    filters = page_filters(request)
+    if not filters.is_valid():
+        return render(request, "inventory/bad_filter.html", {"filters": filters}, status=400)
+    return StreamingHttpResponse(
+        csv_lines(csv_rows(filters, sort_of(request))),
+        content_type="text/csv; charset=utf-8",
+        headers={"Content-Disposition": 'attachment; filename="certdash-inventory.csv"'},
+    )
+
+
+@require_safe
+def findings(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    filters = FindingFilter(request.GET, access=access)
+    query = without_blanks(request.GET)
+    # One row must not stand for both open and resolved findings.
+    fold = "certificate" not in filters.given and filters.given.get("state") != "all"
+    by_severity, by_code = count_findings(filters.qs, fold)
+    page: Page[FindingRow] = Page.asked_for(request)
+    context = {
+        "filters": filters,
+        "query": query,
+        "states": STATES,
+        "freshness": freshness_of(access),
+        "total": by_code.total(),
+        "facets": [facet(SEVERITY, by_severity, True, query), facet(CODE, by_code, True, query)],
+        "page": page.fill(list_findings(filters.qs, access, page.wanted, fold)),
+    }
+    return render_list(request, "inventory/findings.html", context, query)
+
+
+@require_safe
+def time_travel(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    form = DayForm(request.GET)
+    today = timezone.localdate()
+    freshness = freshness_of(access)
+    query = without_blanks(request.GET)
+    context: dict[str, Any] = {
+        "form": form,
+        "query": query,
+        "today": today,
+        "freshness": freshness,
+        "presets": [(label, today + dt.timedelta(days=days)) for label, days in PRESETS.items()],
+    }
+    if form.is_valid():
+        day = form.cleaned_data["date"] or today + dt.timedelta(days=DEFAULT_DAYS)
+        broken = broken_by(periods.end_of(day), access, freshness.clusters, counts_all(request))
+        page: Page[LocationRow] = Page.asked_for(request)
+        page.fill(list_locations(broken["expired"], access, page.wanted))
+        context |= {"day": day, "page": page, **broken}
+    return render_list(request, "inventory/time_travel.html", context, query)

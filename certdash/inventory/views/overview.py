@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import access_of
-from certdash.inventory.queries.freshness import Freshness, freshness_of
+from certdash.inventory.queries.cluster_status import Freshness, freshness_of
 from certdash.inventory.queries.overview import summarize
 
 

@@ -1,4 +1,4 @@
-"""A certificate's page, and its PEM download."""
+"""The pages about one certificate, one key of a Secret or ConfigMap, or one workload."""
 
 from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
@@ -7,9 +7,13 @@ from django.utils.text import slugify
 from django.views.decorators.http import require_safe
 
 from certdash.accounts.access import Access, access_of
+from certdash.discovery.snapshot import Ref
+from certdash.inventory.forms import WorkloadForm
 from certdash.inventory.models import Certificate
+from certdash.inventory.queries import scope
 from certdash.inventory.queries.certificate_details import certificate_details, is_visible
-from certdash.inventory.queries.freshness import freshness_of
+from certdash.inventory.queries.cluster_status import freshness_of
+from certdash.inventory.queries.location_details import location_details, workload_details
 from certdash.inventory.views import graph
 from certdash.inventory.views.lists import counts_all
 
@@ -54,3 +58,31 @@ def download(request: HttpRequest, sha256: str) -> HttpResponse:
         content_type="application/x-pem-file",
         headers={"Content-Disposition": f'attachment; filename="{name}.pem"'},
     )
+
+
+@require_safe
+def location_page(request: HttpRequest, pk: int) -> HttpResponse:
+    access = access_of(request)
+    visible = scope.locations(access).select_related("cluster", "certificate")
+    location = get_object_or_404(visible, pk=pk)
+    context = {
+        "location": location,
+        "freshness": freshness_of(access, location.cluster_id),
+        **location_details(location, access, request.GET.get("page")),
+    }
+    return render(request, "inventory/location.html", context)
+
+
+@require_safe
+def workload_page(request: HttpRequest) -> HttpResponse:
+    access = access_of(request)
+    form = WorkloadForm(request.GET)
+    if not form.is_valid():
+        raise Http404
+    cluster = get_object_or_404(scope.clusters(access), pk=form.cleaned_data.pop("cluster"))
+    ref = Ref(**form.cleaned_data)
+    details = workload_details(cluster, ref, access, request.GET.get("page"))
+    if not details:
+        raise Http404
+    context = {"cluster": cluster, "ref": ref, "freshness": freshness_of(access, cluster.pk)}
+    return render(request, "inventory/workload.html", context | details)
