@@ -7,7 +7,7 @@ from django.core.validators import RegexValidator
 from certdash.discovery.names import NAMESPACE_NAME
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
-from certdash.inventory.queries.filters import DAYS
+from certdash.inventory.queries.filters import DayField
 from certdash.kube import uploads
 from certdash.kube.kubeconfig import Context
 from certdash.runtime.encryption import seal
@@ -113,7 +113,7 @@ class WorkloadForm(forms.Form):
 
 
 class DayForm(forms.Form):
-    date = forms.DateField(required=False, validators=DAYS)
+    date = DayField(required=False)
 
 
 class SavedViewForm(forms.Form):

@@ -75,6 +75,11 @@ class Cluster(models.Model):
         return (now or timezone.now()) - since > max(missed, EARLIEST_OVERDUE)
 
     @property
+    def as_of(self) -> dt.datetime | None:
+        """When a scan or the watch last brought the stored inventory up to date."""
+        return max(filter(None, (self.last_good_scan_at, self.read_at)), default=None)
+
+    @property
     def is_scanning(self) -> bool:
         """A scan is running, or due and about to."""
         now = timezone.now()

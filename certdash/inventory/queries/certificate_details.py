@@ -119,10 +119,8 @@ def _unsigned(holders: Impact, certificate: Certificate, authorities: set[str]) 
     others = [copy.pk for copy in holders.locations if copy.certificate_id != certificate.pk]
     if not others:
         return holders
-    issued = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
-    signed = set(
-        Location.objects.filter(among(others), Exists(issued)).values_list("pk", flat=True)
-    )
+    rows = Location.objects.filter(among(others), lineage.signed_by(authorities))
+    signed = set(rows.values_list("pk", flat=True))
     return Impact([copy for copy in holders.locations if copy.pk not in signed], holders.complete)
 
 

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from django.db.models import Count, Sum
 
@@ -10,36 +11,50 @@ from certdash.accounts.access import Access, Role
 from certdash.inventory.models import Cluster, FacetCount, Location, Severity
 from certdash.inventory.queries import scope
 
-BADGES = {
-    Cluster.Outcome.NONE: "unknown",
-    Cluster.Outcome.COMPLETE: "ok",
-    Cluster.Outcome.PARTIAL: "warning",
-    Cluster.Outcome.FAILED: "critical",
+# The tone of each state's badge, the most severe first.
+TONES = {
+    "failed": "critical",
+    "overdue": "critical",
+    "partial": "warning",
+    "unscanned": "unknown",
+    "complete": "ok",
 }
 
 
 @dataclass
 class ClusterStatus:
     cluster: Cluster
-    # A scan's errors and progress name other namespaces, so they are for those who see them all.
-    sees_all: bool
-    can_scan: bool
-    can_edit: bool
+    access: Access
     locations: int = 0
     critical: int = 0
     warning: int = 0
 
+    @cached_property
+    def sees_all(self) -> bool:
+        """A scan's errors and progress name any namespace, so only these viewers get them."""
+        return self.access.allows(Role.VIEWER, self.cluster.name)
+
     @property
-    def overdue(self) -> bool:
-        return self.cluster.scan_outcome != Cluster.Outcome.FAILED and self.cluster.is_overdue()
+    def can_scan(self) -> bool:
+        return self.access.allows_somewhere(Role.OPERATOR, self.cluster.name)
+
+    @property
+    def can_edit(self) -> bool:
+        return self.access.allows(Role.ADMIN, self.cluster.name)
+
+    @cached_property
+    def state(self) -> str:
+        if self.cluster.scan_outcome != Cluster.Outcome.FAILED and self.cluster.is_overdue():
+            return "overdue"
+        return self.cluster.scan_outcome or "unscanned"
 
     @property
     def tone(self) -> str:
-        return "critical" if self.overdue else BADGES[Cluster.Outcome(self.cluster.scan_outcome)]
+        return TONES[self.state]
 
     @property
     def outcome(self) -> str:
-        return "Overdue" if self.overdue else self.cluster.get_scan_outcome_display()
+        return "Overdue" if self.state == "overdue" else self.cluster.get_scan_outcome_display()
 
     @property
     def reasons(self) -> list[str]:
@@ -53,15 +68,7 @@ class ClusterStatus:
 
 
 def statuses(access: Access, clusters: Iterable[Cluster]) -> list[ClusterStatus]:
-    rows = {
-        cluster.pk: ClusterStatus(
-            cluster,
-            sees_all=access.allows(Role.VIEWER, cluster.name),
-            can_scan=access.allows_somewhere(Role.OPERATOR, cluster.name),
-            can_edit=access.allows(Role.ADMIN, cluster.name),
-        )
-        for cluster in clusters
-    }
+    rows = {cluster.pk: ClusterStatus(cluster, access) for cluster in clusters}
     unlimited = [pk for pk, row in rows.items() if row.sees_all]
     precounted = FacetCount.objects.filter(cluster__in=unlimited).values_list("cluster", "severity")
     limited = Location.objects.filter(access.q(), cluster__in=rows.keys() - unlimited)
@@ -78,17 +85,11 @@ def statuses(access: Access, clusters: Iterable[Cluster]) -> list[ClusterStatus]
 
 
 @dataclass(frozen=True)
-class ScanProblem:
-    cluster: Cluster
-    state: str  # failed, overdue, partial or unscanned
-    reason: str
-    as_of: dt.datetime | None
-
-
-@dataclass(frozen=True)
 class Freshness:
+    """Whether each cluster's inventory is complete and up to date."""
+
     clusters: list[Cluster]
-    problems: list[ScanProblem]  # the most severe first
+    problems: list[ClusterStatus]  # the most severe first
 
     @property
     def is_complete(self) -> bool:
@@ -100,37 +101,15 @@ class Freshness:
 
     @property
     def oldest(self) -> dt.datetime | None:
-        return min(filter(None, map(as_of, self.clusters)), default=None)
+        return min(filter(None, (cluster.as_of for cluster in self.clusters)), default=None)
 
     @property
     def scanning(self) -> list[Cluster]:
         return [cluster for cluster in self.clusters if cluster.is_scanning]
 
 
-STATES = ("failed", "overdue", "partial", "unscanned")
-
-
-def as_of(cluster: Cluster) -> dt.datetime | None:
-    return max(filter(None, (cluster.last_good_scan_at, cluster.read_at)), default=None)
-
-
-def _state(cluster: Cluster) -> str:
-    if cluster.scan_outcome == Cluster.Outcome.FAILED:
-        return "failed"
-    if cluster.is_overdue():
-        return "overdue"
-    if cluster.scan_outcome == Cluster.Outcome.PARTIAL:
-        return "partial"
-    return "" if cluster.scan_outcome else "unscanned"
-
-
 def freshness_of(access: Access, only: int | None = None) -> Freshness:
     rows = scope.clusters(access).defer("contacts", "credentials")
     clusters = list(rows.filter(pk=only) if only else rows)
-    problems = [
-        # The reason can name namespaces, so it is for those who see the whole cluster.
-        ScanProblem(c, state, c.scan_error if access.allows(Role.VIEWER, c.name) else "", as_of(c))
-        for c in clusters
-        if (state := _state(c))
-    ]
-    return Freshness(clusters, sorted(problems, key=lambda problem: STATES.index(problem.state)))
+    problems = [one for c in clusters if (one := ClusterStatus(c, access)).state != "complete"]
+    return Freshness(clusters, sorted(problems, key=lambda one: list(TONES).index(one.state)))

@@ -29,13 +29,8 @@ def _cells(location: Location) -> list[str]:
         "; ".join(consumers) or "no consumer found",
     ]
     if primary := location.certificate:
-        cells += [
-            primary.subject,
-            primary.issuer,
-            " ".join(primary.names),
-            primary.not_after.isoformat(),
-        ]
-        cells += [primary.serial, primary.sha256]
+        cells += [primary.subject, primary.issuer, " ".join(primary.names)]
+        cells += [primary.not_after.isoformat(), primary.serial, primary.sha256]
     return cells + [""] * (len(HEADER) - len(cells))
 
 

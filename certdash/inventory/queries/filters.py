@@ -7,41 +7,30 @@ from typing import Any
 
 import django_filters
 from django import forms
-from django.core import validators
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.lookups import In
 from django.http import QueryDict
 from django.utils import timezone
 
 from certdash.accounts.access import Access
-from certdash.inventory.models import (
-    BundleEntry,
-    Certificate,
-    FacetCount,
-    Finding,
-    Issuance,
-    Location,
-    Renewal,
-)
+from certdash.inventory.models import BundleEntry, Certificate, FacetCount, Location, Renewal
 from certdash.inventory.models.certificates import INDEXED_CHARACTERS, start_of
 from certdash.inventory.models.findings import STATUSES
-from certdash.inventory.queries import lineage, periods, scope, search
-from certdash.inventory.queries.query_hints import (
-    FEW_CERTIFICATES,
-    as_test,
-    by_any_certificate,
-    by_id_if_few,
-    by_primary_certificate,
-)
+from certdash.inventory.queries import lineage, periods, query_hints, scope, search
 
 MOST_VALUES = 100
 NO_OWNER = "none"
+NOT_A_PERIOD = "Give expired, this-month, next-month, a month (2030-01) or days (30d)."
 PUBLIC_ROOTS = Q(public_roots=True)
-FINGERPRINT = validators.RegexValidator(r"\A[0-9a-f]{64}\Z", "Give a SHA-256 in lowercase hex.")
-DAYS = [
-    validators.MinValueValidator(periods.FIRST_DAY),
-    validators.MaxValueValidator(periods.LAST_DAY),
-]
+
+
+class FingerprintField(forms.CharField):
+    default_validators = [RegexValidator(r"\A[0-9a-f]{64}\Z", "Give a SHA-256 in lowercase hex.")]
+
+
+class DayField(forms.DateField):
+    default_validators = [MinValueValidator(periods.FIRST_DAY), MaxValueValidator(periods.LAST_DAY)]
 
 
 class ValuesField(forms.MultipleChoiceField):
@@ -100,24 +89,22 @@ def _issued_by(issuers: list[str]) -> Q:
     test = Q(certificate__issuer__in=issuers)
     indexed = In(start_of("issuer"), [name[:INDEXED_CHARACTERS] for name in issuers])
     primaries = Exists(Location.objects.filter(certificate=OuterRef("pk")))
+    issued = Certificate.objects.filter(indexed, primaries, issuer__in=issuers)
     # Each has its own listing key, so this many are enough to show that there are too many keys.
-    issued = Certificate.objects.filter(indexed, primaries, issuer__in=issuers)[
-        : FEW_CERTIFICATES + 1
-    ]
-    return by_primary_certificate(test, Location.objects.filter(certificate__in=issued))
+    first = issued[: query_hints.FEW_CERTIFICATES + 1]
+    return query_hints.by_primary_certificate(test, Location.objects.filter(certificate__in=first))
 
 
 def holding(sha256: str) -> Q:
     entry = BundleEntry.objects.filter(certificate=sha256, bundle=OuterRef("bundle"))
     holders = Location.objects.filter(bundle__entries__certificate=sha256)
-    return by_any_certificate(Q(Exists(entry)), holders, passing_sha256=sha256)
+    return query_hints.by_any_certificate(Q(Exists(entry)), holders, sha256)
 
 
 def signed_under(sha256: str) -> Q:
     authorities = lineage.with_subordinates([sha256])
-    issued = Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
-    return by_primary_certificate(Q(Exists(issued)), signed)
+    return query_hints.by_primary_certificate(Q(lineage.signed_by(authorities)), signed)
 
 
 def _from_day(day: dt.date) -> Q:
@@ -161,38 +148,22 @@ class LocationFilter(ScopedFilterSet):
     namespace = any_of("Namespace", "namespace")
     kind = any_of("Kind of object", "kind")
     owner = Where(
-        f"The tool that manages it, such as helm, or {NO_OWNER}",
-        ValuesField,
-        _managed_by,
-        choices=(),
+        f"The tool that manages it, such as helm, or {NO_OWNER}", ValuesField, _managed_by
     )
-    issuer = Where("Issuer's distinguished name", ValuesField, _issued_by, choices=())
+    issuer = Where("Issuer's distinguished name", ValuesField, _issued_by)
     status = any_of("Severity of the worst open finding, or ok", "severity", STATUSES)
     renewal = any_of("How it is renewed", "renewal", {name: name for name in Renewal.values})
     expires = Where(
         "Effective expiry: expired, this-month, next-month, a month (2030-01) or within days (30d)",
         forms.CharField,
         lambda period: periods.expiring(*periods.span_of(period)),
-        validators=[
-            validators.RegexValidator(
-                periods.PERIOD,
-                "Give expired, this-month, next-month, a month (2030-01) or days (30d).",
-            )
-        ],
+        validators=[RegexValidator(periods.PERIOD, NOT_A_PERIOD)],
     )
-    expires_from = Where("Expires on or after", forms.DateField, _from_day, validators=DAYS)
-    expires_to = Where("Expires on or before", forms.DateField, _to_day, validators=DAYS)
-    holds = Where(
-        "Holds the certificate with this SHA-256",
-        forms.CharField,
-        holding,
-        validators=[FINGERPRINT],
-    )
+    expires_from = Where("Expires on or after", DayField, _from_day)
+    expires_to = Where("Expires on or before", DayField, _to_day)
+    holds = Where("Holds the certificate with this SHA-256", FingerprintField, holding)
     under = Where(
-        "Signed, at any depth, by the CA with this SHA-256",
-        forms.CharField,
-        signed_under,
-        validators=[FINGERPRINT],
+        "Signed, at any depth, by the CA with this SHA-256", FingerprintField, signed_under
     )
     consumers = Where(
         "Whether a consumer was found",
@@ -218,7 +189,7 @@ class LocationFilter(ScopedFilterSet):
         """What `roots=hide` leaves out."""
         if self.given.get("roots") != "hide":
             return self.queryset.none()
-        others = [as_test(q) for name, q in self.conditions.items() if name != "roots"]
+        others = [query_hints.as_test(q) for name, q in self.conditions.items() if name != "roots"]
         return self.queryset.filter(PUBLIC_ROOTS, *others)
 
     def facet_counts(self) -> QuerySet[FacetCount] | None:
@@ -252,9 +223,8 @@ class FindingFilter(ScopedFilterSet):
     severity = any_of("Severity", "severity", {k: v for k, v in STATUSES.items() if v})
     certificate = Where(
         "SHA-256 of the certificate that the finding is about",
-        forms.CharField,
+        FingerprintField,
         lambda sha256: Q(certificate=sha256),
-        validators=[FINGERPRINT],
     )
     state = one_of(
         "open (the default, which includes snoozed), snoozed, resolved or all",
@@ -269,18 +239,15 @@ class FindingFilter(ScopedFilterSet):
     def __init__(self, data: QueryDict, *, access: Access) -> None:
         data = data.copy()
         data["state"] = data.get("state") or "open"
-        findings: QuerySet[Finding] = scope.findings(access)
-        super().__init__(data, access, findings)
+        super().__init__(data, access, scope.findings(access))
 
     def mentioning(self, text: str) -> Q:
         test = Q()
         for word in text.replace("/", " ").split():
-            columns = [
-                (f"{column}__icontains", word) for column in ("namespace", "name", "message")
-            ]
-            test &= Q(*columns, _connector=Q.OR)
+            in_name = Q(namespace__icontains=word) | Q(name__icontains=word)
+            test &= in_name | Q(message__icontains=word)
         test &= self.filters["state"].q(self.given["state"])
-        return by_id_if_few(test, self.queryset.filter(test))
+        return query_hints.by_id_if_few(test, self.queryset.filter(test))
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.is_valid() and "q" in self.given:

@@ -4,7 +4,7 @@ import datetime as dt
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import (
     Case,
@@ -37,8 +37,7 @@ OWN_COLUMNS = [field.name for field in Finding._meta.fields]
 NOT_FIXED_BY_ROTATING = frozenset({"unreadable", "locked-keystore", "rotation-reverted"})
 
 
-@dataclass(frozen=True)
-class NextAction:
+class NextAction(NamedTuple):
     label: str
     url: str
 

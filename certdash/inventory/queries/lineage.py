@@ -4,45 +4,41 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from certdash.accounts.access import Access
 from certdash.inventory.models import Certificate, Issuance
 from certdash.inventory.queries import scope
 
 
-def _issuances_of_cas() -> Iterable[tuple[str, str]]:
-    issuances = Issuance.objects.filter(certificate__in=Certificate.objects.authorities())
-    return issuances.values_list("certificate", "issuer")
+def _issuances_of_cas() -> QuerySet[Issuance]:
+    return Issuance.objects.filter(certificate__in=Certificate.objects.authorities())
+
+
+def _reachable(start: Iterable[str], edges: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Each certificate that the edges lead to from `start`, with those that it leads to."""
+    following = defaultdict(list)
+    for source, destination in edges:
+        following[source].append(destination)
+    found: dict[str, list[str]] = {}
+    waiting = list(start)
+    while waiting:
+        if (sha256 := waiting.pop()) not in found:  # cross-signing makes cycles
+            found[sha256] = following[sha256]
+            waiting += following[sha256]
+    return found
 
 
 def with_subordinates(authorities: Iterable[str]) -> set[str]:
     """These CAs, and every CA below them."""
-    signed = defaultdict(list)
-    for certificate, issuer in _issuances_of_cas():
-        signed[issuer].append(certificate)
-    found: set[str] = set()
-    waiting = list(authorities)
-    while waiting:
-        if (authority := waiting.pop()) not in found:  # cross-signing makes cycles
-            found.add(authority)
-            waiting += signed[authority]
-    return found
+    return set(_reachable(authorities, _issuances_of_cas().values_list("issuer", "certificate")))
 
 
-def issuers_above(sha256: str) -> dict[str, list[str]]:
-    """The issuers of this certificate and of each CA above it."""
-    issuers = defaultdict(list)
-    for certificate, issuer in _issuances_of_cas():
-        issuers[certificate].append(issuer)
-    issuers[sha256] = list(
-        Issuance.objects.filter(certificate=sha256).values_list("issuer", flat=True)
+def signed_by(authorities: Iterable[str]) -> Exists:
+    """The test that one of these CAs signed a location's primary certificate."""
+    return Exists(
+        Issuance.objects.filter(issuer__in=authorities, certificate=OuterRef("certificate"))
     )
-    found: dict[str, list[str]] = {}
-    waiting = [sha256]
-    while waiting:
-        if (certificate := waiting.pop()) not in found:
-            found[certificate] = issuers[certificate]
-            waiting += issuers[certificate]
-    return found
 
 
 @dataclass(frozen=True)
@@ -53,8 +49,10 @@ class Chain:
 
 
 def chain_of(certificate: Certificate, access: Access) -> Chain:
-    """Where there is a choice of issuer, the one that lasts longest."""
-    issuers = issuers_above(certificate.pk)
+    """Its path to a root, as far as the viewer may see. Of two issuers, the longer lasting."""
+    own = certificate.issued_by.values_list("certificate", "issuer")
+    edges = {*own, *_issuances_of_cas().values_list("certificate", "issuer")}
+    issuers = _reachable([certificate.pk], edges)
     visible = scope.certificates(access).defer("der").in_bulk(issuers)
 
     def candidates(of: Certificate) -> list[Certificate]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import Q
+from msgspec.structs import asdict
 
 from certdash.accounts.access import Access, Role
 from certdash.discovery.owners import explain
@@ -18,12 +19,8 @@ from certdash.inventory.queries.stale import stale_locations
 PAGE_SIZE = 50
 
 
-def _is_object(cluster: Cluster, ref: Ref) -> Q:
-    return Q(cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name)
-
-
 def location_details(location: Location, access: Access, page: str | None) -> dict[str, Any]:
-    same_object = _is_object(location.cluster, location.ref)
+    same_object = Q(cluster=location.cluster, **asdict(location.ref))
     entries = BundleEntry.objects.filter(bundle=location.bundle_id).order_by("position")
     entries = entries.select_related("certificate").defer("certificate__der")
     consumers = scope.consumers(access).filter(location=location).order_by("pk")
@@ -47,18 +44,17 @@ def workload_details(
     """None if the viewer can see nothing about that workload."""
     consumers = (
         scope.consumers(access)
-        .filter(location__cluster=cluster, kind=ref.kind, namespace=ref.namespace, name=ref.name)
+        .filter(location__cluster=cluster, **asdict(ref))
         .select_related("location__certificate", "location__cluster")
         .defer("location__certificate__der")
         .order_by("location__listing_key", "pk")
     )
     shown = Paginator(consumers, PAGE_SIZE).get_page(page)
+    same_object = Q(cluster=cluster, **asdict(ref))
     # A webhook configuration is itself a location, and a finding may be about a workload alone.
-    own_keys = list(scope.locations(access).filter(_is_object(cluster, ref)).order_by("key"))
+    own_keys = list(scope.locations(access).filter(same_object).order_by("key"))
     location_ids = [consumer.location_id for consumer in shown]
-    about_it = scope.findings(access).filter(
-        _is_object(cluster, ref) | Q(location__in=location_ids)
-    )
+    about_it = scope.findings(access).filter(same_object | Q(location__in=location_ids))
     findings = list_findings(about_it.still_open(), access, slice(PAGE_SIZE), fold=False)
     if not (location_ids or own_keys or findings):
         return None

@@ -1,7 +1,5 @@
 """Lists of locations, with the copies of one certificate folded into one row."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +36,6 @@ class LocationRow:
     @property
     def other_copies(self) -> int:
         return self.copies - 1
-
-    @property
-    def other_consumers(self) -> int:
-        return self.consumers - 1
 
 
 def ordering(sort: str, fold: bool) -> list[str]:
@@ -87,7 +81,9 @@ def list_locations(
     first = scope.consumers(access).filter(location__in=groups).values("location")
     consumers = Consumer.objects.filter(pk__in=first.annotate(first=Min("pk")).values("first"))
     consumer_of = {consumer.location_id: consumer for consumer in consumers}
-    findings = open_findings(list(groups))
+    findings = Finding.objects.filter(location__in=groups).still_open()
+    # The last one for each location stays: the oldest of its most severe.
+    worst = {f.location_id: f for f in sorted(findings, key=lambda f: (f.severity, -f.pk))}
     return [
         LocationRow(
             location,
@@ -95,18 +91,9 @@ def list_locations(
             bool(group["spread"]),
             group["consumer_total"],
             consumer_of.get(pk),
-            next(iter(findings[pk]), None),
+            worst.get(pk),
             access.allows(Role.OPERATOR, location.cluster.name, location.namespace),
         )
         for pk, group in groups.items()
         if (location := shown.get(pk))  # a scan may have removed it since the first query
     ]
-
-
-def open_findings(location_ids: Sequence[int]) -> dict[int, list[Finding]]:
-    """By location, the worst first."""
-    found = defaultdict(list)
-    rows = Finding.objects.filter(location__in=location_ids).still_open()
-    for finding in sorted(rows, key=lambda finding: (-finding.severity, finding.pk)):
-        found[finding.location_id or 0].append(finding)
-    return found

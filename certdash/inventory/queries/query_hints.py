@@ -111,15 +111,13 @@ def by_primary_certificate(test: Q, matches: QuerySet[Location]) -> Q:
     return test if keys is None else Q(listing_key__in=keys)
 
 
-def by_any_certificate(test: Q, matches: QuerySet[Location], passing_sha256: str = "") -> Q:
-    """For a test of any of a location's certificates. A location whose primary certificate is
-    `passing_sha256` passes without the test."""
+def by_any_certificate(test: Q, matches: QuerySet[Location], sha256: str) -> Q:
+    """For the test that a location holds this certificate. Where it is the primary certificate,
+    the listing key shows that without the test."""
     keys = _few_keys(matches)
     if keys is None:
         return test
-    passing = [
-        key for key in keys if passing_sha256 and key.endswith(passing_sha256[:FINGERPRINT_DIGITS])
-    ]
+    passing = [key for key in keys if key.endswith(sha256[:FINGERPRINT_DIGITS])]
     if len(passing) == len(keys):
         return Q(listing_key__in=keys)
     return Q(listing_key__in=keys) & (Q(listing_key__in=passing) | test)

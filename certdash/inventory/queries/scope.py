@@ -3,7 +3,7 @@
 from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce
 
-from certdash.accounts.access import Access
+from certdash.accounts.access import Access, Role
 from certdash.inventory.models import Certificate, Change, Cluster, Consumer, Finding, Location
 from certdash.inventory.models.findings import FindingQuerySet
 
@@ -40,7 +40,7 @@ def certificates(access: Access) -> QuerySet[Certificate]:
 
 
 def limits_namespaces(access: Access) -> bool:
-    return not access.sees_everything and any(right.namespaces for right in access.rights)
+    return not access.sees_everything and any(r.namespaces for r in access.at_least(Role.VIEWER))
 
 
 def consumer_count(access: Access, location: str = "pk") -> F | Case:

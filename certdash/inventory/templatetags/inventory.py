@@ -2,12 +2,11 @@
 
 import datetime as dt
 from collections.abc import Sized
-from typing import Any
 
 from django import template
 from django.http import QueryDict
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import links
@@ -87,7 +86,8 @@ def sort_heading(context: template.Context, label: str, sort: str) -> str:
     return format_html('<th scope="col" aria-sort="{}">{}</th>', direction, link)
 
 
-@register.inclusion_tag("inventory/parts/kept_filters.html")
-def kept_filters(query: QueryDict, *shown: str) -> dict[str, Any]:
+@register.simple_tag
+def kept_filters(query: QueryDict, *shown: str) -> str:
     """Hidden fields for the parameters that a form has no control for."""
-    return {"kept": [(k, v) for k, values in query.lists() if k not in shown for v in values]}
+    kept = [(k, v) for k, values in query.lists() if k not in shown for v in values]
+    return format_html_join("", '<input type="hidden" form="filters" name="{}" value="{}">', kept)

@@ -137,7 +137,7 @@ def pagination(context: template.Context, page: Page[Any], anchor: str = "") -> 
 def navigation(context: template.Context) -> dict[str, Any]:
     request = context["request"]
     # An error page can be rendered before the middleware that sets `access` has run.
-    return {"groups": menu(request.path, getattr(request, "access", Access("")))}
+    return menu(request.path, getattr(request, "access", Access("")))
 
 
 @register.simple_tag

@@ -34,12 +34,11 @@ def certificate_page(request: HttpRequest, sha256: str) -> HttpResponse:
     freshness = freshness_of(access)
     details = certificate_details(certificate, access, freshness.clusters, counts_all(request))
     problems_only = request.GET.get("graph") == "problems"
+    copies = Paginator(details["holders"].locations, PAGE_SIZE)
     context = {
         "certificate": certificate,
         "freshness": freshness,
-        "page": Paginator(details["holders"].locations, PAGE_SIZE).get_page(
-            request.GET.get("page")
-        ),
+        "page": copies.get_page(request.GET.get("page")),
         "problems_only": problems_only,
         "graph": graph.draw(
             certificate, details["chain"], details["stored"], details["signed"], problems_only

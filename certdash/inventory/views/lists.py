@@ -1,8 +1,9 @@
 """The pages that filter a list: the inventory with its CSV, findings, and time travel."""
 
 import datetime as dt
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from django.http import (
     HttpRequest,
@@ -24,13 +25,11 @@ from certdash.inventory.queries.cluster_status import freshness_of
 from certdash.inventory.queries.export import csv_rows
 from certdash.inventory.queries.facets import COUNTED, Dimension, describe_matches, facet
 from certdash.inventory.queries.filters import FindingFilter, LocationFilter
-from certdash.inventory.queries.finding_rows import FindingRow, count_findings, list_findings
-from certdash.inventory.queries.location_rows import SORTS, LocationRow, list_locations
+from certdash.inventory.queries.finding_rows import count_findings, list_findings
+from certdash.inventory.queries.location_rows import SORTS, list_locations
 from certdash.inventory.queries.time_travel import broken_by
 from certdash.rules.titles import title_of
 from certdash.spreadsheet import csv_lines
-
-T = TypeVar("T")
 
 PAGE_SIZE, LONG_PAGE_SIZE = 25, 200
 PERIODS = {
@@ -48,29 +47,16 @@ PRESETS = {"Today": 0, "In a week": 7, "In 30 days": 30, "In 90 days": 90, "In a
 DEFAULT_DAYS = 30
 
 
-@dataclass
-class Page(Generic[T]):
-    """One page of a list that is too long to count."""
+class Page:
+    """The page that a request asks for, of a list that is too long to count."""
 
-    number: int
-    size: int
-    items: list[T]
-    has_next: bool = False
-
-    @classmethod
-    def asked_for(cls, request: HttpRequest) -> "Page[T]":
+    def __init__(self, request: HttpRequest, read: Callable[[slice], list[Any]]) -> None:
         size = LONG_PAGE_SIZE if request.GET.get("rows") == "many" else PAGE_SIZE
         text = request.GET.get("page", "")
-        return cls(max(int(text), 1) if text.isdecimal() and len(text) < 8 else 1, size, [])
-
-    @property
-    def wanted(self) -> slice:
-        """One more than fits, which tells whether there is a next page."""
-        return slice((self.number - 1) * self.size, self.number * self.size + 1)
-
-    def fill(self, items: list[T]) -> "Page[T]":
-        self.items, self.has_next = items[: self.size], len(items) > self.size
-        return self
+        self.number = max(int(text), 1) if text.isdecimal() and len(text) < 8 else 1
+        # One more than fits tells whether there is a next page.
+        items = read(slice((self.number - 1) * size, self.number * size + 1))
+        self.items, self.has_next = items[:size], len(items) > size
 
 
 def counts_all(request: HttpRequest) -> bool:
@@ -99,10 +85,9 @@ def without_blanks(query: QueryDict) -> QueryDict:
     return kept
 
 
-def render_list(
-    request: HttpRequest, template: str, context: dict[str, Any], query: QueryDict
-) -> HttpResponse:
+def render_list(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
     """The whole page, or for its own filter form just the results, with the address to show."""
+    query = context["query"] = without_blanks(request.GET)
     if request.headers.get("HX-Target") != "results":
         response = render(request, template, context)
     else:
@@ -119,7 +104,6 @@ def inventory(request: HttpRequest) -> HttpResponse:
     period = query.get("expires", "")
     context: dict[str, Any] = {
         "filters": filters,
-        "query": query,
         "sort": sort_of(request),
         "counted": COUNTED,
         "periods": PERIODS | ({period: PERIODS.get(period, period)} if period else {}),
@@ -127,11 +111,10 @@ def inventory(request: HttpRequest) -> HttpResponse:
         "saved_views": SavedView.objects.filter(user=request.user.pk),
     }
     if filters.is_valid():
-        page: Page[LocationRow] = Page.asked_for(request)
         fold = query.get("copies") != "each"
-        page.fill(list_locations(filters.qs, filters.access, page.wanted, sort_of(request), fold))
-        context |= {"page": page, **describe_matches(filters, query)}
-    return render_list(request, "inventory/list.html", context, query)
+        read = partial(list_locations, filters.qs, filters.access, sort=sort_of(request), fold=fold)
+        context |= {"page": Page(request, read), **describe_matches(filters, query)}
+    return render_list(request, "inventory/list.html", context)
 
 
 @require_safe
@@ -154,17 +137,15 @@ def findings(request: HttpRequest) -> HttpResponse:
     # One row must not stand for both open and resolved findings.
     fold = "certificate" not in filters.given and filters.given.get("state") != "all"
     by_severity, by_code = count_findings(filters.qs, fold)
-    page: Page[FindingRow] = Page.asked_for(request)
     context = {
         "filters": filters,
-        "query": query,
         "states": STATES,
         "freshness": freshness_of(access),
         "total": by_code.total(),
         "facets": [facet(SEVERITY, by_severity, True, query), facet(CODE, by_code, True, query)],
-        "page": page.fill(list_findings(filters.qs, access, page.wanted, fold)),
+        "page": Page(request, partial(list_findings, filters.qs, access, fold=fold)),
     }
-    return render_list(request, "inventory/findings.html", context, query)
+    return render_list(request, "inventory/findings.html", context)
 
 
 @require_safe
@@ -173,10 +154,8 @@ def time_travel(request: HttpRequest) -> HttpResponse:
     form = DayForm(request.GET)
     today = timezone.localdate()
     freshness = freshness_of(access)
-    query = without_blanks(request.GET)
     context: dict[str, Any] = {
         "form": form,
-        "query": query,
         "today": today,
         "freshness": freshness,
         "presets": [(label, today + dt.timedelta(days=days)) for label, days in PRESETS.items()],
@@ -184,7 +163,6 @@ def time_travel(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         day = form.cleaned_data["date"] or today + dt.timedelta(days=DEFAULT_DAYS)
         broken = broken_by(periods.end_of(day), access, freshness.clusters, counts_all(request))
-        page: Page[LocationRow] = Page.asked_for(request)
-        page.fill(list_locations(broken["expired"], access, page.wanted))
+        page = Page(request, partial(list_locations, broken["expired"], access))
         context |= {"day": day, "page": page, **broken}
-    return render_list(request, "inventory/time_travel.html", context, query)
+    return render_list(request, "inventory/time_travel.html", context)

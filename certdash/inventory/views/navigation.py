@@ -1,24 +1,16 @@
 """The side menu. Higher apps appear in it by URL name alone."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from django.urls import reverse
 
 from certdash.accounts.access import Access
 
 
-@dataclass(frozen=True)
-class MenuEntry:
+class MenuEntry(NamedTuple):
     label: str
     url_name: str
     needs: str = ""  # a property of Access
-
-
-@dataclass(frozen=True)
-class MenuLink:
-    label: str
-    url: str
-    current: bool
 
 
 INVENTORY_DETAILS = ("/certificates/", "/locations/", "/workload/")
@@ -45,21 +37,16 @@ MENU = {
 }
 
 
-def menu(path: str, access: Access) -> list[tuple[str, list[MenuLink]]]:
-    """The groups of links; the current one is the longest URL that `path` starts with."""
+def menu(path: str, access: Access) -> dict[str, Any]:
+    """The groups of links, and the current link: the longest URL that `path` starts with."""
     if path.startswith(INVENTORY_DETAILS):
         path = reverse("inventory:list")
-    groups = {title: _offered(entries, access) for title, entries in MENU.items()}
-    urls = [url for links in groups.values() for _, url in links]
+    groups = {
+        title: {
+            e.label: reverse(e.url_name) for e in entries if not e.needs or getattr(access, e.needs)
+        }
+        for title, entries in MENU.items()
+    }
+    urls = [url for links in groups.values() for url in links.values()]
     above = [url for url in urls if url == path or (url != "/" and path.startswith(url))]
-    current = max(above, key=len, default="")
-    return [
-        (title, [MenuLink(label, url, url == current) for label, url in links])
-        for title, links in groups.items()
-        if links
-    ]
-
-
-def _offered(entries: list[MenuEntry], access: Access) -> list[tuple[str, str]]:
-    allowed = (entry for entry in entries if not entry.needs or getattr(access, entry.needs))
-    return [(entry.label, reverse(entry.url_name)) for entry in allowed]
+    return {"groups": groups, "current": max(above, key=len, default="")}
