@@ -1,17 +1,15 @@
 """Addresses of the pages about one thing."""
 
-from urllib.parse import urlencode
-
 from django.urls import reverse
+from msgspec.structs import asdict
 
 from certdash.discovery.snapshot import Ref
 
 
 def workload_url(cluster_id: int, ref: Ref) -> str:
     # In the query, since an owner reference may give any text at all as a kind or name.
-    fields = {"cluster": cluster_id, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
-    return f"{reverse('inventory:workload')}?{urlencode(fields)}"
+    return reverse("inventory:workload", query={"cluster": cluster_id, **asdict(ref)})
 
 
 def inventory_url(**filters: str) -> str:
-    return f"{reverse('inventory:list')}?{urlencode(filters)}"
+    return reverse("inventory:list", query=filters)

@@ -9,7 +9,7 @@ from certdash.discovery.owners import explain
 from certdash.inventory.models import Certificate, Cluster, Issuance, Location, Renewal
 from certdash.inventory.queries import filters, lineage, scope
 from certdash.inventory.queries.finding_rows import list_findings
-from certdash.inventory.queries.history import history_of
+from certdash.inventory.queries.history import history_of, stale_locations
 from certdash.inventory.queries.impact import (
     MOST_LOCATIONS,
     Impact,
@@ -17,7 +17,6 @@ from certdash.inventory.queries.impact import (
     summarize_locations,
 )
 from certdash.inventory.queries.query_hints import among
-from certdash.inventory.queries.stale import stale_locations
 
 MOST_FINDINGS = 10
 MOST_LEAVES = 30

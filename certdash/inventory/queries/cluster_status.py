@@ -34,14 +34,6 @@ class ClusterStatus:
         """A scan's errors and progress name any namespace, so only these viewers get them."""
         return self.access.allows(Role.VIEWER, self.cluster.name)
 
-    @property
-    def can_scan(self) -> bool:
-        return self.access.allows_somewhere(Role.OPERATOR, self.cluster.name)
-
-    @property
-    def can_edit(self) -> bool:
-        return self.access.allows(Role.ADMIN, self.cluster.name)
-
     @cached_property
     def state(self) -> str:
         if self.cluster.scan_outcome != Cluster.Outcome.FAILED and self.cluster.is_overdue():

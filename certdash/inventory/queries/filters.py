@@ -1,6 +1,5 @@
 """The one definition of each filter, for pages, fragments, CSV and the API."""
 
-import datetime as dt
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -107,14 +106,6 @@ def signed_under(sha256: str) -> Q:
     return query_hints.by_primary_certificate(Q(lineage.signed_by(authorities)), signed)
 
 
-def _from_day(day: dt.date) -> Q:
-    return periods.expiring(periods.start_of(day), None)
-
-
-def _to_day(day: dt.date) -> Q:
-    return periods.expiring(None, periods.end_of(day))
-
-
 class ScopedFilterSet(django_filters.FilterSet):
     """`.qs` holds only what `access` may see, and nothing at all if a parameter is invalid."""
 
@@ -159,8 +150,12 @@ class LocationFilter(ScopedFilterSet):
         lambda period: periods.expiring(*periods.span_of(period)),
         validators=[RegexValidator(periods.PERIOD, NOT_A_PERIOD)],
     )
-    expires_from = Where("Expires on or after", DayField, _from_day)
-    expires_to = Where("Expires on or before", DayField, _to_day)
+    expires_from = Where(
+        "Expires on or after", DayField, lambda day: periods.expiring(periods.start_of(day), None)
+    )
+    expires_to = Where(
+        "Expires on or before", DayField, lambda day: periods.expiring(None, periods.end_of(day))
+    )
     holds = Where("Holds the certificate with this SHA-256", FingerprintField, holding)
     under = Where(
         "Signed, at any depth, by the CA with this SHA-256", FingerprintField, signed_under
@@ -203,11 +198,6 @@ class LocationFilter(ScopedFilterSet):
             self.access.q(namespace=None), *conditions.values()
         )
         return facet_counts if self.is_valid() else facet_counts.none()
-
-
-def unsnoozed() -> Q:
-    """Open findings that nobody has snoozed."""
-    return Q(resolved_at=None) & (Q(snoozed_until=None) | Q(snoozed_until__lte=timezone.now()))
 
 
 class FindingFilter(ScopedFilterSet):

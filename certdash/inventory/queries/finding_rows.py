@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 from django.db.models import (
     Case,
     Count,
-    Exists,
     F,
     FloatField,
     Func,
     Max,
     Min,
-    OuterRef,
     Q,
     QuerySet,
     Sum,
@@ -175,10 +173,3 @@ def count_findings(
         by_severity[severity] += count
         by_code[code] += count
     return by_severity, by_code
-
-
-def selected_findings(access: Access, ids: list[str], folded_ids: list[str]) -> Q:
-    """These findings, and every finding that the folded rows stand for."""
-    same_row = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
-    folded = scope.findings(access).filter(pk__in=folded_ids, **same_row)
-    return Q(pk__in=ids) | Q(Exists(folded))

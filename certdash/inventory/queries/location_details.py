@@ -12,9 +12,8 @@ from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import BundleEntry, Cluster, Location
 from certdash.inventory.queries import scope
 from certdash.inventory.queries.finding_rows import list_findings
-from certdash.inventory.queries.history import history_of
+from certdash.inventory.queries.history import history_of, stale_locations
 from certdash.inventory.queries.impact import MOST_LOCATIONS
-from certdash.inventory.queries.stale import stale_locations
 
 PAGE_SIZE = 50
 

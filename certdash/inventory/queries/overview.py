@@ -11,7 +11,7 @@ from django.utils import timezone
 from certdash.accounts.access import Access
 from certdash.inventory.models import Location, Renewal, Severity
 from certdash.inventory.queries import periods, scope
-from certdash.inventory.queries.filters import LocationFilter, unsnoozed
+from certdash.inventory.queries.filters import LocationFilter
 from certdash.inventory.queries.finding_rows import count_findings, list_findings
 from certdash.inventory.queries.location_rows import list_locations
 
@@ -87,7 +87,7 @@ def _upcoming(access: Access, period: str) -> dict[str, Any]:
 
 def summarize(access: Access, period: str) -> dict[str, Any]:
     serious = scope.findings(access).filter(severity__in=[Severity.WARNING, Severity.CRITICAL])
-    active = serious.filter(unsnoozed())
+    active = serious.open().filter(Q(snoozed_until=None) | Q(snoozed_until__lte=timezone.now()))
     by_severity, _ = count_findings(active)
     locations = scope.locations(access)
     return {
@@ -95,7 +95,7 @@ def summarize(access: Access, period: str) -> dict[str, Any]:
         "critical": by_severity[Severity.CRITICAL],
         "warnings": by_severity[Severity.WARNING],
         "finding_count": by_severity.total(),
-        "snoozed": serious.filter(resolved_at=None, snoozed_until__gt=timezone.now()).count(),
+        "snoozed": serious.open().filter(snoozed_until__gt=timezone.now()).count(),
         "unknown": locations.filter(periods.UNKNOWN).count(),
         "findings": list_findings(active, access, slice(FINDING_ROWS)),
         "months": timeline(locations),

@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from operator import itemgetter
 
 from django.db import transaction
@@ -26,16 +25,6 @@ OCCURRENCE_COLUMNS = ("code", "kind", "namespace", "name", "key", "about", "cert
 DETAIL_COLUMNS = ("severity", "message", "deadline")
 
 
-@dataclass
-class FindingChanges:
-    opened: list[Finding]
-    updated: dict[int, Finding]
-    resolved: list[int]
-
-    def __bool__(self) -> bool:
-        return bool(self.opened or self.updated or self.resolved)
-
-
 def occurrence(finding: Finding) -> tuple[object, ...]:
     """The same problem in another certificate is another occurrence, and alerts again."""
     ref = finding.ref
@@ -47,18 +36,24 @@ def details(finding: Finding) -> tuple[int, str, dt.datetime | None]:
     return STATUSES[finding.severity], finding.message, finding.deadline
 
 
-def compare_findings(rows: FindingQuerySet, findings: Iterable[Finding]) -> FindingChanges:
-    wanted = {occurrence(finding): finding for finding in findings}
-    changes = FindingChanges([], {}, [])
-    split = len(OCCURRENCE_COLUMNS)
-    for pk, *values in rows.open().values_list("pk", *OCCURRENCE_COLUMNS, *DETAIL_COLUMNS):
-        finding = wanted.pop(tuple(values[:split]), None)
-        if finding is None:
-            changes.resolved.append(pk)
-        elif details(finding) != tuple(values[split:]):
-            changes.updated[pk] = finding
-    changes.opened = list(wanted.values())
-    return changes
+class FindingChanges:
+    """What must change for the open `rows` to match `findings`."""
+
+    def __init__(self, rows: FindingQuerySet, findings: Iterable[Finding]) -> None:
+        wanted = {occurrence(finding): finding for finding in findings}
+        self.updated: dict[int, Finding] = {}
+        self.resolved: list[int] = []
+        split = len(OCCURRENCE_COLUMNS)
+        for pk, *values in rows.open().values_list("pk", *OCCURRENCE_COLUMNS, *DETAIL_COLUMNS):
+            finding = wanted.pop(tuple(values[:split]), None)
+            if finding is None:
+                self.resolved.append(pk)
+            elif details(finding) != tuple(values[split:]):
+                self.updated[pk] = finding
+        self.opened = list(wanted.values())
+
+    def __bool__(self) -> bool:
+        return bool(self.opened or self.updated or self.resolved)
 
 
 def save_findings(
@@ -94,7 +89,7 @@ def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding
     """Make these the cluster's open findings of one of the EXTERNAL_CODES."""
     findings = list(findings)
     rows = models.Finding.objects.filter(cluster=cluster, code=code)
-    if not compare_findings(rows, findings):
+    if not FindingChanges(rows, findings):
         return
 
     def location_id(ref: Ref, key: str) -> int | None:
@@ -103,7 +98,7 @@ def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding
     with transaction.atomic():
         # This takes the cluster's row lock, so the comparison below cannot be raced.
         models.Cluster.objects.filter(pk=cluster.pk).update(revision=F("revision") + 1)
-        save_findings(cluster, compare_findings(rows, findings), location_id, timezone.now())
+        save_findings(cluster, FindingChanges(rows, findings), location_id, timezone.now())
         own = models.Finding.objects.open().filter(location=OuterRef("pk")).values("location")
         worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
         cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))

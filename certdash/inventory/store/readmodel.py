@@ -12,7 +12,7 @@ from certdash.inventory.models import Bundle, Cluster, FacetCount, Location, Ren
 from certdash.inventory.models.locations import FINGERPRINT_DIGITS
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.inserts import insert
-from certdash.pki.certificates import Certificate, printable
+from certdash.pki.certificates import printable
 from certdash.rules.types import ExpiryStatus
 
 # A bundle of more certificates than this stores its search text once for all copies.
@@ -77,12 +77,8 @@ def _words(location: snapshot.Location) -> str:
         if consumer.ref.namespace == ref.namespace:
             words += [consumer.ref.name, *consumer.hosts]
     if len(location.certificates) <= LONG_BUNDLE:
-        words += [word for c in location.certificates for word in _certificate_words(c)]
+        words += [word for c in location.certificates for word in (c.subject, c.issuer, *c.names)]
     return _joined(words)
-
-
-def _certificate_words(certificate: Certificate) -> list[str]:
-    return [certificate.subject, certificate.issuer, *certificate.names]
 
 
 def _joined(words: Iterable[str]) -> str:

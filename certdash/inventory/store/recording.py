@@ -112,7 +112,7 @@ class Recorder:
         rows = locations.evaluated_rows(cluster, stored.rows, snapshot, assessment)
         difference = locations.Difference(stored.rows, rows)
         own = cluster.findings.exclude(code__in=findings.EXTERNAL_CODES)
-        finding_changes = findings.compare_findings(own, assessment.findings)
+        finding_changes = findings.FindingChanges(own, assessment.findings)
         issuers = assessment.issuers
         issuances = content.unsaved_issuances(
             {sha256: issuers[sha256] for sha256, _ in issuers.items() - self.issuers.items()}

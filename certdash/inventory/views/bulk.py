@@ -7,15 +7,15 @@ that the row covers. The viewer confirms those copies first.
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from certdash.accounts.access import Role, access_of
+from certdash.inventory.queries import scope
 from certdash.inventory.queries.filters import FindingFilter
-from certdash.inventory.queries.finding_rows import selected_findings
 from certdash.inventory.views.lists import page_filters
 from certdash.inventory.views.redirects import return_url
 
@@ -70,6 +70,8 @@ def for_locations(request: HttpRequest, target: str) -> HttpResponse:
 @require_POST
 def for_findings(request: HttpRequest, target: str) -> HttpResponse:
     access = access_of(request)
-    selected = selected_findings(access, _ids(request, "finding"), _ids(request, "copies"))
+    same_row = {column: OuterRef(column) for column in ("severity", "code", "certificate")}
+    folded = scope.findings(access).filter(pk__in=_ids(request, "copies"), **same_row)
+    selected = Q(pk__in=_ids(request, "finding")) | Q(Exists(folded))
     findings = FindingFilter(request.GET, access=access).qs.filter(selected)
     return _forward(request, findings, "finding", target, "inventory:findings")

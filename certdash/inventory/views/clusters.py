@@ -48,8 +48,13 @@ def cluster_list(request: HttpRequest) -> HttpResponse:
 @require_GET
 def detail(request: HttpRequest, pk: int) -> HttpResponse:
     access = access_of(request)
-    [row] = statuses(access, [visible_cluster(access, pk)])
-    return render(request, template_for(request, "clusters/detail.html"), {"row": row})
+    cluster = visible_cluster(access, pk)
+    context = {
+        "row": statuses(access, [cluster])[0],
+        "can_scan": access.allows_somewhere(Role.OPERATOR, cluster.name),
+        "can_edit": access.allows(Role.ADMIN, cluster.name),
+    }
+    return render(request, template_for(request, "clusters/detail.html"), context)
 
 
 @require_GET

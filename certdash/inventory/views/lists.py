@@ -5,13 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.http import (
-    HttpRequest,
-    HttpResponse,
-    HttpResponseBase,
-    QueryDict,
-    StreamingHttpResponse,
-)
+from django.http import HttpRequest, HttpResponse, QueryDict, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
@@ -87,7 +81,8 @@ def without_blanks(query: QueryDict) -> QueryDict:
 
 def render_list(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
     """The whole page, or for its own filter form just the results, with the address to show."""
-    query = context["query"] = without_blanks(request.GET)
+    query = without_blanks(request.GET)
+    context = context | {"query": query}
     if request.headers.get("HX-Target") != "results":
         response = render(request, template, context)
     else:
@@ -118,7 +113,7 @@ def inventory(request: HttpRequest) -> HttpResponse:
 
 
 @require_safe
-def export(request: HttpRequest) -> HttpResponseBase:
+def export(request: HttpRequest) -> HttpResponse | StreamingHttpResponse:
     filters = page_filters(request)
     if not filters.is_valid():
         return render(request, "inventory/bad_filter.html", {"filters": filters}, status=400)
