@@ -115,10 +115,8 @@ def check_gaps(draft: Draft) -> None:
             continue
         namespaces = {obj.ref.namespace for obj in affected if obj.cluster == cluster} - {""}
         if essential := [gap for gap in gaps if hides_workloads(gap, namespaces)]:
-            message = (
-                f"The plan may miss workloads that need a restart: {unread(cluster, essential)}"
-            )
-            draft.problem("partial-read", message)
+            message = "The plan may miss workloads that need a restart"
+            draft.problem("partial-read", f"{message}: {unread(cluster, essential)}")
         elif draft.needs_whole_read:
             message = "The plan may miss CA bundles, certificates and copies"
             draft.problem("partial-read", f"{message}: {unread(cluster, gaps)}")
