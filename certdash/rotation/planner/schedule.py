@@ -107,7 +107,7 @@ class Schedule:
         name = f"{stem[: LONGEST_NAME - 9].rstrip('.-')}-{suffix}"
         metadata = {part: without_owner_marks(found, part) for part in ("labels", "annotations")}
         metadata["annotations"][SUCCEEDS] = stem
-        fields = {key: found[key] for key in ("type", "immutable") if key in found}
+        fields: Json = {key: found[key] for key in ("type", "immutable") if key in found}
         fields["metadata"] = metadata
         manifest = objects.encode_manifest(fields, list(dig(found, "binaryData")))
         self.draft.note(
