@@ -110,6 +110,8 @@ def test_refusals_stop_a_plan_and_other_problems_need_confirmation(site, locatio
     renamed = certs.issue("<b>new</b>", 90, site.ca, names=["new.test"])
     plan = upload(renamed)
     assert "shop.test dropped" in words(plan) and "<b>new" not in plan.text
+    assert "lacks a name that the old one has name-dropped The new certificate is" in words(plan)
+    assert 'name="accept" value="name-dropped" required' in plan.text
     assert finish(plan).state == "draft"
     assert finish(plan, accept="name-dropped").state == "done"
     assert site.leaf() == renamed.parsed
