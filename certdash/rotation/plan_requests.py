@@ -33,6 +33,7 @@ from certdash.rotation.goals import Goal, title_of
 from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import decrypt_goal, encrypt_goal
 from certdash.rotation.plan import ACCEPTABLE
+from certdash.rotation.runner.rollback import check_undo_window
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -62,6 +63,7 @@ def for_replan(rotation: Rotation, access: Access, **changes: bool) -> PlanReque
 
 
 def for_undo(rotation: Rotation, access: Access, accept: Iterable[str] = ()) -> PlanRequest:
+    check_undo_window(rotation)
     codes = sorted(ACCEPTABLE.intersection(accept))
     return about(rotation, access, "undo", f"Undo: {rotation.title}", {"accept": codes})
 

@@ -12,6 +12,7 @@ from django.db.models import F
 from certdash.accounts.access import Role
 from certdash.accounts.models import AuditEntry, Token
 from certdash.api.v1 import rotations
+from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
 from certdash.inventory.registry import register
 from certdash.kube.errors import Unreachable
@@ -22,6 +23,7 @@ from certdash.pki.reading import read_value
 from certdash.rotation import jobs, service
 from certdash.rotation.models import PlanRequest, Rotation
 from tests import certs
+from tests.fixtures.estate import add_rotation
 
 ROTATIONS = "/api/v1/rotations"
 REISSUE = {"cluster": "prod", "namespace": "shop", "name": "web-tls", "method": "reissue"}
@@ -205,3 +207,10 @@ def test_a_refused_undo_names_its_codes(site, lab, namespace, api, wait_for):
     lab.patch("Secret", namespace, "tls", {"data": certs.issue("shop.test").secret_data()})
     refusal = post(client, f"/{pk}/rollback")
     assert (refusal.status_code, refusal.json()["codes"]) == (409, ["changed"])
+
+
+def test_an_undo_after_its_window_is_refused_without_a_worker(estate, api):
+    add_rotation(estate, Ref("Secret", "shop", "web-tls"), Ref("Job", "shop", "web"), "done")
+    Rotation.objects.all().erase_keys()
+    refusal = post(api(Role.OPERATOR), f"/{Rotation.objects.get().pk}/rollback")
+    assert (refusal.status_code, refusal.json()["codes"]) == (409, ["undo-closed"])

@@ -53,7 +53,7 @@ def test_an_operator_scans_is_mailed_and_rotates(certdash, lab, namespace, mailb
     task = page.get_by_role("row").filter(has_text="expiring").filter(has_text=HOST)
     task.get_by_role("link", name=HOST).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(HOST)
-    stored = page.get_by_role("region", name="Where it is stored")
+    stored = page.get_by_role("region", name="Stored copies")
     expect(stored).to_contain_text(f"{namespace}/checkout-tls")
     expect(stored.get_by_role("link", name="Deployment checkout")).to_be_visible()
 

@@ -155,7 +155,7 @@ def test_a_read_from_a_fast_clock_does_not_shut_out_later_scans(cluster):
     assert open_codes() == ["expiring"]
 
 
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite keeps no statistics")
+@pytest.mark.postgresql_only
 def test_a_large_write_leaves_the_planner_knowing_of_it(cluster):
     store.record(cluster, snapshot(*(held(LATER, name=f"tls-{n}") for n in range(500))))
     with connection.cursor() as cursor:

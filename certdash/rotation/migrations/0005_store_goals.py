@@ -81,6 +81,7 @@ def unpacked(packed):
 def request_columns(request, rotations):
     packed, subject, accept = msgspec.msgpack.decode(unseal(request.encrypted_goal))
     if not packed:
+        accept = [code for code in accept if code == "unsafe-rollback"]
         return {"subject": subject, "arguments": {"accept": accept}, "encrypted_goal": ""}
     goal = unpacked(packed)
     if rotations.filter(pk=subject).exclude(encrypted_goal="").exists():

@@ -114,13 +114,17 @@ def reverse_phase(steps: list[Step], ends_rollback: bool) -> Iterator[tuple[Step
             yield step, action
 
 
-def check_undo(rotation: Rotation, connections: Connections) -> None:
-    """Raises Refused unless the finished rotation can be undone now."""
+def check_undo_window(rotation: Rotation) -> None:
     if not rotation.can_undo:
         if rotation.method in ("renewal", "restart"):
             raise Refused.because("no-way-back", f"{rotation} wrote nothing that can be restored.")
         message = f"The undo window of {rotation} has closed, and its keys are erased."
         raise Refused.because("undo-closed", message)
+
+
+def check_undo(rotation: Rotation, connections: Connections) -> None:
+    """Raises Refused unless the finished rotation can be undone now."""
+    check_undo_window(rotation)
     steps = list(rotation.steps.all())
     old_values = {edit.before for step in steps for edit in step.edits}
     problems = [
