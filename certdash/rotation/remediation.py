@@ -137,7 +137,7 @@ def claim(location: Location, policy: Policy, now: dt.datetime) -> Remediation |
 
 
 def is_open_or_undone(last: Rotation, same_certificate: bool) -> bool:
-    """The last attempt is still open, or a person chose to have the old certificate back."""
+    """The last attempt is still open, or a user restored the old certificate."""
     undone = last.state == State.ROLLED_BACK and bool(last.stopped_by) and same_certificate
     return undone or last.state in (*UNDER_WAY, State.AWAITING_APPROVAL)
 

@@ -22,9 +22,9 @@ def test_an_issuer_serves_only_its_clusters_and_namespaces(issuers_file):
 
 def test_a_certificate_is_named_only_where_it_is_stored(issuers_file):
     issuers_file(vault=VAULT, azure=AZURE)
-    with pytest.raises(CertdashError, match="Name the one to fetch"):
+    with pytest.raises(CertdashError, match="Name one to fetch"):
         find_issuer(FromIssuer("azure", ""), "prod", "shop")
-    with pytest.raises(CertdashError, match="Leave the name out"):
+    with pytest.raises(CertdashError, match="Do not name one"):
         find_issuer(FromIssuer("vault", "web"), "prod", "shop")
 
 

@@ -241,7 +241,7 @@ def test_a_new_set_from_the_form(new_site, installation, as_operator, finish):
     absent = as_operator.post(address, data | {"namespace": "not-made-yet"}, follow=True)
     assert 'namespaces "not-made-yet" not found' in words(absent)
     plan = as_operator.post(address, data, follow=True)
-    assert "client CA's key is thrown away" in words(plan)
+    assert "client CA's key is discarded" in words(plan)
     assert finish(plan).state == "done"
     assert site.leaf("db").names == ("db.test",)
     assert len(site.lab.items("Secret", site.namespace)) == 5

@@ -123,10 +123,10 @@ def start_rotation(request: HttpRequest, id: int, body: StartRequest | None = No
 
 @router.post("/rotations/{id}/approve", response=CHANGED)
 def approve_rotation(request: HttpRequest, id: int) -> Any:
-    """Approve somebody else's plan. It takes a token that belongs to a person."""
+    """Approve somebody else's plan. The token must have an owner."""
     rotation, access = visible(request, id), access_of(request)
     if access.actor.startswith(tokens.OWNERLESS):
-        raise PermissionDenied("A person must approve this, and this token belongs to nobody.")
+        raise PermissionDenied("A token with no owner cannot approve a rotation.")
     service.approve(rotation, access)
     return get_rotation(request, id)
 

@@ -22,15 +22,19 @@ from certdash.rotation.sources.presets import PARTS, PRESETS, Slot
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("preset", choices=PRESETS)
     parser.add_argument("--namespace", "-n", metavar="N", help="default for agones: agones-system")
-    rotating.add_repeated(parser, "--name", "HOST", "a host name or address that clients dial")
-    parser.add_argument("--days", type=int, default=365, help="their lifetime (default: 365)")
+    rotating.add_repeated(parser, "--name", "HOST", "a host name or IP address of the server")
+    parser.add_argument(
+        "--days", type=int, default=365, help="the certificates' lifetime (default: 365)"
+    )
     parser.add_argument("--key-type", choices=presets.KEY_TYPES, default="EC", help="default: EC")
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show and check the plan; write nothing"
+    )
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
     parts = parser.add_argument_group("where each part is stored (default: as the preset says)")
     for name, part in PARTS.items():
         parts.add_argument(f"--{name}", dest=name, metavar="SECRET", help=part.label)
-    parts.add_argument("--no-signers", action="store_true", help="throw the CAs' keys away")
+    parts.add_argument("--no-signers", action="store_true", help="discard the CAs' private keys")
     options.add_cluster_options(parser)
     # The rest of what a rotation takes: nothing restarts here, and nothing needs confirmation.
     parser.set_defaults(accept=[], at=None, verify="", timeout=DEFAULT_TIMEOUT)

@@ -22,11 +22,13 @@ from certdash.errors import CertdashError, Exit
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     one = parser.add_mutually_exclusive_group(required=True)
     one.add_argument("target", metavar="NAMESPACE/SECRET", nargs="?")
-    one.add_argument("--list", action="store_true", help="the requests that wait for an answer")
+    one.add_argument("--list", action="store_true", help="list the open signing requests")
     one.add_argument("--show", metavar="ID", type=int, help="print a request again")
     one.add_argument("--discard", metavar="ID", type=int, help="erase a request and its key")
-    rotating.add_repeated(parser, "--name", "HOST", "default: the present names")
-    parser.add_argument("--data-key", metavar="K", default="", help="if the Secret holds several")
+    rotating.add_repeated(parser, "--name", "HOST", "a name to request (default: the old names)")
+    parser.add_argument(
+        "--data-key", metavar="K", default="", help="the data key, if several hold certificates"
+    )
     options.add_cluster_options(parser)
 
 

@@ -12,7 +12,9 @@ from certdash.cli import rotating
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", type=rotating.rotation_id)
-    rotating.add_follow_up_options(parser, "outside-clients: do not wait for them again")
+    rotating.add_follow_up_options(
+        parser, "outside-clients: skip the remaining waits for clients outside the cluster"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 examples:
   certdash rollback 12
   certdash rollback 12 --accept unsafe-rollback    even though the old certificate has expired
-  certdash rollback 12 --abandon                   give up a waiting one, and change nothing more
+  certdash rollback 12 --abandon                   end a waiting rotation, and change nothing more
 """
 
 import argparse
@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     accept_help = "unsafe-rollback: roll back despite the risk that the rotation named"
     rotating.add_follow_up_options(parser, accept_help)
     parser.add_argument(
-        "--abandon", action="store_true", help="leave a waiting rotation's objects as they are"
+        "--abandon",
+        action="store_true",
+        help="end a waiting rotation without finishing it or rolling it back",
     )
 
 

@@ -40,69 +40,101 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="NAMESPACE/SECRET",
-        help="with --add-ca or --remove-ca, a ConfigMap; or say which, as NAMESPACE/KIND/NAME",
+        help="the Secret to rotate; with --add-ca or --remove-ca it names a ConfigMap, "
+        "unless you write NAMESPACE/secret/NAME",
     )
     add_sources(parser)
     plan = parser.add_argument_group("the plan")
-    plan.add_argument("--data-key", metavar="K", default="", help="which key, if there are several")
-    plan.add_argument("--copies", action="store_true", help="also every copy, in each --context")
+    plan.add_argument(
+        "--data-key", metavar="K", default="", help="the data key, if several hold certificates"
+    )
+    plan.add_argument(
+        "--copies", action="store_true", help="also replace the copies, in each --context"
+    )
     plan.add_argument("--keep-old-ca", action="store_true", help="leave the old CA trusted")
-    plan.add_argument("--dry-run", action="store_true", help="show the plan and try its writes")
+    plan.add_argument(
+        "--dry-run", action="store_true", help="show and check the plan; write nothing"
+    )
     plan.add_argument("--yes", "-y", action="store_true", help="do not ask before starting")
     codes = ", ".join(sorted(ACCEPTABLE))
     rotating.add_repeated(plan, "--accept", "CODE", f"confirm a problem with this code: {codes}")
-    add_rollout_options(parser.add_argument_group("the run"))
+    add_rollout_options(parser.add_argument_group("the rollout"))
     options.add_cluster_options(parser)
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to do (one of these)")
     one = group.add_mutually_exclusive_group()
-    one.add_argument("--cert", metavar="F", help="a certificate and its chain: PEM, DER or PKCS#12")
-    one.add_argument("--reissue", action="store_true", help="from a CA whose key is in the cluster")
+    one.add_argument(
+        "--cert", metavar="F", help="use this certificate and chain: PEM, DER or PKCS#12"
+    )
+    one.add_argument(
+        "--reissue", action="store_true", help="reissue from a CA whose key is in the cluster"
+    )
     one.add_argument("--new-ca", action="store_true", help="change to a new private CA")
     one.add_argument("--add-ca", metavar="F", help="add these CAs to a bundle")
     one.add_argument("--restart", action="store_true", help="only restart pods with old content")
-    one.add_argument("--signed", metavar="F", help="the CA's answer to `certdash csr`")
-    one.add_argument("--issuer", metavar="NAME", help="a Vault or Key Vault of the issuers file")
-    one.add_argument("--renew", action="store_true", help="ask cert-manager or External Secrets")
+    one.add_argument("--signed", metavar="F", help="use the certificate signed for `certdash csr`")
+    one.add_argument(
+        "--issuer", metavar="NAME", help="get the certificate from this Vault or Key Vault"
+    )
+    one.add_argument(
+        "--renew", action="store_true", help="renew with cert-manager or External Secrets"
+    )
     more = parser.add_argument_group("details of the source")
     more.add_argument(
-        "--issuer-certificate", metavar="NAME[/VERSION]", default="", help="in Azure Key Vault"
+        "--issuer-certificate",
+        metavar="NAME[/VERSION]",
+        default="",
+        help="the certificate to fetch from Azure Key Vault",
     )
     more.add_argument(
         "--key", metavar="F", help=f"the private key; a password goes in ${PASSWORD_VARIABLE}"
     )
-    more.add_argument("--ca", metavar="F", help="the root above --cert, for bundles that lack it")
+    more.add_argument(
+        "--ca", metavar="F", help="the root CA of --cert, to add to bundles that lack it"
+    )
     more.add_argument(
         "--ca-secret",
         metavar="[NAMESPACE/]NAME",
-        help="the CA to reissue from, or the new CA's name",
+        help="the Secret of the CA to reissue from, or the Secret to create for --new-ca",
     )
-    meaning = "take this CA out of a bundle; with --add-ca, replace it"
+    meaning = "remove this CA from a bundle; with --add-ca, replace it"
     rotating.add_repeated(more, "--remove-ca", "SHA256", meaning)
 
 
 def add_rollout_options(group: argparse._ArgumentGroup) -> None:
     usual = RolloutOptions()
     for flag, name, least, default, meaning in (
-        ("--timeout", "SECONDS", 1, DEFAULT_TIMEOUT, "for each rollout"),
+        ("--timeout", "SECONDS", 1, DEFAULT_TIMEOUT, "time limit for each rollout"),
         ("--wave-size", "N", 1, usual.wave_size, "workloads restarted together after the canary"),
-        ("--reloader-wait", "SECONDS", 1, usual.reloader_seconds, "for Reloader to restart one"),
-        ("--settle", "SECONDS", 0, usual.settle_seconds, "for controllers to reload a CA bundle"),
+        (
+            "--reloader-wait",
+            "SECONDS",
+            1,
+            usual.reloader_seconds,
+            "time for Reloader to restart a workload",
+        ),
+        (
+            "--settle",
+            "SECONDS",
+            0,
+            usual.settle_seconds,
+            "time for controllers to reload a CA bundle",
+        ),
     ):
         explained = f"{meaning} (default: {default})"
         group.add_argument(
             flag, metavar=name, type=at_least(least), default=default, help=explained
         )
     group.add_argument(
-        "--at", metavar="TIME", type=moment, help="start then, such as 2030-01-31T02:00Z"
+        "--at", metavar="TIME", type=moment, help="start at this time, such as 2030-01-31T02:00Z"
     )
     group.add_argument(
         "--verify",
         metavar="HOST[:PORT]",
         default="",
-        help="check that it serves the new certificate",
+        help="roll back unless this address serves the new certificate",
     )
 
 
@@ -121,7 +153,7 @@ def moment(text: str) -> dt.datetime:
         # Without a zone it is local time.
         when = dt.datetime.fromisoformat(text).astimezone(dt.UTC)
     except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(f"{text!r} is no time like 2030-01-31T02:00Z") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time like 2030-01-31T02:00Z") from None
     if when < dt.datetime.now(dt.UTC) - dt.timedelta(minutes=1):
         raise argparse.ArgumentTypeError(f"{text} is in the past")
     return when

@@ -42,7 +42,7 @@ def show_plan(plan: Plan, steps: Iterable[PlannedStep | Step], accepted: Iterabl
     if plan.copies:
         fate = "replaced too" if plan.replaces_copies else "not replaced without --copies"
         show_list(f"Copies, {fate}", (f"{each} in cluster {each.cluster}" for each in plan.copies))
-    title = f"Clients outside the cluster may use it [{OUTSIDE_CLIENTS}]"
+    title = f"Clients outside the cluster may be affected [{OUTSIDE_CLIENTS}]"
     show_list(title, (each.message for each in plan.outside_clients))
     show_list("Notes", (each.message for each in plan.notes))
     blockers = plan.blockers(accepted)

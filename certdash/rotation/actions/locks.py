@@ -34,7 +34,7 @@ class Lock(msgspec.Struct, frozen=True):
         until = f"{self.until.astimezone(dt.UTC):%Y-%m-%d %H:%M:%S} UTC"
         return (
             f"Another rotation ({self.holder[:200]}) has locked {ref}. Wait for it to finish. "
-            f"If it has died, the lock expires at {until}."
+            f"If its process has died, the lock expires at {until}."
         )
 
 

@@ -28,7 +28,7 @@ class StartForm(RotationForm):
         required=False,
         max_length=300,
         validators=[validator(split_address)],
-        help_text="HOST:PORT. A TLS handshake must then show the new certificate.",
+        help_text="HOST:PORT. certdash rolls back unless it serves the new certificate.",
     )
 
     def __init__(self, request: HttpRequest) -> None:

@@ -12,8 +12,8 @@ from certdash.rotation.sources.presets import PARTS, Preset, Slot
 COLUMNS = {
     "namespace": "Namespace",
     "name": "Secret",
-    "certificate_key": "Certificate under",
-    "private_key": "Private key under",
+    "certificate_key": "Data key for certificate",
+    "private_key": "Data key for private key",
 }
 
 
@@ -21,7 +21,7 @@ class CreateForm(RotationForm):
     namespace = forms.CharField(validators=[validator(check_namespace)])
     names = Names(
         label="Server names",
-        help_text="The host names or IP addresses that clients dial, one a line.",
+        help_text="The host names or IP addresses that clients connect to, one on each line.",
     )
     days = forms.IntegerField(
         label="Lifetime in days", initial=365, min_value=1, max_value=presets.MOST_DAYS

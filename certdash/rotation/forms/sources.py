@@ -46,7 +46,7 @@ class Replaceable:
         return issuers.issuers_for(self.location.cluster.name, self.location.namespace)
 
     def obvious_source(self) -> goals.Source | None:
-        """The source that needs no answer from a person, if there is one."""
+        """The source that needs no input from the user, if there is one."""
         if self.owner and renewal.can_renew(self.owner):
             # For External Secrets someone must first put a new certificate in the store.
             return goals.Renewal() if self.owner.manager == "cert-manager" else None
@@ -106,7 +106,7 @@ class ReissueForm(SourceForm):
     def obstacle(cls, subject: Replaceable) -> str:
         if subject.signer or subject.is_self_signed:
             return ""
-        return "No Secret that you may use holds the private key of its CA."
+        return "The CA's private key is not in any Secret that you may use."
 
     def source(self) -> goals.Source:
         return goals.Reissue()
@@ -140,7 +140,9 @@ class RequestForm(SourceForm):
     summary = "Create a CSR now, and upload the certificate later."
     button = "Create the request"
 
-    names = Names(label="Names", required=False, help_text="Host names or addresses, one a line.")
+    names = Names(
+        label="Names", required=False, help_text="Host names or IP addresses, one on each line."
+    )
 
     def __init__(self, request: HttpRequest, subject: Replaceable) -> None:
         names = subject.certificate.names if subject.certificate else []
@@ -177,7 +179,7 @@ class FromIssuerForm(SourceForm):
     @classmethod
     def obstacle(cls, subject: Replaceable) -> str:
         try:
-            return "" if subject.issuers else "None is set up for this namespace."
+            return "" if subject.issuers else "No Vault or Key Vault is set up for this namespace."
         except CertdashError as error:
             return str(error)
 
@@ -195,7 +197,7 @@ class NewCaForm(SourceForm):
         label="Secret for the new CA's key",
         required=False,
         validators=[validator(check_name)],
-        help_text="In the same namespace. Leave it empty, and the plan names one.",
+        help_text="A name in the same namespace. Leave empty to let certdash choose.",
     )
 
     def source(self) -> goals.Source:

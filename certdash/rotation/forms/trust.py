@@ -23,7 +23,7 @@ class AddForm(RotationForm):
     key = forms.CharField(
         label="Data key",
         validators=[validator(check_key)],
-        help_text="A key that does not exist yet is added. Argo CD names its keys after hosts.",
+        help_text="The key is created if it does not exist. For Argo CD, use the host name.",
     )
 
     def goal(self, ref: Ref) -> goals.EditTrust:

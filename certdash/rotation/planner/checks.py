@@ -35,7 +35,7 @@ def check_pair(draft: Draft, old: Certificate | None, new: Pair) -> None:
     if old and (lost := list(dropped_usages(draft.context, old, leaf))):
         draft.problem("usage-dropped", f"The new certificate cannot be used for {', '.join(lost)}.")
     if leaf.key_sha256 in draft.context.published_keys:
-        message = "The new private key is public: anyone can pose as its owner."
+        message = "The new private key is public: anyone can impersonate the certificate."
         draft.problem("published-key", message)
     if flaw := weakness(leaf):
         draft.note(f"The new certificate has {flaw}.")
@@ -99,7 +99,7 @@ def check_owners(draft: Draft) -> None:
                 continue
             message = f"{loc.obj}: {owners.explain(owner, loc.obj.ref.kind)}"
             if owner.manager in RENEWING_OWNERS and owner.source and loc.obj == draft.target:
-                message += f" Renew it with {owners.tool_name(owner)} instead."
+                message += f" certdash can ask {owners.tool_name(owner)} to renew it instead."
             if owner.direct_write == "undone":
                 draft.problem("owner-will-undo", message, loc.obj)
             elif owner.direct_write == "overwritten-later" or owner.note:

@@ -57,7 +57,7 @@ def gather_changes(
                 continue
             is_live = consumer.update_mode == "live"
             if is_live and not rename:
-                draft.note(f"{obj} reloads it automatically, so it needs no restart.", obj)
+                draft.note(f"{obj} reloads the certificate itself, so it needs no restart.", obj)
                 continue
             changes[obj].uses.append(consumer)
             if rename:

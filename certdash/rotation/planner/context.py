@@ -132,7 +132,7 @@ class PlanningContext:
 
     def object(self, obj: ClusterObject) -> Json:
         if (found := self.reader.object(obj)) is None:
-            raise Refused.because("changed", "An object went away while the plan was being made.")
+            raise Refused.because("changed", "An object was deleted during planning; plan again.")
         return found
 
     def pairs(self) -> Iterator[tuple[ClusterLocation, Certificate]]:

@@ -142,4 +142,4 @@ def shortened(problems: list[Problem]) -> list[Problem]:
         if counts[problem.code] <= MOST_LISTED:
             listed.append(problem)
     rest = {code: total - MOST_LISTED for code, total in counts.items()}
-    return listed + [Problem(c, f"...{and_more(n)} like that.") for c, n in rest.items() if n > 0]
+    return listed + [Problem(c, f"...{and_more(n)} like this.") for c, n in rest.items() if n > 0]

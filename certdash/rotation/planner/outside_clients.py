@@ -31,7 +31,9 @@ def signs_of_outside_clients(
 def unmounted(context: PlanningContext, stores: list[ClusterLocation]) -> Iterator[Note]:
     for loc in stores:
         if not any(each.location.consumers for each in context.within(loc.obj)):
-            yield Note(f"Nothing in the cluster uses {loc.obj}, so an outside client may.", loc.obj)
+            yield Note(
+                f"Nothing in the cluster uses {loc.obj}, so an outside client may use it.", loc.obj
+            )
 
 
 def gateways(stores: list[ClusterLocation]) -> Iterator[Note]:

@@ -53,7 +53,7 @@ def by_reissue(
     if chains.is_self_signed(old):
         draft.fields["source"] = "a new key, self-signed like the old one"
         if context.has_issued(old):
-            draft.fields["title"] = f"Change the CA in {target.obj}"
+            draft.fields["title"] = f"Change the CA of {target.obj}"
             new = issuing.successor_ca(old, context.now)
         else:
             new = reissue(None, context.now)

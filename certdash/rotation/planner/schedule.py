@@ -118,7 +118,7 @@ class Schedule:
         return Create(
             {key: self.draft.keep(value) for key, value in values.items()},
             self.draft.keep(manifest),
-            f"to succeed {obj.ref.name}",
+            f"to replace {obj.ref.name}",
             obj,
             edits,
             obj=ClusterObject(obj.cluster, Ref(obj.ref.kind, obj.ref.namespace, name)),

@@ -52,7 +52,7 @@ def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
         )
     issuer = usable[name]
     if issuer.stores_certificates != bool(source.certificate_name):
-        need = "Name the one to fetch" if issuer.stores_certificates else "Leave the name out"
+        need = "Name one to fetch" if issuer.stores_certificates else "Do not name one"
         does = "stores" if issuer.stores_certificates else "signs new"
         raise UsageError(f"The issuer {name} {does} certificates. {need}.")
     issuer.check_name(source.certificate_name)

@@ -66,7 +66,7 @@ class KeyVault(Issuer, frozen=True, kw_only=True, tag="azure-key-vault"):
             # This error quotes the reply, which may hold a key.
             raise self.failure("sent no certificate", "check its address") from None
         except faults.HttpResponseError as error:
-            raise self.failure(f"did not hand over {name}", summary(error)) from None
+            raise self.failure(f"did not return {name}", summary(error)) from None
         except (faults.AzureError, OSError) as error:
             raise self.unreachable(getattr(error, "inner_exception", None) or error) from None
         except ValueError as error:

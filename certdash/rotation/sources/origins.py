@@ -46,7 +46,9 @@ def helm(ref: Ref, keys: str, owner: Owner) -> Iterator[Instruction]:
 def flux(ref: Ref, keys: str, owner: Owner) -> Iterator[Instruction]:
     source = owner.source or Ref("Kustomization", "", owner.name)
     is_release = source.kind == "HelmRelease"
-    yield Instruction("Find its repository and path.", ("flux", "trace", *named(ref)))
+    yield Instruction(
+        "Find the Git repository and path that it is applied from.", ("flux", "trace", *named(ref))
+    )
     what = f"the values of {source} that fill {keys}" if is_release else f"{keys} of {ref}"
     yield Instruction(
         f"Change {what} there, encrypted as before, then push and apply it.",
@@ -62,7 +64,10 @@ def flux(ref: Ref, keys: str, owner: Owner) -> Iterator[Instruction]:
 def argocd(ref: Ref, keys: str, owner: Owner) -> Iterator[Instruction]:
     # Outside Argo CD's own namespace, a tracking id spells an application NAMESPACE_NAME.
     application = owner.name.replace("_", "/") or "APPLICATION"
-    yield Instruction("Find its repository and path.", ("argocd", "app", "get", "--", application))
+    yield Instruction(
+        "Find the Git repository and path that it is applied from.",
+        ("argocd", "app", "get", "--", application),
+    )
     yield Instruction(
         f"Change {keys} of {ref} there, encrypted as before, then push and apply it.",
         ("argocd", "app", "sync", "--", application),

@@ -93,7 +93,7 @@ AGONES = Preset(
         "--set agones.allocator.generateTLS=false",
         "The first value leaves these Secrets to you; the second keeps every upgrade from "
         "restarting the allocator.",
-        "Clients outside the cluster check the address that they dial, so the server's names "
+        "Clients outside the cluster check the address that they connect to, so the server's names "
         "must include the load balancer's host name or IP address.",
     ),
 )
@@ -199,4 +199,4 @@ def notes(options: SetOptions, server: Pair) -> Iterator[str]:
             )
     for side in ("server", "client"):
         if f"{side}-signer" not in placed:
-            yield f"The {side} CA's key is thrown away, so the next rotation needs a new CA."
+            yield f"The {side} CA's key is discarded, so the next rotation needs a new CA."

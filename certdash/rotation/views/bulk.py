@@ -23,8 +23,8 @@ from certdash.rotation.views import pending, source
 from certdash.rotation.views.lookups import numbers
 
 MOST_AT_ONCE = 100
-CHANGES_A_CA = "It changes a CA. Read the plan, and start it from there."
-NO_SOURCE = "It cannot be reissued from here; choose a source for it."
+CHANGES_A_CA = "This plan changes a CA. Open it, and start it from its own page."
+NO_SOURCE = "certdash cannot reissue this certificate. Rotate it from another source."
 
 
 @dataclass

@@ -55,7 +55,9 @@ class PhaseRows:
             return "ok", "Done"
         if Step.State.SKIPPED in states:
             return "unknown", "Stopped" if self.done else "Not done"
-        return ("plain", "Not started") if states == {Step.State.PENDING} else ("info", "Under way")
+        return (
+            ("plain", "Not started") if states == {Step.State.PENDING} else ("info", "In progress")
+        )
 
     @cached_property
     def lines(self) -> list[StepRow]:
