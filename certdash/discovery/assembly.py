@@ -118,7 +118,7 @@ class CrossNamespaceUses:
         if index and service in index.services:
             workloads = index.selected(index.services[service])
             mounted = sorted(set(mounted_pairs(index, workloads)), key=lambda loc: loc.identity)
-            # Kyverno, Knative and others read their pair through the API.
+            # Kyverno, Knative and others read their certificate and key through the API.
             serving = mounted or (list(pairs_issued_for(index, service)) if workloads else [])
             for workload in workloads:
                 dep = Dependency(endpoint.ref, "service-backend", (endpoint.key,), required=False)

@@ -76,7 +76,7 @@ def surely_written(
     pairs = [location for location in owned if location.private_key and location.certificates]
     if len(pairs) != 1:
         return None
-    # Of a pair and the CAs beside it, the pair was written last, unless a newer CA was added.
+    # The certificate was written after the CAs beside it, unless a newer CA was added.
     chain = pairs[0].certificates
     issuers = {certificate.issuer for certificate in chain}
     others = (c for location in owned for c in location.certificates if c.subject not in issuers)

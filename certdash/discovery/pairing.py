@@ -8,7 +8,7 @@ from certdash.discovery.snapshot import KeyState
 from certdash.pki.chains import find_leaf
 from certdash.pki.reading import Contents
 
-# What is left of a name is the same for both halves of a pair: server.pem and server-key.pem.
+# A certificate and its key have the same name without these words: server.pem and server-key.pem.
 ROLE_WORDS = re.compile(
     r"certificate|cert|crt|cer|fullchain|chain|public|priv(ate)?|key|pem|der|\W|_"
 )
@@ -83,7 +83,7 @@ def key_state(stored: Contents, key: Contents) -> KeyState:
 
 
 def embedded_key_state(stored: Contents) -> KeyState:
-    """A document may hold several pairs, or keys that have nothing to do with its certificates."""
+    """A document may hold several keys, and some may match none of its certificates."""
     if any(certificate.key_sha256 in stored.keys for certificate in stored.certificates):
         return "matches"
     return key_state(stored, stored) if stored.format.endswith("pem") else "none"

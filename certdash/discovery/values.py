@@ -109,7 +109,7 @@ def find_locations(
 
 
 def carries_only_a_ca(values: Values, found: Mapping[str, Contents]) -> bool:
-    """The type kubernetes.io/tls demands both keys of a pair, even if they are left empty."""
+    """The type kubernetes.io/tls demands both tls.crt and tls.key, even if they are left empty."""
     is_blank = all(values.get(key, b"") in (b"", b"\n") for key in ("tls.crt", "tls.key"))
     return is_blank and any(each.is_ca for loc in found.values() for each in loc.certificates)
 

@@ -61,7 +61,7 @@ def endpoint_findings(endpoints: Sequence[Endpoint], cluster: ClusterContext) ->
 
 
 def _can_serve(ctx: LocationContext, service: Ref) -> bool:
-    """Not a client's pair, nor a CA from which the server issues itself a certificate in memory."""
+    """Not a client certificate, nor a CA from which the server issues its own in memory."""
     leaf = ctx.layout.leaf
     if leaf is None or (ctx.acts_as_ca(leaf) and f"CN={service.name}." not in leaf.subject):
         return False
@@ -83,7 +83,7 @@ def _check(
         )
         yield Finding("untrusted-webhook", "info", message, ref, key)
         return
-    # Among several pairs, none with the name and none trusted, the one served is a guess.
+    # If none of several certificates has the name or is trusted, the one served is a guess.
     is_sure = bool(named or trusted) or len(pairs) == 1
     is_outage = endpoint.blocks_requests and endpoint.mounted and is_sure
     severity: Severity = "critical" if is_outage else "warning"
@@ -110,7 +110,7 @@ def _check(
 def _fitting_pair(
     endpoint: Endpoint, anchors: tuple[Certificate, ...], cluster: ClusterContext
 ) -> LocationContext | None:
-    """What a pod mounts may be only for its metrics, while it serves this pair."""
+    """What a pod mounts may be only for its metrics, while it serves this certificate."""
     host = service_host(endpoint.service)
     for ctx in cluster.contexts:
         location, leaf = ctx.location, ctx.layout.leaf

@@ -78,7 +78,7 @@ class PlanningReader(Protocol):
     def cluster_cas(self, cluster: str) -> tuple[Certificate, ...]: ...
 
     def remote(self, certificates: Iterable[Certificate]) -> list[RemoteLocation]:
-        """Where clusters that were not read hold any of these, or a pair that one has signed."""
+        """Where clusters that were not read hold any of these, or a leaf that one has signed."""
 
     def allows(self, obj: ClusterObject) -> bool:
         """Whether the person who asks may act on it."""

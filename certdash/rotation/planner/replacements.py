@@ -26,7 +26,7 @@ class Replacement(NamedTuple):
 @dataclass
 class Replacements:
     pairs: list[Replacement]  # the target's comes first
-    root: Certificate | None = None  # what a bundle may be given, so that it trusts the new pairs
+    root: Certificate | None = None  # added to bundles so that they trust the new certificates
     unstored_ca: Pair | None = None  # a new CA that is written to no existing Secret
     is_new_ca: bool = False
     unwritten: list[ClusterLocation] = field(default_factory=list)  # cannot be rewritten
@@ -180,7 +180,7 @@ def by_new_ca(
 
 
 def reissued_under(context: PlanningContext, old_ca: Certificate, ca: Pair) -> list[Replacement]:
-    """A successor for each pair under the old CA. Copies of one pair stay copies."""
+    """A new certificate and key for each one under the old CA. Copies stay copies."""
     under = [(loc, each) for loc, each in context.pairs() if context.is_under(each, old_ca)]
     successors: dict[Certificate, Pair] = {}
     for _, each in sorted(under, key=lambda pair: len(context.ancestors(pair[1]))):
@@ -202,7 +202,7 @@ def refuse_cluster_ca(context: PlanningContext, *certificates: Certificate) -> N
 def copies_of(
     context: PlanningContext, target: ClusterLocation
 ) -> tuple[list[ClusterLocation], list[ClusterObject]]:
-    """The other objects with the same pair: in the clusters that were read, and in the rest."""
+    """The other objects with the same certificate and key, in every scanned cluster."""
     if (old := target.leaf) is None:
         return [], []
     near = [loc for loc, each in context.pairs() if each == old and loc.obj != target.obj]

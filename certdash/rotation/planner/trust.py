@@ -18,9 +18,9 @@ from certdash.rotation.planner.replacements import Replacements, is_pure_ca, ref
 class TrustBundle:
     loc: ClusterLocation
     anchors: list[Certificate] = field(default_factory=list)  # the old CAs in it
-    untrusted: Pair | None = None  # a new pair that it would not trust
+    untrusted: Pair | None = None  # a new certificate that it would not trust
     pins: dict[Certificate, Pair] = field(default_factory=dict)  # old leaves in it
-    overlaps: bool = False  # its pins are held side by side with their successors for a while
+    overlaps: bool = False  # it holds the old and new pinned certificates for a while
 
 
 def is_anchor(certificate: Certificate) -> bool:
@@ -32,7 +32,7 @@ def is_bundle(loc: ClusterLocation) -> bool:
         return True
     location = loc.location
     if not location.format.endswith(("pem", "der", *KEYSTORES)):
-        return True  # a document such as a kubeconfig, with a CA beside its pair
+        return True  # a document such as a kubeconfig, with a CA beside its certificate and key
     is_mounted = any(consumer.update_mode != "live" for consumer in location.consumers)
     return is_mounted and bool(loc.leaf and is_pure_ca(loc.leaf))
 
@@ -150,7 +150,7 @@ def replace_pins(draft: Draft, replacements: Replacements, bundles: list[TrustBu
 
 
 def remove_trust(draft: Draft, bundles: list[TrustBundle], retired: set[Certificate]) -> None:
-    """The third phase. An object's first change names its step, so CAs go before pins."""
+    """The third phase. An object's first change names its step, so CAs go first."""
     for bundle in sorted(bundles, key=lambda each: not each.anchors):
         loc = bundle.loc
         cas = [each for each in bundle.anchors if each in retired]
@@ -188,7 +188,7 @@ def retired_cas(
 
 
 def involved(context: PlanningContext, old_trust: set[str]) -> set[ClusterObject]:
-    """Every object that holds one of these certificates, or a pair under one."""
+    """Every object that holds one of these certificates, or a certificate issued by one."""
     return {
         loc.obj
         for loc in context.locations
@@ -203,7 +203,7 @@ def involved(context: PlanningContext, old_trust: set[str]) -> set[ClusterObject
 def dependents(
     context: PlanningContext, ca: Certificate, moving: Iterable[ClusterLocation] = ()
 ) -> Iterator[ClusterObject]:
-    """Where a pair is stored that works only as long as the CA is trusted."""
+    """Where a certificate is stored that works only as long as the CA is trusted."""
     leaving = set(moving)
     for loc, each in context.pairs():
         if loc in leaving or each.not_after < context.now:

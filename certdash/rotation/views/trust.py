@@ -65,7 +65,7 @@ def ca_groups_under(bundle: Location, access: Access) -> list[CaGroup]:
         cluster=bundle.cluster,
         has_key=True,
     )
-    # A CA's own pair stands for itself, and is the plainest one to start from.
+    # A CA that is stored with its key is the best Secret to start its change from.
     columns = ("pk", "certificate__is_ca", "certificate__subject", "certificate__issuer")
     ordered = pairs.order_by("-certificate__is_ca", "severity", "pk").values_list(*columns)
     members = defaultdict(list)
