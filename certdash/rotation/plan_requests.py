@@ -14,7 +14,7 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db import Error as DatabaseError
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.db.models import F
 from django.utils import timezone
 from msgspec.structs import asdict
@@ -103,7 +103,8 @@ def wait(request: PlanRequest, seconds: float) -> None:
             release_connection()
             time.sleep(pause)
             pause = min(pause * 1.2, SLOWEST_POLL)
-            request.refresh_from_db()
+            with suppress(OperationalError):  # the worker outlasts a restart, so its caller must
+                request.refresh_from_db()
     except PlanRequest.DoesNotExist:
         raise WrongState("The request was cancelled, or its cluster was removed.") from None
 

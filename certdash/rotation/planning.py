@@ -68,10 +68,12 @@ def plan(
         if not (isinstance(goal, goals.Replace) and isinstance(goal.source, goals.FromIssuer)):
             return goal, planned
         # So far with a placeholder: no certificate is issued for a plan that could not run.
-        if dry_run or planned.plan.refusals:
+        if planned.plan.refusals:
             return goal, planned
         old = next(iter(planned.plan.old), None)
-        upload = issuers.obtain(goal.source, cluster.name, goal.ref.namespace, old)
+        upload = issuers.obtain(goal.source, cluster.name, goal.ref.namespace, old, dry_run)
+        if upload is None:
+            return goal, planned
         context.now = timezone.now()  # it may be valid only from this moment
         issued = replace(goal, source=upload)
         planned = checked_plan(context, reader, issued, rollout)

@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from django.db import OperationalError
 from django.db.models import F
 
 from certdash.accounts.access import Role
@@ -214,3 +215,34 @@ def test_an_undo_after_its_window_is_refused_without_a_worker(estate, api):
     Rotation.objects.all().erase_keys()
     refusal = post(api(Role.OPERATOR), f"/{Rotation.objects.get().pk}/rollback")
     assert (refusal.status_code, refusal.json()["codes"]) == (409, ["undo-closed"])
+
+
+def test_with_no_worker_only_the_oldest_request_waits(estate, api, monkeypatch):
+    client, waits, later = api(Role.OPERATOR), [], []
+
+    def wait(asked, seconds):
+        waits.append(asked.pk)
+        if len(waits) == 1:
+            asked.row.update(created_at=F("created_at") - rotations.OVERDUE)
+            later.append(post(client, "", **REISSUE))
+        elif len(waits) == 4:
+            asked.row.fail(Unreachable("It did not answer."))
+            asked.refresh_from_db()
+
+    monkeypatch.setattr(rotations.plan_requests, "wait", wait)
+    first = post(client, "", **REISSUE)
+    assert (first.status_code, later[0].status_code) == (502, 503)
+    assert [pk == waits[0] for pk in waits] == [True, False, True, True]
+
+
+def test_a_request_outlasts_a_database_restart(site, api, monkeypatch):
+    refresh, outages = PlanRequest.refresh_from_db, [OperationalError()]
+
+    def flaky(asked):
+        if outages:
+            raise outages.pop()
+        refresh(asked)
+
+    monkeypatch.setattr(PlanRequest, "refresh_from_db", flaky)
+    response = post(api(Role.OPERATOR), "", **site.target, method="reissue")
+    assert (response.status_code, outages) == (201, [])

@@ -162,3 +162,9 @@ def test_only_a_plan_that_could_run_has_one_issued_and_planning_again_keeps_it(
     second = service.save(service.replan(first, admin, {"copies": True}))
     assert (issued_by(vault), second.plan.refusals) == (before + 1, [])
     assert first.plan.new[0] == second.plan.new[0]
+
+
+def test_a_dry_run_fails_where_there_are_no_names_to_sign(vault_site, command):
+    vault_site.lab.patch("Secret", vault_site.namespace, "tls", {"stringData": {"tls.crt": "x"}})
+    outcome = command("rotate", vault_site.target, "--issuer", "corp", "--dry-run")
+    assert (outcome.status, "holds no certificate" in outcome.output) == (1, True)

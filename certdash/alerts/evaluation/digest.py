@@ -91,7 +91,7 @@ def row_for(problems: list[ActiveProblem], now: dt.datetime) -> dict[str, Any]:
         "tone": "critical" if critical else "upcoming" if early else "warning",
         "due": (first.deadline or now).timestamp(),
         "headline": wording.headline(alert, dated=True),
-        "place": wording.one_line(str(obj)),
+        "object": wording.one_line(str(obj)),
         "others": len(problems) - 1,
         "note": wording.one_line(note),
         "url": url,

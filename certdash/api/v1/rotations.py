@@ -1,6 +1,7 @@
 """The rotation routes. rotation.service checks roles and writes the audit log."""
 
 import datetime as dt
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,7 @@ from certdash.rotation.models.rotations import State
 
 router = Router(tags=["rotations"])
 
-FAILURES = (403, 404, 409, 413, 502, 503)
+FAILURES = (403, 404, 409, 413, 502)
 CHANGED = answers({200: shapes.RotationWithPlan}, *FAILURES)
 SOURCES: dict[str, Callable[[], goals.Source]] = {
     "reissue": goals.Reissue,
@@ -35,6 +36,7 @@ SOURCES: dict[str, Callable[[], goals.Source]] = {
     "renewal": goals.Renewal,
 }
 WORKER_SECONDS = 30
+OVERDUE = dt.timedelta(seconds=5)
 HANGING_FOR = dt.timedelta(minutes=2)
 
 
@@ -63,18 +65,27 @@ def goal_of(body: shapes.PlanRequest) -> goals.Goal:
 
 
 def answer_to(asked: PlanRequest) -> Rotation:
-    """Waits for as long as a worker is at it."""
     refuse_if_hanging(asked)
     plan_requests.submit(asked)
-    plan_requests.wait(asked, WORKER_SECONDS)
-    while asked.is_open and asked.is_taken:
-        plan_requests.wait(asked, WORKER_SECONDS)
-    asked.row.open().fail(NoWorker("No worker took the request. Check that certdash worker runs."))
+    wait_for_worker(asked)
+    asked.row.open().fail(NoWorker("No worker is taking requests. Check certdash worker."))
     asked.row.update(encrypted_goal="")
     asked.refresh_from_db()
     if asked.rotation is None:
         raise asked.exception()
     return asked.rotation
+
+
+def wait_for_worker(asked: PlanRequest) -> None:
+    """For as long as one is at it. With none, only the oldest request keeps its web thread."""
+    untaken = PlanRequest.objects.open().filter(pk__lt=asked.pk, attempts=0).exclude(token_id=None)
+    deadline = time.monotonic() + WORKER_SECONDS
+    while asked.is_open and time.monotonic() < deadline:
+        plan_requests.wait(asked, 1)
+        if asked.is_taken:
+            deadline = time.monotonic() + WORKER_SECONDS
+        elif untaken.filter(created_at__lt=timezone.now() - OVERDUE).exists():
+            return
 
 
 def refuse_if_hanging(asked: PlanRequest) -> None:
@@ -97,7 +108,7 @@ def list_rotations(request: HttpRequest, query: Query[RotationQuery]) -> Any:
     return page_of(request, rows, query, lambda found: map(shapes.summary, found))
 
 
-@router.post("/rotations", response=answers({201: shapes.RotationWithPlan}, *FAILURES))
+@router.post("/rotations", response=answers({201: shapes.RotationWithPlan}, *FAILURES, 503))
 def plan_rotation(request: HttpRequest, body: shapes.PlanRequest) -> Any:
     """Make a plan from a fresh read. It writes nothing to the cluster; read `problems`."""
     access = access_of(request)
@@ -138,7 +149,7 @@ def confirm_rotation(request: HttpRequest, id: int, body: Acceptance | None = No
     return get_rotation(request, id)
 
 
-@router.post("/rotations/{id}/rollback", response=CHANGED)
+@router.post("/rotations/{id}/rollback", response=CHANGED | answers({}, 503))
 def roll_back_rotation(request: HttpRequest, id: int, body: Acceptance | None = None) -> Any:
     """Roll back a rotation that is under way, or undo one that is done."""
     rotation, access, accept = visible(request, id), access_of(request), body.accept if body else []

@@ -22,7 +22,7 @@ EXIT_STATUSES = {
 }
 # A problem's own words also appear on pages, so they name no flag.
 FLAG_HINTS = {
-    "no-ca-key": " See --cert and --new-ca.",
+    "no-ca-key": " See --cert, --new-ca and --renew.",
     "untrusted-issuer": " Give a root with --ca.",
     "chain-dropped": " Give a root with --ca.",
     "owner-will-undo": " For cert-manager and External Secrets, use --renew instead.",

@@ -102,7 +102,7 @@ class PlanRequest(AboutObject):
     def timed_out(self) -> bool:
         """A refused connection fails at once, and so does not count."""
         took = (self.answered_at or self.created_at) - self.created_at
-        return self.error_kind in ("unreachable", "no-worker") and took > dt.timedelta(seconds=1)
+        return self.error_kind == "unreachable" and took > dt.timedelta(seconds=1)
 
     def exception(self) -> Exception:
         """Its error, as the worker met it."""

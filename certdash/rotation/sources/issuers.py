@@ -59,8 +59,15 @@ def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
     return issuer
 
 
-def obtain(source: FromIssuer, cluster: str, namespace: str, old: Certificate | None) -> Upload:
+def obtain(
+    source: FromIssuer, cluster: str, namespace: str, old: Certificate | None, dry_run: bool
+) -> Upload | None:
+    """A dry run checks what it can without contacting the issuer, and gets nothing."""
     issuer = find_issuer(source, cluster, namespace)
+    if old is None and not issuer.stores_certificates:
+        raise CertdashError(f"The Secret holds no certificate whose names {issuer.title} can sign.")
+    if dry_run:
+        return None
     label = f"{issuer.title} {source.name} {source.certificate_name}".strip()
     release_connection()
     return Upload.of(issuer.obtain(old, source.certificate_name), issuer.notes, label)

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Literal
 
 from cryptography import x509
 
-from certdash.errors import CertdashError
 from certdash.kube.errors import one_line
 from certdash.pki import issuing, profiles, uploads
 from certdash.pki.certificates import Certificate
@@ -27,8 +26,7 @@ class Vault(Issuer, frozen=True, kw_only=True, tag="vault"):
     vault_namespace: str = ""
 
     def obtain(self, old: Certificate | None, certificate_name: str) -> issuing.Pair:
-        if old is None:
-            raise CertdashError("The Secret holds no certificate whose names Vault could sign.")
+        assert old
         request = issuing.request_like(old)
         signed = self.sign(request.pem.decode(), common_name(old))
         chain = [signed["certificate"], *(signed.get("ca_chain") or [signed["issuing_ca"]])]

@@ -104,7 +104,7 @@ def source(request: HttpRequest, pk: int, slug: str = "") -> HttpResponse:
         "heading": chosen.title_for(subject),
         "obstacle": offered[chosen],
         "choices": [(m.slug, m.title_for(subject), m.summary, why) for m, why in offered.items()],
-        "owner_words": owners.explain(subject.owner, location.kind) if subject.owner else "",
+        "managed_by": owners.explain(subject.owner, location.kind) if subject.owner else "",
         "instructions": origins.instructions(location.details),
         "requests": signing.unanswered(signing.requests_for(location.cluster, location.ref)),
     }

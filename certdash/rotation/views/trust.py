@@ -47,7 +47,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         "selected": form["remove"].value() or [],
         "editable": location.kind in EDITABLE_KINDS,
         "owner": owner,
-        "owner_words": owners.explain(owner, location.kind) if owner else "",
+        "managed_by": owners.explain(owner, location.kind) if owner else "",
         "instructions": origins.instructions(location.details),
         "ca_groups": ca_groups_under(location, access),
     }
