@@ -5,7 +5,6 @@ restart pauses twice as long after each dead connection that it finds.
 """
 
 import atexit
-import threading
 from functools import cache
 from typing import Any
 
@@ -13,7 +12,6 @@ from django.db import connection
 from django.db.backends.signals import connection_created
 
 POOL_SIZE = 8
-discarding = threading.Lock()
 
 
 def use_pool(database: dict[str, Any]) -> None:
@@ -25,18 +23,22 @@ def use_pool(database: dict[str, Any]) -> None:
         "max_idle": 5,
         "timeout": 60,
         "reconnect_timeout": 0,
-        # In a new thread, because closing a pool waits for the thread that calls this.
-        "reconnect_failed": lambda pool: threading.Thread(target=discard, args=[pool]).start(),
+        "reconnect_failed": fail_waiting,
     }
     connection_created.connect(replace_if_dead)
     connection_created.connect(lambda **_: close_at_exit(), weak=False)
 
 
-def discard(pool: Any) -> None:
-    """Fails all who wait for a pool that cannot connect. The next query opens a new pool."""
-    with discarding:
-        if not pool.closed and not pool.get_stats()["pool_size"]:
-            connection.close_pool()  # type: ignore[attr-defined]
+def fail_waiting(pool: Any) -> None:
+    """Fails all who wait for a pool that has no connection and cannot make one.
+
+    Closing the pool is the public way, but a caller that arrives meanwhile is never woken.
+    """
+    from psycopg import OperationalError
+
+    with pool._lock:
+        while pool._waiting and not pool._nconns:
+            pool._waiting.popleft().fail(OperationalError("the server cannot be reached"))
 
 
 def replace_if_dead(connection: Any, **_: object) -> None:
