@@ -7,9 +7,10 @@ from django.utils import timezone
 
 from certdash.errors import CertdashError, describe
 from certdash.inventory.models import Cluster
+from certdash.inventory.models.locations import ObjectRow
 from certdash.kube.errors import KubeError, Unreachable
 from certdash.rotation.errors import NoWorker, Refused, WrongState
-from certdash.rotation.models.rotations import AboutObject, Rotation
+from certdash.rotation.models.rotations import Rotation
 from certdash.rotation.plan import Problem
 from certdash.runtime.encryption import SealedField
 from certdash.text import storable
@@ -40,7 +41,7 @@ class PlanRequestQuerySet(models.QuerySet["PlanRequest"]):
         )
 
 
-class PlanRequest(AboutObject):
+class PlanRequest(ObjectRow):
     """A plan, a replan or an undo that waits for a worker. It ends with a rotation or an error."""
 
     KEPT_FOR = dt.timedelta(days=1)

@@ -15,6 +15,7 @@ from certdash.accounts import audit
 from certdash.accounts.access import Access, Role
 from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import Cluster
+from certdash.inventory.models.locations import ObjectRow
 from certdash.rotation.actions import decode_action
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.writes import Create, Edit, Write
@@ -85,20 +86,7 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         return self.filter(pk__in=rows.values("rotation"))
 
 
-class AboutObject(models.Model):
-    kind = models.TextField()
-    namespace = models.TextField(blank=True)
-    name = models.TextField()
-
-    class Meta:
-        abstract = True
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.kind, self.namespace, self.name)
-
-
-class Rotation(AboutObject):
+class Rotation(ObjectRow):
     State = State
 
     cluster = models.ForeignKey(Cluster, unless_unfinished, related_name="rotations")
@@ -237,7 +225,7 @@ class Step(models.Model):
         return self.action.edits if isinstance(self.action, Write | Create) else ()
 
 
-class RotationObject(AboutObject):
+class RotationObject(ObjectRow):
     """An object that a plan writes, restarts or takes a CA's key from; or its target."""
 
     rotation = models.ForeignKey(Rotation, models.CASCADE, related_name="touched")
