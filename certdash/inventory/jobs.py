@@ -12,13 +12,11 @@ from django.utils import timezone
 
 from certdash.accounts import audit
 from certdash.accounts.access import Access
-from certdash.discovery.resources import NAMESPACES
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import record
 from certdash.inventory.store.recording import failed_snapshot
-from certdash.kube.client import Client, connect
-from certdash.kube.errors import KubeError
+from certdash.kube.client import connect
 from certdash.kube.reading import read_cluster
 from certdash.runtime.db.connection import describe_failure, release_connection
 from certdash.runtime.jobs import concurrency
@@ -89,7 +87,7 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
         with closing(connect(cluster.target(redact_errors=False))) as client:
 
             def check_and_report() -> None:
-                check_reachable(client)
+                client.check_reachable()
                 lease.report(scan_progress="Waiting for other scans")
 
             failed_before = cluster.scan_outcome == Cluster.Outcome.FAILED
@@ -111,16 +109,6 @@ def read_and_record(cluster: Cluster, lease: Lease) -> dict[str, object]:
     reasons = "\n".join(dict.fromkeys(gap.reason for gap in snapshot.gaps if not gap.minor))
     outcome = Cluster.Outcome.PARTIAL if reasons else Cluster.Outcome.COMPLETE
     return {"scan_outcome": outcome, "scan_error": reasons, "server": client.server}
-
-
-def check_reachable(client: Client) -> None:
-    """Raises unless the API server answers. A refusal is an answer too."""
-    try:
-        # Not /version, which an API server still answers while its etcd hangs.
-        client.request("GET", NAMESPACES.path(), {"limit": 1})
-    except KubeError as error:
-        if not error.status:
-            raise
 
 
 def is_already_reported(cluster: Cluster, reason: str) -> bool:

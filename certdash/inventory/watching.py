@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from django.utils import timezone
 
 from certdash.errors import CertdashError
-from certdash.inventory.jobs import check_reachable
 from certdash.inventory.models import Cluster
 from certdash.inventory.store import Recorder
 from certdash.kube.client import Client, connect
@@ -72,9 +71,7 @@ class Watch:
         # The first list costs as much as a scan. The lease comes after the wait, so that a
         # process with time to spare gets the cluster.
         with closing(client), ExitStack() as first_list:
-            first_list.enter_context(
-                concurrency.scans.hold(cluster.pk, lambda: check_reachable(client))
-            )
+            first_list.enter_context(concurrency.scans.hold(cluster.pk, client.check_reachable))
             if self.stop.is_set():
                 return
             if lease := Lease.take(row, "watch_lease", on_loss=self.stop.set):

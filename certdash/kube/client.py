@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
-from certdash.discovery.resources import api_path
+from certdash.discovery.resources import NAMESPACES, api_path
 from certdash.environment import whole_number
 from certdash.kube import errors
 from certdash.kube.credentials import Session, cluster_authority, open_session
@@ -106,6 +106,15 @@ class Client:
             {"spec": {"resourceAttributes": attributes}},
         )
         return bool(review["status"]["allowed"])
+
+    def check_reachable(self) -> None:
+        """Raises unless the API server answers. A refusal is an answer too."""
+        try:
+            # Not /version, which an API server still answers while its etcd hangs.
+            self.request("GET", NAMESPACES.path(), {"limit": 1})
+        except errors.KubeError as error:
+            if not error.status:
+                raise
 
     def pages(self, path: str, **query: object) -> Iterator[bytes]:
         """Each page of a list, undecoded. Raises Expired if the list outlives its token."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
 
 from django.db.models import Q
 from django.utils import timezone
@@ -14,7 +13,6 @@ from certdash.discovery.history import carry_over
 from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Gap, Snapshot
 from certdash.inventory import models
-from certdash.inventory.jobs import check_reachable
 from certdash.inventory.store import load_snapshot
 from certdash.kube.errors import Forbidden
 from certdash.kube.reading import ClusterReader
@@ -73,7 +71,7 @@ class FreshReader:
             return Read(reading, reading.snapshot(), timezone.now())
 
         key = (cluster, client.server, scope)
-        check = partial(check_reachable, client)
+        check = client.check_reachable
         reading, snapshot, _ = self.shared.get(key, read, check) if self.shared else read()
         self.readings[cluster] = reading
         if self.with_history:
