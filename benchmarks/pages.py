@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -214,7 +215,9 @@ def main() -> int:
         thresholds = gc.get_threshold()
         setup_django()
         small, large = Site({"NAME": names[0]}, *SMALL), Site({"NAME": names[1]}, *LARGE)
-        gc.set_threshold(*thresholds)  # only the commands raise them; gunicorn does not
+        # The web server's collector: default thresholds, and what is loaded by now is frozen.
+        gc.set_threshold(*thresholds)
+        import_module("certdash.wsgi")
         return 0 if compare(small, large, args.rounds, args.only) else 1
 
 
