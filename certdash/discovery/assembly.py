@@ -18,6 +18,7 @@ from certdash.discovery.records import (
     Use,
 )
 from certdash.discovery.reloader import will_restart
+from certdash.discovery.renewal_faults import find_faults, with_fault_notes
 from certdash.discovery.selectors import Selector
 from certdash.discovery.snapshot import (
     PAIR_VIAS,
@@ -25,6 +26,7 @@ from certdash.discovery.snapshot import (
     Consumer,
     Location,
     Ref,
+    RenewalFault,
 )
 from certdash.discovery.split_keys import Link, Uses, link_keys, uses_of
 from certdash.discovery.trust_bundles import TRUST_BUNDLE_KINDS
@@ -43,12 +45,17 @@ class NamespacePart:
     locations: list[Location]
     broken: list[BrokenReference]
     dangling: list[BrokenReference]
+    faults: list[RenewalFault]
 
 
 def assemble_namespace(
-    index: NamespaceIndex, inward: list[Use], secrets: set[str], scope: ScanScope
+    index: NamespaceIndex,
+    inward: list[Use],
+    secrets: set[str],
+    cluster_wide: NamespaceIndex | None,
+    scope: ScanScope,
 ) -> NamespacePart:
-    part = NamespacePart([], [], [])
+    part = NamespacePart([], [], [], find_faults(index, cluster_wide, scope))
     uses: dict[Ref, list[Use]] = defaultdict(list)
     selecting: dict[tuple[str, Selector], list[Use]] = defaultdict(list)
     key_holders = {key.ref for key in index.lone_keys}
@@ -87,7 +94,7 @@ def assemble_namespace(
             with_key(each, links[each.identity], uses) if each.identity in links else each
             for each in part.locations
         ]
-    part.locations[:] = with_mesh_marks(with_inputs(part.locations))
+    part.locations[:] = with_fault_notes(with_mesh_marks(with_inputs(part.locations)), part.faults)
     return part
 
 

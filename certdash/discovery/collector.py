@@ -4,18 +4,14 @@ A list, a watch and a manifest file all feed it. It is for one thread.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from functools import partial
 
-from certdash.discovery.agents import node_files
 from certdash.discovery.annotations import Assignment, annotate
-from certdash.discovery.assembly import NamespacePart, assemble_namespace
+from certdash.discovery.assembler import Assembler
 from certdash.discovery.consumers import NamespaceIndex
-from certdash.discovery.crossing import CrossNamespaceUses, ScanScope
-from certdash.discovery.history import Unread
-from certdash.discovery.meshes import with_mesh_members
-from certdash.discovery.ownership import with_inherited_renewal
-from certdash.discovery.records import CertificateObject, Record, Records, Use, WebhookTarget
-from certdash.discovery.renewal_faults import find_faults, with_fault_notes
+from certdash.discovery.linking import ByNamespace
+from certdash.discovery.records import CertificateObject, Record, Records, WebhookTarget
 from certdash.discovery.resources import SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.discovery.trust_bundles import TRUST_BUNDLE_KINDS
@@ -33,11 +29,8 @@ class Collector:
         self._records: dict[str, dict[str, dict[str, Records]]] = defaultdict(
             lambda: defaultdict(dict)
         )
-        # A change costs the work of its own namespace; the others' results are kept.
         self._changed: set[str] = set()
-        self._indexes: dict[str, NamespaceIndex] = {}
-        self._parts: dict[str, tuple[NamespaceIndex, list[Use], NamespacePart]] = {}
-        self._gaps: tuple[Gap, ...] = ()
+        self._assembler = Assembler(cluster, self.namespaces, from_files)
 
     @property
     def has_changed(self) -> bool:
@@ -92,60 +85,25 @@ class Collector:
             return not called.isdisjoint(self.namespaces)
         return True
 
-    def snapshot(self, unlisted: Iterable[Gap] = ()) -> Snapshot:
-        indexes = self._reindex()
-        gaps = tuple(sorted({*unlisted, *(gap for s in indexes.values() for gap in s.gaps)}))
-        on_nodes = node_files(indexes, gaps, not (self.namespaces or self.from_files))
-        gaps = tuple(sorted(on_nodes.gaps))
-        if gaps != self._gaps:
-            self._gaps, self._parts = gaps, {}
-        scope = ScanScope(Unread(gaps), self.namespaces, self.from_files)
-        crossing = CrossNamespaceUses(indexes, scope)
-        parts = self._reassemble(crossing.uses, scope)
-        broken = [*crossing.refused, *(each for part in parts for each in part.broken)]
-        locations = [location for part in parts for location in part.locations]
-        faults = find_faults(indexes, scope)
-        locations = with_mesh_members(with_fault_notes(locations, faults), indexes)
-        return Snapshot(
-            self.cluster,
-            (*with_inherited_renewal(locations), *on_nodes.locations),
-            tuple(sorted(crossing.endpoints, key=lambda endpoint: (endpoint.ref, endpoint.key))),
-            tuple(sorted(set(broken))),
-            gaps,
-            indexes[""].contacts if "" in indexes else {},
-            tuple(sorted({each for part in parts for each in part.dangling})),
-            renewal_faults=tuple(faults),
-            agents=tuple(on_nodes.agents),
-            running={name: index.running for name, index in indexes.items() if index.running},
-        )
+    @property
+    def locations(self) -> ByNamespace:
+        """Those of the last snapshot. A namespace that did not change has the very same tuple."""
+        return self._assembler.locations
 
-    def _reindex(self) -> dict[str, NamespaceIndex]:
+    def snapshot(self, unlisted: Iterable[Gap] = ()) -> Snapshot:
+        changed: dict[str, NamespaceIndex | None] = {}
         for namespace in self._changed:
             by_resource = self._records[namespace]
             if any(by_resource.values()):
                 records = every_record(by_resource)
-                self._indexes[namespace] = NamespaceIndex(namespace, records, self.assigned)
+                changed[namespace] = NamespaceIndex(namespace, records, self.assigned)
             else:
                 del self._records[namespace]
-                self._indexes.pop(namespace, None)
+                changed[namespace] = None
         if self.unlocker:
-            self.unlocker.unlock({name: self._indexes.get(name) for name in self._changed})
+            self.unlocker.unlock(changed)
         self._changed.clear()
-        return dict(sorted(self._indexes.items()))
-
-    def _reassemble(
-        self, inward_uses: Mapping[str, list[Use]], scope: ScanScope
-    ) -> list[NamespacePart]:
-        earlier, self._parts = self._parts, {}
-        for namespace in sorted(self._indexes.keys() | inward_uses.keys()):
-            index = self._indexes.get(namespace) or NamespaceIndex(namespace, ())
-            inward = inward_uses.get(namespace, [])
-            known = earlier.get(namespace)
-            if not known or known[:2] != (index, inward):
-                secrets = self.names(SECRETS, namespace)
-                known = index, inward, assemble_namespace(index, inward, secrets, scope)
-            self._parts[namespace] = known
-        return [part for _, _, part in self._parts.values()]
+        return self._assembler.snapshot(changed, unlisted, partial(self.names, SECRETS))
 
 
 def every_record(by_resource: dict[str, dict[str, Records]]) -> Iterator[Record]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -54,6 +55,21 @@ class CrossNamespaceUses:
                 self._follow(use)
             for webhook in index.webhooks:
                 self._follow_service(webhook)
+
+    def holds_despite(self, old: NamespaceIndex, new: NamespaceIndex) -> bool:
+        """Whether following the references again, after this change, would give the same."""
+
+        def read(index: NamespaceIndex) -> object:
+            selected = [bool(index.selected(selector)) for selector in self._running]
+            objects = index.objects.keys() if index.namespace in self._looked_into else None
+            return index.outward_uses, index.webhooks, index.flags, index.grants, selected, objects
+
+        is_called = any(each.service.namespace == new.namespace for each in self.endpoints)
+        return not (is_called or self.scope.from_files) and read(old) == read(new)
+
+    @cached_property
+    def _looked_into(self) -> set[str]:
+        return {value for _, value in self.flags}
 
     def _add(self, use: Use) -> None:
         self.uses[use.dep.target.namespace].append(use)

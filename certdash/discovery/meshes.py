@@ -77,12 +77,7 @@ def with_mesh_members(
             signers[location.mesh].append((at, location))
     for mesh, candidates in signers.items():
         anchors = [each for _, each in marked if each.mesh == mesh and each.key_state == "none"]
-        members = {
-            Consumer(consumer.ref, MESH, workload=consumer.workload)
-            for location in anchors
-            for consumer in location.consumers
-            if consumer.update_mode != "live"
-        }
+        members = sidecar_members(anchors)
         if mesh == "istio":
             members.update(ambient_members(indexes))
         at, signer = min(candidates, key=lambda candidate: preference(candidate[1]))
@@ -91,6 +86,15 @@ def with_mesh_members(
     if "linkerd" not in signers:
         return locations
     return [with_reloads(e) if e.ref.name.startswith("linkerd-") else e for e in locations]
+
+
+def sidecar_members(anchors: list[Location]) -> set[Consumer]:
+    return {
+        Consumer(consumer.ref, MESH, workload=consumer.workload)
+        for location in anchors
+        for consumer in location.consumers
+        if consumer.update_mode != "live"
+    }
 
 
 def ambient_members(indexes: Mapping[str, NamespaceIndex]) -> Iterator[Consumer]:

@@ -1,6 +1,6 @@
 """Joins Certificates to their Secrets and issuers, to find what keeps them from being renewed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,14 +13,16 @@ ISSUING = "cert-manager has yet to finish issuing it."
 FAILING = "Do not count on its renewal until the finding about its issuance is resolved."
 
 
-def find_faults(indexes: Mapping[str, NamespaceIndex], scope: ScanScope) -> list[RenewalFault]:
-    faults: list[RenewalFault] = []
-    for index in indexes.values():
-        if index.issuers or index.writers or index.renewal_faults:
-            faults += status_faults(index)
-            faults += shared_secrets(index)
-            faults += issuer_faults(index, indexes.get(""), scope)
-    return faults
+def find_faults(
+    index: NamespaceIndex, cluster_wide: NamespaceIndex | None, scope: ScanScope
+) -> list[RenewalFault]:
+    if not (index.issuers or index.writers or index.renewal_faults):
+        return []
+    return [
+        *status_faults(index),
+        *shared_secrets(index),
+        *issuer_faults(index, cluster_wide, scope),
+    ]
 
 
 def status_faults(index: NamespaceIndex) -> Iterator[RenewalFault]:
