@@ -49,9 +49,9 @@ class TokenForm(RightForm):
     )
     purpose = forms.ChoiceField(choices=tokens.Purpose.choices)
     role = forms.TypedChoiceField(
-        choices=Role.choices[: Role.OPERATOR],
+        choices=Role.choices,
         coerce=int,
-        help_text="Only an API token can be an operator.",
+        help_text="Only an API token can be an operator or an admin.",
     )
     days = forms.IntegerField(
         label="Days until it expires",

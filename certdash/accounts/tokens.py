@@ -47,11 +47,8 @@ def issue(
         raise CertdashError("A token's name is 1 to 100 printable characters.")
     if not 1 <= days <= MOST_DAYS:
         raise CertdashError(f"A token lasts from 1 to {MOST_DAYS} days, not {days}.")
-    if right.role > (Role.OPERATOR if purpose == Purpose.API else Role.VIEWER):
-        raise CertdashError(
-            "An API token can have the viewer or operator role. "
-            "A metrics or calendar token can have only the viewer role."
-        )
+    if purpose != Purpose.API and right.role > Role.VIEWER:
+        raise CertdashError("A metrics or calendar token can have only the viewer role.")
     if owner and not access_of_user(owner).within(right).allows_somewhere(right.role):
         raise CertdashError(
             f"A token cannot do more than its owner, and {owner.username} is not {right}."

@@ -59,8 +59,8 @@ def json_documents(text: str) -> Iterator[Any]:
         yield without_nulls(document)
 
 
-def yaml_documents(text: str) -> Iterator[Any]:
-    builder = Builder()
+def yaml_documents(text: str, builder: "Builder | None" = None) -> Iterator[Any]:
+    builder = builder or Builder()
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)
@@ -91,6 +91,8 @@ class Open:
 class Builder:
     """PyYAML's own recurses in C, where deep nesting crashes, and has no bound on aliases."""
 
+    plain_values = PLAIN_VALUES
+
     def __init__(self) -> None:
         self.open = [Open([])]
         self.anchors: dict[str, tuple[Any, int]] = {}  # with its size in nodes
@@ -104,7 +106,7 @@ class Builder:
         self.nodes += 1
         if isinstance(event, yaml.ScalarEvent):
             is_plain = event.implicit[0] and not self._wants_key()
-            value = PLAIN_VALUES.get(event.value, event.value) if is_plain else event.value
+            value = self.plain_values.get(event.value, event.value) if is_plain else event.value
             weight = 1 + len(event.value) // 100
             self.nodes += weight - 1
             if event.anchor:

@@ -18,20 +18,16 @@ MOST_IN_A_CLUSTER = 5000
 LISTED = ProbeSchedule.Scope.LISTED
 
 
-@transaction.atomic
-def add(
-    access: Access, cluster: Cluster, address: str, namespace: str = "", server_name: str = ""
+def draft(
+    cluster: Cluster, address: str, namespace: str = "", server_name: str = ""
 ) -> ListedEndpoint:
-    """Only for an admin of everything, since it makes the server connect wherever it says."""
-    access.require_admin()
+    """A checked row that is not yet saved."""
     host, port, starttls = parse_address(address)
     if parse_ip(host) and (reason := refusal(host, allow_loopback=True)):
         raise UsageError(f"{host} cannot be probed, because {reason}.")
     if server_name and not HOST_NAME.fullmatch(server_name):
         raise UsageError("The server name must be a host name, such as shop.example.com.")
-    if cluster.listed_endpoints.count() >= MOST_IN_A_CLUSTER:
-        raise UsageError(f"Cluster {cluster} already has {MOST_IN_A_CLUSTER:,} listed endpoints.")
-    endpoint = ListedEndpoint(
+    return ListedEndpoint(
         cluster=cluster,
         namespace=namespace and check_namespace(namespace),
         host=host,
@@ -39,6 +35,17 @@ def add(
         starttls=starttls,
         server_name="" if server_name.lower() == host else server_name.lower(),
     )
+
+
+@transaction.atomic
+def add(
+    access: Access, cluster: Cluster, address: str, namespace: str = "", server_name: str = ""
+) -> ListedEndpoint:
+    """Only for an admin of everything, since it makes the server connect wherever it says."""
+    access.require_admin()
+    endpoint = draft(cluster, address, namespace, server_name)
+    if cluster.listed_endpoints.count() >= MOST_IN_A_CLUSTER:
+        raise UsageError(f"Cluster {cluster} already has {MOST_IN_A_CLUSTER:,} listed endpoints.")
     try:
         endpoint.save()
     except IntegrityError:

@@ -86,6 +86,12 @@ class CredentialsForm(forms.Form):
             # A whole kubeconfig is easily pasted here by mistake.
             self.data = {name: self.data[name] for name in self.data if name != "authority"}
 
+    @property
+    def warning(self) -> str:
+        if self.connection.cluster.get("insecure-skip-tls-verify"):
+            return "This kubeconfig does not verify the API server's certificate."
+        return ""
+
     def apply_to(self, cluster: Cluster) -> None:
         connection: Context = self.connection
         document = uploads.as_document(connection, cluster.name)
@@ -116,6 +122,24 @@ class RenamingForm(NewClusterForm):
             self.data = data.copy()
             self.data["name"] = instance.name
             name.validators.clear()
+
+
+class EndpointForm(forms.Form):
+    address = forms.CharField(
+        max_length=300,
+        help_text="HOST or HOST:PORT. For STARTTLS, postgres://HOST:PORT or smtp://HOST:PORT.",
+    )
+    server_name = forms.CharField(
+        required=False, max_length=253, help_text="The SNI name, if it is not the host."
+    )
+    cluster = forms.ModelChoiceField(
+        Cluster.objects.all(),
+        empty_label=None,
+        help_text="It is shown and alerted as a part of this cluster.",
+    )
+    namespace = forms.CharField(
+        required=False, max_length=63, help_text="Its viewers and its contact get it too."
+    )
 
 
 class WorkloadForm(forms.Form):

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.db import transaction
+from django.db.models import Model
 from django.forms import ModelForm
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -33,11 +34,9 @@ def edit(
     with transaction.atomic():
         if instance and "delete" in request.POST:
             verb, name = "deleted", str(instance)
-            record_deletion(actor, f"{noun}.{verb}", instance, target=name, settings=before)
-            instance.delete()
+            delete(actor, instance)
         elif form.is_valid():
-            verb, name = "changed" if instance else "created", str(form.save())
-            audit.record(actor, f"{noun}.{verb}", target=name, **described(form, before))
+            verb, name = "changed" if instance else "created", str(save(actor, form, before))
         else:
             verb = ""
     if not verb:
@@ -45,6 +44,20 @@ def edit(
     afterwards(form)
     messages.success(request, f"The {noun} {name} was {verb}.")
     return redirect(back)
+
+
+def save(actor: str, form: ModelForm, before: dict[str, Any]) -> Model:
+    """`before` is the row's settings before the form was validated, or empty for a new row."""
+    row = form.save()
+    action = f"{row._meta.model_name}.{'changed' if before else 'created'}"
+    audit.record(actor, action, target=str(row), **described(form, before))
+    return row
+
+
+def delete(actor: str, row: Model) -> None:
+    action = f"{row._meta.model_name}.deleted"
+    record_deletion(actor, action, row, target=str(row), settings=audit.settings_of(row))
+    row.delete()
 
 
 def described(form: ModelForm, before: dict[str, Any]) -> dict[str, Any]:

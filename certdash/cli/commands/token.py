@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="api",
         help="what the token may read (default: api, which includes /metrics)",
     )
-    add_right_flags(new, ["viewer", "operator"])
+    add_right_flags(new, ["viewer", "operator", "admin"])
     new.add_argument("--days", type=int, default=90, help="days until it expires (default: 90)")
     new.add_argument(
         "--owner", metavar="NAME", help="act as this person, within their roles (default: no owner)"

@@ -6,18 +6,15 @@ from copy import copy
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db import transaction
-from django.db.models import ProtectedError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
-from certdash.accounts import audit
 from certdash.accounts.access import Access, Role, access_of, admin_required
-from certdash.accounts.dependents import record_deletion
 from certdash.accounts.views.submissions import showing_errors
 from certdash.errors import CertdashError
-from certdash.inventory import references
+from certdash.inventory import cluster_changes
 from certdash.inventory.forms import CredentialsForm, NewClusterForm, RenamingForm, SettingsForm
 from certdash.inventory.jobs import ask_for_scan, request_scan
 from certdash.inventory.models import Cluster
@@ -28,7 +25,6 @@ from certdash.kube.client import connect
 from certdash.kube.permissions import review_permissions
 
 PAGE_SIZE = 25
-CREDENTIAL_COLUMNS = ["source", "server", "credentials", "kubeconfig", "context"]
 
 
 def visible_cluster(access: Access, pk: int) -> Cluster:
@@ -89,17 +85,14 @@ def scan_all(request: HttpRequest) -> HttpResponse:
     return redirect(return_url(request, reverse("clusters:list")))
 
 
-def audit_and_scan(
-    request: HttpRequest, cluster: Cluster, action: str, **detail: object
-) -> HttpResponse:
-    audit.record(access_of(request).actor, action, cluster=cluster.name, **detail)
+def scan_and_show(cluster: Cluster) -> HttpResponse:
     request_scan(cluster)
     return redirect(cluster)
 
 
 def warn_if_unverified(request: HttpRequest, credentials: CredentialsForm) -> None:
-    if credentials.connection.cluster.get("insecure-skip-tls-verify"):
-        messages.warning(request, "This kubeconfig does not verify the API server's certificate.")
+    if credentials.warning:
+        messages.warning(request, credentials.warning)
 
 
 @admin_required
@@ -108,12 +101,8 @@ def add(request: HttpRequest) -> HttpResponse:
     form = NewClusterForm(request.POST or None)
     credentials = CredentialsForm(request.POST or None, request.FILES or None)
     if all([form.is_valid(), credentials.is_valid()]):
-        credentials.apply_to(form.instance)
-        cluster = form.save()
         warn_if_unverified(request, credentials)
-        return audit_and_scan(
-            request, cluster, "cluster.added", server=cluster.server, **form.cleaned_data
-        )
+        return scan_and_show(cluster_changes.add(access_of(request).actor, form, credentials))
     return render(request, "clusters/form.html", {"form": form, "credentials": credentials})
 
 
@@ -122,12 +111,9 @@ def replace_credentials(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = visible_cluster(access_of(request), pk)
     credentials = CredentialsForm(request.POST or None, request.FILES or None)
     if credentials.is_valid():
-        credentials.apply_to(cluster)
-        cluster.save(update_fields=CREDENTIAL_COLUMNS)
+        cluster_changes.replace_credentials(access_of(request).actor, cluster, credentials)
         warn_if_unverified(request, credentials)
-        return audit_and_scan(
-            request, cluster, "cluster.credentials-replaced", server=cluster.server
-        )
+        return scan_and_show(cluster)
     return render(request, "clusters/form.html", {"cluster": cluster, "credentials": credentials})
 
 
@@ -141,21 +127,9 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
     form = form_class(request.POST if request.method == "POST" else None, instance=changed)
     if form.is_valid():
         with showing_errors(request, form), transaction.atomic():
-            return save_settings(request, cluster, changed)
+            cluster_changes.save_settings(access.actor, cluster, changed)
+            return scan_and_show(changed)
     return render(request, "clusters/form.html", {"cluster": cluster, "form": form})
-
-
-def save_settings(request: HttpRequest, stored: Cluster, cluster: Cluster) -> HttpResponse:
-    before, after = (
-        audit.settings_of(each, NewClusterForm.Meta.fields) for each in (stored, cluster)
-    )
-    changes = audit.changes(before, after)
-    if "name" in changes:
-        references.rename(cluster, stored.name)
-    # Only these columns: a scan may be writing the others.
-    cluster.save(update_fields=SettingsForm.Meta.fields)
-    action = "cluster.renamed" if "name" in changes else "cluster.changed"
-    return audit_and_scan(request, cluster, action, settings=after, changes=changes)
 
 
 @admin_required
@@ -165,13 +139,9 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = visible_cluster(access, pk)
     try:
         with transaction.atomic():
-            kept = audit.settings_of(cluster, ["server", *SettingsForm.Meta.fields])
-            record_deletion(
-                access.actor, "cluster.removed", cluster, cluster=cluster.name, settings=kept
-            )
-            cluster.delete()
-    except ProtectedError:
-        messages.error(request, f"{cluster} has an unfinished rotation. Finish or stop it first.")
+            cluster_changes.remove(access.actor, cluster)
+    except CertdashError as error:
+        messages.error(request, str(error))
         return redirect("clusters:detail", pk)
     messages.success(request, f"Removed {cluster}. The cluster itself was not changed.")
     return redirect("clusters:list")

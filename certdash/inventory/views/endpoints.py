@@ -1,6 +1,5 @@
 """The page on which admins list other endpoints."""
 
-from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
@@ -10,27 +9,10 @@ from django.views.decorators.http import require_http_methods, require_POST
 from certdash.accounts.access import access_of, admin_required
 from certdash.errors import CertdashError
 from certdash.inventory import endpoints
-from certdash.inventory.models import Cluster, ListedEndpoint
+from certdash.inventory.forms import EndpointForm
+from certdash.inventory.models import ListedEndpoint
 
 PAGE_SIZE = 100
-
-
-class EndpointForm(forms.Form):
-    address = forms.CharField(
-        max_length=300,
-        help_text="HOST or HOST:PORT. For STARTTLS, postgres://HOST:PORT or smtp://HOST:PORT.",
-    )
-    server_name = forms.CharField(
-        required=False, max_length=253, help_text="The SNI name, if it is not the host."
-    )
-    cluster = forms.ModelChoiceField(
-        Cluster.objects.all(),
-        empty_label=None,
-        help_text="It is shown and alerted as a part of this cluster.",
-    )
-    namespace = forms.CharField(
-        required=False, max_length=63, help_text="Its viewers and its contact get it too."
-    )
 
 
 @admin_required
