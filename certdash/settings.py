@@ -66,6 +66,7 @@ CONTENT_SECURITY_POLICY = {
 }
 
 INSTALLED_APPS = [
+    "certdash.runtime",
     "certdash.accounts",
     "certdash.inventory",
     "certdash.alerts",

@@ -7,9 +7,11 @@ class AccountsConfig(AppConfig):
     name = "certdash.accounts"
 
     def ready(self) -> None:
-        from certdash.accounts import append_only, sessions
+        from certdash.accounts import append_only, sessions, throttle
+        from certdash.runtime.clock import clock_set_back
 
         post_migrate.connect(append_only.protect, sender=self)
         user_logged_in.connect(sessions.record_sign_in)
         user_logged_out.connect(sessions.record_sign_out)
         user_login_failed.connect(sessions.record_failure)
+        clock_set_back.connect(throttle.redate_failures)

@@ -1,5 +1,6 @@
 """How failed sign-ins count towards a lockout."""
 
+import datetime as dt
 from typing import Any
 
 from axes.handlers.database import AxesDatabaseHandler
@@ -26,3 +27,8 @@ def recent_failures(**by: str | None) -> int:
     since = timezone.now() - settings.AXES_COOLOFF_TIME
     attempts = AccessAttempt.objects.filter(attempt_time__gte=since, **by)
     return attempts.aggregate(total=Sum("failures_since_start"))["total"] or 0
+
+
+def redate_failures(now: dt.datetime, **signal: object) -> None:
+    """Else a lockout would last until the clock had caught up."""
+    AccessAttempt.objects.filter(attempt_time__gt=now).update(attempt_time=now)

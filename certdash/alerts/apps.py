@@ -8,3 +8,4 @@ class AlertsConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("certdash.alerts.receivers")
+        import_module("certdash.alerts.redating")

@@ -32,8 +32,8 @@ def enqueue_due(now: dt.datetime) -> None:
 
 
 def enqueue_messages(now: dt.datetime) -> None:
-    due = Message.objects.filter(lapsed("lease", now), due_at__lte=now).order_by("due_at", "pk")
-    for pk in due.values_list("pk", flat=True)[:MESSAGES_PER_TICK]:
+    due = Message.objects.filter(lapsed("lease", now), sending.is_due(now))
+    for pk in due.order_by("due_at", "pk").values_list("pk", flat=True)[:MESSAGES_PER_TICK]:
         enqueue("alerts", deliver, pk)
 
 

@@ -19,6 +19,7 @@ from certdash.inventory.store import record
 from certdash.inventory.store.recording import failed_snapshot
 from certdash.kube.client import connect
 from certdash.kube.reading import read_cluster
+from certdash.runtime.clock import reached
 from certdash.runtime.db.connection import describe_failure, release_connection
 from certdash.runtime.jobs import concurrency
 from certdash.runtime.jobs.leases import Lease, lapsed
@@ -33,7 +34,8 @@ recording_failure = threading.Lock()
 
 
 def is_due(now: dt.datetime) -> Q:
-    return Q(scan_due_at__lte=now) & lapsed("scan_lease", now)
+    interval = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS)
+    return reached("scan_due_at", now, interval) & lapsed("scan_lease", now)
 
 
 def enqueue_due(now: dt.datetime) -> None:

@@ -20,6 +20,7 @@ from certdash.inventory.store.loading import load_part
 from certdash.inventory.store.probes import make_due, save_probes, schedule_rechecks
 from certdash.kube.client import connect
 from certdash.probes import rounds
+from certdash.runtime import clock
 from certdash.runtime.db.connection import describe_failure, release_connection
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -39,10 +40,16 @@ WAIT_FOR_A_SCAN_SECONDS = 15
 evaluating = threading.Lock()
 
 
+def is_due(now: dt.datetime) -> Q:
+    # A namespace's next check can rightly be weeks away.
+    is_regular = ~Q(scope=Scope.NAMESPACE) & clock.reached("due_at", now, max(INTERVALS.values()))
+    return Q(due_at__lte=now) | is_regular | Q(checked_at__gt=now + clock.TOLERANCE)
+
+
 def due_rows(now: dt.datetime) -> QuerySet[ProbeSchedule]:
     # While scans fail, they report why, and the last results are kept.
     is_up = Q(cluster__scan_outcome__in=[Cluster.Outcome.COMPLETE, Cluster.Outcome.PARTIAL])
-    due = ProbeSchedule.objects.filter(lapsed("lease", now), due_at__lte=now)
+    due = ProbeSchedule.objects.filter(lapsed("lease", now), is_due(now))
     return due.filter(is_up | Q(scope=Scope.LISTED))
 
 
@@ -93,12 +100,13 @@ def probe_if_due(cluster_id: int, scope: str) -> None:
         except Exception as error:
             reason, expected = describe_failure(error), isinstance(error, CertdashError)
             logger.warning("%s was not probed: %s", cluster, reason, exc_info=not expected)
+            rows.filter(checked_at__gt=began).update(checked_at=None)  # by a wrong clock
             rows.update(due_at=timezone.now() + RETRY_AFTER_FAILURE)
             return
         interval = INTERVALS.get(Scope(scope))
-        rows.update(checked_at=began)
         # A request that came in meanwhile moved the due time, and still stands.
-        rows.filter(due_at__lte=began).update(due_at=interval and began + interval)
+        rows.filter(is_due(began)).update(due_at=interval and began + interval)
+        rows.update(checked_at=began)
     if matters:
         release_connection()
         with evaluating:

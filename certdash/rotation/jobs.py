@@ -2,13 +2,12 @@
 
 import datetime as dt
 
-from django.core.cache import cache
-
 from certdash.rotation import plan_requests, remediation
 from certdash.rotation.models import Rotation
 from certdash.rotation.models.rotations import RESERVED, State
 from certdash.rotation.runner import authority, loop
 from certdash.rotation.sources import signing
+from certdash.runtime import clock
 from certdash.runtime.jobs.leases import lapsed
 from certdash.runtime.jobs.queues import enqueue
 
@@ -17,13 +16,19 @@ AUTHORITY_CHECK_SECONDS = 10
 
 def enqueue_due(now: dt.datetime) -> None:
     unattended = Rotation.objects.due(now).filter(lapsed("lease_until", now))
+    # Until the clock is trusted again, a start time that it skipped may really be still to come.
+    jumps = clock.recent_jumps(now)
+    for jump in jumps:
+        skipped = [dt.datetime.fromtimestamp(at, dt.UTC) for at in (jump.start, jump.end)]
+        unattended = unattended.exclude(state=State.SCHEDULED, not_before__range=skipped)
     for rotation_id in unattended.values_list("pk", flat=True):
         enqueue("rotations", run, rotation_id)
-    if cache.add("rotation-authority", True, AUTHORITY_CHECK_SECONDS):
+    if clock.once_in(AUTHORITY_CHECK_SECONDS, "rotation-authority"):
         authority.hold_scheduled(now)
     plan_requests.enqueue_due(now)
-    erase_keys(now)
-    remediation.enqueue_due(now)
+    erase_keys(clock.erasure_time(now))
+    if not jumps:  # a policy would reissue too early, and date the certificate in the future
+        remediation.enqueue_due(now)
 
 
 def run(rotation_id: int) -> None:

@@ -34,6 +34,7 @@ from certdash.rotation.models import PlanRequest, Rotation
 from certdash.rotation.models.rotations import decrypt_goal, encrypt_goal
 from certdash.rotation.plan import ACCEPTABLE
 from certdash.rotation.runner.rollback import check_undo_window
+from certdash.runtime.clock import erasure_time
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.leases import Lease, lapsed
 from certdash.runtime.jobs.queues import enqueue
@@ -129,7 +130,8 @@ def hold_restored() -> None:
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    if (old := PlanRequest.objects.filter(created_at__lte=now - PlanRequest.KEPT_FOR)).exists():
+    oldest = erasure_time(now) - PlanRequest.KEPT_FOR
+    if (old := PlanRequest.objects.filter(created_at__lte=oldest)).exists():
         old.delete()
     unattended = PlanRequest.objects.open().filter(lapsed("lease_until", now))
     for batch in set(unattended.values_list("batch", flat=True)):

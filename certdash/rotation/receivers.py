@@ -1,5 +1,6 @@
 """What deleting or renaming something means for rotations."""
 
+import datetime as dt
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -13,9 +14,17 @@ from certdash.accounts.models import Token
 from certdash.inventory.models import Cluster, Policy
 from certdash.inventory.signals import cluster_renamed
 from certdash.rotation.errors import WrongState
-from certdash.rotation.models import PlanRequest, Rotation, RotationObject, SigningRequest, Step
+from certdash.rotation.models import (
+    PlanRequest,
+    Remediation,
+    Rotation,
+    RotationObject,
+    SigningRequest,
+    Step,
+)
 from certdash.rotation.models.rotations import NEVER_STARTED, RESERVED, UNDER_WAY
 from certdash.rotation.runner.authority import POLICY_ACTOR
+from certdash.runtime.clock import clock_set_back
 from certdash.text import count
 
 # The fields of a Plan that are keyed by a cluster's name.
@@ -103,3 +112,8 @@ def refuse_if_in_use(rotation: Rotation, name: str) -> None:
     knows_faults = rotation.state in RESERVED and seen and (seen.violations or seen.findings)
     if knows_faults or (rotation.state in UNDER_WAY and not rotation.can_cancel):
         raise WrongState(f"{rotation} is unfinished. Finish or cancel it before renaming {name}.")
+
+
+@receiver(clock_set_back)
+def redate_retries(now: dt.datetime, **signal: object) -> None:
+    Remediation.objects.filter(retry_at__gt=now).update(retry_at=now)

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
-from django.core.cache import cache
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
@@ -37,6 +36,7 @@ from certdash.rotation.store import UnsavedRotation
 from certdash.rules import types
 from certdash.rules.policies import breaches
 from certdash.rules.thresholds import warning_period
+from certdash.runtime.clock import once_in
 from certdash.runtime.jobs.queues import enqueue
 
 FIRST_RETRY = dt.timedelta(hours=1)
@@ -64,7 +64,7 @@ class Due(NamedTuple):
 
 def enqueue_due(now: dt.datetime) -> None:
     cancel_overdue(now)
-    if not cache.add("remediation", True, CHECK_SECONDS):
+    if not once_in(CHECK_SECONDS, "remediation"):
         return
     remediating = Policy.objects.filter(effect__in=Policy.ACTING)
     in_window = {policy.cluster_id for policy in remediating if policy.in_window(now)}

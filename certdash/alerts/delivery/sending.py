@@ -20,6 +20,7 @@ from certdash.alerts.delivery.smtp import (
 )
 from certdash.alerts.models import CHANNEL_PREFIX, NO_MAIL_SERVER, Alert, Message, is_channel
 from certdash.errors import CertdashError, describe
+from certdash.runtime.clock import reached
 from certdash.runtime.jobs.leases import Lease
 
 logger = logging.getLogger(__name__)
@@ -28,9 +29,13 @@ FIRST_RETRY = dt.timedelta(seconds=10)
 SLOWEST_RETRY = dt.timedelta(minutes=10)
 
 
+def is_due(now: dt.datetime) -> Q:
+    return reached("due_at", now, SLOWEST_RETRY)
+
+
 def deliver(message_id: int) -> list[int]:
     """Returns the ids of the messages that it was split into, if it was rejected."""
-    return attempt(message_id, Q(due_at__lte=timezone.now()))
+    return attempt(message_id, is_due(timezone.now()))
 
 
 def attempt(message_id: int, condition: Q) -> list[int]:

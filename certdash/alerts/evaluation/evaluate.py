@@ -16,6 +16,7 @@ from certdash.alerts.evaluation.problems import gather
 from certdash.alerts.evaluation.routing import RoutingTable
 from certdash.alerts.models import NOTICE, Evaluation, Notice
 from certdash.inventory.models import Cluster
+from certdash.runtime import clock
 
 # Thresholds pass and snoozes end without any write to the database.
 INTERVAL = dt.timedelta(seconds=60)
@@ -26,6 +27,7 @@ SCAN_GRACE = dt.timedelta(seconds=60)
 
 def run(now: dt.datetime) -> None:
     """Reads outside the transaction, because on SQLite a transaction blocks other writers."""
+    erasure_time = clock.erasure_time(now)  # first, since it redates alerts if the clock was wrong
     snoozing.carry_over(now)
     before, clusters = Evaluation.load(), list(Cluster.objects.all())
     routing = RoutingTable(clusters)
@@ -40,10 +42,11 @@ def run(now: dt.datetime) -> None:
         incidents.write(changes, now)
         notices.mark_delivered({each.problem_key for each in problems if each.code == NOTICE})
         outbox.pack(routing.recipients | {recipient for _, recipient in due}, now)
+        evaluation.digest_at = min(evaluation.digest_at, now + clock.TOLERANCE)
         if digest.is_due(evaluation.digest_at, now) and not unscanned:
             evaluation.digest_at = now
             digest.queue(routing, clusters, now)
-        do_housekeeping(evaluation, now)
+        do_housekeeping(evaluation, now, erasure_time)
         # A change since `before` was read may have been missed, so it gets another evaluation.
         is_current = (
             evaluation.inputs_digest == before.inputs_digest and evaluation.due_at == before.due_at
@@ -54,18 +57,19 @@ def run(now: dt.datetime) -> None:
         evaluation.save()
 
 
-def do_housekeeping(evaluation: Evaluation, now: dt.datetime) -> None:
+def do_housekeeping(evaluation: Evaluation, now: dt.datetime, erasure_time: dt.datetime) -> None:
     if evaluation.mail_settings_digest != mail_settings_digest():
         evaluation.mail_settings_digest = mail_settings_digest()
         outbox.retry_now(now)
     if evaluation.ran_at and evaluation.ran_at.date() != now.date():
-        outbox.prune(now)
+        outbox.prune(erasure_time)
 
 
 def awaiting_scan(evaluation: Evaluation, clusters: list[Cluster], now: dt.datetime) -> set[str]:
     """The clusters whose alerts wait briefly, because downtime has left their inventory stale."""
+    known, latest = evaluation.unscanned_since, now.timestamp()
     evaluation.unscanned_since = {
-        cluster.name: evaluation.unscanned_since.get(cluster.name, now.timestamp())
+        cluster.name: min(known.get(cluster.name, latest), latest)
         for cluster in clusters
         if is_unattempted(cluster, now)
     }

@@ -10,9 +10,10 @@ from certdash.runtime.db import connection
 def open_rotations() -> None:
     connection.open_database()
     from certdash.rotation.jobs import erase_keys
+    from certdash.runtime.clock import erasure_time
 
     # With no server running, nothing else would.
-    erase_keys(dt.datetime.now(dt.UTC))
+    erase_keys(erasure_time(dt.datetime.now(dt.UTC)))
 
 
 def rotation_id(text: str) -> int:

@@ -7,6 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from certdash.kube.targets import Target
+from certdash.runtime.clock import is_future
 from certdash.runtime.encryption import SealedField, unseal
 
 # A scan is overdue when this many in a row have been missed.
@@ -71,8 +72,9 @@ class Cluster(models.Model):
 
     def is_overdue(self, now: dt.datetime | None = None) -> bool:
         missed = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS * MISSED_SCANS)
-        since = self.last_good_scan_at or self.added_at
-        return (now or timezone.now()) - since > max(missed, EARLIEST_OVERDUE)
+        since, now = self.last_good_scan_at or self.added_at, now or timezone.now()
+        # A scan that is dated in the future had a wrong clock, so its age is unknown.
+        return now - since > max(missed, EARLIEST_OVERDUE) or is_future(since, now)
 
     @property
     def as_of(self) -> dt.datetime | None:

@@ -21,6 +21,7 @@ from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.writes import Create, Edit, Write
 from certdash.rotation.goals import METHODS_WITH_KEYS, Goal
 from certdash.rotation.plan import DEFAULT_TIMEOUT, ClusterObject, Contents, Plan, digest
+from certdash.runtime.clock import reached
 from certdash.runtime.encryption import SealedField, seal, unseal
 
 
@@ -48,6 +49,7 @@ FROZEN, NOT_AUTHORIZED = "frozen", "not-authorized"
 HOLDS = (FROZEN, NOT_AUTHORIZED)
 # Reasons to wait that can end by themselves: for a pull request, and for trouble with one.
 MERGE, GIT_TROUBLE = "merge", "git"
+LATEST_RECHECK = dt.timedelta(seconds=60)
 NEVER_STARTED = models.Q(state=State.DRAFT) | models.Q(state=State.CANCELLED, started_by="")
 WAITS_FOR_SOMEONE = models.Q(state__in=(State.WAITING, State.AWAITING_APPROVAL))
 
@@ -88,7 +90,7 @@ class RotationQuerySet(models.QuerySet["Rotation"]):
         """Those that a runner should be at."""
         is_time = models.Q(not_before=None) | models.Q(not_before__lte=now)
         begins = models.Q(is_time, state=State.SCHEDULED)
-        looks_again = models.Q(state=State.WAITING, recheck_at__lte=now)
+        looks_again = models.Q(reached("recheck_at", now, LATEST_RECHECK), state=State.WAITING)
         return self.filter(models.Q(state__in=MOVING) | begins | looks_again)
 
     def erase_keys(self) -> None:

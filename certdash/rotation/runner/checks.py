@@ -13,6 +13,7 @@ from certdash.rotation.runner.holders import check_holders
 from certdash.rotation.runner.lease import RunContext
 from certdash.rotation.runner.steps import StepRun
 from certdash.rotation.verify.findings import FAULTS, faults
+from certdash.runtime.clock import is_future
 from certdash.text import listed
 
 # Until then, the plan's own read stands in for the one before the first phase.
@@ -87,7 +88,8 @@ def needs_fresh_read(context: RunContext, steps: list[Step]) -> bool:
 
 
 def was_just_checked(context: RunContext) -> bool:
-    return context.clock.now() - context.rotation.checked_at < MAX_PLAN_AGE
+    now, checked_at = context.clock.now(), context.rotation.checked_at
+    return now - checked_at < MAX_PLAN_AGE and not is_future(checked_at, now)
 
 
 def check_phase(first: StepRun, steps: list[Step], fresh: FreshRead) -> None:

@@ -1,5 +1,6 @@
 """One runner at a time holds a rotation's lease, and only that runner may update its rows."""
 
+import datetime as dt
 import fcntl
 import secrets
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.models import Rotation
 from certdash.rotation.plan import Contents
 from certdash.rotation.runner.clock import Clock
+from certdash.runtime.clock import JumpDetector
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.leases import DURATION, Lease
 
@@ -87,6 +89,14 @@ class RunContext:
         self.objects_to_lock = sorted(preflight.locked_by(step.action for step in self.steps))
         self.reader = reading.Reader()
         self.first_to_expire: dict[int, Certificate | None] = {}  # see validity.py
+        self._jumps = JumpDetector()
+        self._clock_set_at: dt.datetime | None = None
+
+    def clock_set_at(self) -> dt.datetime | None:
+        """When the clock last jumped during this run. Waits and timeouts then begin again."""
+        if self._jumps.has_jumped():
+            self._clock_set_at = self.clock.now()
+        return self._clock_set_at
 
     @cached_property
     def contents(self) -> Contents:

@@ -13,7 +13,7 @@ from certdash.gitops.errors import CannotEdit, GitError, Unavailable
 from certdash.kube.errors import KubeError
 from certdash.rotation.errors import NeedsConfirmation
 from certdash.rotation.models import Freeze, Rotation, Step
-from certdash.rotation.models.rotations import GIT_TROUBLE, MERGE, State
+from certdash.rotation.models.rotations import GIT_TROUBLE, LATEST_RECHECK, MERGE, State
 from certdash.rotation.runner import authority, checks, drift, notifications, validity
 from certdash.rotation.runner.lease import RunContext
 from certdash.rotation.runner.pull_requests import proposals
@@ -21,7 +21,7 @@ from certdash.rotation.runner.steps import StepRun
 
 logger = logging.getLogger(__name__)
 
-SOONEST, LATEST = dt.timedelta(seconds=3), dt.timedelta(seconds=60)
+SOONEST = dt.timedelta(seconds=3)
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def recheck(context: RunContext, phase: list[Step], preface: str) -> None:
     """Sets a waiting rotation moving, unless it would only wait for the same again."""
     rotation, now = context.rotation, context.clock.now()
     began = min((step.started_at for step in phase if step.started_at), default=now)
-    context.update(recheck_at=now + min(max((now - began) / 10, SOONEST), LATEST))
+    context.update(recheck_at=now + min(max((now - began) / 10, SOONEST), LATEST_RECHECK))
     is_stopping = (rotation.stopped_by or rotation.failure) and not rotation.in_rollback
     if is_stopping or Freeze.current():
         return

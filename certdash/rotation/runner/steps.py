@@ -87,7 +87,8 @@ class StepRun:
 
     def seconds_since(self, name: str) -> float:
         now = self.now().timestamp()
-        self.update_status(**{name: self.status.get(name, now)})
+        since, set_at = self.status.get(name, now), self.context.clock_set_at()
+        self.update_status(**{name: min(max(since, set_at.timestamp() if set_at else 0), now)})
         return float(now - self.status[name])
 
     def extend_deadline(self) -> None:
@@ -102,6 +103,10 @@ class StepRun:
             self.extend_deadline()
         # Only an attempt that began after the deadline can time out, so a slow one fails nothing.
         attempted_at = self.now()
+        if step.deadline and (set_at := self.context.clock_set_at()):
+            timeout = dt.timedelta(seconds=self.timeout)
+            if not set_at <= step.deadline - timeout <= attempted_at:
+                self.extend_deadline()
         try:
             is_finished = self.attempt()
         except NeedsConfirmation as need:

@@ -11,6 +11,7 @@ from django.db import Error as DatabaseError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from certdash.runtime.clock import JumpDetector, reached
 from certdash.runtime.db.connection import release_connection
 from certdash.runtime.jobs.threads import JobThread
 
@@ -22,7 +23,7 @@ REPORT_SECONDS = 0.5
 
 
 def lapsed(column: str, now: dt.datetime) -> Q:
-    return Q(**{column: None}) | Q(**{f"{column}__lte": now})
+    return Q(**{column: None}) | reached(column, now, DURATION)
 
 
 class Lease:
@@ -70,10 +71,11 @@ class Lease:
         return bool(self.held().update(**{self.column: until}, **columns))
 
     def _keep_renewing(self) -> None:
-        renewed, warned = time.monotonic(), False
+        renewed, warned, clock = time.monotonic(), False, JumpDetector()
         while not self.done.wait(REPORT_SECONDS):
             pending_columns, self.pending_columns = self.pending_columns, {}
-            if not pending_columns and time.monotonic() - renewed < RENEW_SECONDS:
+            is_due = clock.has_jumped() or time.monotonic() - renewed >= RENEW_SECONDS
+            if not pending_columns and not is_due:
                 continue
             until = timezone.now() + DURATION
             try:
