@@ -29,6 +29,7 @@ CERTDASH_URL = public_address("CERTDASH_URL", "http://127.0.0.1:8000")
 CERTDASH_SCAN_SECONDS = whole_number("CERTDASH_SCAN_SECONDS", 300)
 CERTDASH_PROBES = is_on("CERTDASH_PROBES")
 CERTDASH_UNDO_DAYS = whole_number("CERTDASH_UNDO_DAYS", 7, least=0)
+CERTDASH_API_RATE_LIMIT = whole_number("CERTDASH_API_RATE_LIMIT", 3000)
 CERTDASH_PUBLISHED_KEYS = env.list("CERTDASH_PUBLISHED_KEYS", default=[])
 # Shown at the top of every page; the demo says here that its pods are simulated.
 CERTDASH_BANNER = env.str("CERTDASH_BANNER", "")

@@ -1,19 +1,47 @@
 """Acknowledges and snoozes findings, which holds back their alerts."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
+from django.http import Http404
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from certdash.accounts import audit
+from certdash.accounts.access import Access, Role
 from certdash.accounts.models import AuditEntry
-from certdash.inventory.models import Cluster, Finding
+from certdash.alerts.queries import alerts_in_scope, findings_behind
+from certdash.inventory.models import Cluster, Finding, Severity
 from certdash.inventory.models.findings import EXPIRY_CODES
+from certdash.inventory.queries import scope
+from certdash.inventory.queries.query_hints import among
 from certdash.inventory.store.batches import BATCH, batches
 
 AUDITED = ("snoozed_until", "snooze_reason")
+
+
+def select(
+    access: Access, findings: set[int], locations: set[int], alerts: Iterable[int] = ()
+) -> list[Finding]:
+    """The open findings that these ids name. All are refused if any one is not allowed."""
+    access.require_somewhere(Role.OPERATOR)
+    visible = scope.findings(access).filter(among(findings)).count()
+    visible += scope.locations(access).filter(among(locations)).count()
+    if visible < len(findings) + len(locations):
+        raise Http404
+    named = among(findings) | (among(locations, "location") & Q(severity__gte=Severity.WARNING))
+    for pk in sorted(alerts)[:1]:
+        alert = get_object_or_404(alerts_in_scope(access), pk=pk)
+        # An alert can span teams, and each silences its own part.
+        named |= Q(pk__in=findings_behind(alert, access).filter(access.q(Role.OPERATOR)))
+    found = scope.findings(access).still_open().filter(named).order_by("pk")
+    # With a join, each finding would carry its own copy of the cluster's contacts.
+    found = found.prefetch_related("cluster")
+    for finding in found:
+        access.require(Role.OPERATOR, finding.cluster.name, finding.namespace)
+    return list(found)
 
 
 def acknowledge(findings: Sequence[Finding], actor: str) -> None:
@@ -55,6 +83,8 @@ def write(findings: Sequence[Finding], **values: object) -> None:
         Cluster.objects.filter(pk=cluster_id).update(revision=F("revision") + 1)
     for batch in batches([finding.pk for finding in findings]):
         Finding.objects.filter(pk__in=batch).update(**values)
+    for finding in findings:
+        vars(finding).update(values)
 
 
 def carry_over(now: dt.datetime) -> None:

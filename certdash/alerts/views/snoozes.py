@@ -5,9 +5,8 @@ import re
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.db.models import Q
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
-from django.shortcuts import get_object_or_404, render
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
@@ -15,11 +14,8 @@ from django.views.decorators.http import require_POST
 from certdash.accounts.access import Role, access_of
 from certdash.alerts import snoozing
 from certdash.alerts.forms.snoozes import SnoozeForm
-from certdash.alerts.queries import alerts_in_scope, findings_behind
 from certdash.alerts.wording import titled
-from certdash.inventory.models import Finding, Severity
-from certdash.inventory.queries import scope
-from certdash.inventory.queries.query_hints import among
+from certdash.inventory.models import Finding
 from certdash.inventory.views.bulk import MOST_COPIES
 from certdash.inventory.views.redirects import return_url
 from certdash.text import count
@@ -45,25 +41,9 @@ def ids(request: HttpRequest, name: str) -> set[int]:
 
 
 def selected_findings(request: HttpRequest) -> list[Finding]:
-    """The open findings that the request names. All are refused if any one is not allowed."""
     access = access_of(request)
     access.require_somewhere(Role.OPERATOR)
-    findings, locations = ids(request, "finding"), ids(request, "location")
-    visible = scope.findings(access).filter(among(findings)).count()
-    visible += scope.locations(access).filter(among(locations)).count()
-    if visible < len(findings) + len(locations):
-        raise Http404
-    named = among(findings) | (among(locations, "location") & Q(severity__gte=Severity.WARNING))
-    for pk in sorted(ids(request, "alert"))[:1]:
-        alert = get_object_or_404(alerts_in_scope(access), pk=pk)
-        # An alert can span teams, and each silences its own part.
-        named |= Q(pk__in=findings_behind(alert, access).filter(access.q(Role.OPERATOR)))
-    found = scope.findings(access).still_open().filter(named).order_by("pk")
-    # With a join, each finding would carry its own copy of the cluster's contacts.
-    found = found.prefetch_related("cluster")
-    for finding in found:
-        access.require(Role.OPERATOR, finding.cluster.name, finding.namespace)
-    return list(found)
+    return snoozing.select(access, *(ids(request, name) for name in SELECTORS))
 
 
 def done(request: HttpRequest, findings: list[Finding], what: str) -> HttpResponse:

@@ -6,18 +6,25 @@ from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest
 from django.urls import re_path
 from ninja import NinjaAPI
+from ninja.errors import HttpError
 from ninja.security import HttpBearer
 
 from certdash.accounts import tokens
 from certdash.accounts.access import Access, act_as
 from certdash.api.v1 import (
+    bodies,
     certificates,
     clusters,
     endpoints,
     errors,
     findings,
+    freezes,
     locations,
     rotations,
+    served,
+    signing_requests,
+    snoozes,
+    throttle,
 )
 
 
@@ -26,6 +33,8 @@ class BearerToken(HttpBearer):
         access = tokens.authenticate(token, tokens.Purpose.API)
         if access:
             act_as(request, access)
+            if bodies.has_unstated_length(request):
+                raise HttpError(411, "Send the body with a Content-Length, and not in chunks.")
         return access
 
 
@@ -41,10 +50,24 @@ api = Api(
     description="Certificates, findings, scans and rotations, within the limits of your token.",
     urls_namespace="api",
     auth=BearerToken(),
+    throttle=throttle.TokenThrottle(),
+    parser=bodies.BoundedParser(),
     openapi_url=None,  # reference.py serves it
 )
 errors.handle_in(api)
-for module in (locations, certificates, findings, clusters, endpoints, rotations):
+# /findings/snooze must be tried before /findings/{id}.
+for module in (
+    locations,
+    served,
+    certificates,
+    snoozes,
+    findings,
+    clusters,
+    endpoints,
+    rotations,
+    freezes,
+    signing_requests,
+):
     api.add_router("", module.router)
 
 

@@ -4,17 +4,23 @@ from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
+from django.forms import Form
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Schema
-from ninja.errors import AuthenticationError, ValidationError
+from ninja.errors import AuthenticationError, HttpError, Throttled, ValidationError
 
 from certdash.accounts import tokens
 from certdash.accounts.access import View
+from certdash.api.v1.bodies import TooComplex
 from certdash.errors import CertdashError
 from certdash.kube.errors import KubeError
 from certdash.rotation.errors import NoWorker, Refused, WrongState
+
+MOST_FAULTS = 10
+LONGEST_FIELD = 40
 
 
 class Error(Schema):
@@ -24,7 +30,7 @@ class Error(Schema):
 
 def answers(success: dict[int, Any], *failures: int) -> dict[int, Any]:
     """An operation's responses: these, and the errors that any request can meet."""
-    return success | dict.fromkeys(sorted({400, 401, 422, *failures}), Error)
+    return success | dict.fromkeys(sorted({400, 401, 413, 422, 429, *failures}), Error)
 
 
 def error(status: int, detail: str, **more: Any) -> HttpResponse:
@@ -60,12 +66,30 @@ def unauthenticated(*_: Any) -> HttpResponse:
 
 
 def invalid(failure: ValidationError) -> HttpResponse:
-    faults = (f"{field_of(fault['loc'])}: {fault['msg']}." for fault in failure.errors[:10])
+    faults = (f"{field_of(each['loc'])}: {each['msg']}." for each in failure.errors[:MOST_FAULTS])
     return error(422, " ".join(faults))
 
 
+def cleaned(form: Form) -> dict[str, Any]:
+    """For values that a page's form checks."""
+    if not form.is_valid():
+        raise CertdashError(" ".join(f"{name}: {why[0]}" for name, why in form.errors.items()))
+    return form.cleaned_data
+
+
+def unparsed(failure: HttpError) -> HttpResponse:
+    if isinstance(failure.__cause__, TooComplex):
+        return error(413, str(failure.__cause__))
+    return error(failure.status_code, str(failure))
+
+
+def throttled(failure: Throttled) -> HttpResponse:
+    limit = settings.CERTDASH_API_RATE_LIMIT
+    return error(429, f"A token may make {limit:,} requests a minute; wait as Retry-After says.")
+
+
 def field_of(path: Sequence[str | int]) -> str:
-    return next(step for step in reversed(path) if isinstance(step, str))
+    return next(step for step in reversed(path) if isinstance(step, str))[:LONGEST_FIELD]
 
 
 def refused(failure: Refused) -> HttpResponse:
@@ -81,6 +105,8 @@ ANSWERS: dict[type[Exception], Any] = {
     NoWorker: lambda failure: error(503, str(failure)),
     RequestDataTooBig: lambda _: error(413, "The request's body is too large."),
     ValidationError: invalid,
+    HttpError: unparsed,
+    Throttled: throttled,
     CertdashError: lambda failure: error(422, str(failure)),
     KubeError: lambda failure: error(502, str(failure)),
 }

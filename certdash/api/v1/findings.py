@@ -36,6 +36,7 @@ class Finding(Schema):
     resolution_detail: str = Field(description="The same as a sentence, with its dates")
     acknowledged_by: str
     snoozed_until: dt.datetime | None
+    snooze_reason: str
 
 
 class FindingPage(Page):

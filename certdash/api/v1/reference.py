@@ -60,7 +60,7 @@ def routes(whole: Json) -> Iterator[Json]:
 
 
 def shape_in(message: Json | None) -> str:
-    if not message:
+    if not message or "content" not in message:
         return ""
     return type_of(message["content"]["application/json"]["schema"]).removesuffix(" or null")
 

@@ -4,22 +4,15 @@ import datetime as dt
 from typing import Annotated, Any, Literal
 
 from ninja import Field, Schema
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime
 
 from certdash.accounts.access import Access
+from certdash.api.v1.bodies import Name, Pem, Request
 from certdash.api.v1.certificates import Certificate
 from certdash.api.v1.listing import Page
 from certdash.rotation import models
 from certdash.rotation.plan import DEFAULT_TIMEOUT, Verification
 from certdash.rotation.service import LONGEST_TIMEOUT
-
-Name = Annotated[str, Field(max_length=253, pattern=r"^[^\x00]*$")]
-Pem = Annotated[str, Field(max_length=2**20, repr=False)]
-
-
-class Request(BaseModel):
-    # An unknown field, such as "dry_run", must not be ignored on the way to a write.
-    model_config = ConfigDict(extra="forbid")
 
 
 class PlanRequest(Request):
@@ -27,9 +20,9 @@ class PlanRequest(Request):
     namespace: Name
     name: Name = Field(description="The Secret's name")
     kind: Literal["Secret", "ConfigMap"] = Field(
-        "Secret", description="ConfigMap, for a certificate whose private key is in a Secret"
+        "Secret", description="ConfigMap, for a CA bundle or a certificate whose key is elsewhere"
     )
-    method: Literal["reissue", "new-ca", "upload", "renewal", "restart"]
+    method: Literal["reissue", "new-ca", "upload", "renewal", "restart", "trust"]
     key: Name = Field("", description="The certificate's data key, if the Secret holds several")
     copies: bool = Field(False, strict=True, description="Also replace its copies")
     git: bool = Field(False, strict=True, description="Change it by pull request")
@@ -42,7 +35,12 @@ class PlanRequest(Request):
     certificate: Pem = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
     private_key: Pem = Field("", description="For upload, unless `certificate` holds it")
     password: Pem = Field("", description="For upload, if the key is encrypted")
-    ca: Pem = Field("", description="For upload: the root CA, to add to bundles that lack it")
+    ca: Pem = Field("", description="For upload, the root CA; for trust, the CAs to add")
+    remove_ca: list[Name] = Field(
+        [], max_length=500, description="For trust: the SHA-256 of each CA to remove"
+    )
+    ca_secret: Name = Field("", description="For new-ca: the Secret to create for the CA's key")
+    keep_old_ca: bool = Field(False, strict=True, description="Leave the old CA trusted")
     this_secret_only: bool = Field(
         False, strict=True, description="For upload: leave the CA bundles in other objects alone"
     )

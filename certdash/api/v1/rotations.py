@@ -33,9 +33,9 @@ FAILURES = (403, 404, 409, 413, 502)
 CHANGED = answers({200: shapes.RotationWithPlan}, *FAILURES)
 SOURCES: dict[str, Callable[[], goals.Source]] = {
     "reissue": goals.Reissue,
-    "new-ca": goals.NewCa,
     "renewal": goals.Renewal,
 }
+ONE_METHOD_FIELDS = {"remove_ca": "trust", "ca_secret": "new-ca"}
 WORKER_SECONDS = 30
 OVERDUE = dt.timedelta(seconds=5)
 HANGING_FOR = dt.timedelta(minutes=2)
@@ -53,6 +53,11 @@ def visible(request: HttpRequest, id: int) -> Rotation:
 
 def goal_of(body: shapes.PlanRequest) -> goals.Goal:
     ref = Ref(body.kind, body.namespace, body.name)
+    for field, method in ONE_METHOD_FIELDS.items():
+        if getattr(body, field) and body.method != method:
+            raise UsageError(f"{field} goes with the method {method}.")
+    if body.method == "trust":
+        return trust_goal(ref, body)
     if body.method == "upload":
         values = body.certificate.encode(), body.private_key.encode()
         cas = read_certificates(body.ca.encode()) if body.ca else ()
@@ -66,7 +71,18 @@ def goal_of(body: shapes.PlanRequest) -> goals.Goal:
         raise UsageError(f"The method {body.method} takes no certificate or key; use upload.")
     if body.method == "restart":
         return goals.RestartStale(ref, body.key)
+    if body.method == "new-ca":
+        return goals.Replace(ref, goals.NewCa(body.ca_secret), body.key, body.copies)
     return goals.Replace(ref, SOURCES[body.method](), body.key, body.copies)
+
+
+def trust_goal(ref: Ref, body: shapes.PlanRequest) -> goals.EditTrust:
+    if body.certificate or body.private_key or body.copies or body.this_secret_only:
+        raise UsageError("The method trust changes one bundle; give it ca, remove_ca or both.")
+    if not (body.ca or body.remove_ca):
+        raise UsageError("Give a CA to add as ca, one to remove in remove_ca, or both.")
+    added = read_certificates(body.ca.encode()) if body.ca else ()
+    return goals.EditTrust(ref, body.key, goals.as_der(added), tuple(body.remove_ca))
 
 
 def answer_to(asked: PlanRequest) -> Rotation:
@@ -120,6 +136,10 @@ def plan_rotation(request: HttpRequest, body: shapes.PlanRequest) -> Any:
     cluster = get_object_or_404(scope.clusters(access), name=body.cluster)
     access.require(Role.OPERATOR, cluster.name, body.namespace)
     goal = goals.with_options(goal_of(body), body.skip, body.only_stale)
+    if body.keep_old_ca:
+        if not isinstance(goal, goals.Replace):
+            raise UsageError("keep_old_ca goes with a method that replaces a certificate.")
+        goal = replace(goal, keep_old_ca=True)
     if body.git:
         if not isinstance(goal, goals.Editing):
             raise UsageError("A restart changes no file, so it cannot go through Git.")
