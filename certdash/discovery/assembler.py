@@ -45,6 +45,7 @@ class Assembler:
         self.locations = dict(self._linked)
         if on_nodes.locations:
             self.locations[""] = (*self._linked.get("", ()), *on_nodes.locations)
+        issuers = map(attrgetter("issuers"), indexes.values())
         return Snapshot(
             self.cluster,
             (*chain.from_iterable(self._linked.values()), *on_nodes.locations),
@@ -54,6 +55,7 @@ class Assembler:
             indexes[""].contacts if "" in indexes else {},
             tuple(sorted(set(gathered(self._parts, "dangling")))),
             renewal_faults=tuple(gathered(self._parts, "faults")),
+            issuers=tuple(chain.from_iterable(map(dict.values, issuers))),
             agents=tuple(on_nodes.agents),
             running=dict(self._running),
         )

@@ -1,6 +1,7 @@
 """cert-manager's Certificates and issuers, and what their status says of renewal."""
 
 import datetime as dt
+import hashlib
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -8,11 +9,13 @@ import msgspec
 
 from certdash.discovery.objects import Json, Time, Unstructured, nodes, text, texts
 from certdash.discovery.pods import CLUSTER_RESOURCE_FLAG
-from certdash.discovery.records import Dependency, Issuer, Records, SecretWriter, Use
-from certdash.discovery.snapshot import Ref, RenewalFault
+from certdash.discovery.records import Dependency, Records, SecretWriter, Use
+from certdash.discovery.snapshot import Issuer, Ref, RenewalFault
 
 GROUP = "cert-manager.io"
 ISSUER_KINDS = ("Issuer", "ClusterIssuer")
+ISSUER_TYPES = ("acme", "ca", "selfSigned", "vault", "venafi")
+GRANT = "certdash.io/namespaces"
 # Where the charts of cert-manager and trust-manager keep Secrets, unless a flag says otherwise.
 CERT_MANAGER_NAMESPACE = "cert-manager"
 LONGEST_MESSAGE = 400
@@ -80,14 +83,22 @@ def status_fault(ref: Ref, certificate: Unstructured) -> RenewalFault | None:
 
 
 def parse_issuer(ref: Ref, issuer: Unstructured) -> Records:
+    return (read_issuer(ref, issuer), *(Use(dep, ref) for dep in issuer_deps(ref, issuer)))
+
+
+def read_issuer(ref: Ref, issuer: Unstructured) -> Issuer:
+    spec = issuer.spec if isinstance(issuer.spec, dict) else {}
+    granted = "" if ref.namespace else issuer.metadata.annotations().get(GRANT, "")
     ready = condition(issuer.status, "Ready")
     is_unready = bool(ready) and text(ready, "status") != "True"
-    record = Issuer(
+    return Issuer(
         ref,
         (reason_of(ready) or "no reason is given") if is_unready else "",
         is_staging(text(issuer.spec, "acme.server")),
+        next((each for each in ISSUER_TYPES if spec.get(each) is not None), ""),
+        tuple(granted.replace(",", " ").split()),
+        hashlib.sha256(repr(spec).encode()).hexdigest()[:16],
     )
-    return (record, *(Use(dep, ref) for dep in issuer_deps(ref, issuer)))
 
 
 def is_staging(server: str) -> bool:

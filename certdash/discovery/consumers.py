@@ -15,7 +15,6 @@ from certdash.discovery.records import (
     Contact,
     Dependency,
     Grant,
-    Issuer,
     Labels,
     LoneKey,
     Node,
@@ -29,7 +28,7 @@ from certdash.discovery.records import (
     Workload,
 )
 from certdash.discovery.resources import RESOURCES
-from certdash.discovery.snapshot import Gap, Pod, Ref, RenewalFault
+from certdash.discovery.snapshot import Gap, Issuer, Pod, Ref, RenewalFault
 from certdash.discovery.workloads import Controller, CronJob, PodSet
 
 DEEPEST_OWNERSHIP = 16  # ownerReferences can form a loop

@@ -77,6 +77,7 @@ def carry_over(
         locations.append(versions.still_held(location) if is_timed else location)
     locations += remains(before.values(), fresh, unread, previous_read_at, now)
     contacts = previous.contacts if unread.kind("Namespace", "") else {}
+    unlisted = [each for each in previous.issuers if each.ref in unread]
     return replace(
         fresh,
         locations=tuple(locations),
@@ -86,6 +87,7 @@ def carry_over(
         dangling=(),
         running={},
         renewal_faults=renewal_faults(previous, fresh, unread),
+        issuers=tuple({each.ref: each for each in (*unlisted, *fresh.issuers)}.values()),
     )
 
 

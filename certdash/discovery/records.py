@@ -11,7 +11,15 @@ from typing import TypeVar, cast
 from msgspec import Struct
 
 from certdash.discovery.selectors import Selector
-from certdash.discovery.snapshot import Consumer, Declared, Endpoint, Location, Pod, Ref, UpdateMode
+from certdash.discovery.snapshot import (
+    Consumer,
+    Declared,
+    Endpoint,
+    Location,
+    Pod,
+    Ref,
+    UpdateMode,
+)
 
 Labels = frozenset[tuple[str, str]]
 H = TypeVar("H", bound=Hashable)
@@ -151,14 +159,6 @@ class SecretWriter(Struct, frozen=True, gc=False):
     renewal_due: dt.datetime | None = None
     note: str = ""
     issuer: Ref | None = None
-
-
-class Issuer(Struct, frozen=True, gc=False):
-    """A cert-manager Issuer or ClusterIssuer."""
-
-    ref: Ref
-    not_ready: str  # why, or "" unless its status says so
-    is_staging: bool
 
 
 class RenewalSetting(Struct, frozen=True, gc=False):

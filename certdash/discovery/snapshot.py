@@ -263,6 +263,17 @@ class RenewalFault(Struct, frozen=True, omit_defaults=True):
     since: dt.datetime | None = None  # set where it is ordinary for a while
 
 
+class Issuer(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A cert-manager Issuer or ClusterIssuer."""
+
+    ref: Ref
+    not_ready: str = ""  # why, or "" unless its status says so
+    is_staging: bool = False
+    type: str = ""  # the field of its spec: acme, ca, selfSigned, vault or venafi
+    namespaces: tuple[str, ...] = ()  # patterns: whose operators may use a ClusterIssuer
+    revision: str = ""  # changes with its spec
+
+
 class Gap(Struct, frozen=True, order=True):
     """Something that could not be listed."""
 
@@ -304,5 +315,6 @@ class Snapshot(Struct, frozen=True):
     # By namespace and name, when each running pod started. It need not be stored either.
     running: dict[str, dict[str, dt.datetime]] = {}
     renewal_faults: tuple[RenewalFault, ...] = ()
+    issuers: tuple[Issuer, ...] = ()
     agents: tuple[Agent, ...] = ()
     probes: tuple[Probe, ...] = ()  # stored as rows of their own

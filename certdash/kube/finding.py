@@ -1,10 +1,12 @@
 """Reads one object in whichever version of its API the cluster serves."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from certdash.discovery.objects import texts
 from certdash.discovery.resources import api_path, path_of, resource_of
 from certdash.discovery.snapshot import Ref
+from certdash.kube.errors import NotFound
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -18,6 +20,14 @@ def find_object(client: "Client", ref: Ref) -> dict[str, Any] | None:
         path = api_path(resource.group, version, resource.plural, ref.namespace, ref.name)
         if version != resource.version and (found := client.find(path)):
             return found
+    return None
+
+
+def find_by_list(client: "Client", ref: Ref) -> dict[str, Any] | None:
+    """With only the rights of a scan."""
+    path = resource_of(ref.kind).path(ref.namespace)
+    with suppress(NotFound):
+        return next(client.items(path, fieldSelector=f"metadata.name={ref.name}"), None)
     return None
 
 

@@ -112,7 +112,7 @@ def new_leaf(
 
 
 def request_like(old: Certificate) -> Request:
-    return _request(profiles.profile_of(old), keys.generate_key(old.key_type, old.key_bits))
+    return request_for(profiles.profile_of(old), keys.generate_key(old.key_type, old.key_bits))
 
 
 def new_request(
@@ -124,10 +124,10 @@ def new_request(
     bits: int = 0,
 ) -> Request:
     profile = profiles.leaf_profile(common_name, names, usages, key_type)
-    return _request(profile, keys.generate_key(key_type, bits))
+    return request_for(profile, keys.generate_key(key_type, bits))
 
 
-def _request(profile: Profile, key: keys.PrivateKey) -> Request:
+def request_for(profile: Profile, key: keys.PrivateKey) -> Request:
     builder = x509.CertificateSigningRequestBuilder(profile.subject)
     for extension, critical in profile.extensions:
         builder = builder.add_extension(extension, critical)

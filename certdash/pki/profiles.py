@@ -35,6 +35,11 @@ class Profile:
     subject: x509.Name
     extensions: tuple[Extension, ...]
 
+    @property
+    def other_names(self) -> list[x509.GeneralName]:
+        lists = (e for e, _ in self.extensions if isinstance(e, x509.SubjectAlternativeName))
+        return list(next(lists, ()))
+
 
 def profile_of(certificate: Certificate) -> Profile:
     loaded = load(certificate)
@@ -75,7 +80,7 @@ def leaf_profile(
         (x509.BasicConstraints(ca=False, path_length=None), True),
         (_key_usage("key_encipherment") if key_type == "RSA" else _key_usage(), True),
     ]
-    if oids := [_usage(usage) for usage in usages]:
+    if oids := [usage_oid(usage) for usage in usages]:
         extensions.append((x509.ExtendedKeyUsage(oids), False))
     if general_names:
         extensions.append((x509.SubjectAlternativeName(general_names), not common_name))
@@ -128,7 +133,7 @@ def general_name(name: str) -> x509.GeneralName:
     )
 
 
-def _usage(name: str) -> x509.ObjectIdentifier:
+def usage_oid(name: str) -> x509.ObjectIdentifier:
     try:
         return x509.ObjectIdentifier(_USAGE_OIDS.get(name, name))
     except ValueError:

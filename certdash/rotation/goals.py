@@ -59,6 +59,8 @@ class Upload(Struct, frozen=True, tag="upload"):
     label: str = "an upload"  # completes "New, from"
     ca_der: tuple[bytes, ...] = ()  # roots to trust it by, which are not stored in its chain
     notes: tuple[str, ...] = ()  # for the plan
+    issuer: str = ""  # where cert-manager issued it: Issuer/NAME or ClusterIssuer/NAME
+    issuer_ca: bytes = b""  # what cert-manager would then store in ca.crt
 
     @classmethod
     def of(
@@ -92,12 +94,17 @@ def uploaded(
 
 
 class FromIssuer(Struct, frozen=True, tag="issuer"):
-    """From the issuers file. Planning turns it into an Upload, except in a dry run."""
+    """Planning turns it into an Upload, except in a dry run."""
 
     method: ClassVar[str] = "upload"
 
-    name: str
+    name: str  # from the issuers file, or cert-manager's Issuer/NAME or ClusterIssuer/NAME
     certificate_name: str = ""
+    ca_der: tuple[bytes, ...] = ()  # its root, which an ACME server does not send
+    # A policy's limits, as in Reissue. Only cert-manager's issuers are asked for them.
+    lifetime: dt.timedelta | None = None
+    min_bits: int = 0
+    timeout: int = 300  # seconds, for cert-manager to sign
 
 
 class Signed(Struct, frozen=True, tag="signed"):
@@ -141,6 +148,7 @@ class Replace(Struct, frozen=True, tag="replace"):
     only_stale: bool = False  # restart only the workloads that do not reload it by themselves
     git: bool | None = False  # by pull request; None is wherever Flux or Argo CD applies it
     output: Output | None = None
+    hand_over: bool = False  # to a Certificate for the source, which is cert-manager's issuer
 
     @property
     def method(self) -> str:
@@ -210,6 +218,8 @@ def with_options(goal: Goal, skip: Iterable[str], only_stale: bool) -> Goal:
 
 
 def title_of(goal: Goal) -> str:
+    if isinstance(goal, Replace) and goal.hand_over:
+        return f"Hand {goal.ref} over to cert-manager"
     return goal.title if isinstance(goal, CreateSecrets) else TITLES[goal.method].format(goal.ref)
 
 

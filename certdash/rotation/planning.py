@@ -25,7 +25,7 @@ from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import PlanResult, shortened
 from certdash.rotation.planner.protection import refuse_protected
-from certdash.rotation.sources import issuers, signing
+from certdash.rotation.sources import issuance, signing
 from certdash.rotation.sources.renewal import renewal_step
 from certdash.rotation.verification import with_verdict
 
@@ -53,8 +53,8 @@ def check_goal(cluster: Cluster, goal: Goal, access: Access, connections: Connec
             raise UsageError("Only a certificate that you supply can go to just this Secret.")
         if goal.copies:
             raise UsageError("Choose either to change only this Secret, or to replace its copies.")
-    if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.FromIssuer):
-        issuers.find_issuer(goal.source, cluster.name, goal.ref.namespace)
+    if isinstance(goal, goals.Replace):
+        issuance.check_source(goal, cluster.name)
 
 
 def namespaces_of(goal: Goal) -> set[str]:
@@ -84,12 +84,11 @@ def plan(
         # So far with a placeholder: no certificate is issued for a plan that could not run.
         if planned.plan.refusals:
             return goal, planned
-        old = next(iter(planned.plan.old), None)
-        upload = issuers.obtain(goal.source, cluster.name, goal.ref.namespace, old, dry_run)
-        if upload is None:
+        obtain = issuance.prepare(goal, context, reader)
+        if dry_run:
             return goal, planned
+        issued = replace(goal, source=obtain())
         context.now = timezone.now()  # it may be valid only from this moment
-        issued = replace(goal, source=upload)
         planned = checked_plan(context, reader, issued, rollout)
         return goal if planned.plan.refusals else issued, planned
     except Refused as refused:

@@ -1,22 +1,55 @@
-"""Reads the issuers file, which names the issuers outside the cluster."""
+"""The issuers that can be asked: those of the issuers file, and cert-manager's."""
 
 import operator
 import os
 import tomllib
 from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from certdash.accounts.access import Access
 from certdash.errors import CertdashError, UsageError
-from certdash.pki.certificates import Certificate
-from certdash.rotation.goals import FromIssuer, Upload
+from certdash.inventory.models import Cluster
+from certdash.inventory.store.loading import snapshot_of
+from certdash.rotation.goals import FromIssuer
+from certdash.rotation.sources import cert_manager
 from certdash.rotation.sources.issuer import Issuer
 from certdash.rotation.sources.keyvault import KeyVault
 from certdash.rotation.sources.vault import Vault
-from certdash.runtime.db.connection import release_connection
 
 ISSUER_TYPES = [Vault, KeyVault]
+
+
+class Offer(NamedTuple):
+    name: str
+    title: str
+    stores_certificates: bool = False
+    obstacle: str = ""  # why it would not sign now
+    can_hand_over: bool = False
+
+
+def offered(cluster: Cluster, namespace: str, access: Access) -> list[Offer]:
+    """Those that this person may use there."""
+    in_file = issuers_for(cluster.name, namespace).items()
+    offers = [Offer(name, each.title, each.stores_certificates) for name, each in in_file]
+    return offers + offered_by_cert_manager(cluster, namespace, access)
+
+
+def offered_by_cert_manager(cluster: Cluster, namespace: str, access: Access) -> list[Offer]:
+    """As of the last scan, with the namespace's own first."""
+    known = sorted(snapshot_of(cluster, {}).issuers, key=lambda e: (not e.ref.namespace, e.ref))
+    return [
+        Offer(
+            cert_manager.name_of(each.ref),
+            cert_manager.title_of(each),
+            obstacle=cert_manager.obstacle(each),
+            can_hand_over=True,
+        )
+        for each in known
+        if each.type != "selfSigned" and cert_manager.may_use(each, cluster.name, namespace, access)
+    ]
 
 
 def load_issuers() -> dict[str, Issuer]:
@@ -48,7 +81,8 @@ def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
     if name not in usable:
         choices = f"choose from {', '.join(usable)}" if usable else "see CERTDASH_ISSUERS_FILE"
         raise CertdashError(
-            f"No issuer named {name!r} serves namespace {namespace} of {cluster}; {choices}."
+            f"No issuer named {name!r} serves namespace {namespace} of {cluster}; {choices}. "
+            "For cert-manager, write Issuer/NAME or ClusterIssuer/NAME."
         )
     issuer = usable[name]
     if issuer.stores_certificates != bool(source.certificate_name):
@@ -57,17 +91,3 @@ def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
         raise UsageError(f"The issuer {name} {does} certificates. {need}.")
     issuer.check_name(source.certificate_name)
     return issuer
-
-
-def obtain(
-    source: FromIssuer, cluster: str, namespace: str, old: Certificate | None, dry_run: bool
-) -> Upload | None:
-    """A dry run checks what it can without contacting the issuer, and gets nothing."""
-    issuer = find_issuer(source, cluster, namespace)
-    if old is None and not issuer.stores_certificates:
-        raise CertdashError(f"The Secret holds no certificate whose names {issuer.title} can sign.")
-    if dry_run:
-        return None
-    label = f"{issuer.title} {source.name} {source.certificate_name}".strip()
-    release_connection()
-    return Upload.of(issuer.obtain(old, source.certificate_name), issuer.notes, label)
