@@ -1,6 +1,7 @@
 """Who signed what, in which order a chain goes, and whether a bundle trusts it."""
 
 import datetime as dt
+import hashlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -12,12 +13,27 @@ from certdash.pki.certificates import STRICT_REFUSALS, Certificate
 from certdash.pki.signatures import key_signed
 
 MAX_PATH = 10  # certificates from a leaf to its root
+MOST_FOLLOWED = 32  # intermediates that one verification looks above; Go gives up too
 
 
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """Clients compare distinguished names without regard to case or repeated spaces."""
     return " ".join(name.casefold().split())
+
+
+@lru_cache(maxsize=4096)
+def ca_id(subject: str, key_sha256: str) -> str:
+    """Names an issuer. Its renewed and cross-signed certificates have the same id. It is stored."""
+    return key_sha256 + hashlib.sha256(name_key(subject).encode()).hexdigest()[:16]
+
+
+def id_of(certificate: Certificate) -> str:
+    return ca_id(certificate.subject, certificate.key_sha256)
+
+
+def key_of(issuer_id: str) -> str:
+    return issuer_id[:64]
 
 
 def signed_by(certificate: Certificate, issuer: Certificate) -> bool:
@@ -33,6 +49,8 @@ def is_self_signed(certificate: Certificate) -> bool:
 
 def issued_by(certificate: Certificate, issuer: Certificate) -> bool:
     """Like `signed_by`, but a root is issued neither by itself nor by its own renewal."""
+    if certificate.subject == certificate.issuer and is_self_signed(certificate):
+        return False  # one check, however many CAs have its name
     return signed_by(certificate, issuer) and not is_self_signed(certificate)
 
 
@@ -79,18 +97,30 @@ def is_trusted(
     if not chain or (now and not chain[0].valid_at(now)):
         return False
     anchors = dict.fromkeys(bundle)
+    if chain[0] in anchors:
+        return True
     candidates = [each for each in (*anchors, *chain[1:]) if not now or each.valid_at(now)]
     paths: deque[tuple[Certificate, ...]] = deque([(chain[0],)])
     seen = {chain[0]}
-    while paths:
+    for _ in range(MOST_FOLLOWED):
+        if not paths:
+            break
         path = paths.popleft()
-        if path[-1] in anchors:
-            return True
-        for issuer in candidates if len(path) < MAX_PATH else ():
+        for issuer in _likely(path[-1], candidates) if len(path) < MAX_PATH else ():
             if issuer not in seen and signed_by(path[-1], issuer) and may_issue(issuer, path):
+                if issuer in anchors:
+                    return True
                 seen.add(issuer)
                 paths.append((*path, issuer))
     return False
+
+
+def _likely(certificate: Certificate, candidates: list[Certificate]) -> list[Certificate]:
+    """Among many CAs, key identifiers rule some out."""
+    key_id = certificate.issuer_key_id
+    if len(candidates) <= MAX_PATH or not key_id:
+        return candidates
+    return [each for each in candidates if each.key_id in (key_id, b"")]
 
 
 def may_issue(issuer: Certificate, below: Sequence[Certificate]) -> bool:
@@ -111,21 +141,25 @@ def forbidden_names(issuer: Certificate, wanted: Iterable[str]) -> list[str]:
     ]
 
 
-def _within(host: str, domains: list[str]) -> bool:
+def _within(host: str, domains: set[str]) -> bool:
     host = host.lower()
-    return any(not d or host == d or host.endswith("." + d.removeprefix(".")) for d in domains)
+    tail = host[-255:]  # no domain is longer
+    dots = (at for at, char in enumerate(tail) if char == ".")
+    endings = (tail[start:] for at in dots for start in (at, at + 1))
+    return not domains.isdisjoint(("", host, *endings))
 
 
-def _constraints(issuer: Certificate) -> tuple[list[str], list[str]]:
+@lru_cache(maxsize=256)
+def _constraints(issuer: Certificate) -> tuple[set[str], set[str]]:
     if b"\x06\x03\x55\x1d\x1e" not in issuer.der:  # the extension's OID
-        return [], []
+        return set(), set()
     try:
         extensions = x509.load_der_x509_certificate(issuer.der).extensions
         limits = extensions.get_extension_for_class(x509.NameConstraints).value
     except (x509.ExtensionNotFound, *STRICT_REFUSALS):
-        return [], []
+        return set(), set()
     return _domains(limits.permitted_subtrees), _domains(limits.excluded_subtrees)
 
 
-def _domains(subtrees: Iterable[x509.GeneralName] | None) -> list[str]:
-    return [tree.value.lower() for tree in subtrees or () if isinstance(tree, x509.DNSName)]
+def _domains(subtrees: Iterable[x509.GeneralName] | None) -> set[str]:
+    return {tree.value.lower() for tree in subtrees or () if isinstance(tree, x509.DNSName)}

@@ -6,9 +6,10 @@ from typing import Any
 from asn1crypto.algos import SignedDigestAlgorithmId
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, padding
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
 from certdash.pki import der, keys
+from certdash.pki.budget import SIGNATURE_WORK
 from certdash.pki.cache import Cache
 from certdash.pki.certificates import Certificate
 
@@ -21,6 +22,8 @@ _HASHES = {
     )
 }
 _RSA_PSS = bytes.fromhex("06092a864886f70d01010a")
+# Beyond these, one check can take a hundred times the usual. Go refuses such an exponent too.
+MOST_BITS, MOST_EXPONENT_BITS = {"RSA": 16_384, "DSA": 3_072}, 32
 _verified: Cache[tuple[str, str], bool] = Cache(100_000)
 
 
@@ -29,6 +32,28 @@ def key_signed(certificate: Certificate, issuer: Certificate) -> bool:
     pair = certificate.sha256, issuer.key_sha256
     is_signed = _verified.get(pair)
     return _verified.put(pair, _verify(certificate, issuer)) if is_signed is None else is_signed
+
+
+def check_work(issuer: Certificate) -> int:
+    """What one check with its key counts for in a budget."""
+    if issuer.key_type == "RSA":
+        return SIGNATURE_WORK * max(1, (issuer.key_bits // 4096) ** 2)
+    return SIGNATURE_WORK * (1 if issuer.key_bits <= 256 else 8)
+
+
+@functools.lru_cache(maxsize=512)
+def is_too_costly(issuer: Certificate) -> bool:
+    """No signature is checked with such a key, so it counts as having signed nothing."""
+    if issuer.key_type not in MOST_BITS:
+        return False
+    if issuer.key_bits > MOST_BITS[issuer.key_type]:
+        return True
+    try:
+        key = _public_key(issuer)
+    except (*der.DAMAGE, *keys.REFUSALS):
+        return False
+    is_rsa = isinstance(key, rsa.RSAPublicKey)
+    return is_rsa and key.public_numbers().e.bit_length() > MOST_EXPONENT_BITS
 
 
 def signature_algorithm(certificate: bytes) -> str:
@@ -45,6 +70,8 @@ def _algorithm_name(oid: bytes) -> str:
 
 
 def _verify(certificate: Certificate, issuer: Certificate) -> bool:
+    if is_too_costly(issuer):
+        return False
     try:
         signed, algorithm, bits = der.children(certificate.der)
         scheme = _scheme(issuer.key_type, certificate.signature_hash, algorithm)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from certdash.discovery.pairing import stem
 from certdash.discovery.snapshot import WEBHOOK_VIAS
-from certdash.pki import chains, roots
+from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
 from certdash.rules.context import ClusterContext, LocationContext
 from certdash.rules.model import Identity, Value
 from certdash.rules.relations import TrustRelation, broken_relations
 from certdash.rules.roles import CLIENT_VIAS, SERVING_VIAS, allows
+from certdash.rules.trust import Authority
 from certdash.rules.types import Finding, Severity
 from certdash.rules.wording import printable_list, visible_name
 
@@ -133,8 +134,8 @@ def missing_intermediate(ctx: LocationContext) -> Iterator[Finding]:
     top, graph = identity.chain[-1], ctx.cluster.graph
     if top.subject == top.issuer or (ctx.layout.entries and not ctx.layout.issuers):
         return  # complete, or stored with the wrong issuers, which is chain-order
-    if issuers := graph.issuers(top):
-        if any(graph.is_root(each) or roots.is_public_root(each) for each in issuers):
+    if issuer := graph.issuer(top):
+        if issuer.is_anchor:
             return
     elif top is not identity.leaf or not comes_from_an_intermediate(top):
         return
@@ -143,7 +144,7 @@ def missing_intermediate(ctx: LocationContext) -> Iterator[Finding]:
         return  # whether its one client verifies it is known exactly
     # Only a proxy is known to send just this value, and to have clients that trust only roots.
     if vias.isdisjoint(SERVING_VIAS) and (
-        ctx.value.role == "signing-ca" or _is_in_use(issuers, ctx)
+        ctx.value.role == "signing-ca" or _is_in_use(issuer, ctx)
     ):
         return
     message = (
@@ -174,9 +175,9 @@ def comes_from_an_intermediate(leaf: Certificate) -> bool:
     return is_public or _INTERMEDIATE_NAME.search(leaf.issuer) is not None
 
 
-def _is_in_use(issuers: tuple[Certificate, ...], ctx: LocationContext) -> bool:
+def _is_in_use(issuer: Authority | None, ctx: LocationContext) -> bool:
     """A pod may append it from another file, and its peers may trust it directly."""
-    return not ctx.cluster.mounted_cas.isdisjoint(issuers)
+    return issuer is not None and issuer.id in ctx.cluster.mounted_cas
 
 
 def is_staging(leaf: Certificate) -> bool:

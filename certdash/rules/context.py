@@ -9,6 +9,7 @@ from functools import cached_property
 from certdash.discovery.owners import manager_of
 from certdash.discovery.snapshot import Location, Owner, Probe, Ref
 from certdash.pki.certificates import Certificate
+from certdash.pki.chains import id_of
 from certdash.rules.layouts import Layout
 from certdash.rules.model import Identity, TrustModel, Value
 from certdash.rules.thresholds import critical_period, warning_period
@@ -111,7 +112,8 @@ class ClusterContext:
         for layout, names in namespaces.items():
             held[layout.certificates] += names
         self.has_published_keys = any(c.key_sha256 in published_keys for cs in held for c in cs)
-        self.graph = TrustGraph(held, known_cas)
+        self.graph = TrustGraph(held, known_cas, locations)
+        self.graph.link_all()
         # Worked out once for all the copies of a bundle.
         self.relied_on: dict[object, tuple[Certificate, ...]] = {}
 
@@ -128,10 +130,10 @@ class ClusterContext:
         return needed
 
     @cached_property
-    def mounted_cas(self) -> set[Certificate]:
-        """Those that pods have apart from any certificate and key."""
+    def mounted_cas(self) -> set[str]:
+        """The ids of those that pods have apart from any certificate and key."""
         layouts = {each.layout for each in self.model.bundles if each.location.consumers}
-        return {certificate for layout in layouts for certificate in layout.certificates}
+        return {id_of(each) for layout in layouts for each in layout.certificates}
 
     @cached_property
     def renewers(self) -> dict[tuple[str | None, Certificate], Owner]:

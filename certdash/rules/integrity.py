@@ -53,6 +53,13 @@ def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:
 
 def chain_unchecked(ctx: LocationContext) -> Iterator[Finding]:
     unchecked, layout = ctx.cluster.graph.unchecked, ctx.layout
+    if costly := ctx.cluster.graph.too_costly:
+        for issuer in costly.intersection(layout.certificates):
+            message = (
+                f"No signature by {issuer.label} was checked, because its key or exponent is far "
+                "larger than clients accept. Replace it with a key of a usual size."
+            )
+            yield ctx.finding("chain-unchecked", "warning", message, issuer)
     if not unchecked:
         return
     for certificate in filter(None, (layout.leaf, *(c for c in layout.entries if not c.may_sign))):
@@ -101,8 +108,8 @@ def _has_wrong_issuers(ctx: LocationContext, leaf: Certificate) -> bool:
     layout, graph = ctx.layout, ctx.cluster.graph
     if layout.issuers or layout.is_stock or graph.is_root(leaf):
         return False
-    if known := graph.issuers(leaf):  # clients have a root already, so it need not be sent
-        return not any(map(graph.is_root, known))
+    if known := graph.issuer(leaf):  # clients have a root already, so it need not be sent
+        return known.root is None
     return any(each.is_ca and each.subject != each.issuer for each in layout.entries)
 
 

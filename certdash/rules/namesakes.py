@@ -1,14 +1,12 @@
-"""Which of many CAs with one name to try as a certificate's issuer, and how many tries to allow."""
+"""Which of many CAs with one name to try as a certificate's issuer."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from certdash.pki.certificates import Certificate
 
 FEW = 4  # so many CAs of one name are simply all tried
-# Tries beyond the likeliest few, which the namespaces share equally.
-MAX_UNGUIDED_TRIES, LEAST_SHARE = 20_000, 50
 
 Namespaces = Callable[[Certificate], Sequence[str]]
 
@@ -20,8 +18,12 @@ class Namesakes:
         # Under a namespace or None for all, and a key identifier or None for any.
         self._lists: dict[tuple[str | None, bytes | None], list[Certificate]] = defaultdict(list)
         rank: dict[Certificate, int] = {}
+        seen = set()  # a key is tried once, however many certificates it has
         for member in members:
             for namespace in namespaces_of(member):
+                if (namespace, member.key_sha256, member.key_id) in seen:
+                    continue
+                seen.add((namespace, member.key_sha256, member.key_id))
                 own = self._lists[namespace, None]
                 rank[member] = min(rank.get(member, len(own)), len(own))
                 own.append(member)
@@ -49,15 +51,3 @@ class Namesakes:
 
     def note_signer(self, signer: Certificate, namespace: str) -> None:
         self._signers[namespace][signer] = None
-
-
-class Budget:
-    """What one namespace spends is never taken from another."""
-
-    def __init__(self, namespaces: int) -> None:
-        self._share = max(MAX_UNGUIDED_TRIES // max(namespaces, 1), LEAST_SHARE)
-        self._spent: Counter[str] = Counter()
-
-    def spend(self, namespace: str) -> bool:
-        self._spent[namespace] += 1
-        return self._spent[namespace] <= self._share

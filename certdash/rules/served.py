@@ -88,8 +88,8 @@ class ServedRules:
         graph, top = self.cluster.graph, chains.build_chain(leaf, probe.certificates[1:])[-1]
         if top.subject == top.issuer:
             return
-        if issuers := graph.issuers(top):
-            if any(graph.is_root(each) or roots.is_public_root(each) for each in issuers):
+        if issuer := graph.issuer(top):
+            if issuer.is_anchor:
                 return
         elif top is not leaf or not comes_from_an_intermediate(top):
             return
@@ -98,7 +98,7 @@ class ServedRules:
         ]
         ref, key = copies[0].identity if copies else place_of(probe)
         is_stored = any(chains.issued_by(top, c) for each in copies for c in each.certificates)
-        if probe.purpose == "pod" and not self.cluster.mounted_cas.isdisjoint(issuers):
+        if probe.purpose == "pod" and issuer and issuer.id in self.cluster.mounted_cas:
             return  # its peers may trust the intermediate directly
         if not (ctx := self.contexts.get((ref, key))):
             return

@@ -74,5 +74,5 @@ class Outlook(Struct, frozen=True, omit_defaults=True):
 class Assessment(Struct, frozen=True):
     findings: tuple[Finding, ...]
     statuses: dict[tuple[Ref, str], ExpiryStatus]
-    issuers: dict[str, tuple[str, ...]]  # certificate -> the other certificates that signed it
+    issuers: dict[str, str]  # certificate -> the `chains.ca_id` of its issuer
     outlooks: dict[tuple[Ref, str], Outlook]

@@ -134,7 +134,9 @@ def test_an_issuer_in_another_cluster_limits_the_expiry(cluster):
     store.record(models.Cluster.objects.create(name="hub"), Snapshot("hub", (held(ca),)))
     store.record(cluster, snapshot(held(leaf)))
     assert cluster.locations.get().expires_at == ca.parsed.not_after
-    assert models.Issuance.objects.get().issuer_id == ca.sha256
+    assert (
+        models.Issuance.objects.get().issuer == models.Certificate.objects.get(pk=ca.sha256).ca_id
+    )
 
 
 def test_an_external_finding_outlives_scans_until_its_app_resolves_it(cluster, monkeypatch):

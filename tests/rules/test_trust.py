@@ -4,6 +4,7 @@ from cryptography import x509
 from certdash.discovery.snapshot import Consumer, Ref, Snapshot
 from certdash.pki import roots, signatures
 from certdash.pki.certificates import parse_certificate
+from certdash.pki.chains import id_of
 from certdash.rules.blast import Affected, BlastRadii, BlastRadius
 from tests import odd_certs as odd
 from tests.certs import authority, issue, rsa_key
@@ -36,7 +37,7 @@ def test_links_go_by_signature_across_namespaces(identifiers):
     cas, leaves = namesakes(12, identifiers)
     locations = [pair(leaf, name=str(number)) for number, leaf in enumerate(leaves)]
     issuers = evaluate(*locations, bundle(*cas[1:], namespace="elsewhere")).issuers
-    assert issuers == {leaf.sha256: (leaf.issuer.sha256,) for leaf in leaves[1:]}
+    assert issuers == {leaf.sha256: id_of(leaf.issuer.parsed) for leaf in leaves[1:]}
 
 
 @pytest.mark.parametrize("identifiers", [True, False])
@@ -54,8 +55,7 @@ def test_cas_of_one_name_cost_no_more_checks_than_there_are_certificates(
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    monkeypatch.setattr("certdash.rules.namesakes.MAX_UNGUIDED_TRIES", 0)
-    monkeypatch.setattr("certdash.rules.namesakes.LEAST_SHARE", 10)
+    monkeypatch.setattr("certdash.pki.budget.NAMESPACE_TRIES", 10)
 
 
 def test_blind_tries_are_bounded_and_what_they_miss_is_not_green(verifications, small_budget):
@@ -98,7 +98,7 @@ def test_a_ca_in_another_cluster_limits_a_leaf_here():
     location = pair(issue("a", 90, middle))
     assessment = evaluate(location, known_cas=[middle.parsed, ROOT.parsed, authority("B").parsed])
     assert assessment.statuses[location.identity].limited_by == middle.sha256
-    assert assessment.issuers[middle.sha256] == (ROOT.sha256,)
+    assert assessment.issuers[middle.sha256] == id_of(ROOT.parsed)
 
 
 def test_sha1_is_linked_and_called_weak():

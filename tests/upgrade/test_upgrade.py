@@ -45,6 +45,8 @@ PROSE = {"title", "message", "description", "notes", "passes"}
 DJANGOS_OWN = {"django_content_type", "auth_permission"}
 # The stored columns that a migration rewrites or drops on purpose.
 MIGRATED = {"rotation_errand.wish", "inventory_location.previous_id", "inventory_location.facts"}
+# Now one row for each certificate, which tests/inventory/test_issuances.py checks.
+RELINKED = "inventory_issuance"
 CHANGED_BY_RESTORE = ("accounts_auditentry.", "rotation_errand.error")
 
 
@@ -156,7 +158,7 @@ def lost_columns(before, after):
     return {
         f"{table}.{column}"
         for table, columns in before.items()
-        if table not in DJANGOS_OWN
+        if table not in (*DJANGOS_OWN, RELINKED)
         for column in min(
             (lost(columns, each) for each in ([after[table]] if table in after else new_tables)),
             key=len,

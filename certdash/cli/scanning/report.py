@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from certdash.discovery.objects import Json
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.pki.certificates import Certificate
+from certdash.pki.chains import id_of
 from certdash.rules.assess import assess
+from certdash.rules.blast import certificates_of
 from certdash.rules.types import Assessment, ExpiryStatus, Finding, Outlook
 
+MOST_ISSUERS = 10  # of the certificates with an issuer's key, those that last longest
 RANKS = {"info": 0, "warning": 1, "critical": 2}
 # A warning with one of these codes may hide a critical finding.
 UNCHECKED = {
@@ -64,9 +67,12 @@ class Report:
             assess(snapshot, now, known_cas=shared_cas, published_keys=published_keys)
             for snapshot in snapshots
         ]
-        self.issuers = {
-            sha256: signers for each in self.assessments for sha256, signers in each.issuers.items()
-        }
+        links = {sha256: ca for each in self.assessments for sha256, ca in each.issuers.items()}
+        forms: dict[str, list[str]] = {each: [] for each in links.values()}
+        for ca in sorted(certificates_of(forms, snapshots), key=lambda c: (c.not_after, c.sha256)):
+            forms[id_of(ca)].append(ca.sha256)
+        shown = {ca: tuple(sorted(some[-MOST_ISSUERS:])) for ca, some in forms.items()}
+        self.issuers = {sha256: shown[ca] for sha256, ca in links.items()}
         self.findings = [
             (snapshot.cluster, finding)
             for snapshot, assessment in zip(snapshots, self.assessments, strict=True)

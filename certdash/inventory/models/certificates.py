@@ -6,6 +6,7 @@ from django.db import models
 from django.urls import reverse
 
 from certdash.pki import certificates as pki
+from certdash.pki import chains
 
 # PostgreSQL refuses to index a long text, and a name can be of any length.
 INDEXED_CHARACTERS = 200
@@ -56,6 +57,10 @@ class Certificate(models.Model):
     def is_root(self) -> bool:
         return self.subject == self.issuer
 
+    @property
+    def ca_id(self) -> str:
+        return chains.ca_id(self.subject, self.key_sha256)
+
     @classmethod
     def from_parsed(cls, certificate: pki.Certificate) -> "Certificate":
         """An unsaved row. Every column but two is an attribute of the parsed certificate."""
@@ -71,17 +76,21 @@ class Certificate(models.Model):
 
 
 class Issuance(models.Model):
-    """`issuer`'s key signed `certificate`."""
+    """`issuer` signed `certificate`. A CA's `ca_id` stands for every certificate of its key."""
 
     certificate = models.ForeignKey(
         Certificate, models.CASCADE, related_name="issued_by", db_index=False
     )
-    issuer = models.ForeignKey(Certificate, models.CASCADE, related_name="issued")
+    issuer = models.CharField(max_length=80)
+    subject = models.CharField(max_length=80, blank=True)  # the certificate's own id, if a CA
 
     class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["certificate", "issuer"], name="one_issuance")
+        db_table = "inventory_issuance_by_key"
+        indexes = [
+            models.Index(fields=["issuer"], name="issuance_by_issuer"),
+            models.Index(fields=["subject", "issuer"], name="issuance_of_ca"),
         ]
+        constraints = [models.UniqueConstraint(fields=["certificate", "issuer"], name="one_issuer")]
 
 
 class Bundle(models.Model):

@@ -66,13 +66,13 @@ def _usage(
 ) -> dict[str, Any]:
     """The locations that hold it, those that it signed, and those that fail when it expires."""
     locations = scope.locations(access)
-    authorities = lineage.with_subordinates([certificate.pk])
+    authorities = lineage.with_subordinates([certificate])
     if access.sees_everything:
         holds = Q(bundle__entries__certificate=certificate)
         under = Q(certificate__issued_by__issuer__in=authorities)
     else:
         # A few clusters or namespaces are a quicker start than every copy and leaf of a CA.
-        holds, under = filters.holding(certificate.pk), filters.signed_under(certificate.pk)
+        holds, under = filters.holding(certificate.pk), filters.signed_by(authorities)
     holders = summarize_locations(locations.filter(holds), access, clusters, count_all)
     if not (holders.complete or any(c.certificate_id == certificate.pk for c in holders.locations)):
         # The many chains that include an intermediate must not crowd out its own Secret.

@@ -109,7 +109,10 @@ def holding(sha256: str) -> Q:
 
 
 def signed_under(sha256: str) -> Q:
-    authorities = lineage.with_subordinates([sha256])
+    return signed_by(lineage.with_subordinates(Certificate.objects.filter(pk=sha256).defer("der")))
+
+
+def signed_by(authorities: set[str]) -> Q:
     signed = Location.objects.filter(certificate__issued_by__issuer__in=authorities)
     return query_hints.by_primary_certificate(Q(lineage.signed_by(authorities)), signed)
 

@@ -1,4 +1,7 @@
-"""Which CA signed which certificate, across namespaces and clusters."""
+"""Which CA signed which certificate, across namespaces and clusters.
+
+A CA is named by its `ca_id`, which its renewed and cross-signed certificates share.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,29 +12,32 @@ from django.db.models import Exists, OuterRef, QuerySet
 from certdash.accounts.access import Access
 from certdash.inventory.models import Certificate, Issuance
 from certdash.inventory.queries import scope
+from certdash.pki import chains
+
+MOST_ABOVE = 200  # CAs that a page looks through for a chain
 
 
 def _issuances_of_cas() -> QuerySet[Issuance]:
-    return Issuance.objects.filter(certificate__in=Certificate.objects.authorities())
+    return Issuance.objects.filter(subject__gt="")
 
 
-def _reachable(start: Iterable[str], edges: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """Each certificate that the edges lead to from `start`, with those that it leads to."""
+def _reachable(start: Iterable[str], edges: Iterable[tuple[str, str]]) -> list[str]:
+    """Each CA that the edges lead to from `start`, the nearest first."""
     following = defaultdict(list)
     for source, destination in edges:
         following[source].append(destination)
-    found: dict[str, list[str]] = {}
-    waiting = list(start)
-    while waiting:
-        if (sha256 := waiting.pop()) not in found:  # cross-signing makes cycles
-            found[sha256] = following[sha256]
-            waiting += following[sha256]
+    found = list(dict.fromkeys(start))
+    seen = set(found)
+    for each in found:
+        found += (new := sorted(set(following[each]) - seen))  # cross-signing makes cycles
+        seen.update(new)
     return found
 
 
-def with_subordinates(authorities: Iterable[str]) -> set[str]:
-    """These CAs, and every CA below them."""
-    return set(_reachable(authorities, _issuances_of_cas().values_list("issuer", "certificate")))
+def with_subordinates(certificates: Iterable[Certificate]) -> set[str]:
+    """The ids of these CAs, and of every CA below them."""
+    edges = _issuances_of_cas().values_list("issuer", "subject").distinct()
+    return set(_reachable((each.ca_id for each in certificates), edges))
 
 
 def signed_by(authorities: Iterable[str]) -> Exists:
@@ -50,19 +56,26 @@ class Chain:
 
 def chain_of(certificate: Certificate, access: Access) -> Chain:
     """Its path to a root, as far as the viewer may see. Of two issuers, the longer lasting."""
-    own = certificate.issued_by.values_list("certificate", "issuer")
-    edges = {*own, *_issuances_of_cas().values_list("certificate", "issuer")}
-    issuers = _reachable([certificate.pk], edges)
-    visible = scope.certificates(access).defer("der").in_bulk(issuers)
+    own = list(certificate.issued_by.values_list("issuer", flat=True))
+    links = list(_issuances_of_cas().values_list("certificate", "subject", "issuer"))
+    above = _reachable(own, (link[1:] for link in links))[:MOST_ABOVE]
+    visible = scope.certificates(access).filter(key_sha256__in=set(map(chains.key_of, above)))
+    by_id, issuers = defaultdict(list), defaultdict(list)
+    for each in visible.defer("der"):
+        by_id[each.ca_id].append(each)
+    for sha256, _, signer in links:
+        issuers[sha256].append(signer)
+    issuers[certificate.pk] = own
 
     def candidates(of: Certificate) -> list[Certificate]:
-        found = [visible[sha256] for sha256 in issuers[of.pk] if sha256 in visible]
+        found = [each for issuer in issuers[of.pk] for each in by_id[issuer]]
         return sorted(found, key=lambda issuer: (issuer.not_after, issuer.pk), reverse=True)
 
     path = [certificate]
-    while not path[-1].is_root or len(path) == 1:
-        issuer = next((c for c in candidates(path[-1]) if c not in path), None)
-        if not issuer or (len(path) == 1 and issuer.key_sha256 == certificate.key_sha256):
+    while (not path[-1].is_root or len(path) == 1) and len(path) < chains.MAX_PATH:
+        passed = {each.key_sha256 for each in path}
+        issuer = next((c for c in candidates(path[-1]) if c.key_sha256 not in passed), None)
+        if not issuer:
             break
         path.append(issuer)
     top = path[-1]

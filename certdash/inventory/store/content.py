@@ -10,6 +10,7 @@ from certdash.inventory import models
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import Certificate, parse_certificate
+from certdash.pki.chains import ca_id
 
 Certificates = tuple[Certificate, ...]
 
@@ -45,18 +46,31 @@ def save_bundles(bundles: Iterable[Certificates]) -> None:
     insert(entries)
 
 
-def unsaved_issuances(issuers: Mapping[str, Sequence[str]]) -> list[models.Issuance]:
-    rows = []
+def unsaved_issuances(issuers: Mapping[str, str]) -> dict[str, str]:
+    """Those of these links, from a certificate to its issuer's id, that have no row."""
+    stored: set[tuple[str, str]] = set()
+    for batch in batches(issuers):
+        links = models.Issuance.objects.filter(certificate__in=batch)
+        stored.update(links.values_list("certificate", "issuer"))
+    return dict(issuers.items() - stored)
+
+
+def save_issuances(issuers: Mapping[str, str]) -> None:
+    """Call once the certificates are stored."""
     for batch in batches(sorted(issuers)):
-        edges = models.Issuance.objects.filter(certificate__in=batch)
-        stored = set(edges.values_list("certificate", "issuer"))
-        rows += [
-            models.Issuance(certificate_id=sha256, issuer_id=issuer)
-            for sha256 in batch
-            for issuer in sorted(issuers[sha256])
-            if (sha256, issuer) not in stored
-        ]
-    return rows
+        rows = models.Certificate.objects.filter(pk__in=batch).order_by("pk")
+        insert(
+            [
+                models.Issuance(
+                    certificate_id=sha256,
+                    issuer=issuers[sha256],
+                    subject=ca_id(subject, key) if is_ca else "",
+                )
+                for sha256, subject, key, is_ca in rows.values_list(
+                    "pk", "subject", "key_sha256", "is_ca"
+                )
+            ]
+        )
 
 
 class CertificateCache:

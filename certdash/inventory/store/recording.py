@@ -18,7 +18,7 @@ from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content, findings, locations, readmodel
 from certdash.inventory.store.history import save_history
-from certdash.inventory.store.inserts import insert, refresh_statistics
+from certdash.inventory.store.inserts import refresh_statistics
 from certdash.inventory.store.loading import StoredSnapshot, load
 from certdash.inventory.store.probes import schedule_rechecks
 from certdash.inventory.store.rotating import excuse_stale_pods
@@ -45,7 +45,7 @@ class Recorder:
     def __init__(self, cluster: models.Cluster) -> None:
         self.cluster = cluster
         self.stored: StoredSnapshot | None = None
-        self.issuers: dict[str, tuple[str, ...]] = {}
+        self.issuers: dict[str, str] = {}
         self.authorities: content.Certificates = ()
 
     def record(
@@ -131,9 +131,7 @@ class Recorder:
         finding_changes = findings.FindingChanges(own, assessment.findings)
         finding_changes.explain(cluster, rows, assessment.findings, now)
         issuers = assessment.issuers
-        issuances = content.unsaved_issuances(
-            {sha256: issuers[sha256] for sha256, _ in issuers.items() - self.issuers.items()}
-        )
+        issuances = content.unsaved_issuances(dict(issuers.items() - self.issuers.items()))
         metadata = replace(snapshot, locations=(), probes=())
         metadata_changed = metadata != replace(stored.snapshot, locations=(), probes=())
         revision = stored.revision + bool(
@@ -154,7 +152,7 @@ class Recorder:
             earlier = [version.certificates for one in changed for version in one.earlier]
             content.save_bundles([*(one.certificates for one in changed), *earlier])
             save_history(cluster, difference, stored.snapshot, watched_since, now)
-            insert(issuances)
+            content.save_issuances(issuances)
             for row in locations.save_difference(cluster, difference):
                 rows[row.location.identity] = row
             findings.save_findings(cluster, finding_changes, location_id, now)

@@ -39,8 +39,11 @@ class Replaceable:
         """The Secret with its CA's key, if this person may use it."""
         with_key = Location.objects.filter(cluster=self.location.cluster, has_key=True)
         usable = with_key.filter(self.access.q(Role.OPERATOR), kind="Secret")
-        issued = usable.filter(certificate__issued__certificate=self.location.certificate_id)
-        return issued.order_by("pk").first() if self.certificate else None
+        links = self.certificate.issued_by.all() if self.certificate else ()
+        issuers = {link.issuer for link in links}
+        keyed = usable.filter(certificate__key_sha256__in=[chains.key_of(i) for i in issuers])
+        rows = keyed.select_related("certificate").order_by("pk")
+        return next((r for r in rows if r.certificate and r.certificate.ca_id in issuers), None)
 
     @cached_property
     def issuers(self) -> dict[str, Issuer]:

@@ -19,6 +19,7 @@ from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import keystores
 from certdash.rules.keystores import why_locked
+from certdash.rules.trust import TrustGraph
 from certdash.text import listed
 
 
@@ -129,8 +130,7 @@ class PlanningContext:
         self.snapshots: dict[str, Snapshot] = {}
         self.locations: list[ClusterLocation] = []
         self._by_object: dict[ClusterObject, list[ClusterLocation]] = defaultdict(list)
-        self._by_subject: dict[str, set[Certificate]] = defaultdict(set)
-        self._ancestors: dict[Certificate, tuple[Certificate, ...]] = {}
+        self._targets: list[Certificate] = []
 
     def include(self, cluster: str) -> None:
         if cluster in self.snapshots:
@@ -144,9 +144,7 @@ class PlanningContext:
         self.locations += found
         for loc in found:
             self._by_object[loc.obj].append(loc)
-        for certificate in {each for loc in found for each in loc.location.certificates}:
-            self._by_subject[chains.name_key(certificate.subject)].add(certificate)
-        self._ancestors.clear()
+        self.__dict__.pop("_graph", None)
 
     def within(self, obj: ClusterObject) -> list[ClusterLocation]:
         return self._by_object.get(obj, [])
@@ -191,6 +189,7 @@ class PlanningContext:
         if len({loc.leaf for loc in chosen}) > 1:
             found = ", ".join(loc.location.key for loc in chosen)
             raise UsageError(f"{ref} holds several certificates; choose a data key from {found}.")
+        self._targets += filter(None, [chosen[0].leaf])
         return min(chosen, key=lambda loc: loc.location.format != "pem")
 
     def object(self, obj: ClusterObject) -> Json:
@@ -202,31 +201,40 @@ class PlanningContext:
         keyed = ((loc, loc.leaf) for loc in self.locations if loc.may_have_key and loc.leaf)
         return (each for each in keyed if not is_linkerd_settings(each[0].location))
 
+    @cached_property
+    def _graph(self) -> TrustGraph:
+        return TrustGraph.of([loc.location for loc in self.locations])
+
     def issuers(self, certificate: Certificate) -> list[Certificate]:
         """The longest-lived first; a renewed CA is here once for each of its certificates."""
-        named = self._by_subject.get(chains.name_key(certificate.issuer), set()) - {certificate}
-        found = [each for each in named if chains.issued_by(certificate, each)]
-        return sorted(found, key=lambda each: (each.not_after, each.sha256), reverse=True)
+        issuer = self._graph.issuer(certificate, thorough=True)
+        return [each for each in issuer.latest_first if each != certificate] if issuer else []
 
     def ancestors(self, certificate: Certificate) -> tuple[Certificate, ...]:
-        """Every known certificate above it, the nearest first."""
-        if certificate not in self._ancestors:
-            found = [certificate]
-            for each in found:
-                found += [issuer for issuer in self.issuers(each) if issuer not in found]
-            self._ancestors[certificate] = tuple(found[1:])
-        return self._ancestors[certificate]
+        """Every known certificate above it, the nearest first.
+
+        Among many CAs of one name the search may give up, but never on the target's own CAs.
+        """
+        above = self._graph.ancestors(certificate)
+        if self._graph.unchecked and self._targets:
+            while self._targets:
+                self._link_fully(self._targets.pop())
+            above = self._graph.ancestors(certificate)
+        return tuple(c for c in above if c != certificate) if certificate.is_ca else above
+
+    def _link_fully(self, certificate: Certificate) -> None:
+        for _ in range(chains.MAX_PATH):
+            self._graph.descendants(certificate)
+            if (issuer := self._graph.issuer(certificate, thorough=True)) is None:
+                return
+            certificate = issuer.root or issuer.latest_first[0]
 
     def is_under(self, certificate: Certificate, ca: Certificate) -> bool:
-        return ca in self.ancestors(certificate)
+        """For a certificate that is stored."""
+        return certificate != ca and certificate in self._graph.descendants(ca)
 
     def has_issued(self, ca: Certificate) -> bool:
-        return ca.may_sign and any(
-            ca in self.issuers(each)
-            for named in self._by_subject.values()
-            for each in named
-            if chains.name_key(each.issuer) == chains.name_key(ca.subject)
-        )
+        return ca.may_sign and any(each != ca for each in self._graph.descendants(ca))
 
     @cached_property
     def cluster_ca_keys(self) -> set[str]:

@@ -14,6 +14,7 @@ from certdash.pki.reading import Contents
 from certdash.rotation.actions.effects import Change, DataKey, Stored
 from certdash.rotation.plan import ClusterObject
 from certdash.rules.model import Identity, TrustModel, Value
+from certdash.rules.trust import TrustGraph
 
 Chain = tuple[Certificate, ...]
 Anchors = frozenset[Certificate]
@@ -58,12 +59,11 @@ class Scope:
         for cluster, snapshot in facts.snapshots.items():
             self._add_cluster(cluster, TrustModel(snapshot.locations))
         self.changed = [each for each in self.identities if self.is_changed(each)]
-        self._by_subject: dict[str, dict[bytes, set[Certificate]]] = {}  # and then by key id
-        stored = {value.layout for value in self.values.values()}
         planned = {c for name in written for c in facts.read(name).certificates}
-        for each in (*facts.given_cas, *planned, *(c for one in stored for c in one.certificates)):
-            named = self._by_subject.setdefault(chains.name_key(each.subject), defaultdict(set))
-            named[each.key_id].add(each)
+        stored = [each for snapshot in facts.snapshots.values() for each in snapshot.locations]
+        self._graph = TrustGraph.of(stored, (*facts.given_cas, *planned))
+        touched = (self.values[at].layout for at in self.touched if at in self.values)
+        self._at_stake = {*planned, *(c for layout in set(touched) for c in layout.certificates)}
 
     def _add_cluster(self, cluster: str, model: TrustModel) -> None:
         def at(value: Value) -> DataKey:
@@ -96,23 +96,27 @@ class Scope:
     def is_changed(self, parts: Parts) -> bool:
         return not self.touched.isdisjoint(parts.keys)
 
-    def issuers(self, certificate: Certificate) -> list[Certificate]:
-        named = self._by_subject.get(chains.name_key(certificate.issuer), {})
-        key_ids = {certificate.issuer_key_id, b""} if certificate.issuer_key_id else named
-        likely = (each for key_id in key_ids for each in named.get(key_id, ()))
-        return [each for each in likely if chains.signed_by(certificate, each)]
+    def issuers(self, certificate: Certificate) -> Sequence[Certificate]:
+        """A search among many CAs of one name may give up, but not on those at stake."""
+        graph = self._graph
+        issuer = graph.issuer(certificate, thorough=certificate in self._at_stake)
+        if certificate in graph.unchecked:
+            signers = (c for c in self._at_stake if c.is_ca and chains.signed_by(certificate, c))
+            issuer = next(map(graph.authority_of, signers), None)
+        elif issuer is None and graph.is_root(certificate):
+            issuer = graph.authority_of(certificate)
+        return issuer.certificates if issuer else ()
 
     def vouching_for(self, certificate: Certificate) -> list[Certificate]:
         """Those that make a bundle trust it: itself, its issuers, and others for a CA's key."""
-        named = self._by_subject.get(chains.name_key(certificate.subject), {})
-        twins = named.get(certificate.key_id, ()) if certificate.is_ca else ()
-        same_key = (each for each in twins if each.key_sha256 == certificate.key_sha256)
-        return [certificate, *self.issuers(certificate), *same_key]
+        own = self._graph.authority_of(certificate) if certificate.is_ca else None
+        return [certificate, *self.issuers(certificate), *(own.certificates if own else ())]
 
     def whole_chain(self, chain: Chain) -> Chain:
         """Continued as far as the clusters' certificates reach."""
         while len(chain) < chains.MAX_PATH and not chains.is_self_signed(chain[-1]):
-            above = [each for each in self.issuers(chain[-1]) if each not in chain]
+            issuer = self._graph.issuer(chain[-1], thorough=True)
+            above = [each for each in issuer.certificates if each not in chain] if issuer else []
             if not above:
                 break
             chain = (*chain, max(above, key=lambda c: (chains.is_self_signed(c), c.not_after)))

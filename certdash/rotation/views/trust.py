@@ -59,11 +59,12 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
 def ca_groups_under(bundle: Location, access: Access) -> list[CaGroup]:
     """The certificates that a bundle trusts, by issuer: a change of CA can start from any one."""
     entries = BundleEntry.objects.filter(bundle=bundle.bundle_id)
-    authorities = lineage.with_subordinates(entries.values_list("certificate", flat=True))
+    held = Certificate.objects.filter(pk__in=entries.values("certificate"))
+    authorities = lineage.with_subordinates(held.only("subject", "key_sha256"))
     issued = Issuance.objects.filter(issuer__in=authorities).values("certificate")
     pairs = Location.objects.filter(
         access.q(Role.OPERATOR),
-        Q(certificate__in=issued) | Q(certificate__in=authorities),
+        Q(certificate__in=issued) | Q(certificate__in=entries.values("certificate")),
         cluster=bundle.cluster,
         has_key=True,
     )
