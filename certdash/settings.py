@@ -72,6 +72,7 @@ INSTALLED_APPS = [
     "certdash.inventory",
     "certdash.alerts",
     "certdash.rotation",
+    "certdash.configuration",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

@@ -15,6 +15,7 @@ from certdash.api.v1 import (
     bodies,
     certificates,
     clusters,
+    configuration,
     endpoints,
     errors,
     findings,
@@ -67,6 +68,7 @@ for module in (
     rotations,
     freezes,
     signing_requests,
+    configuration,
 ):
     api.add_router("", module.router)
 

@@ -1,0 +1,1 @@
+"""Configuration as code: the settings of the pages, as YAML files."""
