@@ -93,8 +93,8 @@ class Watch:
                 release_connection()
 
         changes = follow_cluster(client, cluster.namespaces, self.stop, catch_up, self.assigned)
-        for read_at, snapshot in changes:
-            recorder.record(snapshot, read_at=read_at)
+        for read_at, watched in changes:
+            recorder.record_watched(watched, read_at)
             on_stored()
             release_connection()
 

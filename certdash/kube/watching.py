@@ -13,9 +13,9 @@ from certdash.discovery.annotations import Assignment
 from certdash.discovery.decoding import MALFORMED, decode_json
 from certdash.discovery.history import with_history
 from certdash.discovery.objects import ApiObject, Shape
+from certdash.discovery.parts import Watched
 from certdash.discovery.records import CertificateObject, Record, Records
 from certdash.discovery.resources import DEFINITIONS, SECRETS
-from certdash.discovery.snapshot import Snapshot
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
 from certdash.kube.reading import ClusterReader, Stream, put_unless
@@ -51,7 +51,7 @@ def follow_cluster(
     stop: threading.Event,
     while_idle: Callable[[], None] = lambda: None,
     assigned: tuple[Assignment, ...] = (),
-) -> Generator[tuple[dt.datetime, Snapshot], None, None]:
+) -> Generator[tuple[dt.datetime, Watched], None, None]:
     """Yields a snapshot, and another after each relevant change, with the time it is good for.
 
     Raises KubeError when a watch cannot be kept up, as its kind would silently go stale; and
@@ -63,7 +63,7 @@ def follow_cluster(
         while not stop.is_set():
             snapshot = watcher.reading.snapshot()
             if snapshot != last:
-                yield current_at, snapshot
+                yield current_at, Watched(snapshot, watcher.reading.collector.locations)
             last, current_at = snapshot, watcher.await_change(while_idle)
     finally:
         watcher.ended.set()

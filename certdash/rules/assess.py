@@ -1,4 +1,7 @@
-"""Evaluates a snapshot. A new rule is one function, and one line here."""
+"""Evaluates a snapshot. A new rule is one function, and one line here.
+
+If it reads beyond its own namespace, it needs a fact in facts.py too.
+"""
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
@@ -62,10 +65,26 @@ def assess(
     published_keys: Iterable[str] = (),
 ) -> Assessment:
     """`known_cas` are CAs seen in other clusters; `published_keys` add to the built-in ones."""
+    return assess_context(
+        snapshot, context_of(snapshot, now, policy_for, known_cas, published_keys)
+    )
+
+
+def context_of(
+    snapshot: Snapshot,
+    now: dt.datetime,
+    policy_for: Callable[[str], Policy],
+    known_cas: Iterable[Certificate],
+    published_keys: Iterable[str],
+) -> ClusterContext:
     published = strength.all_published_keys(published_keys)
-    cluster = ClusterContext(
+    return ClusterContext(
         snapshot.locations, now, policy_for, known_cas, published, snapshot.probes
     )
+
+
+def assess_context(snapshot: Snapshot, cluster: ClusterContext) -> Assessment:
+    now = cluster.now
     findings = [found for ctx in cluster.contexts for rule in LOCATION_RULES for found in rule(ctx)]
     findings += serving.endpoint_findings(snapshot.endpoints, cluster)
     if snapshot.probes:

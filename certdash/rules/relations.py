@@ -50,8 +50,7 @@ class TrustRelation(NamedTuple):
 def broken_relations(model: TrustModel) -> Iterator[TrustRelation]:
     by_namespace: dict[str, NamespaceTrust] = defaultdict(NamespaceTrust)
     for value in model.bundles:
-        # Every pod mounts the cluster's CA, which says nothing about its other certificates.
-        if value.ref.name != "kube-root-ca.crt" and not _is_kubeconfig(value):
+        if may_relate(value):
             by_namespace[value.ref.namespace].bundles.append(value)
     cluster = ClusterTrust(model, by_namespace)
     strays = _strays(by_namespace, cluster)
@@ -62,6 +61,11 @@ def broken_relations(model: TrustModel) -> Iterator[TrustRelation]:
             yield from (
                 found[:MOST_REPORTED] or _elsewhere(identity, cluster) or strays.get(value, [])
             )
+
+
+def may_relate(bundle: Value) -> bool:
+    # Every pod mounts the cluster's CA, which says nothing about its other certificates.
+    return bundle.ref.name != "kube-root-ca.crt" and not _is_kubeconfig(bundle)
 
 
 def _is_kubeconfig(value: Value) -> bool:
@@ -141,15 +145,15 @@ def _is_another_ca(top: Certificate, namesake: Certificate, cluster: ClusterTrus
         return True
     if not namesake.may_sign and namesake.subject == top.subject:
         # A pinned certificate may as well be a peer's.
-        return _is_common(namesake.subject) or namesake in cluster.leaves_in_use
+        return is_common(namesake.subject) or namesake in cluster.leaves_in_use
     return (
-        _is_common(namesake.subject)
+        is_common(namesake.subject)
         and cluster.has_issued(namesake)
         and not cluster.signers.get(namesake.subject)
     )
 
 
-def _is_common(subject: str) -> bool:
+def is_common(subject: str) -> bool:
     return _COMMON_NAME.fullmatch(subject.casefold()) is not None
 
 
@@ -202,9 +206,9 @@ def _elsewhere(identity: Identity, cluster: ClusterTrust) -> list[TrustRelation]
             if bundle.ref.namespace == value.ref.namespace:
                 is_meant = is_client or is_idle
             elif is_client:
-                is_meant = not _is_common(entry.subject) and (is_idle or not value.workloads)
+                is_meant = not is_common(entry.subject) and (is_idle or not value.workloads)
             else:
-                is_meant = not _is_common(entry.subject) and is_idle and is_alone
+                is_meant = not is_common(entry.subject) and is_idle and is_alone
             if is_meant:
                 return [TrustRelation(identity, bundle, "names-issuer", entry)]
     return []

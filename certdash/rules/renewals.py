@@ -12,6 +12,7 @@ from certdash.rules.wording import format_time
 
 # An ACME order with a DNS challenge can take many minutes.
 ISSUANCE_TIME = dt.timedelta(minutes=30)
+CERTIFICATE_KEYS = ("certificate", "tls.crt")  # the first is Vault's
 INSPECT = "Check its CertificateRequests and events."
 # By cause: the code, and what follows the Certificate's name.
 WORDINGS = {
@@ -50,11 +51,11 @@ class RenewalFaults:
         # The Secrets that an ordinary issuance is about to write, and that may not exist yet.
         self.awaited = {fault.secret for fault in every} - self.failing
         stored = snapshot.locations if self.faults else ()
-        # Each failing Secret's key for its certificate. Vault calls it "certificate".
+        # Each failing Secret's key for its certificate.
         self.stored = {
             loc.ref: loc.key
             for loc in stored
-            if loc.ref in self.failing and loc.key in ("certificate", "tls.crt")
+            if loc.ref in self.failing and loc.key in CERTIFICATE_KEYS
         }
 
     def findings(self) -> Iterator[Finding]:

@@ -25,8 +25,8 @@ class Following:
 
     def run(self):
         try:
-            for _, snapshot in watching.follow_cluster(self.client, [self.namespace], self.stop):
-                self.results.put(snapshot)
+            for _, watched in watching.follow_cluster(self.client, [self.namespace], self.stop):
+                self.results.put(watched.snapshot)
         except Exception as error:
             self.results.put(error)
 

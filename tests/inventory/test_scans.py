@@ -14,6 +14,7 @@ from certdash.inventory import jobs
 from certdash.inventory.models import Cluster, Finding
 from certdash.inventory.registry import adopt, register
 from certdash.inventory.store import recording
+from certdash.inventory.store.cache import StoredInventory
 from certdash.inventory.watching import Watches, catching_up
 from certdash.kube.client import connect
 from certdash.kube.errors import KubeconfigError
@@ -156,37 +157,38 @@ def test_a_watch_ends_when_scans_no_longer_read_what_it_does(cluster, wait_for, 
 def test_an_idle_watch_loads_what_another_process_wrote_ahead_of_the_next_change(
     cluster, lab, namespace, wait_for, monkeypatch
 ):
-    read_at, load, used = scanned(cluster).read_at, recording.load, []
+    read_at, load, used = scanned(cluster).read_at, StoredInventory.catch_up, []
 
     def noted_load(*arguments):
         stored = load(*arguments)
         used.append(connections["default"])
         return stored
 
-    monkeypatch.setattr(recording, "load", noted_load)
+    monkeypatch.setattr(StoredInventory, "catch_up", noted_load)
     with closing(Watches()) as watches:
         watches.reconcile()
         wait_for(lambda: Cluster.objects.get().read_at > read_at)
         Cluster.objects.update(revision=F("revision") + 1)
         watches.reconcile()
-        wait_for(lambda: len(used) == 2 and not used[1].connection)
+        wait_for(lambda: used and not used[0].connection)
         lab.create(manifests.secret(namespace, "new", certs.issue("new.test", 10).tls()))
         wait_for(cluster.locations.filter(name="new").exists)
-    assert len(used) == 2
+    assert len(used) == 1
 
 
 def test_a_watch_neither_joins_nor_waits_for_another_that_is_catching_up(
     cluster, lab, namespace, wait_for, monkeypatch
 ):
-    read_at, catch_up, is_behind = scanned(cluster).read_at, Mock(), Mock(return_value=True)
-    monkeypatch.setattr(recording.Recorder, "catch_up", catch_up)
+    read_at, is_behind = scanned(cluster).read_at, Mock(return_value=True)
+    catch_up = Mock(wraps=recording.Recorder.catch_up)
+    monkeypatch.setattr(recording.Recorder, "catch_up", lambda *args: catch_up(*args))
     monkeypatch.setattr(recording.Recorder, "is_behind", is_behind)
     with catching_up, closing(Watches()) as watches:
         watches.reconcile()
         wait_for(lambda: Cluster.objects.get().read_at > read_at and is_behind.called)
         lab.create(manifests.secret(namespace, "new", certs.issue("new.test", 10).tls()))
         wait_for(cluster.locations.filter(name="new").exists)
-        catch_up.assert_not_called()
+        assert all(len(call.args) == 2 for call in catch_up.call_args_list)  # each for a change
 
 
 def test_an_idle_watch_holds_no_database_connection(cluster, wait_for, monkeypatch):

@@ -1,5 +1,5 @@
 from certdash.inventory.models.certificates import Bundle, BundleEntry, Certificate, Issuance
-from certdash.inventory.models.clusters import Cluster, SnapshotMetadata
+from certdash.inventory.models.clusters import Cluster, Revision, SnapshotMetadata
 from certdash.inventory.models.expiries import FurtherExpiry, Need, ServedHost
 from certdash.inventory.models.findings import Finding, Severity
 from certdash.inventory.models.listings import FacetCount, SavedView, SearchText
@@ -34,6 +34,7 @@ __all__ = [
     "ProbeResult",
     "ProbeSchedule",
     "Renewal",
+    "Revision",
     "SavedView",
     "SearchText",
     "ServedHost",

@@ -97,3 +97,15 @@ class SnapshotMetadata(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True)
     snapshot_json = models.TextField()
+
+
+class Revision(models.Model):
+    """The namespaces that one of a cluster's latest revisions wrote. See store/journal.py."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    slot = models.IntegerField()
+    number = models.BigIntegerField()
+    namespaces = models.JSONField(null=True)  # None for too many to list
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "slot"], name="one_revision")]

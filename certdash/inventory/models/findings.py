@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 from django.db import models
 
 from certdash.inventory.models.certificates import Certificate
@@ -35,6 +37,9 @@ SOLVED = (Resolution.RENEWED, Resolution.FIXED, Resolution.DELETED)
 class FindingQuerySet(models.QuerySet["Finding"]):
     def open(self) -> "FindingQuerySet":
         return self.filter(resolved_at=None)
+
+    def within(self, namespaces: Collection[str] | None) -> "FindingQuerySet":
+        return self if namespaces is None else self.filter(namespace__in=namespaces)
 
     def still_open(self) -> "FindingQuerySet":
         """Like `open`, for when another condition selects few rows. Written so that SQLite uses
@@ -85,6 +90,7 @@ class Finding(ObjectRow):
                 ],
                 name="finding_by_fault",
             ),
+            models.Index(fields=["namespace", "cluster", "resolved_at"], name="finding_by_place"),
         ]
 
     @property

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import itemgetter
 
 from django.db import transaction
@@ -11,10 +11,11 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 from msgspec.structs import asdict
 
+from certdash.discovery.parts import Namespaces
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import models
 from certdash.inventory.models.findings import STATUSES, FindingQuerySet
-from certdash.inventory.store import readmodel
+from certdash.inventory.store import journal, readmodel
 from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import StoredLocation, StoredRows
@@ -46,17 +47,34 @@ class FindingChanges:
         wanted = {occurrence(finding): finding for finding in findings}
         self.updated: dict[int, Finding] = {}
         self.resolved: dict[int, Closure] = {}
+        self._namespace_of: dict[int, str] = {}  # of the resolved
         split = len(OCCURRENCE_COLUMNS)
         for pk, *values in rows.open().values_list("pk", *OCCURRENCE_COLUMNS, *DETAIL_COLUMNS):
             finding = wanted.pop(tuple(values[:split]), None)
             if finding is None:
                 self.resolved[pk] = FIXED
+                self._namespace_of[pk] = values[OCCURRENCE_COLUMNS.index("namespace")]
             elif details(finding) != tuple(values[split:]):
                 self.updated[pk] = finding
         self.opened = list(wanted.values())
 
     def __bool__(self) -> bool:
         return bool(self.opened or self.updated or self.resolved)
+
+    @property
+    def namespaces(self) -> set[str]:
+        present = {each.ref.namespace for each in (*self.opened, *self.updated.values())}
+        return present | {self._namespace_of[pk] for pk in self.resolved}
+
+    def leave_out(self, namespaces: Collection[str]) -> None:
+        self.opened = [each for each in self.opened if each.ref.namespace not in namespaces]
+        self.updated = {
+            pk: f for pk, f in self.updated.items() if f.ref.namespace not in namespaces
+        }
+        resolved = self.resolved.items()
+        self.resolved = {
+            pk: why for pk, why in resolved if self._namespace_of[pk] not in namespaces
+        }
 
     def explain(
         self,
@@ -122,18 +140,20 @@ def save_findings(
 
 
 def worst_severities(
-    cluster: models.Cluster, findings: Iterable[Finding]
+    cluster: models.Cluster, findings: Iterable[Finding], namespaces: Namespaces
 ) -> dict[tuple[Ref, str], int]:
-    external = cluster.findings.filter(code__in=EXTERNAL_CODES, resolved_at=None)
+    external = cluster.findings.open().within(namespaces).filter(code__in=EXTERNAL_CODES)
     rated = [((f.ref, f.key), STATUSES[f.severity]) for f in findings]
     rated += [((f.ref, f.key), f.severity) for f in external]
     return dict(sorted(rated, key=itemgetter(1)))
 
 
-def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding]) -> None:
-    """Make these the cluster's open findings of one of the EXTERNAL_CODES."""
+def sync_findings(
+    cluster: models.Cluster, code: str, findings: Iterable[Finding], namespaces: Namespaces = None
+) -> None:
+    """Make these the open findings of one of the EXTERNAL_CODES, in these namespaces."""
     findings = list(findings)
-    rows = models.Finding.objects.filter(cluster=cluster, code=code)
+    rows = models.Finding.objects.filter(cluster=cluster, code=code).within(namespaces)
     if not FindingChanges(rows, findings):
         return
 
@@ -143,9 +163,12 @@ def sync_findings(cluster: models.Cluster, code: str, findings: Iterable[Finding
     with transaction.atomic():
         # This takes the cluster's row lock, so the comparison below cannot be raced.
         models.Cluster.objects.filter(pk=cluster.pk).update(revision=F("revision") + 1)
-        save_findings(cluster, FindingChanges(rows, findings), location_id, timezone.now())
+        changes = FindingChanges(rows, findings)
+        save_findings(cluster, changes, location_id, timezone.now())
         own = models.Finding.objects.open().filter(location=OuterRef("pk")).values("location")
         worst = Subquery(own.annotate(worst=Max("severity")).values("worst"))
-        cluster.locations.filter(pk__in=rows.values("location")).update(severity=Coalesce(worst, 0))
-        readmodel.refresh(cluster, {})
-        readmodel.copy_consumer_counts(cluster)
+        with readmodel.recounting(cluster, namespaces):
+            rated = cluster.locations.filter(pk__in=rows.values("location"))
+            rated.update(severity=Coalesce(worst, 0))
+        readmodel.copy_consumer_counts(cluster, namespaces)
+        journal.note(cluster, changes.namespaces)

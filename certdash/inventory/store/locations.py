@@ -1,21 +1,25 @@
 """Writes the locations and consumers that differ from the stored ones."""
 
+from collections.abc import Collection
+
 import msgspec
 from django.db.models import Max
 from msgspec.structs import asdict, replace
 
 from certdash.discovery.owners import why_never_rotated
-from certdash.discovery.snapshot import Consumer, Location, Ref, Snapshot
+from certdash.discovery.parts import Namespaces
+from certdash.discovery.snapshot import Consumer, Location, Ref
 from certdash.inventory import models
 from certdash.inventory.store import expiries, readmodel
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.content import bundle_digest
+from certdash.inventory.store.evaluation import Evaluation
 from certdash.inventory.store.findings import worst_severities
 from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.loading import StoredLocation, StoredRows
 from certdash.pki.certificates import printable
 from certdash.pki.names import canonical
-from certdash.rules.types import Assessment, ExpiryStatus, Outlook
+from certdash.rules.types import ExpiryStatus, Outlook
 
 KEY_COLUMNS = ("kind", "namespace", "name", "key")
 UNSAVED = 0
@@ -32,12 +36,21 @@ class Difference:
     def __bool__(self) -> bool:
         return bool(self.changed or self.gone)
 
+    @property
+    def namespaces(self) -> set[str]:
+        return {row.location.ref.namespace for row in (*self.changed, *self.gone)}
+
+    def leave_out(self, namespaces: Collection[str]) -> None:
+        for rows in self.changed, self.gone:
+            rows[:] = [row for row in rows if row.location.ref.namespace not in namespaces]
+
 
 def evaluated_rows(
-    cluster: models.Cluster, before: StoredRows, snapshot: Snapshot, assessment: Assessment
+    cluster: models.Cluster, before: StoredRows, evaluation: Evaluation
 ) -> StoredRows:
     """What each location's row should hold."""
-    severities = worst_severities(cluster, assessment.findings)
+    namespaces, snapshot, assessment = evaluation
+    severities = worst_severities(cluster, assessment.findings, namespaces)
     rows = {}
     for location in snapshot.locations:
         identity = location.identity
@@ -112,17 +125,18 @@ def host_models(row: StoredLocation) -> list[models.ServedHost]:
 
 def save_rows(cluster: models.Cluster, rows: list[StoredLocation]) -> list[StoredLocation]:
     """The rows again, each with its primary key."""
-    own = models.Location.objects.filter(cluster=cluster)
+    every = models.Location.objects.all()
     has_new = any(row.pk == UNSAVED for row in rows)
-    newest = own.aggregate(pk=Max("pk", default=0))["pk"] if has_new else None
+    newest = every.aggregate(pk=Max("pk", default=0))["pk"] if has_new else None
     for batch in batches(rows):
         insert(
             [location_model(cluster, row) for row in batch], replace_on=["cluster_id", *KEY_COLUMNS]
         )
     if not has_new:
         return rows
-    added = own.filter(pk__gt=newest).values_list("pk", *KEY_COLUMNS)
-    keys = {(Ref(kind, namespace, name), key): pk for pk, kind, namespace, name, key in added}
+    # Not filtered by cluster in SQL, where SQLite would then read all of the cluster's rows.
+    added = every.filter(pk__gt=newest).values_list("cluster", "pk", *KEY_COLUMNS)
+    keys = {(Ref(*ref), key): pk for within, pk, *ref, key in added if within == cluster.pk}
     return [row if row.pk else row._replace(pk=keys[row.location.identity]) for row in rows]
 
 
@@ -156,14 +170,18 @@ def save_earlier(rows: list[StoredLocation], before: StoredRows) -> None:
         )
 
 
-def save_difference(cluster: models.Cluster, difference: Difference) -> list[StoredLocation]:
-    for batch in batches(row.pk for row in difference.gone):
-        models.Location.objects.filter(pk__in=batch).delete()
-    saved = save_rows(cluster, difference.changed)
-    save_consumers(saved, difference.before)
-    save_earlier(saved, difference.before)
-    expiries.save_needs(saved)
-    expiries.save_further(cluster, saved, difference.before)
-    if difference:
-        readmodel.refresh(cluster, {row.pk: row.location for row in saved})
+def save_difference(
+    cluster: models.Cluster, difference: Difference, evaluated: Namespaces
+) -> list[StoredLocation]:
+    if not difference:
+        return []
+    with readmodel.recounting(cluster, None if evaluated is None else difference.namespaces):
+        for batch in batches(row.pk for row in difference.gone):
+            models.Location.objects.filter(pk__in=batch).delete()
+        saved = save_rows(cluster, difference.changed)
+        save_consumers(saved, difference.before)
+        save_earlier(saved, difference.before)
+        expiries.save_needs(saved)
+        expiries.save_further(cluster, saved, difference.before)
+    readmodel.save_search_text({row.pk: row.location for row in saved})
     return saved

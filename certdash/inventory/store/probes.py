@@ -12,8 +12,8 @@ from certdash.discovery.history import Unread
 from certdash.discovery.served import RELOAD_GRACE
 from certdash.discovery.snapshot import Probe, Ref, Snapshot
 from certdash.inventory.models import Cluster, ProbeResult, ProbeSchedule
-from certdash.inventory.store import content
-from certdash.inventory.store.batches import batches
+from certdash.inventory.store import content, journal
+from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.inserts import insert
 from certdash.probes.results import with_last_seen
 from certdash.rules.rechecks import rechecks
@@ -53,19 +53,22 @@ def save_probes(
         for batch in batches(old):
             ProbeResult.objects.filter(pk__in=batch).delete()
         insert([result_row(cluster, probe) for probe in new])
-        differs = set(map(outcome, old.values())) != set(map(outcome, new))
-        if matters := differs or is_about_a_change(old.values(), snapshot):
+        differing = set(map(outcome, old.values())) ^ set(map(outcome, new))
+        concerned = {probe.namespace for probe, _ in differing}
+        concerned |= about_a_change(old.values(), snapshot)
+        if concerned:
             own.update(revision=F("revision") + 1)
-    return matters
+            journal.note(cluster, concerned)
+    return bool(concerned)
 
 
-def outcome(probe: Probe) -> object:
+def outcome(probe: Probe) -> tuple[Probe, bool]:
     timeless = replace(probe, checked_at=None, served_at=None)
     return timeless, probe.purpose == "listed" and probe.keeps_failing
 
 
-def is_about_a_change(old: Iterable[Probe], snapshot: Snapshot) -> bool:
-    """The same answer means more once the kubelet has had its time."""
+def about_a_change(old: Iterable[Probe], snapshot: Snapshot) -> set[str]:
+    """The namespaces in which the same answer means more, now that the kubelet has had its time."""
     changed: dict[str, dt.datetime] = {}
     for location in snapshot.locations:
         if location.earlier and (at := location.changed_before):
@@ -74,12 +77,13 @@ def is_about_a_change(old: Iterable[Probe], snapshot: Snapshot) -> bool:
                 *(c.ref.namespace for c in location.consumers),
             }:
                 changed[namespace] = max(at, changed.get(namespace, at))
-    return any(
-        probe.served_at < changed[namespace] + RELOAD_GRACE
+    return {
+        probe.namespace
         for probe in old
         for namespace in (probe.namespace, *([""] if probe.purpose == "webhook" else []))
         if probe.served_at and not probe.error and namespace in changed
-    )
+        if probe.served_at < changed[namespace] + RELOAD_GRACE
+    }
 
 
 def result_row(cluster: Cluster, probe: Probe) -> ProbeResult:
@@ -99,7 +103,10 @@ def schedule_rechecks(
     cluster: Cluster, snapshot: Snapshot, findings: Iterable[Finding], fresh: Snapshot | None
 ) -> None:
     """`fresh` is the read behind the snapshot, if there was one, and knows which pods run."""
-    rows = {(row.scope, row.namespace): row for row in cluster.probe_schedules.all()}
+    schedules = cluster.probe_schedules.all()
+    if len(namespaces := namespaces_in(snapshot)) <= BATCH:
+        schedules = schedules.filter(scope__in=Scope.values, namespace__in=namespaces)
+    rows = {(row.scope, row.namespace): row for row in schedules}
     whole = rows.get((Scope.CLUSTER, ""))
     if whole is None:
         make_due(cluster, Scope.CLUSTER, "", cluster.added_at)
@@ -122,6 +129,17 @@ def schedule_rechecks(
         is_known = row and row.due_at and row.due_at <= due
         if not is_known and not (next_round and next_round + RELOAD_GRACE < due):
             make_due(cluster, Scope.NAMESPACE, namespace, due)
+
+
+def namespaces_in(snapshot: Snapshot) -> set[str]:
+    """Those that may get a recheck, and the cluster's own."""
+    found = {"", *(each.service.namespace for each in snapshot.endpoints)}
+    found.update(probe.namespace for probe in snapshot.probes)
+    for location in snapshot.locations:
+        found.update([location.ref.namespace, *[c.ref.namespace for c in location.consumers]])
+        if len(found) > BATCH:
+            break
+    return found
 
 
 def make_due(cluster: Cluster, scope: str, namespace: str, due: dt.datetime) -> bool:

@@ -3,12 +3,14 @@
 import datetime as dt
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from django.db.models import Count, OuterRef, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 
 from certdash.discovery import snapshot
+from certdash.discovery.parts import Namespaces
 from certdash.inventory.models import (
     Bundle,
     Cluster,
@@ -19,7 +21,7 @@ from certdash.inventory.models import (
     SearchText,
 )
 from certdash.inventory.models.locations import FINGERPRINT_DIGITS, NEVER
-from certdash.inventory.store.batches import batches
+from certdash.inventory.store.batches import BATCH, batches
 from certdash.inventory.store.inserts import insert
 from certdash.pki.certificates import printable
 from certdash.rules.types import ExpiryStatus
@@ -29,6 +31,7 @@ LONG_BUNDLE = 8
 # Sorts after every date.
 UNKNOWN_EXPIRY = "z"
 ALREADY = "0" * 14  # sorts before every date
+FACET_COLUMNS = (*FacetCount.FIELDS, "issuer", "count")
 
 
 def expiry_key(moment: dt.datetime) -> str:
@@ -79,18 +82,14 @@ def _renewal(location: snapshot.Location, status: ExpiryStatus) -> Renewal:
     return Renewal.MANUAL
 
 
-def refresh(cluster: Cluster, written: Mapping[int, snapshot.Location]) -> None:
-    """Call in the transaction that changed any of the cluster's locations, after the change.
-
-    `written` holds, by row id, those that are new or whose content or consumers changed.
-    """
+def save_search_text(written: Mapping[int, snapshot.Location]) -> None:
+    """`written` holds, by row id, those that are new or whose content or consumers changed."""
     insert(
         [SearchText(location_id=pk, text=_words(location)) for pk, location in written.items()],
         replace_on=["location_id"],
     )
     if any(len(location.certificates) > LONG_BUNDLE for location in written.values()):
         _index_long_bundles()
-    _recount(cluster)
 
 
 def _words(location: snapshot.Location) -> str:
@@ -120,27 +119,46 @@ def _index_long_bundles() -> None:
         bundle.save(update_fields=["search"])
 
 
-def _recount(cluster: Cluster) -> None:
-    """Writes only what differs: with self-signed certificates there is a row for each."""
-    columns = (*FacetCount.FIELDS, "issuer", "count")
-    issuer = Coalesce("certificate__issuer", Value(""), output_field=TextField())
-    totals: Counter[tuple[object, ...]] = Counter()
-    for table in Location.objects.all(), FurtherExpiry.objects.all():
-        groups = table.filter(cluster=cluster).values(*FacetCount.FIELDS, issuer=issuer)
-        for *values, count in groups.annotate(count=Count("*")).values_list(*columns):
-            totals[tuple(values)] += count
-    counted = {(*values, count) for values, count in totals.items()}
-    rows = FacetCount.objects.filter(cluster=cluster).values_list("pk", *columns)
-    stored = {row[1:]: row[0] for row in rows}
+@contextmanager
+def recounting(cluster: Cluster, namespaces: Namespaces) -> Iterator[None]:
+    """Goes around a change to locations in these namespaces, inside its transaction."""
+    before = Counter() if namespaces is None else _count(cluster, namespaces)
+    yield
+    totals, rows = _count(cluster, namespaces), FacetCount.objects.filter(cluster=cluster)
+    if namespaces is not None:
+        if totals == before:
+            return
+        totals.subtract(before)
+        if len(issuers := {values[-1] for values in totals}) <= BATCH:
+            rows = rows.filter(issuer__in=issuers)
+    stored = {row[1:]: row[0] for row in rows.values_list("pk", *FACET_COLUMNS)}
+    if namespaces is not None:
+        totals.update({row[:-1]: row[-1] for row in stored})
+    # Only what differs is written: with self-signed certificates there is a row for each.
+    counted = {(*values, count) for values, count in totals.items() if count > 0}
     for batch in batches(stored[row] for row in stored.keys() - counted):
         FacetCount.objects.filter(pk__in=batch).delete()
-    new = (dict(zip(columns, row, strict=True)) for row in counted - stored.keys())
+    new = (dict(zip(FACET_COLUMNS, row, strict=True)) for row in counted - stored.keys())
     insert([FacetCount(cluster=cluster, **values) for values in new])
 
 
-def copy_consumer_counts(cluster: Cluster) -> None:
+def _count(cluster: Cluster, namespaces: Namespaces) -> Counter[tuple[object, ...]]:
+    locations, further = cluster.locations.all(), FurtherExpiry.objects.filter(cluster=cluster)
+    if namespaces is not None:
+        locations = locations.filter(namespace__in=namespaces)
+        further = FurtherExpiry.objects.filter(location__in=locations)
+    issuer = Coalesce("certificate__issuer", Value(""), output_field=TextField())
+    totals: Counter[tuple[object, ...]] = Counter()
+    for table in locations, further:
+        groups = table.values(*FacetCount.FIELDS, issuer=issuer)
+        for *values, count in groups.annotate(count=Count("*")).values_list(*FACET_COLUMNS):
+            totals[tuple(values)] += count
+    return totals
+
+
+def copy_consumer_counts(cluster: Cluster, namespaces: Namespaces) -> None:
     """Call after findings or consumers changed. Findings then sort by consumers without a
     join, which over ten thousand findings would double the time."""
-    outdated = cluster.findings.still_open().filter(location__isnull=False)
+    outdated = cluster.findings.still_open().within(namespaces).filter(location__isnull=False)
     counts = Location.objects.filter(pk=OuterRef("location")).values("consumer_count")
     outdated.exclude(consumer_count=Subquery(counts)).update(consumer_count=Subquery(counts))

@@ -2,37 +2,34 @@
 
 import datetime as dt
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
-import msgspec
 from django.conf import settings
-from django.db import transaction
 from django.utils import timezone
 from msgspec.structs import replace
 
 from certdash.discovery.history import carry_over
-from certdash.discovery.served_only import with_probes
-from certdash.discovery.snapshot import Gap, Ref, Snapshot
+from certdash.discovery.parts import Namespaces, Watched
+from certdash.discovery.snapshot import Gap, Snapshot
 from certdash.errors import CertdashError
 from certdash.inventory import models
 from certdash.inventory.policies import policy_lookup
 from certdash.inventory.signals import snapshot_recorded
-from certdash.inventory.store import content, findings, locations, readmodel
-from certdash.inventory.store.history import save_history
-from certdash.inventory.store.inserts import refresh_statistics
-from certdash.inventory.store.loading import StoredSnapshot, load
+from certdash.inventory.store import content
+from certdash.inventory.store.cache import StoredInventory
+from certdash.inventory.store.evaluation import Evaluation, Inputs, PartialEvaluator, evaluate
 from certdash.inventory.store.probes import schedule_rechecks
 from certdash.inventory.store.rotating import excuse_stale_pods
-from certdash.rules.assess import assess
-from certdash.rules.types import Assessment
+from certdash.inventory.store.writing import ConcurrentWrite, Write
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 ATTEMPTS = 8
 CLOCK_SKEW = dt.timedelta(minutes=1)
-
-
-class ConcurrentWrite(Exception):
-    """Another process wrote this cluster since it was loaded."""
+# Scans notice that time passes. After so many were missed, a watch evaluates everything itself.
+MISSED_SCANS = 2
 
 
 def failed_snapshot(cluster: models.Cluster, reason: str) -> Snapshot:
@@ -40,12 +37,12 @@ def failed_snapshot(cluster: models.Cluster, reason: str) -> Snapshot:
 
 
 class Recorder:
-    """Remembers what it stored, so that a watch need not load it again for each change."""
+    """Remembers what it stored, so that a watch need not load or evaluate it all for a change."""
 
     def __init__(self, cluster: models.Cluster) -> None:
         self.cluster = cluster
-        self.stored: StoredSnapshot | None = None
-        self.issuers: dict[str, str] = {}
+        self.stored: StoredInventory | None = None
+        self.partial: PartialEvaluator | None = None
         self.authorities: content.Certificates = ()
 
     def record(
@@ -58,112 +55,130 @@ class Recorder:
 
         With None, what is stored is evaluated again, with the probes' latest results.
         """
-        now = now or timezone.now()
-        for _ in range(ATTEMPTS):
+        moment, self.partial = now or timezone.now(), None
+        return self._retry(lambda lost: self._scan(fresh, moment, read_at or moment, lost))
+
+    def record_watched(
+        self, watched: Watched, read_at: dt.datetime, now: dt.datetime | None = None
+    ) -> None:
+        """As `record`, but evaluates only what the changes since the last call concern."""
+        self._retry(lambda lost: self._follow(watched, now or timezone.now(), read_at))
+
+    def _retry(self, attempt: Callable[[int], T]) -> T:
+        for lost in range(ATTEMPTS):
             try:
-                snapshot = self._attempt(fresh, now, read_at or now)
+                return attempt(lost)
             except ConcurrentWrite:
                 logger.debug(
                     "Another process wrote %s meanwhile; evaluating it again.", self.cluster
                 )
-                continue
-            snapshot_recorded.send_robust(Recorder, cluster=self.cluster, snapshot=snapshot)
-            return snapshot
         raise CertdashError(f"Cluster {self.cluster} changed too fast for its scan to be stored.")
 
     def is_behind(self, revision: int) -> bool:
         return self.stored is not None and self.stored.revision < revision
 
-    def catch_up(self) -> None:
-        """Load what another process wrote, so that the next change does not wait for that."""
-        if self.stored:
-            self._load(self.stored.snapshot)
-
-    def _load(self, similar: Snapshot) -> StoredSnapshot:
-        parsed = (c for location in similar.locations for c in location.certificates)
-        self.stored = load(self.cluster, content.CertificateCache(parsed))
+    def catch_up(self, fresh: Snapshot | None = None) -> StoredInventory:
+        """Load what another process wrote. A watch does so while it has nothing else to do."""
+        cluster, stored = self.cluster, self.stored
+        cluster.refresh_from_db(fields=["revision", "read_at", "scanned_at"])
+        if stored and stored.revision == cluster.revision:
+            return stored
+        if stored and (concerned := stored.catch_up(cluster)) is not None:
+            if self.partial:
+                self.partial.outdated.update(concerned)
+            return stored
+        similar = fresh or (stored.snapshot(None) if stored else Snapshot(cluster.name))
+        self.stored = self.partial = stored = None  # freed before their successors are made
+        self.stored = StoredInventory(cluster, similar.locations)
         return self.stored
 
-    def _attempt(self, fresh: Snapshot | None, now: dt.datetime, read_at: dt.datetime) -> Snapshot:
-        cluster = self.cluster
-        cluster.refresh_from_db(fields=["revision", "read_at"])
-        stored = self.stored
-        if stored is None or stored.revision != cluster.revision:
-            stored = self._load(fresh or Snapshot(cluster.name))
-
+    def _is_overtaken(self, read_at: dt.datetime, now: dt.datetime) -> bool:
+        """Whether a later read is already stored."""
         # A read dated in the future had a wrong clock, and must not block every later read.
-        latest = max(now, timezone.now()) + CLOCK_SKEW
-        if fresh is None:
-            snapshot = stored.snapshot
-        elif cluster.read_at and read_at < cluster.read_at <= latest:
-            # A later read is already stored. Evaluate it again, since time has passed.
-            snapshot, read_at = stored.snapshot, cluster.read_at
-        else:
-            snapshot = carry_over(stored.snapshot, fresh, cluster.read_at, now)
-        snapshot = with_probes(snapshot, stored.snapshot.probes)
-        self.authorities = content.CertificateCache(self.authorities).authorities_outside(cluster)
-        assessment = assess(
-            snapshot,
-            now,
-            policy_for=policy_lookup(cluster),
-            known_cas=self.authorities,
-            published_keys=settings.CERTDASH_PUBLISHED_KEYS,
-        )
-        has_failed = fresh is None or any(not gap.kind and not gap.namespace for gap in fresh.gaps)
-        as_of = (cluster.read_at if has_failed else read_at) or now
-        assessment = excuse_stale_pods(cluster, assessment, as_of)
-        self._write(stored, snapshot, assessment, now, None if has_failed else read_at)
-        schedule_rechecks(cluster, snapshot, assessment.findings, fresh)
-        return snapshot
+        latest, stored_read = max(now, timezone.now()) + CLOCK_SKEW, self.cluster.read_at
+        return bool(stored_read and read_at < stored_read <= latest)
 
-    def _write(
-        self,
-        stored: StoredSnapshot,
-        snapshot: Snapshot,
-        assessment: Assessment,
-        now: dt.datetime,
-        read_at: dt.datetime | None,
-    ) -> None:
+    def _inputs(self) -> Inputs:
         cluster = self.cluster
-        rows = locations.evaluated_rows(cluster, stored.rows, snapshot, assessment)
-        difference = locations.Difference(stored.rows, rows)
-        own = cluster.findings.exclude(code__in=findings.EXTERNAL_CODES)
-        finding_changes = findings.FindingChanges(own, assessment.findings)
-        finding_changes.explain(cluster, rows, assessment.findings, now)
-        issuers = assessment.issuers
-        issuances = content.unsaved_issuances(dict(issuers.items() - self.issuers.items()))
-        metadata = replace(snapshot, locations=(), probes=())
-        metadata_changed = metadata != replace(stored.snapshot, locations=(), probes=())
-        revision = stored.revision + bool(
-            difference or finding_changes or issuances or metadata_changed
+        self.authorities = content.CertificateCache(self.authorities).authorities_outside(cluster)
+        policies = list(models.Policy.objects.order_by("pk").values_list())
+        published = settings.CERTDASH_PUBLISHED_KEYS
+        return Inputs(policies, policy_lookup(cluster), self.authorities, published)
+
+    def _scan(
+        self, fresh: Snapshot | None, now: dt.datetime, read_at: dt.datetime, lost: int
+    ) -> Snapshot:
+        cluster, stored = self.cluster, self.catch_up(fresh)
+        # Even then it is evaluated again, since time has passed.
+        new = None if self._is_overtaken(read_at, now) else fresh
+
+        def source(_: Namespaces) -> Snapshot:
+            return joined(stored.snapshot(None), new, cluster.read_at, now)
+
+        evaluation = evaluate(source, None, self._inputs(), now)[0]
+        was_read = new and not has_failed(new)
+        evaluation = self._excused(evaluation, (read_at if was_read else cluster.read_at) or now)
+        write = Write(cluster, stored, evaluation, now)
+        if lost and new is None:
+            self.stored = None
+            write.commit_around_others()
+        else:
+            write.commit(read_at if was_read else None)
+        self._announce(evaluation, fresh)
+        return evaluation.snapshot
+
+    def _follow(self, watched: Watched, now: dt.datetime, read_at: dt.datetime) -> None:
+        cluster, stored = self.cluster, self.catch_up(watched.snapshot)
+        if self._is_overtaken(read_at, now):
+            return  # that read saw these changes too, and the next call goes over them again
+
+        def source(namespaces: Namespaces) -> Snapshot:
+            fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
+            return joined(stored.snapshot(namespaces), fresh, cluster.read_at, now)
+
+        inputs, partial, evaluation = self._inputs(), self.partial, None
+        if partial and partial.inputs == inputs and self._is_recent(partial.began, now):
+            evaluation = partial.evaluate(source, watched, stored, now)
+        if not (partial and evaluation):
+            self.partial = partial = None
+            evaluation, facts = evaluate(source, None, inputs, now)
+            partial = PartialEvaluator(watched, inputs, now)
+            partial.index.fill(facts)
+        excused = self._excused(evaluation, read_at)
+        Write(cluster, stored, excused, now).commit(read_at)
+        # These become warnings once their rotation has ended, whatever the next change is.
+        pairs = zip(evaluation.assessment.findings, excused.assessment.findings, strict=True)
+        partial.settle({old.ref.namespace for old, new in pairs if old is not new})
+        self.partial = partial
+        self._announce(excused, watched.snapshot)
+
+    def _is_recent(self, evaluated_at: dt.datetime, now: dt.datetime) -> bool:
+        patience = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS * MISSED_SCANS)
+        times = filter(None, (evaluated_at, self.cluster.scanned_at))
+        return evaluated_at <= now and any(abs(now - each) < patience for each in times)
+
+    def _excused(self, evaluation: Evaluation, as_of: dt.datetime) -> Evaluation:
+        assessment = excuse_stale_pods(self.cluster, evaluation.assessment, as_of)
+        return evaluation._replace(assessment=assessment)
+
+    def _announce(self, evaluation: Evaluation, fresh: Snapshot | None) -> None:
+        namespaces, snapshot, assessment = evaluation
+        schedule_rechecks(self.cluster, snapshot, assessment.findings, fresh)
+        snapshot_recorded.send_robust(
+            Recorder, cluster=self.cluster, snapshot=snapshot, namespaces=namespaces
         )
 
-        def location_id(ref: Ref, key: str) -> int | None:
-            return rows[ref, key].pk if (ref, key) in rows else None
 
-        with transaction.atomic():
-            unchanged = models.Cluster.objects.filter(
-                pk=cluster.pk, revision=stored.revision, read_at=cluster.read_at
-            )
-            watched_since, read_at = cluster.read_at, read_at or cluster.read_at
-            if not unchanged.update(revision=revision, read_at=read_at, contacts=snapshot.contacts):
-                raise ConcurrentWrite
-            changed = [row.location for row in difference.changed]
-            earlier = [version.certificates for one in changed for version in one.earlier]
-            content.save_bundles([*(one.certificates for one in changed), *earlier])
-            save_history(cluster, difference, stored.snapshot, watched_since, now)
-            content.save_issuances(issuances)
-            for row in locations.save_difference(cluster, difference):
-                rows[row.location.identity] = row
-            findings.save_findings(cluster, finding_changes, location_id, now)
-            if difference or finding_changes:
-                readmodel.copy_consumer_counts(cluster)
-            if metadata_changed:
-                defaults = {"snapshot_json": msgspec.json.encode(metadata).decode()}
-                models.SnapshotMetadata.objects.update_or_create(cluster=cluster, defaults=defaults)
-        cluster.revision, cluster.read_at = revision, read_at
-        self.stored, self.issuers = StoredSnapshot(revision, snapshot, rows), issuers
-        refresh_statistics(len(difference.changed))
+def has_failed(fresh: Snapshot) -> bool:
+    return any(not gap.kind and not gap.namespace for gap in fresh.gaps)
+
+
+def joined(
+    stored: Snapshot, fresh: Snapshot | None, stored_read_at: dt.datetime | None, now: dt.datetime
+) -> Snapshot:
+    if fresh is None:
+        return stored
+    return replace(carry_over(stored, fresh, stored_read_at, now), probes=stored.probes)
 
 
 def record(
