@@ -32,7 +32,8 @@ class Change:
         yield f"{self.action} {self.kind} {self.name}"
         for name in self.before | self.after:
             sides = (brief(side[name]) for side in (self.before, self.after) if name in side)
-            yield f"    {name}: {' -> '.join(sides)}"
+            if name != "name" or self.action == "change":
+                yield f"    {name}: {' -> '.join(sides)}"
         yield from (f"    {name}: a new credential" for name in self.credentials)
         yield from (f"    {note}" for note in self.notes)
 

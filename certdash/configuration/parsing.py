@@ -1,5 +1,7 @@
 """Strict YAML with line numbers. Every scalar stays text, so `no` and 1.10 are names."""
 
+import json
+import re
 from typing import Any
 
 import yaml
@@ -14,6 +16,7 @@ DEEPEST = 10
 HARMLESS_TAGS = (None, "!", "tag:yaml.org,2002:str")
 # Not None, which the builder drops: an empty `namespaces:` must not come to mean all of them.
 NOTHING = object()
+JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class StrictBuilder(Builder):
@@ -63,6 +66,15 @@ def decode(content: bytes) -> str:
     return as_utf8(content).decode("utf-8-sig")
 
 
+def json_as_yaml(text: str) -> str:
+    """JSON is YAML, except that it may escape a character as a surrogate pair."""
+    if not text.lstrip().startswith("{"):
+        return text
+    return JSON_ESCAPE.sub(
+        lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text
+    )
+
+
 def parse(content: bytes, source: str) -> tuple[list[tuple[Any, Place]], bool]:
     """The documents that are not empty, and whether the file is known to be complete."""
     if len(content) > LARGEST_FILE:
@@ -71,7 +83,7 @@ def parse(content: bytes, source: str) -> tuple[list[tuple[Any, Place]], bool]:
     try:
         found = [
             (document, Place(source, builder.lines))
-            for document in yaml_documents(decode(content), builder)
+            for document in yaml_documents(json_as_yaml(decode(content)), builder)
             if document is not NOTHING
         ]
     except UnicodeDecodeError as error:

@@ -15,7 +15,19 @@ from tests.configuration.published import SCHEMA
 from tests.configuration.samples import EVERYTHING, SLACK
 
 NAMES = ["no", "y", "010", "1e3", "null", "~", "a: b", "# c", "- d", "'", '"', "<<", "...", "*e"]
-NAMES += ["ops-a", "ops a", "Ops-A", "Zürich", "東京", "😀", "a\nb", "a\x85b", "a\u2028b", "a\x1bb"]
+NAMES += [
+    "ops-a",
+    "ops a",
+    "Ops-A",
+    "Zürich",
+    "東京",
+    "😀",
+    r"\ud83d\ude00",
+    "a\nb",
+    "a\x85b",
+    "a\u2028b",
+    "a\x1bb",
+]
 
 
 def random_file(chance):
@@ -106,11 +118,7 @@ def test_an_export_changes_nothing_here_and_makes_the_same_settings_elsewhere(ap
         jsonschema_rs.validator_for(published_schema()),
     )
     schema.validate(document)
-    apply(
-        json.dumps(document, ensure_ascii=False)
-        .replace("\x85", r"\u0085")
-        .replace("\u2028", r"\u2028")
-    )
+    apply(json.dumps(document))
     exported, before = export(), stored()
     schema.validate(parsed := yaml.safe_load(exported))
 
