@@ -24,7 +24,7 @@ class Keyring:
 
     def __init__(self, values: Mapping[str, Contents]) -> None:
         self.values = values
-        keys = {name: v for name, v in values.items() if v.has_key and not v.certificates}
+        keys = {name: v for name, v in values.items() if not v.certificates and v.has_key}
         self.by_fingerprint = {each: name for name, key in keys.items() for each in key.keys}
         self.by_stem = {stem(name): name for name in keys}
         self.fitted: dict[str, str] = {}  # certificates -> the key that fits them
@@ -38,8 +38,10 @@ class Keyring:
         own, same_stem = self.values[name], self.by_stem.get(stem(name))
         if same_stem and fits(own, self.values[same_stem]):
             return same_stem
-        leaves = own.certificates[0], find_leaf(own.certificates)
-        return next(filter(None, (self.by_fingerprint.get(c.key_sha256) for c in leaves)), None)
+        stored, known = own.certificates, self.by_fingerprint
+        if (key := known.get(stored[0].key_sha256)) or len(stored) == 1:
+            return key
+        return known.get(find_leaf(stored).key_sha256)
 
     def pairing(self, name: str) -> Pairing:
         """For the certificates under `name`: their private key's state, and the key that has it."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -35,31 +36,39 @@ TLS_WORD = re.compile(
 # Where a volume appears in one container, and how that container gets new content.
 MountPoint = tuple[str, Mount, UpdateMode]
 UNMOUNTED: list[MountPoint] = [("", Mount(), "file")]
+VALUE_FROM = attrgetter("value_from")
 
 
-def pod_deps(spec: PodSpec, namespace: str) -> Iterator[Dependency]:
-    points = mount_points(spec)
+def pod_deps(spec: PodSpec, namespace: str) -> list[Dependency]:
+    points, deps = mount_points(spec), []
     for volume in spec.volumes:
         for point in points.get(volume.name, UNMOUNTED):
-            yield from volume_deps(volume, point, namespace)
+            deps += volume_deps(volume, point, namespace)
     for container in spec.all_containers():
-        yield from environment_deps(container, namespace)
+        if container.env_from or any(map(VALUE_FROM, container.env)):
+            deps += environment_deps(container, namespace)
     for secret in spec.image_pull_secrets:
-        yield Dependency(Ref("Secret", namespace, secret.name), "image-pull", required=False)
+        deps.append(Dependency(Ref("Secret", namespace, secret.name), "image-pull", required=False))
+    return deps
 
 
 def mount_points(spec: PodSpec) -> dict[str, list[MountPoint]]:
-    run_once = {c.name for c in spec.init_containers if c.restart_policy != "Always"}
-    # An init container that alone mounts a volume must be copying it; otherwise it only looks.
-    lasting = (c for c in spec.all_containers() if c.name not in run_once)
-    followed = {mount.name for c in lasting for mount in c.volume_mounts}
+    copied = copied_volumes(spec) if spec.init_containers else ()
     points: dict[str, list[MountPoint]] = {}
     for container in spec.all_containers():
         for mount in container.volume_mounts:
-            fixed = mount.sub_path or mount.sub_path_expr or mount.name not in followed
+            fixed = mount.sub_path or mount.sub_path_expr or mount.name in copied
             point: MountPoint = (container.name, mount, "start" if fixed else "file")
             points.setdefault(mount.name, []).append(point)
     return points
+
+
+def copied_volumes(spec: PodSpec) -> set[str]:
+    """An init container that alone mounts a volume must be copying it; otherwise it only looks."""
+    run_once = {c.name for c in spec.init_containers if c.restart_policy != "Always"}
+    lasting = (c for c in spec.all_containers() if c.name not in run_once)
+    mounted = {mount.name for c in spec.init_containers for mount in c.volume_mounts}
+    return mounted - {mount.name for c in lasting for mount in c.volume_mounts}
 
 
 def volume_deps(volume: Volume, point: MountPoint, namespace: str) -> Iterator[Dependency]:
@@ -98,7 +107,7 @@ def driver_dep(target: Ref, via: str, container: str, mount: Mount) -> Dependenc
 
 def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Dependency:
     container, mount, update_mode = point
-    keys = mounted_keys(source.items, mount.sub_path.removeprefix("./").strip("/"))
+    keys = mounted_keys(source.items, mount.sub_path) if source.items or mount.sub_path else None
     return Dependency(
         target,
         via,
@@ -114,6 +123,7 @@ def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Depend
 
 
 def mounted_keys(items: tuple[Item, ...], sub_path: str) -> tuple[str, ...] | None:
+    sub_path = sub_path.removeprefix("./").strip("/")
     if sub_path in ("", "."):
         return tuple(item.key for item in items) or None
     if not items:

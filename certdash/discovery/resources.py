@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -57,7 +58,7 @@ class Resource:
     field_selector: str | None = None
     page_size: int = 500
 
-    @property
+    @cached_property
     def name(self) -> str:
         """As kubectl and RBAC messages spell it: deployments.apps."""
         return f"{self.plural}.{self.group}" if self.group else self.plural

@@ -171,7 +171,7 @@ def workload(
     starts: tuple[tuple[str, dt.datetime], ...] = (),
 ) -> Workload:
     spec, namespace = template.spec, ref.namespace
-    deps = list(pods.pod_deps(spec, namespace))
+    deps = pods.pod_deps(spec, namespace)
     if strimzi.POD_NAME in template.metadata.labels:
         deps += strimzi.broker_deps(template.metadata.labels, namespace)
     flags = []

@@ -1,13 +1,12 @@
 """What certdash knows of one X.509 certificate."""
 
-import contextlib
 import datetime as dt
 import hashlib
 import warnings
-from dataclasses import dataclass, field
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from msgspec import Struct
 
 from certdash.errors import CertdashError
 from certdash.pki import der as slices
@@ -32,34 +31,42 @@ class UnreadableCertificate(CertdashError):
     pass
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Certificate:
+class Certificate(Struct, frozen=True, kw_only=True, gc=False):
     """Equal and hashed by fingerprint alone."""
 
     sha256: str
-    der: bytes = field(compare=False, repr=False)
-    label: str = field(compare=False)  # never empty, whatever the subject lacks
-    subject: str = field(compare=False)
-    issuer: str = field(compare=False)
-    names: tuple[str, ...] = field(compare=False)
-    serial: str = field(compare=False)  # lowercase hex
-    not_before: dt.datetime = field(compare=False)
-    not_after: dt.datetime = field(compare=False)
-    is_ca: bool = field(default=False, compare=False)
-    key_type: str = field(compare=False)  # RSA, EC, Ed25519, ...
-    key_bits: int = field(compare=False)
-    key_sha256: str = field(compare=False)  # of the SubjectPublicKeyInfo
-    signature_hash: str = field(compare=False)  # sha256, sha1, ...; "" where the key type fixes it
-    usages: tuple[str, ...] = field(default=(), compare=False)  # extended ones: serverAuth, ...
-    key_usages: tuple[str, ...] = field(default=(), compare=False)  # digitalSignature, ...
-    version: int = field(default=3, compare=False)
-    path_length: int | None = field(default=None, compare=False)
+    der: bytes
+    label: str  # never empty, whatever the subject lacks
+    subject: str
+    issuer: str
+    names: tuple[str, ...]
+    serial: str  # lowercase hex
+    not_before: dt.datetime
+    not_after: dt.datetime
+    is_ca: bool = False
+    key_type: str  # RSA, EC, Ed25519, ...
+    key_bits: int
+    key_sha256: str  # of the SubjectPublicKeyInfo
+    signature_hash: str  # sha256, sha1, ...; "" where the key type fixes it
+    usages: tuple[str, ...] = ()  # extended ones: serverAuth, ...
+    key_usages: tuple[str, ...] = ()  # digitalSignature, ...
+    version: int = 3
+    path_length: int | None = None
     # Hints at which key signed what. Only a signature proves it.
-    key_id: bytes = field(default=b"", compare=False, repr=False)
-    issuer_key_id: bytes = field(default=b"", compare=False, repr=False)
+    key_id: bytes = b""
+    issuer_key_id: bytes = b""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Certificate and self.sha256 == other.sha256
+
+    def __ne__(self, other: object) -> bool:
+        return type(other) is not Certificate or self.sha256 != other.sha256
 
     def __hash__(self) -> int:
         return hash(self.sha256)
+
+    def __repr__(self) -> str:
+        return f"<Certificate {self.label} {self.sha256[:8]}>"
 
     @property
     def pem(self) -> bytes:
@@ -104,10 +111,11 @@ def parse_certificate(der: bytes) -> Certificate:
 
 
 def _read(der: bytes) -> tuple[Fields, keys.KeyInfo]:
-    with contextlib.suppress(*STRICT_REFUSALS):
+    try:
         certificate = x509.load_der_x509_certificate(der)
-        return strict.read_fields(certificate), keys.key_info(certificate.public_key())
-    from certdash.pki import lenient  # slow to import, and seldom needed
+        return strict.read_fields(certificate, der), keys.key_info(certificate.public_key())
+    except STRICT_REFUSALS:
+        from certdash.pki import lenient  # slow to import, and seldom needed
 
     return lenient.read_fields(der), keys.key_info_from_der(slices.public_key_info(der))
 

@@ -1,6 +1,6 @@
 """What reading one value gives."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from certdash.pki import gopem
 from certdash.pki.certificates import Certificate
@@ -8,8 +8,7 @@ from certdash.pki.keystores.entries import Keystore
 from certdash.pki.revocation import RevocationList
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
+class Contents(Struct, frozen=True, gc=False):
     """What a value holds. False when that is nothing, or only private keys."""
 
     certificates: tuple[Certificate, ...] = ()

@@ -21,8 +21,9 @@ def read_plain(value: bytes, parse: Callable[[bytes], Certificate]) -> Contents 
     while len(value) <= MAX_BYTES and (block := _BLOCK.match(value, position)):
         label, position = block[1].decode(), block.end()
         try:
-            der = binascii.a2b_base64(block[2].replace(b"\n", b""), strict_mode=True)
-            if (len(block[2]) - block[2].count(b"\n")) != (len(der) + 2) // 3 * 4:
+            text = block[2].replace(b"\n", b"")
+            der = binascii.a2b_base64(text, strict_mode=True)
+            if len(text) != (len(der) + 2) // 3 * 4:
                 return None  # Go refuses surplus padding
             if label != gopem.CERTIFICATE:
                 return _key(label, der) if block[0] == value else None

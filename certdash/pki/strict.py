@@ -4,18 +4,23 @@ from typing import Any
 
 from cryptography import x509
 
+from certdash.pki import der
+from certdash.pki.cache import Cache
 from certdash.pki.fields import KEY_USAGES, Fields, usage_names
 
 _NAME_TYPES = (x509.DNSName, x509.IPAddress, x509.UniformResourceIdentifier, x509.RFC822Name)
+_issuers: Cache[bytes, str] = Cache(1024)  # most certificates have one of a few
 
 
-def read_fields(certificate: x509.Certificate) -> Fields:
+def read_fields(certificate: x509.Certificate, encoded: bytes) -> Fields:
+    name = der.issuer(encoded)
+    issuer = _issuers.get(name) or _issuers.put(name, certificate.issuer.rfc4514_string())
     subject = certificate.subject
     common_names = subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     digest = certificate.signature_hash_algorithm
     fields: Fields = {
         "subject": subject.rfc4514_string(),
-        "issuer": certificate.issuer.rfc4514_string(),
+        "issuer": issuer,
         "common_name": str(common_names[-1].value) if common_names else "",
         "serial": f"{certificate.serial_number:x}",
         "not_before": certificate.not_valid_before_utc,

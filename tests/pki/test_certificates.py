@@ -123,7 +123,7 @@ def test_the_two_parsers_agree_on_every_public_root():
     assert len(roots.public_roots()) > 50
     for root in roots.public_roots():
         assert lenient.read_fields(root.der) == strict.read_fields(
-            x509.load_der_x509_certificate(root.der)
+            x509.load_der_x509_certificate(root.der), root.der
         )
         assert chains.is_self_signed(root)
         assert roots.is_public_root(root)

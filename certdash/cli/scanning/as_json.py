@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import msgspec
 
@@ -20,12 +21,13 @@ CERTIFICATE_FIELDS = (
     *("serial", "key_type", "key_bits", "key_sha256", "signature_hash", "usages"),
 )
 REVOCATION_LIST_FIELDS = ("sha256", "issuer", "this_update", "next_update", "number", "revoked")
+BATCH = 20
 # JSON escapes the controls below 0x20, but a terminal obeys these as well.
 HIGH_CONTROLS = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 def write(report: Report) -> None:
-    """An item to a line, each written as it is made: a large result is never held whole."""
+    """An item to a line, written as they are made: a large result is never held whole."""
     out = sys.stdout.buffer
     out.write(b'{"scanned_at": ' + encode(report.now.replace(microsecond=0)))
     sections: dict[str, Iterable[Json]] = {
@@ -36,8 +38,10 @@ def write(report: Report) -> None:
     }
     for name, items in sections.items():
         out.write(f',\n"{name}": ['.encode())
-        for number, item in enumerate(items):
-            out.write((b",\n  " if number else b"\n  ") + encode(item))
+        lines, lead = map(encode, items), b"\n  "
+        while batch := list(islice(lines, BATCH)):
+            out.write(lead + b",\n  ".join(batch))
+            lead = b",\n  "
         out.write(b"\n]")
     out.write(b"}\n")
 
