@@ -16,8 +16,7 @@ add_arguments = startup.add_web_options
 
 
 def run(args: argparse.Namespace) -> int:
-    from django.db import connection
-
+    from certdash.runtime.db.connection import close_connections
     from certdash.runtime.processes.loops import stop_on_signals
 
     stop = stop_on_signals()
@@ -32,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"{error} Clusters can also be added in the browser.", file=sys.stderr)
         with running(listener, stop) as children:
             startup.announce()
-            connection.close()
+            close_connections()  # a child that ends is forked again
             while not stop.wait(0.5):
                 for child in children:
                     child.restart_if_ended()

@@ -6,9 +6,10 @@ examples:
 
 import argparse
 import os
+import sys
 
 from certdash.cli import startup
-from certdash.runtime.processes.web import gunicorn_command
+from certdash.runtime.processes.web import gunicorn_arguments
 
 add_arguments = startup.add_web_options
 
@@ -19,5 +20,4 @@ def run(args: argparse.Namespace) -> int:
         startup.register_clusters(args)
     startup.announce()
     listener.set_inheritable(True)
-    command = gunicorn_command(listener)
-    os.execv(command[0], command)
+    os.execv(sys.executable, [sys.executable, "-m", "gunicorn", *gunicorn_arguments(listener)])

@@ -63,6 +63,13 @@ def release_connection() -> None:
         connection.close()
 
 
+def close_connections() -> None:
+    """Also ends the pool and its threads, none of which a fork could use."""
+    connection.close()
+    if connection.vendor == "postgresql":
+        connection.close_pool()  # type: ignore[attr-defined]
+
+
 def open_database() -> None:
     """Set Django up, check the encryption keys, and bring the schema up to date."""
     connect_database()

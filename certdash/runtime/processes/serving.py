@@ -2,22 +2,33 @@
 
 import fcntl
 import socket
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 
 from django.conf import settings
 
 from certdash.errors import CertdashError
+from certdash.runtime.db.connection import close_connections
 from certdash.runtime.processes import valkey
+from certdash.runtime.processes.forking import PythonChild, can_fork
 from certdash.runtime.processes.health import queue_answers
 from certdash.runtime.processes.programs import find_program
 from certdash.runtime.processes.supervisor import Child, stop_all
-from certdash.runtime.processes.web import gunicorn_command
+from certdash.runtime.processes.web import gunicorn_arguments
 
 ROLES = (["worker", "scans"], ["worker", "alerts", "rotations"], ["scheduler"], ["watch"])
 QUEUE_START_SECONDS = 30
+# Loaded before forking, so that there is one copy in memory.
+SHARED_MODULES = (
+    "certdash.wsgi",
+    "certdash.alerts.jobs",
+    "certdash.inventory.probing",
+    "certdash.inventory.watching",
+    "certdash.rotation.jobs",
+    "certdash.runtime.jobs.worker",
+)
 
 
 @contextmanager
@@ -51,9 +62,12 @@ def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Chi
             raise CertdashError("The queue that REDIS_URL names does not answer.")
         children: list[Child] = []
         stack.callback(stop_all, children)
-        command = gunicorn_command(listener)
-        children.append(Child("web server", command, pass_fds=[listener.fileno()]))
+        close_connections()
+        for module in SHARED_MODULES if can_fork() else ():
+            import_module(module)
+        arguments = gunicorn_arguments(listener)
+        children.append(PythonChild("web server", "gunicorn", arguments, listener.fileno()))
         for role in ROLES:
-            command = [sys.executable, "-m", "certdash", *role, "--no-migrate"]
-            children.append(Child(" ".join(reversed(role)), command))
+            name = " ".join(reversed(role))
+            children.append(PythonChild(name, "certdash", [*role, "--no-migrate"]))
         yield queue + children

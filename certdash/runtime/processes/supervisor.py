@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 logger = logging.getLogger(__name__)
 
@@ -19,12 +19,22 @@ RESTART_SECONDS = 5
 GRACE_SECONDS = 4
 
 
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def terminate(self) -> None: ...
+    def wait(self, timeout: float) -> object: ...
+    def communicate(self) -> object: ...
+
+
+def tethered(command: Sequence[str | Path]) -> list[str | Path]:
+    return ["/bin/sh", "-c", DIE_WITH_PARENT, "certdash", *command]
+
+
 def start_child(command: Sequence[str | Path], **popen: Any) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        ["/bin/sh", "-c", DIE_WITH_PARENT, "certdash", *command],
-        stdin=subprocess.PIPE,
-        start_new_session=True,
-        **popen,
+        tethered(command), stdin=subprocess.PIPE, start_new_session=True, **popen
     )
 
 
@@ -33,8 +43,11 @@ class Child:
         self.name, self.command, self.popen = name, command, popen
         self._start()
 
+    def spawn(self) -> Process:
+        return start_child(self.command, **self.popen)
+
     def _start(self) -> None:
-        self.process = start_child(self.command, **self.popen)
+        self.process = self.spawn()
         self.started = time.monotonic()
 
     def restart_if_ended(self) -> None:

@@ -3,7 +3,6 @@
 import errno
 import os
 import socket
-import sys
 from urllib.parse import urlsplit
 
 from certdash.errors import CertdashError, UsageError
@@ -40,7 +39,6 @@ def local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def gunicorn_command(listener: socket.socket) -> list[str]:
+def gunicorn_arguments(listener: socket.socket) -> list[str]:
     config = "python:certdash.runtime.processes.gunicorn"
-    options = ["--config", config, f"--bind=fd://{listener.fileno()}"]
-    return [sys.executable, "-m", "gunicorn", *options, "certdash.wsgi"]
+    return ["--config", config, f"--bind=fd://{listener.fileno()}", "certdash.wsgi"]
