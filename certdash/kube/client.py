@@ -161,11 +161,11 @@ class Client:
         query.setdefault("limit", PAGE_SIZE)
         while True:
             page = self.request("GET", path, query)
-            token = self._next_page(page)
+            token = self.next_page(page)
             yield page
             if not token:
                 return
-            query = {**query, "continue": token, "resourceVersion": None}
+            query |= {"continue": token, "resourceVersion": None, "resourceVersionMatch": None}
 
     def items(self, path: str, **query: Any) -> Iterator[Json]:
         for page in self.pages(path, **query):
@@ -220,7 +220,7 @@ class Client:
         query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
         return self._decode(self.request(method, path, query, body, media_type), dict)
 
-    def _next_page(self, page: bytes) -> str | None:
+    def next_page(self, page: bytes) -> str | None:
         # Built-in kinds put the token before the items, which then need not be parsed twice.
         head, found, _ = page[:LONGEST_HEAD].partition(b'},"items":[')
         if found and b'"continue":' in head:

@@ -1,53 +1,29 @@
-"""Lists everything that a scan needs. Threads fetch pages while the caller's thread parses them."""
+"""Lists everything that a scan needs. Pages are parsed here while threads fetch the next ones."""
 
-import queue
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from typing import Any
-
-import msgspec
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 
 from certdash.discovery.annotations import Assignment
 from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, decode_page
 from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME, check_namespace
-from certdash.discovery.objects import ApiObject, Json, nodes, text, texts
+from certdash.discovery.objects import Json, nodes, text, texts
 from certdash.discovery.records import CertificateObject, Records
 from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.discovery.unlocking import Unlocker
 from certdash.kube.client import Client
-from certdash.kube.errors import Expired, Forbidden, KubeError, NotFound, Unauthorized, Unreachable
+from certdash.kube.errors import Forbidden, KubeError, NotFound, Unauthorized, Unreachable
+from certdash.kube.listing import Stream, fetch_all
 from certdash.pki.chains import signed_by
 from certdash.pki.reading import Reader
 
-CONCURRENT_LISTS = 6
-# Enough that the server goes on with the long lists while certificates are being parsed.
-PAGES_IN_WAITING = 12
-LIST_ATTEMPTS = 3
 # Without cluster-wide rights, this many namespaces are tried one by one.
 MOST_NAMESPACES_TRIED = 500
 
 Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Stream:
-    """One kind, in one namespace or with "" in all."""
-
-    resource: Resource
-    namespace: str = ""
-
-    @property
-    def path(self) -> str:
-        return self.resource.path(self.namespace)
-
-
-# A page; or None, when the list starts over; or how it ended: its resourceVersion, or an error.
-Delivery = bytes | None | str | Exception
 
 
 def read_cluster(
@@ -55,11 +31,19 @@ def read_cluster(
     namespaces: Iterable[str] = (),
     progress: Progress | None = None,
     assigned: tuple[Assignment, ...] = (),
+    may_lag: bool = False,
 ) -> Snapshot:
-    """Raises KubeError only if nothing at all can be read; any other failure is a gap."""
+    """Raises KubeError only if nothing at all can be read; any other failure is a gap.
+
+    With `may_lag`, long lists come from the API server's cache, as a controller's do.
+    """
     reading = ClusterReader(client, namespaces, progress, assigned)
-    reading.start()
-    return reading.snapshot()
+    reading.may_lag = may_lag
+    try:
+        reading.start()
+        return reading.snapshot()
+    finally:
+        reading.collector.unlocker = None  # it refers back, and would keep every record alive
 
 
 class ClusterReader:
@@ -79,6 +63,7 @@ class ClusterReader:
         self.collector.unlocker = Unlocker(self.fetch_again, self.reader)
         self.versions: dict[Stream, str] = {}  # of each list that was read to its end
         self.failures: dict[Stream, KubeError] = {}
+        self.may_lag = False
         self._objects = 0
 
     def start(self) -> None:
@@ -109,7 +94,7 @@ class ClusterReader:
     def list(self, streams: Iterable[Stream]) -> None:
         listed: dict[Stream, set[Ref]] = defaultdict(set)
         garbled = set()
-        with closing(fetch_all(self.client, streams)) as deliveries:
+        with closing(fetch_all(self.client, streams, self.may_lag)) as deliveries:
             for stream, delivery in deliveries:
                 if delivery is None:
                     listed[stream].clear()
@@ -227,59 +212,3 @@ def served_versions(client: Client, group: str, preferred_first: list[str]) -> d
         if not wanted:
             break
     return versions
-
-
-def fetch_all(
-    client: Client, streams: Iterable[Stream]
-) -> Generator[tuple[Stream, Delivery], None, None]:
-    waiting: queue.SimpleQueue[Stream] = queue.SimpleQueue()
-    for stream in streams:
-        waiting.put(stream)
-    unfinished = waiting.qsize()
-    # Bounded, so that a fast server cannot fill memory with pages that wait their turn.
-    deliveries: queue.Queue[tuple[Stream, Delivery]] = queue.Queue(PAGES_IN_WAITING)
-    abandoned = threading.Event()
-
-    def work() -> None:
-        with suppress(queue.Empty):
-            while stream := waiting.get_nowait():
-                for delivery in fetch(client, stream):
-                    if not put_unless(abandoned, deliveries, (stream, delivery)):
-                        return
-
-    # Daemons, so that Ctrl-C does not wait for a hung request.
-    for _ in range(min(CONCURRENT_LISTS, unfinished)):
-        threading.Thread(target=work, daemon=True).start()
-    try:
-        while unfinished:
-            stream, delivery = deliveries.get()
-            unfinished -= isinstance(delivery, str | Exception)
-            yield stream, delivery
-    finally:
-        abandoned.set()
-
-
-def put_unless(abandoned: threading.Event, bounded: queue.Queue[Any], item: object) -> bool:
-    """Waits for room in the queue, for as long as anyone still reads it."""
-    while not abandoned.is_set():
-        with suppress(queue.Full):
-            bounded.put(item, timeout=0.5)
-            return True
-    return False
-
-
-def fetch(client: Client, stream: Stream) -> Iterator[Delivery]:
-    resource = stream.resource
-    for attempt in range(1, LIST_ATTEMPTS + 1):
-        try:
-            for page in client.pages(
-                stream.path, limit=resource.page_size, fieldSelector=resource.field_selector
-            ):
-                yield page
-            yield msgspec.json.decode(page, type=ApiObject).metadata.resource_version
-        except Expired as error:
-            yield None if attempt < LIST_ATTEMPTS else error
-            continue
-        except Exception as error:
-            yield error
-        return

@@ -18,7 +18,8 @@ from certdash.discovery.records import CertificateObject, Record, Records
 from certdash.discovery.resources import DEFINITIONS, SECRETS
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
-from certdash.kube.reading import ClusterReader, Stream, put_unless
+from certdash.kube.listing import Stream, put_unless
+from certdash.kube.reading import ClusterReader
 
 # Changes come in bursts, as in a rollout; those within this span make one snapshot.
 GATHER_SECONDS = 0.2

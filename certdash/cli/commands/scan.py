@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
             snapshots.append(read_endpoints(args.endpoint))
         if names_clusters or not snapshots:
             read, errors = sources.read_clusters(
-                chosen := targets(args), args.namespace, args.probe, show
+                chosen := targets(args), args.namespace, args.probe, show, may_lag=not args.fail_on
             )
             extra_findings = {
                 s.cluster: reverted_in(t, s) for t, s in zip(chosen, read, strict=True)
@@ -123,6 +123,7 @@ def run(args: argparse.Namespace) -> int:
     if len(errors) < len(snapshots):
         {"table": as_table, "json": as_json, "csv": as_csv}[args.format].write(report)
         sys.stdout.flush()
+    gc.freeze()  # or it would all be gone through at exit
     for error in errors:
         terminal.say(f"certdash: {error}", stream=sys.stderr)
     if failing := report.count_at_least(args.fail_on) if args.fail_on else 0:

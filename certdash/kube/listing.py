@@ -1,0 +1,122 @@
+"""Fetches the pages of several lists at once, without parsing them."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from certdash.discovery.decoding import page_decoder
+from certdash.discovery.objects import ApiObject
+from certdash.discovery.resources import Resource
+from certdash.kube.client import Client
+from certdash.kube.errors import Expired, KubeError
+
+CONCURRENT_LISTS = 6
+# Enough that the server goes on with the long lists while certificates are being parsed.
+PAGES_IN_WAITING = 6
+LIST_ATTEMPTS = 3
+SHORT_LIST = 100
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One kind, in one namespace or with "" in all."""
+
+    resource: Resource
+    namespace: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.namespace)
+
+
+# A page; or None, when the list starts over; or how it ended: its resourceVersion, or an error.
+Delivery = bytes | None | str | Exception
+
+
+def fetch_all(
+    client: Client, streams: Iterable[Stream], may_lag: bool
+) -> Generator[tuple[Stream, Delivery], None, None]:
+    waiting: queue.SimpleQueue[Stream] = queue.SimpleQueue()
+    for stream in streams:
+        waiting.put(stream)
+    unfinished = waiting.qsize()
+    # Bounded, so that a fast server cannot fill memory with pages that wait their turn.
+    deliveries: queue.Queue[tuple[Stream, Delivery]] = queue.Queue(PAGES_IN_WAITING)
+    abandoned = threading.Event()
+
+    def work() -> None:
+        with suppress(queue.Empty):
+            while stream := waiting.get_nowait():
+                for delivery in fetch(client, stream, may_lag):
+                    if not put_unless(abandoned, deliveries, (stream, delivery)):
+                        return
+
+    # Daemons, so that Ctrl-C does not wait for a hung request.
+    for _ in range(min(CONCURRENT_LISTS, unfinished)):
+        threading.Thread(target=work, daemon=True).start()
+    try:
+        while unfinished:
+            stream, delivery = deliveries.get()
+            unfinished -= isinstance(delivery, str | Exception)
+            yield stream, delivery
+    finally:
+        abandoned.set()
+
+
+def put_unless(abandoned: threading.Event, bounded: queue.Queue[Any], item: object) -> bool:
+    """Waits for room in the queue, for as long as anyone still reads it."""
+    while not abandoned.is_set():
+        with suppress(queue.Full):
+            bounded.put(item, timeout=0.5)
+            return True
+    return False
+
+
+def fetch(client: Client, stream: Stream, may_lag: bool) -> Iterator[Delivery]:
+    for attempt in range(1, LIST_ATTEMPTS + 1):
+        pages = cached_pages if may_lag and attempt == 1 else current_pages
+        try:
+            for page in pages(client, stream):
+                yield page
+            yield msgspec.json.decode(page, type=ApiObject).metadata.resource_version
+        except Expired as error:
+            yield None if attempt < LIST_ATTEMPTS else error
+            continue
+        except Exception as error:
+            yield error
+        return
+
+
+def current_pages(client: Client, stream: Stream, **query: object) -> Iterator[bytes]:
+    resource = stream.resource
+    usual = {"limit": resource.page_size, "fieldSelector": resource.field_selector}
+    return client.pages(stream.path, **usual | query)
+
+
+def cached_pages(client: Client, stream: Stream) -> Iterator[bytes]:
+    """From etcd, the server would decode every Helm release only to leave it out.
+
+    The start is read from etcd all the same. That is all of a short list. For a long one, it
+    shows that this server still reaches etcd, and gives a version that its cache must have.
+    """
+    limit = min(SHORT_LIST, stream.resource.page_size)
+    start = next(current_pages(client, stream, limit=limit))
+    if not client.next_page(start):
+        yield start
+        return
+    try:
+        items = page_decoder(ApiObject).decode(start).items
+        newest = max(int(each.metadata.resource_version) for each in items)
+        yield from current_pages(
+            client, stream, resourceVersion=newest, resourceVersionMatch="NotOlderThan"
+        )
+    except (ValueError, TypeError, msgspec.DecodeError):
+        raise Expired("Its versions cannot be compared.") from None
+    except KubeError as error:
+        # The cache is behind, is off, or no longer has that version.
+        raise Expired(str(error)) if error.status else error from None
