@@ -2,6 +2,7 @@
 
     python -m benchmarks.scan [--namespaces 250] [--rsa] [--rounds 3]
     python -m benchmarks.scan --kubeconfig F       a fleet that benchmarks.fleet is running
+    python -m benchmarks.scan --exporter PROGRAM   beside x509-certificate-exporter too
 
 Each contender is a process of its own, start-up included. They take turns, after one read that
 warms the server, and the median round is reported with the highest peak of memory.
@@ -29,11 +30,15 @@ class Run(NamedTuple):
 def measure(arguments: list[str], output: Path) -> Run:
     with output.open("wb") as sink:
         began = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=sink)
+        process = subprocess.Popen(
+            [sys.executable, "-m", *arguments],
+            stdout=sink,
+            stderr=subprocess.DEVNULL if "--fail-on" in arguments else None,
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode not in (0, "--fail-on" in arguments):  # the fleet has expired ones
         raise SystemExit(f"{' '.join(arguments)} failed with status {process.returncode}.")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
@@ -44,6 +49,7 @@ def compare(kubeconfig: str, rounds: int, with_script: bool, folder: Path) -> di
         "floor": ["benchmarks.baselines", "floor", kubeconfig],
         "certdash": ["certdash", "scan", "--kubeconfig", kubeconfig, "--format", "json"],
     }
+    contenders["--fail-on"] = [*contenders["certdash"], "--fail-on", "critical"]
     if with_script:
         contenders["script"] = ["benchmarks.baselines", "script", kubeconfig]
     measure(contenders["floor"], folder / "floor")
@@ -63,13 +69,27 @@ def compare(kubeconfig: str, rounds: int, with_script: bool, folder: Path) -> di
 
 def what_was_found(name: str, output: Path) -> str:
     """A scan that missed part of the cluster would be fast for the wrong reason."""
-    if name != "certdash":
+    if name in ("floor", "script"):
         return output.read_text().strip()
     result = json.loads(output.read_bytes())
     if any(finding["code"] == "scan-incomplete" for finding in result["findings"]):
         raise SystemExit("The scan was incomplete, so its time means nothing.")
     consumers = sum(len(location["consumers"]) for location in result["locations"])
     return f"{len(result['locations'])} locations, {consumers} consumers"
+
+
+def race(program: Path, kubeconfig: str, rounds: int, folder: Path, floor: float) -> None:
+    from benchmarks import exporter  # only now, since a child's peak starts from this one's size
+
+    turns = [
+        (exporter.exporter(program, kubeconfig, folder), exporter.server(kubeconfig, folder))
+        for _ in range(rounds)
+    ]
+    print("Until /metrics is complete:")
+    for name, runs in zip(("exporter", "serve"), zip(*turns, strict=True), strict=True):
+        times, memory, series = zip(*runs, strict=True)
+        seconds, found = statistics.median(times), f"{min(series)} series"
+        print(f"{name:10}{seconds:9.2f}{seconds / floor:9.2f}{max(memory):17.0f}  {found}")
 
 
 def start_fleet(namespaces: int, rsa: bool, stack: ExitStack) -> str:
@@ -91,6 +111,7 @@ def main() -> None:
     parser.add_argument("--kubeconfig", help="of a fleet that is already running")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-script", action="store_true", help="it needs gigabytes at 2,500")
+    parser.add_argument("--exporter", type=Path, help="an x509-certificate-exporter 4 program")
     args = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="certdash-scan-")))
@@ -102,6 +123,8 @@ def main() -> None:
                 f"{name:10}{run.seconds:9.2f}{run.seconds / results['floor'].seconds:9.2f}"
                 f"{run.cpu_seconds:8.2f}{run.megabytes:9.0f}  {what_was_found(name, folder / name)}"
             )
+        if args.exporter:
+            race(args.exporter, kubeconfig, args.rounds, folder, results["floor"].seconds)
     if "script" in results:
         ratio = results["script"].seconds / results["certdash"].seconds
         print(f"The script takes {ratio:.1f} times as long as certdash.")

@@ -24,6 +24,7 @@ import sys
 from certdash.cli import terminal
 from certdash.cli.options import add_cluster_options, targets
 from certdash.errors import CertdashError, Exit
+from certdash.runtime.processes.memory import release_large_blocks_when_freed
 from certdash.text import count
 
 FORMATS = ("table", "json", "csv")
@@ -90,6 +91,7 @@ def run(args: argparse.Namespace) -> int:
     published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
     # A scan makes many objects that all live to its end, so looking for garbage only costs time.
     gc.disable()
+    release_large_blocks_when_freed()
     names_clusters = args.kubeconfig or args.context or args.in_cluster
     with terminal.progress() as show:
         snapshots = [sources.read_files(args.file, args.namespace)] if args.file else []
