@@ -56,6 +56,7 @@ class Assembler:
             tuple(sorted(set(gathered(self._parts, "dangling")))),
             renewal_faults=tuple(gathered(self._parts, "faults")),
             issuers=tuple(chain.from_iterable(map(dict.values, issuers))),
+            unpaired_keys=tuple(gathered(self._parts, "unpaired_keys")),
             agents=tuple(on_nodes.agents),
             running=dict(self._running),
         )

@@ -1,7 +1,7 @@
 """Makes one namespace's share of a snapshot, from its index and what uses it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -27,8 +27,9 @@ from certdash.discovery.snapshot import (
     Location,
     Ref,
     RenewalFault,
+    UnpairedKey,
 )
-from certdash.discovery.split_keys import Link, Uses, link_keys, uses_of
+from certdash.discovery.split_keys import Link, Uses, link_keys, unpaired, uses_of
 from certdash.discovery.trust_bundles import TRUST_BUNDLE_KINDS
 from certdash.text import listed
 
@@ -46,6 +47,7 @@ class NamespacePart:
     broken: list[BrokenReference]
     dangling: list[BrokenReference]
     faults: list[RenewalFault]
+    unpaired_keys: list[UnpairedKey] = field(default_factory=list)
 
 
 def assemble_namespace(
@@ -90,6 +92,7 @@ def assemble_namespace(
             part.locations.append(replace(location, owner=owner, consumers=consumers))
     if index.lone_keys:
         links = link_keys(index.lone_keys, part.locations, uses)
+        part.unpaired_keys.extend(unpaired(index.lone_keys, links.values(), uses))
         part.locations[:] = [
             with_key(each, links[each.identity], uses) if each.identity in links else each
             for each in part.locations

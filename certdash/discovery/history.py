@@ -76,6 +76,7 @@ def carry_over(
         is_timed = location.earlier and not location.literal
         locations.append(versions.still_held(location) if is_timed else location)
     locations += remains(before.values(), fresh, unread, previous_read_at, now)
+    unseen, seen = (k for k in previous.unpaired_keys if k.ref in unread), set(fresh.unpaired_keys)
     contacts = previous.contacts if unread.kind("Namespace", "") else {}
     unlisted = [each for each in previous.issuers if each.ref in unread]
     return replace(
@@ -86,6 +87,7 @@ def carry_over(
         contacts=contacts | fresh.contacts,
         dangling=(),
         running={},
+        unpaired_keys=(*(k for k in unseen if k not in seen), *fresh.unpaired_keys),
         renewal_faults=renewal_faults(previous, fresh, unread),
         issuers=tuple({each.ref: each for each in (*unlisted, *fresh.issuers)}.values()),
     )

@@ -20,6 +20,7 @@ CONCERNS: dict[str, Callable[[Any], Iterable[str]]] = {
     "dangling": lambda each: (each.target.namespace,),
     "renewal_faults": lambda each: (each.ref.namespace,),
     "agents": lambda each: ("",),
+    "unpaired_keys": lambda each: (each.ref.namespace,),
     "issuers": lambda each: (),
 }
 NOT_COMPARED = ("cluster", "locations", "probes", "running", "contacts")

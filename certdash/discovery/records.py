@@ -65,6 +65,7 @@ class LoneKey(Struct, frozen=True, gc=False):
     ref: Ref
     key: str
     fingerprint: str  # of its public key
+    may_link: bool = True  # to a certificate in another object
 
 
 class ReloadRule(Struct, frozen=True, gc=False):

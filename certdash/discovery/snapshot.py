@@ -274,6 +274,15 @@ class Issuer(Struct, frozen=True, omit_defaults=True, gc=False):
     revision: str = ""  # changes with its spec
 
 
+class UnpairedKey(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A private key that belongs to no location's certificate. Only its fingerprint is kept."""
+
+    ref: Ref
+    key: str
+    fingerprint: str  # of its public key
+    users: tuple[Ref, ...] = ()
+
+
 class Gap(Struct, frozen=True, order=True):
     """Something that could not be listed."""
 
@@ -317,4 +326,5 @@ class Snapshot(Struct, frozen=True):
     renewal_faults: tuple[RenewalFault, ...] = ()
     issuers: tuple[Issuer, ...] = ()
     agents: tuple[Agent, ...] = ()
+    unpaired_keys: tuple[UnpairedKey, ...] = ()
     probes: tuple[Probe, ...] = ()  # stored as rows of their own

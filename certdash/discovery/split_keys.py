@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from certdash.discovery.pairing import PEER_WORDS, stem
 from certdash.discovery.records import LoneKey, Use
-from certdash.discovery.snapshot import KeyState, Location, Ref
+from certdash.discovery.snapshot import KeyState, Location, Ref, UnpairedKey
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.pki.reading import Contents
@@ -17,13 +17,29 @@ Link = tuple[LoneKey, KeyState]
 def lone_keys(
     ref: Ref, found: Mapping[str, Contents], locations: Iterable[Location]
 ) -> list[LoneKey]:
-    if not any(contents.keys for contents in found.values()):
+    """With those that lie beside a certificate which they do not fit."""
+    stored = [(key, each) for key, contents in found.items() for each in contents.keys]
+    if not stored:
         return []
-    paired = {key for location in locations for key in (location.key, location.private_key)}
+    paired, fitting = set(), set()
+    for location in locations:
+        paired.update((location.key, location.private_key))
+        if location.private_key:
+            fitting.update((location.private_key, c.key_sha256) for c in location.certificates)
+    is_secret = ref.kind == "Secret"
     return [
-        LoneKey(ref, key, contents.keys[0])
-        for key, contents in found.items()
-        if contents.keys and key not in paired
+        LoneKey(ref, key, each, is_secret and key not in paired and each == found[key].keys[0])
+        for key, each in dict.fromkeys(stored)
+        if (key, each) not in fitting
+    ]
+
+
+def unpaired(keys: list[LoneKey], links: Iterable[Link], uses: Uses) -> list[UnpairedKey]:
+    linked = {key for key, state in links if state == "matches"}
+    return [
+        UnpairedKey(key.ref, key.key, key.fingerprint, (*sorted(users_of(key.ref, key.key, uses)),))
+        for key in keys
+        if key not in linked
     ]
 
 
@@ -38,7 +54,9 @@ def link_keys(
             by_public_key[location.certificates[0].key_sha256].append(location)
             by_stem[stem(location.key)].append(location)
     links: dict[tuple[Ref, str], Link] = {}
-    for key in sorted(keys, key=lambda each: (each.ref, each.key)):
+    for key in sorted(
+        (each for each in keys if each.may_link), key=lambda each: (each.ref, each.key)
+    ):
         users = users_of(key.ref, key.key, uses)
         if fitting := by_public_key.get(key.fingerprint):
             links |= {

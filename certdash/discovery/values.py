@@ -83,9 +83,10 @@ def parse_config_map(
     ref: Ref, config_map: DataObject, reader: Reader, attempt: Attempt | None = None
 ) -> Records:
     values = values_of("ConfigMap", config_map)
-    return object_records(
-        ref, config_map, find_locations(ref, values, reader, (), attempt), frozenset(values)
-    )
+    found = read_values(values, reader)
+    locations = find_locations(ref, values, reader, (), attempt, found)
+    records = object_records(ref, config_map, locations, frozenset(values))
+    return (*records, *lone_keys(ref, found, locations))
 
 
 def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:

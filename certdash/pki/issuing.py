@@ -64,9 +64,10 @@ def reissue(
     *,
     lifetime: dt.timedelta | None = None,
     min_bits: int = 0,
+    key: keys.PrivateKey | None = None,
 ) -> Pair:
     """The same names, usages, lifetime and kind of key. Self-signed where `ca` is None."""
-    key = keys.generate_key(old.key_type, max(old.key_bits, min_bits))
+    key = key or keys.generate_key(old.key_type, max(old.key_bits, min_bits))
     return _sign(profiles.profile_of(old), key, ca, now, lifetime or old.lifetime)
 
 

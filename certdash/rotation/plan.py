@@ -18,12 +18,16 @@ from certdash.pki.reading import read_value
 DEFAULT_TIMEOUT = 600  # seconds, for each step
 
 GIT_AHEAD = "git-ahead"
+# A refusal, and a wait in place of a rollback. Nobody can confirm it.
+COMPROMISED_KEY = "compromised-key"
+COMPROMISED_CA = "compromised-ca"
 # A problem with one of these codes stops a plan until someone confirms it.
 CONFIRMATIONS = {
     "name-dropped": "The new certificate lacks a name that the old one has",
     "usage-dropped": "The new certificate lacks a key usage that the old one has",
     "chain-dropped": "The new certificate comes without the intermediates that clients need",
     "published-key": "The new private key is publicly known",
+    COMPROMISED_CA: "A CA whose key is compromised will still be trusted afterwards",
     "owner-will-undo": "Another tool manages the object, and will overwrite this change",
     "downtime": "A workload will have no ready pod for part of its restart",
     "will-not-roll": "A workload that certdash cannot restart will keep the old certificate",

@@ -10,6 +10,8 @@ from certdash.accounts.access import Access, Role
 from certdash.discovery.snapshot import Ref
 from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
+from certdash.inventory.published_keys import published_keys
+from certdash.inventory.queries.keys import copies_of
 from certdash.kube.targets import Target
 from certdash.pki.certificates import Certificate
 from certdash.rotation import git_planning, goals
@@ -24,6 +26,7 @@ from certdash.rotation.plan import ClusterObject, Plan
 from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import PlanResult, shortened
+from certdash.rotation.planner.leaks import leaked_above
 from certdash.rotation.planner.protection import refuse_protected
 from certdash.rotation.sources import issuance, signing
 from certdash.rotation.sources.renewal import renewal_step
@@ -98,7 +101,8 @@ def plan(
 
 
 def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningContext:
-    context = PlanningContext(reader, cluster.name, timezone.now(), preflight.published_keys())
+    context = PlanningContext(reader, cluster.name, timezone.now())
+    context.set_published_keys(published_keys())
     if isinstance(goal, goals.CreateSecrets):
         return context
     if reader.object(ClusterObject(cluster.name, goal.ref)) is None:
@@ -112,7 +116,22 @@ def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningC
     if isinstance(goal, goals.Replace) and goal.copies:
         for other in reader.connections.targets or ():
             context.include(other)
+    if context.compromised_keys:
+        context.set_published_keys(published_keys(context.snapshots.values()))
+        if isinstance(goal, goals.Replace) and goal.copies and reader.connections.targets is None:
+            include_leaked_copies(context, goal, reader.access)
     return context
+
+
+def include_leaked_copies(context: PlanningContext, goal: goals.Replace, access: Access) -> None:
+    """Reads each cluster that has the target's compromised key, or relies on its leaked CA."""
+    old = context.find_target(goal.ref, goal.key).leaf
+    for leaked in leaked_above(context, old) if old else ():
+        clusters = {copy.cluster.name for copy in copies_of(leaked.key_sha256, access)}
+        clusters |= {each.obj.cluster for each in context.reader.remote([leaked])}
+        for cluster in sorted(clusters):
+            if access.allows_somewhere(Role.OPERATOR, cluster):
+                context.include(cluster)
 
 
 def checked_plan(

@@ -22,11 +22,7 @@ from certdash.accounts.mailing import addresses_of
 from certdash.alerts import notices
 from certdash.errors import UsageError
 from certdash.inventory.models import Cluster, Severity
-from certdash.probes.addresses import server_name_for
 from certdash.rotation import planning, store
-from certdash.rotation.actions.base import PlannedStep
-from certdash.rotation.actions.waits import Verify
-from certdash.rotation.clusters import preflight
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.clusters.shared_reads import SharedReads
@@ -49,7 +45,7 @@ from certdash.rotation.plan import (
     UNSAFE_ROLLBACK,
 )
 from certdash.rotation.planner.context import RolloutOptions
-from certdash.rotation.runner import authority, notifications, rollback
+from certdash.rotation.runner import authority, compromised, notifications, rollback, starting
 from certdash.rotation.store import UnsavedRotation
 from certdash.text import storable
 
@@ -132,10 +128,10 @@ def start(
         raise UsageError("A rotation can be scheduled a year ahead at most.")
     with changing(rotation, access, "started", [State.DRAFT]):
         accepted = sorted(set(accept) & ACCEPTABLE)
-        refuse_if_blocked(rotation, access, accepted, not_before)
+        starting.refuse_if_blocked(rotation, access, accepted, not_before)
         rotation.require_encryption_key()
         if verify_address:
-            add_handshake(rotation, verify_address)
+            starting.add_handshake(rotation, verify_address)
         needs_approval = rotation.touched.filter(cluster__needs_approval=True).exists()
         rotation.state = State.AWAITING_APPROVAL if needs_approval else State.SCHEDULED
         rotation.started_by, rotation.timeout = access.actor, timeout
@@ -145,39 +141,6 @@ def start(
         verb = "approval-requested" if needs_approval else "started"
         record(rotation, access, verb, title=rotation.title, at=not_before, signed_by=signers)
         record_acceptance(rotation, access, accepted)
-
-
-def refuse_if_blocked(
-    rotation: Rotation, access: Access, accepted: list[str], not_before: dt.datetime | None
-) -> None:
-    actions = [step.action for step in rotation.steps.all()]
-    blockers = rotation.plan_for(access).blockers(accepted)
-    if problems := blockers or list(preflight.obstacles(actions, own=rotation.pk)):
-        raise Refused(problems)
-    if not rotation.encrypted_values:
-        raise Refused.because("changed", "This plan has expired; plan again.")
-    for each in rotation.plan.new:
-        if each.not_after <= (not_before or timezone.now()):
-            raise Refused.because("expired", f"{each.label} will have expired by then.")
-
-
-def add_handshake(rotation: Rotation, address: str) -> None:
-    plan, steps = rotation.plan, list(rotation.steps.all())
-    is_ca = any(each.is_ca and not each.names for each in plan.new[:1])
-    if is_ca or rotation.method in ("trust", "create"):
-        raise UsageError("Only a rotation that replaces a served certificate can be verified.")
-    replacing = [step.phase for step in steps if any(edit.is_pair for edit in step.edits)]
-    phase = replacing[0] if replacing else max((step.phase for step in steps), default=1)
-    work = [step.batch for step in steps if step.phase == phase and step.kind != "pause"]
-    names = next((each.names for each in (*plan.new, *plan.old)), ())
-    verify = Verify(
-        address,
-        server_name_for(address, names),
-        plan.key or "tls.crt",
-        plan.new[0].sha256 if plan.new else "",
-        obj=plan.target,
-    )
-    store.add_steps(rotation, [PlannedStep(verify, phase, max(work, default=0) + 1)])
 
 
 def approve(rotation: Rotation, access: Access) -> None:
@@ -262,6 +225,8 @@ def undo(
 def begin_rollback(rotation: Rotation, access: Access, verb: str, accept: Iterable[str]) -> None:
     refuse_if_frozen()
     rotation.require_encryption_key()
+    if rotation.state != State.RUNNING:  # one that runs must still halt, and then says why
+        compromised.refuse_rollback(rotation)
     record(rotation, access, verb)
     record_acceptance(rotation, access, set(accept) & {UNSAFE_ROLLBACK, OUTSIDE_CLIENTS})
     rotation.stopped_by = access.actor

@@ -95,6 +95,7 @@ def assess_context(snapshot: Snapshot, cluster: ClusterContext) -> Assessment:
     broken = (each for each in snapshot.broken_references if not renewals.is_about_to_fix(each))
     findings += map(coverage.missing_secret, broken)
     findings += map(coverage.incomplete_scan, snapshot.gaps)
+    findings += strength.unpaired_keys(snapshot.unpaired_keys, cluster.published_keys)
     findings += nodes.agent_findings(snapshot.agents, now)
     findings = list(nodes.with_commands(findings, snapshot.locations))
     statuses = _statuses(cluster)

@@ -92,7 +92,7 @@ class ClusterContext:
         now: dt.datetime,
         policy_for: Callable[[str], Policy],
         known_cas: Iterable[Certificate],
-        published_keys: frozenset[str],
+        published_keys: dict[str, str],
         probes: Sequence[Probe] = (),
     ) -> None:
         self.probes = probes

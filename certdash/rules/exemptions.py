@@ -61,7 +61,7 @@ class Exemptions:
                 return None
             message = f"The certificate expired on {format_time(finding.deadline)}. {UNSEALS_ONLY}"
             finding = replace(finding, severity="info", message=message, deadline=None)
-        if reason := self.ignored.get(finding.ref):
+        if finding.may_be_ignored and (reason := self.ignored.get(finding.ref)):
             message = f"Ignored ({reason}): {finding.message}"
             return replace(finding, severity="info", message=message, deadline=None)
         return finding

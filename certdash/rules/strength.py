@@ -1,15 +1,23 @@
 """Rules about keys that protect nothing: weak-key and published-key."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
+from certdash.discovery.snapshot import Location, Ref, UnpairedKey
 from certdash.errors import CertdashError
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
+from certdash.pki.fingerprints import SHA256_DIGITS, parse_fingerprint
 from certdash.rules import bundles
 from certdash.rules.context import LocationContext
+from certdash.rules.stale import stale_pods
 from certdash.rules.types import Finding
+from certdash.rules.wording import visible_name
+from certdash.text import count, listed
 
+CODE = "published-key"
 MIN_BITS = {"RSA": 2048, "EC": 256}
 BROKEN_HASHES = {"md2": "MD2", "md5": "MD5", "sha1": "SHA-1"}
 
@@ -24,14 +32,25 @@ PUBLISHED_KEYS = {
 }
 
 
-def all_published_keys(added: Iterable[str] = ()) -> frozenset[str]:
-    """The built-in fingerprints and the user's, which may have colons or capitals."""
-    return frozenset([*PUBLISHED_KEYS, *(_fingerprint(each) for each in added if each.strip())])
+LISTED = "is on your list of published keys"
+MARKED = "is marked as compromised"
+
+
+def all_published_keys(added: Iterable[str] = (), marked: Iterable[str] = ()) -> dict[str, str]:
+    """The built-in fingerprints and the user's, each with words to follow "The private key".
+
+    What this returns can be given as `added` again.
+    """
+    if isinstance(added, dict):
+        own = added
+    else:
+        own = {_fingerprint(each): LISTED for each in added if each.strip()}
+    built_in = {each: f"is public, in {source}" for each, source in PUBLISHED_KEYS.items()}
+    return built_in | own | dict.fromkeys(marked, MARKED)
 
 
 def _fingerprint(text: str) -> str:
-    digits = text.strip().lower().removeprefix("sha256").replace(":", "")
-    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+    if len(digits := parse_fingerprint(text)) != SHA256_DIGITS:
         raise CertdashError(
             f'The published key "{printable(text[:20])}..." is not a SHA-256 fingerprint. Give the '
             "64 hex digits of the hash of its SubjectPublicKeyInfo."
@@ -70,14 +89,52 @@ def weak_key(ctx: LocationContext) -> Iterator[Finding]:
 
 
 def published_key(ctx: LocationContext) -> Iterator[Finding]:
-    if not ctx.cluster.has_published_keys:
+    published, location = ctx.cluster.published_keys, ctx.location
+    for certificate in ctx.layout.certificates if ctx.cluster.has_published_keys else ():
+        if origin := published.get(certificate.key_sha256):
+            advice = "Reissue it with a new key now, and remove it from every trust bundle."
+            yield _finding(ctx, certificate, origin, advice)
+    if not location.consumers or not (location.earlier or ctx.cluster.sent):
         return
-    for certificate in ctx.layout.certificates:
-        if certificate.key_sha256 in ctx.cluster.published_keys:
-            source = PUBLISHED_KEYS.get(certificate.key_sha256)
-            origin = f"is public, in {source}" if source else "is on your list of published keys"
+    # The same occurrence as above, so that it stays open from the write until the last restart.
+    for certificate, holders in earlier_holders(location, published, ctx.cluster.sent).items():
+        names = (visible_name(location.ref.namespace, workload) for workload, _ in holders)
+        advice = (
+            f"It is no longer stored here, but {count(len(holders), 'pod')} of "
+            f"{listed(dict.fromkeys(names), 5)} may still hold it. Restart the pods."
+        )
+        yield _finding(ctx, certificate, published[certificate.key_sha256], advice)
+
+
+def _finding(ctx: LocationContext, certificate: Certificate, origin: str, advice: str) -> Finding:
+    message = f"The private key of {certificate.label} {origin}, so anyone can impersonate it."
+    found = ctx.finding(CODE, "critical", f"{message} {advice}", certificate)
+    return replace(found, may_be_ignored=origin != MARKED)
+
+
+def earlier_holders(
+    location: Location, keys: Container[str], sent: Mapping[str, Certificate] | None = None
+) -> dict[Certificate, list[tuple[Ref, str]]]:
+    """The replaced certificates with these keys, and each workload and pod that may hold one."""
+    holders: dict[Certificate, dict[tuple[Ref, str], None]] = defaultdict(dict)
+    was_held = any(c.key_sha256 in keys for each in location.earlier for c in each.certificates)
+    for consumer in location.consumers:
+        was_seen = sent and any(pod.check and pod.check.sha256 for pod in consumer.pods)
+        for stale in stale_pods(location, consumer) if was_held or was_seen else ():
+            versions = location.held_by(stale.pod, consumer.update_mode)
+            served = sent.get(stale.old_sha256) if sent else None
+            for each in (served, *(c for version in versions for c in version.certificates)):
+                if each and each.key_sha256 in keys and each not in location.certificates:
+                    holders[each][consumer.workload or consumer.ref, stale.pod.name] = None
+    return {certificate: list(pods) for certificate, pods in holders.items()}
+
+
+def unpaired_keys(keys: Iterable[UnpairedKey], published: Mapping[str, str]) -> Iterator[Finding]:
+    for each in keys:
+        if origin := published.get(each.fingerprint):
             message = (
-                f"The private key of {certificate.label} {origin}, so anyone can impersonate it. "
-                "Reissue it with a new key now, and remove it from every trust bundle."
+                f"A private key that is stored here without its certificate {origin}. Replace it, "
+                "and any certificate that was issued for it, or delete it."
             )
-            yield ctx.finding("published-key", "critical", message, certificate)
+            where = each.ref, each.key, each.fingerprint
+            yield Finding(CODE, "critical", message, *where, may_be_ignored=origin != MARKED)

@@ -14,7 +14,7 @@ TITLES = {
     "chain-order": "Chain out of order",
     "chain-unchecked": "Chain not checked",
     "weak-key": "Weak key or signature",
-    "published-key": "Private key is public",
+    "published-key": "Private key is compromised",
     "unreadable": "Unreadable certificate or key",
     "load-refused": "Cannot be loaded",
     "locked-keystore": "Keystore could not be opened",

@@ -32,6 +32,7 @@ class Finding(Struct, frozen=True):
     about: str = ""  # tells findings on one key apart: a fingerprint, a consumer, a kind
     sha256: str = ""  # the certificate at fault
     deadline: dt.datetime | None = None  # when it breaks, for the expiry codes and stale-pods
+    may_be_ignored: bool = True  # by certdash.io/ignore
 
 
 class ExpiryStatus(Struct, frozen=True):

@@ -2,6 +2,7 @@ from certdash.inventory.models.certificates import Bundle, BundleEntry, Certific
 from certdash.inventory.models.clusters import Cluster, Revision, SnapshotMetadata
 from certdash.inventory.models.expiries import FurtherExpiry, Need, ServedHost
 from certdash.inventory.models.findings import Finding, Severity
+from certdash.inventory.models.keys import CompromisedKey
 from certdash.inventory.models.listings import FacetCount, SavedView, SearchText
 from certdash.inventory.models.locations import (
     Change,
@@ -20,6 +21,7 @@ __all__ = [
     "Certificate",
     "Change",
     "Cluster",
+    "CompromisedKey",
     "Consumer",
     "EarlierBundle",
     "Event",

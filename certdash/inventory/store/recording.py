@@ -15,6 +15,7 @@ from certdash.discovery.snapshot import Gap, Snapshot
 from certdash.errors import CertdashError
 from certdash.inventory import models
 from certdash.inventory.policies import policy_lookup
+from certdash.inventory.published_keys import published_keys
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content
 from certdash.inventory.store.cache import StoredInventory
@@ -98,11 +99,11 @@ class Recorder:
         latest, stored_read = max(now, timezone.now()) + CLOCK_SKEW, self.cluster.read_at
         return bool(stored_read and read_at < stored_read <= latest)
 
-    def _inputs(self) -> Inputs:
+    def _inputs(self, fresh: Snapshot | None) -> Inputs:
         cluster = self.cluster
         self.authorities = content.CertificateCache(self.authorities).authorities_outside(cluster)
         policies = list(models.Policy.objects.order_by("pk").values_list())
-        published = settings.CERTDASH_PUBLISHED_KEYS
+        published = published_keys([fresh] if fresh else [])
         return Inputs(policies, policy_lookup(cluster), self.authorities, published)
 
     def _scan(
@@ -115,7 +116,7 @@ class Recorder:
         def source(_: Namespaces) -> Snapshot:
             return joined(stored.snapshot(None), new, cluster.read_at, now)
 
-        evaluation = evaluate(source, None, self._inputs(), now)[0]
+        evaluation = evaluate(source, None, self._inputs(fresh), now)[0]
         was_read = new and not has_failed(new)
         evaluation = self._excused(evaluation, (read_at if was_read else cluster.read_at) or now)
         write = Write(cluster, stored, evaluation, now)
@@ -136,7 +137,7 @@ class Recorder:
             fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
             return joined(stored.snapshot(namespaces), fresh, cluster.read_at, now)
 
-        inputs, partial, evaluation = self._inputs(), self.partial, None
+        inputs, partial, evaluation = self._inputs(watched.snapshot), self.partial, None
         if partial and partial.inputs == inputs and self._is_recent(partial.began, now):
             evaluation = partial.evaluate(source, watched, stored, now)
         if not (partial and evaluation):

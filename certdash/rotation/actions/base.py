@@ -38,6 +38,9 @@ class Run(Protocol):
     def now(self) -> dt.datetime:
         """The time by the runner's clock."""
 
+    def compromised_keys(self) -> frozenset[str]:
+        """The fingerprints that are marked now."""
+
     def written_at(self) -> dt.datetime | None:
         """When the phase's writes, and the waits for their copies, had finished."""
 

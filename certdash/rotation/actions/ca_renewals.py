@@ -12,6 +12,7 @@ from certdash.rotation.actions.ca_bundles import AwaitCopies, stored_certificate
 from certdash.rotation.actions.effects import Copied, DataKey, Effect, Issued
 from certdash.rotation.actions.objects import Json, Permission, timestamp
 from certdash.rotation.actions.renewals import RenewWithCertManager, revision_of
+from certdash.rotation.actions.waits import check_renewed_key
 from certdash.rotation.errors import StepFailed
 from certdash.rotation.plan import ClusterObject
 
@@ -56,6 +57,9 @@ class RenewAndWait(RenewWithCertManager, frozen=True):
         # cert-manager writes the Secret before the status, so they are read the other way round.
         resource = run.client.find(self.path)
         if self.is_renewed(run.client):
+            if run.compromised_keys():
+                stored = stored_certificates(run.client, self.stored_at)
+                check_renewed_key(run, self.secret, stored or ())
             run.report("The Secret holds the new certificate.")
             return True
         if resource is None:

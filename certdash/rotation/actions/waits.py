@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from certdash.discovery.resources import path_of
 from certdash.discovery.snapshot import Ref
 from certdash.kube.reading import read_cluster
+from certdash.pki.certificates import Certificate
 from certdash.pki.reading import read_value
 from certdash.probes.addresses import parse_address
 from certdash.probes.connections import Chain, chain_at
@@ -13,8 +14,8 @@ from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, Run
 from certdash.rotation.actions.effects import Effect, RestartedByHand
 from certdash.rotation.actions.objects import Permission
-from certdash.rotation.errors import NeedsConfirmation
-from certdash.rotation.plan import OUTSIDE_CLIENTS, ClusterObject
+from certdash.rotation.errors import NeedsConfirmation, StepFailed
+from certdash.rotation.plan import COMPROMISED_KEY, OUTSIDE_CLIENTS, ClusterObject
 
 # Behind a load balancer, one good answer may be luck.
 GOOD_HANDSHAKES = 3
@@ -72,12 +73,23 @@ class AwaitRenewal(Action, frozen=True):
         return objects.permissions(self.obj.ref, "get")
 
     def perform(self, run: Run) -> bool:
-        leaf = stored_leaf(run, self.obj, self.key)
-        if leaf in ("", self.old):
+        stored = stored_certificates(run, self.obj.ref, self.key)
+        if not stored or (leaf := stored[0].sha256) == self.old:
             run.report("The Secret still holds the old certificate.")
             return False
+        check_renewed_key(run, self.obj, stored)
         run.report(f"The Secret now holds the certificate with SHA-256 {leaf}.")
         return True
+
+
+def check_renewed_key(run: Run, secret: ClusterObject, renewed: Iterable[Certificate]) -> None:
+    """cert-manager before 1.18 keeps the key by default, and a secret store may give anything."""
+    marked = run.compromised_keys()
+    if any(each.key_sha256 in marked for each in renewed):
+        raise StepFailed(
+            f"{secret} was renewed, but still has a key that is marked as compromised "
+            f"({COMPROMISED_KEY}). With cert-manager, set privateKey.rotationPolicy to Always."
+        )
 
 
 def stored_certificates(run: Run, ref: Ref, key: str) -> Chain:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from django.conf import settings
 from django.utils import timezone
 
 from certdash.kube.errors import KubeError, Unauthorized, Unreachable
@@ -16,11 +15,6 @@ from certdash.rotation.models import Freeze, RotationObject
 from certdash.rotation.models.rotations import RESERVED
 from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner.draft import PlanResult
-from certdash.rules.strength import all_published_keys
-
-
-def published_keys() -> frozenset[str]:
-    return all_published_keys(settings.CERTDASH_PUBLISHED_KEYS)
 
 
 def locked_by(actions: Iterable[Action]) -> set[ClusterObject]:

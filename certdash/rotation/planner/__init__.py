@@ -4,7 +4,7 @@ from certdash.rotation.actions.base import Action
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import CreateSecrets, EditTrust, Goal, Replace, RestartStale, title_of
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.planner import checks, skips, stale_first
+from certdash.rotation.planner import checks, leaks, skips, stale_first
 from certdash.rotation.planner.acceptance import check_acceptance
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.create_secrets import plan_secrets
@@ -41,6 +41,7 @@ def make_plan(
         draft.fields["only_stale"] = only_stale = isinstance(goal, Replace) and goal.only_stale
         steps = Schedule(draft, rollout, only_stale).build()
         skips.check_all_match(draft, goal)
+        leaks.check_plan(draft, [step.action for step in steps], isinstance(goal, Replace))
         if isinstance(goal, Replace | EditTrust):
             refuse_protected(context, changed_by(draft))
     except Refused as refused:

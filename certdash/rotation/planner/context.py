@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -19,6 +19,7 @@ from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.planner import keystores
 from certdash.rules.keystores import why_locked
+from certdash.rules.strength import MARKED
 from certdash.rules.trust import TrustGraph
 from certdash.text import listed
 
@@ -120,10 +121,9 @@ class PlanningReader(Protocol):
 
 
 class PlanningContext:
-    def __init__(
-        self, reader: PlanningReader, home: str, now: dt.datetime, published: Iterable[str] = ()
-    ) -> None:
-        self.reader, self.now, self.published_keys = reader, now, frozenset(published)
+    def __init__(self, reader: PlanningReader, home: str, now: dt.datetime) -> None:
+        self.reader, self.now = reader, now
+        self.set_published_keys({})
         self.home = home  # the cluster of the target
         # Set for a plan that goes through Git. It may raise Refused.
         self.defined_in: Callable[[ClusterObject], GitFile | None] | None = None
@@ -131,6 +131,11 @@ class PlanningContext:
         self.locations: list[ClusterLocation] = []
         self._by_object: dict[ClusterObject, list[ClusterLocation]] = defaultdict(list)
         self._targets: list[Certificate] = []
+
+    def set_published_keys(self, published: Mapping[str, str]) -> None:
+        """To use a published key needs confirmation. To use a compromised one is refused."""
+        self.compromised_keys = {key for key, origin in published.items() if origin == MARKED}
+        self.published_keys = published.keys() - self.compromised_keys
 
     def include(self, cluster: str) -> None:
         if cluster in self.snapshots:
@@ -180,7 +185,8 @@ class PlanningContext:
         if locked and not chosen:
             raise Refused.because("not-editable", f"{locked[0]}: {why_locked(locked[0].location)}")
         if len(chosen) > 1 and len({loc.location.key for loc in chosen}) == 1:
-            chosen = [entry_to_replace(chosen, successor)]
+            leaked = [c for c in chosen if c.leaf and c.leaf.key_sha256 in self.compromised_keys]
+            chosen = [entry_to_replace(chosen if successor else leaked or chosen, successor)]
         if not chosen:
             found = ", ".join(loc.location.key for loc in pairs)
             hint = f"It has one in {found}." if found else "For a CA bundle, add or remove a CA."

@@ -20,7 +20,7 @@ from certdash.rotation.goals import (
     as_der,
 )
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.planner import intermediates, meshes, plain_pem, trust
+from certdash.rotation.planner import intermediates, leaks, meshes, plain_pem, same_key, trust
 from certdash.rotation.planner.checks import check_pair
 from certdash.rotation.planner.client_needs import wait_for_outside_clients
 from certdash.rotation.planner.context import ClusterLocation, PlanningContext
@@ -66,6 +66,7 @@ def plan_certificate(draft: Draft, goal: Replace) -> None:
     meshes.check_signers(replacements)
     check_pair(draft, target.leaf, new)
     add_copies(draft, replacements, goal.copies)
+    same_key.add_other_certificates(draft, replacements, goal.copies)
     if new.matches:
         plan_phases(draft, replacements, goal)
 
@@ -137,6 +138,7 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
     for replacement in replacements.pairs:
         stored = intermediates.as_stored(context, replacement, sent)
         write_pair(draft, replacements, stored, bundles)
+    same_key.write_unpaired_keys(draft, replacements, goal.copies)
     intermediates.rewrite_chain_values(draft, replacements, sent)
     intermediates.replace_renewed(draft, replacements)
     intermediates.replace_in_bundles(draft, bundles)
@@ -147,6 +149,8 @@ def plan_phases(draft: Draft, replacements: Replacements, goal: Replace) -> None
     retires = changes_ca and not goal.keep_old_ca
     retired = trust.retired_cas(draft, replacements, bundles) if retires else set()
     trust.remove_trust(draft, replacements, bundles, retired)
+    anchors = {anchor for bundle in bundles for anchor in bundle.anchors}
+    leaks.check_distrusted(draft, replacements.successors, anchors - retired)
     plan_copies(draft)
     meshes.plan_members(draft, replacements)
 

@@ -8,7 +8,7 @@ from certdash.discovery.snapshot import Ref
 from certdash.pki import chains, issuing, roots
 from certdash.pki.certificates import Certificate, parse_certificate
 from certdash.pki.issuing import Pair
-from certdash.pki.keys import load_key
+from certdash.pki.keys import PrivateKey, load_key
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import NewCa, Reissue, Upload
 from certdash.rotation.plan import ClusterObject
@@ -29,6 +29,8 @@ class Replacements:
     root: Certificate | None = None  # added to bundles so that they trust the new certificates
     unstored_ca: Pair | None = None  # a new CA that is written to no existing Secret
     is_new_ca: bool = False
+    # Self-signed successors of other certificates that had the target's compromised key.
+    other_roots: list[Certificate] = field(default_factory=list)
     unwritten: list[ClusterLocation] = field(default_factory=list)  # cannot be rewritten
 
     @property
@@ -58,10 +60,16 @@ def is_pure_ca(certificate: Certificate) -> bool:
 
 
 def by_reissue(
-    draft: Draft, target: ClusterLocation, old: Certificate, source: Reissue
+    draft: Draft,
+    target: ClusterLocation,
+    old: Certificate,
+    source: Reissue,
+    new_key: PrivateKey | None = None,
 ) -> Replacements:
     context = draft.context
-    reissue = partial(issuing.reissue, old, lifetime=source.lifetime, min_bits=source.min_bits)
+    reissue = partial(
+        issuing.reissue, old, lifetime=source.lifetime, min_bits=source.min_bits, key=new_key
+    )
     if chains.is_self_signed(old):
         draft.fields["source"] = "a new key, self-signed like the old one"
         if context.has_issued(old) or target.location.mesh:

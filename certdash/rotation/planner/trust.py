@@ -134,6 +134,9 @@ def add_trust(draft: Draft, replacements: Replacements, bundles: list[TrustBundl
 def add_root(draft: Draft, bundle: TrustBundle, replacements: Replacements) -> None:
     loc, new, root = bundle.loc, bundle.untrusted, replacements.root
     assert new
+    root = next(
+        (each for each in replacements.other_roots if trusts(draft.context, [each], new)), root
+    )
     successors = replacements.successors
     if all(is_intermediate(each) and each in successors for each in bundle.anchors):
         # It trusts just that intermediate, and must not come to trust all that its root signs.

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator
 
-from certdash.rotation.clusters import preflight
+from certdash.inventory.published_keys import published_keys
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Step
 from certdash.rotation.plan import PARTIAL_READ, UNSAFE_ROLLBACK
@@ -127,7 +127,7 @@ def before_rollback_phase(context: RunContext, first: Step) -> None:
 
 def unfit_certificates(context: RunContext) -> Iterator[str]:
     published, changed = (
-        preflight.published_keys(),
+        published_keys(),
         [s for s in context.steps if s.may_have_changed],
     )
     for old in validity.replaced_by(context, changed):

@@ -17,11 +17,12 @@ from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import FROZEN, MOVING, NOT_AUTHORIZED, State
-from certdash.rotation.plan import UNSAFE_ROLLBACK
+from certdash.rotation.plan import COMPROMISED_KEY, UNSAFE_ROLLBACK
 from certdash.rotation.runner import (
     authority,
     ca_keys,
     checks,
+    compromised,
     concurrency,
     merges,
     object_locks,
@@ -246,6 +247,8 @@ class Runner:
         elif rotation.method == "renewal":
             why = "certdash cannot roll back a renewal, because another tool writes the Secret."
             outcomes.wait(context, "no-way-back", f"{reason} {why}")
+        elif why := compromised.why_not_back(rotation, context.steps, context.read):
+            outcomes.wait(context, COMPROMISED_KEY, f"{reason} {why} {compromised.GO_FORWARD}")
         elif risks := checks.rollback_risks(context):
             message = f"{reason} A rollback would {listed(risks, most=5)}."
             outcomes.wait(context, UNSAFE_ROLLBACK, message)

@@ -13,7 +13,7 @@ from certdash.rotation.models import Rotation, RotationObject, Step
 from certdash.rotation.models.rotations import State
 from certdash.rotation.plan import ClusterObject, Problem
 from certdash.rotation.planner.rollback import PastStep, Progress, plan_rollback
-from certdash.rotation.runner import ca_keys, drift
+from certdash.rotation.runner import ca_keys, compromised, drift
 from certdash.rotation.runner.lease import RunContext
 from certdash.rotation.runner.steps import INTERRUPTED, UNFINISHED
 
@@ -55,6 +55,7 @@ def check_undo_window(rotation: Rotation) -> None:
             raise Refused.because("no-way-back", f"{rotation} wrote nothing that can be restored.")
         message = f"The undo window of {rotation} has closed, and its keys are erased."
         raise Refused.because("undo-closed", message)
+    compromised.refuse_rollback(rotation)
 
 
 def check_undo(rotation: Rotation, connections: Connections) -> None:

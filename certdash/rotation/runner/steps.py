@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from certdash.errors import CertdashError, describe
+from certdash.inventory.published_keys import marked_keys
 from certdash.kube.client import Client
 from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
 from certdash.kube.guards import guarding_writes
@@ -48,6 +49,9 @@ class StepRun:
 
     def now(self) -> dt.datetime:
         return self.context.clock.now()
+
+    def compromised_keys(self) -> frozenset[str]:
+        return marked_keys()
 
     def written_at(self) -> dt.datetime | None:
         own = self.step

@@ -9,13 +9,15 @@ from certdash.rotation.errors import NeedsConfirmation, NothingWritten
 from certdash.rotation.models import Step
 from certdash.rotation.plan import UNSAFE_ROLLBACK
 from certdash.rotation.planner.context import PlanningContext
+from certdash.rotation.runner import compromised
 from certdash.rotation.runner.lease import RunContext
 
 
 def check(context: RunContext, step: Step) -> None:
-    """Raises if the step would put an expired certificate to use."""
+    """Raises if the step would put an expired certificate or a compromised key to use."""
     if not step.in_rollback:
         return check_new(context)
+    compromised.check_rollback(context, step.phase)
     old = first_to_expire(context, step.phase)
     is_accepted = UNSAFE_ROLLBACK in context.rotation.accepted
     if old and old.not_after <= context.clock.now() and not is_accepted:
@@ -24,6 +26,7 @@ def check(context: RunContext, step: Step) -> None:
 
 
 def check_new(context: RunContext) -> None:
+    compromised.check_forward(context)
     if (new := first_to_expire(context)) and new.not_after <= context.clock.now():
         raise expired(new)
 

@@ -1,13 +1,17 @@
 """Plans a renewal by the controller that manages the Secret, and the restarts after it."""
 
+from certdash.discovery.objects import text
 from certdash.pki import chains
+from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.renewals import RenewWithCertManager
 from certdash.rotation.actions.waits import AwaitRenewal
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import Replace
+from certdash.rotation.plan import COMPROMISED_KEY, ClusterObject
 from certdash.rotation.planner.context import ClusterLocation
 from certdash.rotation.planner.draft import Draft
+from certdash.rotation.planner.leaks import leaked_signer
 from certdash.rotation.planner.renewal.ca_change import CaChange
 from certdash.rotation.planner.renewal.hierarchy import Hierarchy, refusal, signing_secret
 from certdash.rotation.planner.renewal.holders import Holders
@@ -23,6 +27,8 @@ def plan_renewal(draft: Draft, goal: Replace, request: Action) -> None:
     old, key = target.leaf, target.location.key
     draft.fields |= {"key": key, "old_der": (old.der,) if old else (), "source": str(request.obj)}
     refuse_if_futile(draft, target)
+    if old and draft.context.compromised_keys and isinstance(request, RenewWithCertManager):
+        refuse_compromised(draft, target, old, request.obj)
     holders = None
     if old and isinstance(request, RenewWithCertManager):
         check_issuer_is_trusted(draft, target)
@@ -55,6 +61,25 @@ def refuse_if_futile(draft: Draft, target: ClusterLocation) -> None:
     for fault in draft.context.snapshots[target.cluster].renewal_faults:
         if fault.secret == target.obj.ref and fault.cause in CERTAIN_FAILURES:
             raise Refused.because("cannot-renew", describe(fault)[1])
+
+
+def refuse_compromised(
+    draft: Draft, target: ClusterLocation, old: Certificate, certificate: ClusterObject
+) -> None:
+    context = draft.context
+    policy = text(context.object(certificate), "spec.privateKey.rotationPolicy")
+    if policy == "Never" and old.key_sha256 in context.compromised_keys:
+        message = (
+            f"{certificate} would keep its private key, which is marked as compromised. Set its "
+            "privateKey.rotationPolicy to Always, and plan again."
+        )
+        raise Refused.because(COMPROMISED_KEY, message)
+    signer = signing_secret(context, target)
+    if signer and signer.leaf and (ca := leaked_signer(context, signer.leaf)):
+        message = (
+            f"The new certificate would rely on {ca.label}, whose key is marked as compromised."
+        )
+        raise Refused.because(COMPROMISED_KEY, f"{message} Renew or change that CA instead.")
 
 
 def check_issuer_is_trusted(draft: Draft, target: ClusterLocation) -> None:

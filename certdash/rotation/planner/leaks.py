@@ -1,0 +1,128 @@
+"""Keeps a key that is marked as compromised out of every plan."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
+
+from certdash.pki import chains, reading, roots
+from certdash.pki.certificates import Certificate, parse_certificate
+from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.opened import read_opened
+from certdash.rotation.actions.writes import Create, Write
+from certdash.rotation.plan import COMPROMISED_CA, COMPROMISED_KEY, Contents
+from certdash.rotation.planner.context import PlanningContext
+from certdash.rotation.planner.draft import Draft
+from certdash.rotation.planner.trust import is_anchor
+
+Read = Callable[[str], reading.Contents]
+NO_ROLLBACK = (
+    "The old key is compromised, so certdash will not put it back. If a rollout fails after the "
+    "key is replaced, the rotation waits for you to fix that and try again."
+)
+
+
+def reader_of(contents: Contents) -> Read:
+    @cache
+    def read(name: str) -> reading.Contents:
+        if not name:
+            return reading.NOTHING
+        return read_opened(contents, name) or reading.read_value(contents[name])
+
+    return read
+
+
+def changes_of(actions: Iterable[Action]) -> set[tuple[str, str]]:
+    """The digests of each value before and after."""
+    changes: set[tuple[str, str]] = set()
+    for action in actions:
+        if isinstance(action, Create) and not action.succeeds:
+            changes.update(("", value) for value in action.values.values())
+        elif isinstance(action, Write | Create):
+            changes.update((edit.before, edit.after) for edit in action.edits)
+    return changes
+
+
+def is_marked(certificate: Certificate, marked: Collection[str]) -> bool:
+    """A mark may be a certificate's fingerprint, until a scan has seen that certificate."""
+    return certificate.key_sha256 in marked or certificate.sha256 in marked
+
+
+def arriving(changes: Iterable[tuple[str, str]], read: Read, marked: Collection[str]) -> str:
+    """Names the first marked key that these changes store, or store a certificate of."""
+    alone = ""
+    for before, after in sorted(changes):
+        old, new = read(before), read(after)
+        for each in new.certificates:
+            if is_marked(each, marked) and each not in old.certificates:
+                return f"the key of {each.label}"
+        if keys := [each for each in new.keys if each in marked and each not in old.keys]:
+            alone = f"the key {keys[0][:16]}"
+    return alone
+
+
+def why_refused(
+    new: Iterable[Certificate], actions: Iterable[Action], read: Read, marked: Collection[str]
+) -> str:
+    kept = next((f"the key of {each.label}" for each in new if is_marked(each, marked)), "")
+    if key := kept or arriving(changes_of(actions), read, marked):
+        return f"This would put {key} to use, and that key is marked as compromised."
+    return ""
+
+
+def leaked_above(context: PlanningContext, certificate: Certificate) -> list[Certificate]:
+    """Itself and its CAs, where their keys are marked."""
+    chain = (certificate, *context.ancestors(certificate)) if context.compromised_keys else ()
+    return [each for each in chain if is_marked(each, context.compromised_keys)]
+
+
+def check_plan(draft: Draft, actions: list[Action], replaces: bool) -> None:
+    context, marked = draft.context, draft.context.compromised_keys
+    if not marked:
+        return
+    old, new = ([*map(parse_certificate, draft.fields.get(f, ()))] for f in ("old_der", "new_der"))
+    if why := why_refused(new, actions, reader_of(draft.contents), marked):
+        draft.problem(COMPROMISED_KEY, f"{why} Use a new key, from a CA that is not compromised.")
+    elif replaces and new and (signer := leaked_signer(context, new[-1])):
+        message = (
+            f"The new certificate relies on {signer.label}, whose key is marked as compromised."
+        )
+        draft.problem(COMPROMISED_KEY, f"{message} Change the CA instead.")
+    if replaces and old and (leaked := leaked_above(context, old[0])):
+        draft.note(NO_ROLLBACK)
+        if draft.fields.get("keeps_old_ca") and any(map(is_anchor, leaked)):
+            message = f"The key of {leaked[-1].label} is marked as compromised"
+            draft.problem(COMPROMISED_KEY, f"{message}, so the old CA may not stay trusted.")
+
+
+def leaked_signer(context: PlanningContext, certificate: Certificate) -> Certificate | None:
+    """On the shortest way up: a cross-signature by a leaked root takes nothing from a new one."""
+    for each in chains.build_chain(certificate, context.ancestors(certificate)):
+        if is_marked(each, context.compromised_keys):
+            return each
+        if any(map(chains.is_self_signed, same_key(context, each))):
+            break
+    return None
+
+
+def same_key(context: PlanningContext, certificate: Certificate) -> Iterator[Certificate]:
+    yield certificate
+    held = (each for loc in context.locations for each in loc.location.certificates)
+    yield from (each for each in held if each.key_sha256 == certificate.key_sha256)
+
+
+def check_distrusted(
+    draft: Draft, replaced: Iterable[Certificate], staying: set[Certificate]
+) -> None:
+    """`staying` are the old CAs that bundles still hold at the end."""
+    context = draft.context
+    leaked = {ca for old in replaced for ca in leaked_above(context, old) if is_anchor(ca)}
+    for ca in sorted(leaked, key=lambda each: each.sha256):
+        # Few clients in a cluster read revocation lists, so a root vouches for it until it expires.
+        above = (ca, *context.ancestors(ca)) if ca.not_after > context.now else ()
+        for anchor in (
+            each for each in above if each in staying and not roots.is_public_root(each)
+        ):
+            message = (
+                f"{anchor.label} stays trusted, so whoever has the compromised key of {ca.label} "
+                "can still be trusted too. Change that CA as well, with all that depends on it."
+            )
+            draft.problem(COMPROMISED_CA, message)
