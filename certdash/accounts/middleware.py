@@ -5,8 +5,9 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponseBase, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import render
+from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.functional import SimpleLazyObject
 from django_htmx.http import HttpResponseClientRedirect
@@ -38,6 +39,12 @@ class SignInMiddleware(MiddlewareMixin):
             return JsonResponse({"detail": "An address cannot hold a NUL character."}, status=400)
         act_as(request, cast(Access, SimpleLazyObject(lambda: session_access(request))))
         return None
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        """A form's address ends up in the address bar, and so in bookmarks and restored tabs."""
+        if response.status_code == 405 and request.method == "GET" and not response.content:
+            response.content = render_to_string("405.html", request=request)
+        return response
 
     def process_view(
         self, request: HttpRequest, view_func: Callable[..., Any], *_: Any

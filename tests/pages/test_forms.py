@@ -41,3 +41,9 @@ def test_a_missing_kubeconfig_names_no_flag_on_a_page(transactional_db, as_admin
     scan(cluster.pk)
     page = text(as_admin.get(cluster.get_absolute_url()))
     assert "gone does not exist." in page and "--kubeconfig" not in page
+
+
+def test_opening_a_forms_address_gives_a_page_and_does_nothing(db, as_admin):
+    page = as_admin.get("/rotations/freeze/")
+    assert page.status_code == 405 and "This address only receives a form." in text(page)
+    assert "has frozen" not in text(as_admin.get("/rotations/"))

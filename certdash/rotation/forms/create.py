@@ -41,6 +41,7 @@ class CreateForm(RotationForm):
         may_be_empty = column == "namespace" or PARTS[part].optional
         hint = {"namespace": "as above", "name": "not kept" if may_be_empty else ""}.get(column, "")
         return forms.CharField(
+            label=COLUMNS[column],
             required=not may_be_empty,
             max_length=253,
             initial=getattr(self.preset.slots[part], column),
