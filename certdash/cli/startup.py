@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from certdash.cli.options import add_cluster_options, targets
 from certdash.discovery.names import NAMESPACE_NAME
+from certdash.errors import UsageError
 from certdash.runtime.logs import logs_as_json
 from certdash.runtime.processes.web import DEFAULT_BIND, listen, local_url
 
@@ -44,6 +45,14 @@ def add_web_options(parser: argparse.ArgumentParser) -> None:
         dest="namespace",
         help="scan all namespaces again, after an earlier --namespace",
     )
+    group = parser.add_argument_group("configuration")
+    group.add_argument(
+        "--apply",
+        metavar="FILE",
+        action="append",
+        help="apply this file first, as 'certdash apply' does; repeatable",
+    )
+    group.add_argument("--prune", action="store_true", help="with --apply, also prune")
 
 
 def add_migrate_option(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +87,8 @@ def prepare_web(args: argparse.Namespace) -> socket.socket:
     """Take the port, then migrate."""
     from certdash.runtime.db.connection import open_database
 
+    if args.prune and not args.apply:
+        raise UsageError("--prune needs --apply FILE.")
     listener = listen(args.bind)
     if not os.environ.get("CERTDASH_URL"):
         os.environ["CERTDASH_URL"] = local_url(listener)
@@ -91,6 +102,14 @@ def register_clusters(args: argparse.Namespace) -> None:
     for target in targets(args):
         cluster = adopt(target, args.namespace)
         logger.info("Scanning cluster %s at %s.", cluster.name, cluster.server)
+
+
+def apply_configuration(args: argparse.Namespace) -> None:
+    """After `register_clusters`, since the files may refer to those."""
+    if args.apply:
+        from certdash.configuration.at_start import apply_at_start
+
+        apply_at_start(args.apply, args.prune)
 
 
 def announce() -> None:

@@ -96,7 +96,7 @@ class Run:
         is_adopted = not known or any(getattr(known, k) != value for k, value in wanted.items())
         if is_adopted:
             link = {str(section.model._meta.model_name): saved.row}
-            Declaration(pk=known and known.pk, **wanted, **link).save()
+            Declaration(pk=known.pk if known else None, **wanted, **link).save()
         change = Change("create", section.noun, key, entry.configuration)
         change.credentials, change.notes = saved.replaced, saved.notes
         if not row:

@@ -86,7 +86,8 @@ def shape_of(field: Any) -> Setting:
         return Setting(Reference, None)
     match field:
         case forms.ModelChoiceField():
-            one = Setting(Name, None, partial(key_of, field.queryset.model), lambda r: r and r.name)
+            rows: Any = field.queryset
+            one = Setting(Name, None, partial(key_of, rows.model), lambda row: row and row.name)
             if isinstance(field, forms.ModelMultipleChoiceField):
                 return replace(several_of(one), to_file=lambda rows: [r.name for r in rows.all()])
             return one
@@ -104,7 +105,8 @@ def shape_of(field: Any) -> Setting:
         case forms.BooleanField():
             return Setting(bool, False, to_file=bool)
         case forms.IntegerField():
-            return Setting(Annotated[int, Field(ge=field.min_value, le=field.max_value)], None)
+            bounds: Any = {"ge": field.min_value, "le": field.max_value}
+            return Setting(Annotated[int, Field(**bounds)], None)
         case forms.TimeField():
             return Setting(str, "", to_file=lambda time: time.isoformat().removesuffix(":00"))
         case forms.CharField() | forms.ChoiceField():

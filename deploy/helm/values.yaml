@@ -111,6 +111,13 @@ issuers:
   existingSecret: ""
   existingSecretKey: issuers.toml
 
+# Clusters, channels, routes, policies, endpoints, repositories and group_roles, as for
+# `certdash apply`. Give the variables that it refers to with extraEnvFrom.
+configuration:
+  name: helm
+# Delete what `configuration` once listed, and no longer does.
+pruneConfiguration: false
+
 # More than one needs both `database` and `queue`.
 replicas: 1
 

@@ -26,6 +26,7 @@ def run_pod(certdash, lab, pod):
     root = Path(certdash.stack.enter_context(tempfile.TemporaryDirectory()))
     address = f"127.0.0.1:{free_port()}"
     stand_ins = {"/run/valkey": str(root), "/data/": f"{root}/", "0.0.0.0:8000": address}
+    stand_ins["/etc/certdash/configuration"] = str(root)
 
     def localize(text):
         if text.startswith("/tmp/"):
@@ -42,6 +43,8 @@ def run_pod(certdash, lab, pod):
 
     (root / "token").write_text(lab.token_of(namespace, spec["serviceAccountName"]))
     (root / "namespace").write_text(namespace)
+    for key, text in lab.get("ConfigMap", namespace, "certdash")["data"].items():
+        (root / key).write_text(text)
     shutil.copy(lab.ca_file, root / "ca.crt")
     certdash.command = [sys.executable, "-c", ENTRYPOINT]
     certdash.env |= {

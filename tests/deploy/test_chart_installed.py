@@ -37,7 +37,9 @@ def test_the_default_pod_scans_and_mails_but_cannot_write(
     lab, namespace, certdash, mailbox, wait_for
 ):
     before = add_app(lab, namespace)
-    install(lab, "read-only", mail={"url": mailbox.url, "alertTo": ["operator@example.com"]})
+    # The mail has no other recipient, so it shows that the configuration was applied.
+    route = {"name": "all", "cluster": "in-cluster", "addresses": ["operator@example.com"]}
+    install(lab, "read-only", mail={"url": mailbox.url}, configuration={"routes": [route]})
     # A pod exists, so the namespace's restricted Pod Security level admitted it.
     (pod,) = wait_for(lambda: lab.items("Pod", "read-only"))
 

@@ -83,7 +83,7 @@ def test_rbac_and_the_service_account_can_be_left_to_the_user(tmp_path):
     manifests = render(tmp_path, rbac={"create": False}, serviceAccount=account)
 
     kinds = {body["kind"] for body in manifests}
-    assert kinds == {"Deployment", "PersistentVolumeClaim", "Secret", "Service"}
+    assert kinds == {"ConfigMap", "Deployment", "PersistentVolumeClaim", "Secret", "Service"}
     assert pod_of(manifests)["serviceAccountName"] == "own"
 
 

@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
             if startup.names_a_cluster(args):
                 raise
             print(f"{error} Clusters can also be added in the browser.", file=sys.stderr)
+        startup.apply_configuration(args)
         with running(listener, stop) as children:
             startup.announce()
             close_connections()  # a child that ends is forked again

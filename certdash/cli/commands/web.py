@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
     listener = startup.prepare_web(args)
     if startup.names_a_cluster(args):
         startup.register_clusters(args)
+    startup.apply_configuration(args)
     startup.announce()
     listener.set_inheritable(True)
     os.execv(sys.executable, [sys.executable, "-m", "gunicorn", *gunicorn_arguments(listener)])

@@ -31,7 +31,9 @@ def managed_badge(context: Any, row: Model) -> str:
 
 @register.inclusion_tag("configuration/notice.html", takes_context=True)
 def managed_notice(context: Any, row: Model | None) -> dict[str, Any]:
-    return {"row": row, "declaration": row and row.pk and declaration_of(context, row)}
+    if not (row and row.pk):
+        return {}
+    return {"noun": row._meta.verbose_name, "declaration": declaration_of(context, row)}
 
 
 @register.inclusion_tag("configuration/list_notice.html", takes_context=True)

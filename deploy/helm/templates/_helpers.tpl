@@ -112,5 +112,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
     {{- end -}}
   {{- end -}}
 {{- end -}}
+{{- $arguments = append $arguments "--apply=/etc/certdash/configuration/configuration.json" -}}
+{{- if .Values.pruneConfiguration -}}
+  {{- $arguments = append $arguments "--prune" -}}
+{{- end -}}
 {{- toJson $arguments -}}
 {{- end }}

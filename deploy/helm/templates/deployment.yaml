@@ -37,6 +37,8 @@ spec:
         {{- end }}
       annotations:
         kubectl.kubernetes.io/default-container: web
+        # Restarts the pods when it changes, since it is applied at start.
+        certdash.io/configuration: {{ .Values.configuration | toJson | sha256sum | quote }}
         {{- if include "certdash.givenCredentials" . }}
         # Restarts the pods at each upgrade. A digest would let whoever sees pods guess passwords.
         certdash.io/revision: {{ .Release.Revision | quote }}
@@ -83,6 +85,9 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            {{- if eq (first .) "web" }}
+            - {name: configuration, mountPath: /etc/certdash/configuration, readOnly: true}
+            {{- end }}
             {{- if not $credentials.REDIS_URL }}
             - {name: queue, mountPath: /run/valkey}
             {{- end }}
@@ -130,6 +135,7 @@ spec:
           {{- end }}
         # In memory, since a cluster's client key passes through it.
         - {name: tmp, emptyDir: {medium: Memory}}
+        - {name: configuration, configMap: {name: {{ $name }}}}
         {{- if not $credentials.REDIS_URL }}
         - {name: queue, emptyDir: {}}
         {{- end }}
