@@ -18,6 +18,8 @@ TITLES = {
     "rotation.rolled-back": "Rollback of a rotation finished",
     "finding.acknowledged": "Acknowledgement of a finding",
     "finding.resumed": "Snooze or acknowledgement ended",
+    "key.marked": "Key marked as compromised",
+    "key.unmarked": "Mark on a compromised key removed",
     "sign-in.succeeded": "Signed in",
     "sign-in.failed": "Sign-in failed",
     "sign-in.refused": "Sign-in refused",

@@ -124,6 +124,18 @@ def visible_marks(access: Access) -> QuerySet[CompromisedKey]:
     )
 
 
+def named(access: Access, fingerprint: str) -> QuerySet[CompromisedKey]:
+    """The mark with this fingerprint, of its key or of the certificate that it was given as."""
+    given = Q(certificate_sha256=fingerprint, is_key=True)
+    return visible_marks(access).filter(Q(fingerprint=fingerprint) | given)
+
+
+def mark_of(value: bytes) -> CompromisedKey | None:
+    key, _, certificate = resolve(value)
+    given = (key, certificate.sha256) if certificate else (key,)
+    return CompromisedKey.objects.filter(fingerprint__in=given).first()
+
+
 def reason_for(access: Access, row: CompromisedKey) -> str:
     """It may name anything that its author could see."""
     return row.reason if access.sees_everything or access.actor == row.marked_by else ""

@@ -1,4 +1,4 @@
-from django.urls import path
+from django.urls import path, re_path
 
 from certdash.inventory.views.live import live
 from certdash.rotation.views import (
@@ -6,12 +6,15 @@ from certdash.rotation.views import (
     create,
     csr,
     detail,
+    keys,
     listing,
     pending,
     repositories,
     source,
     trust,
 )
+
+KEY = r"^keys/(?P<sha256>[0-9a-f]{64})"
 
 app_name = "rotation"
 urlpatterns = [
@@ -46,6 +49,11 @@ urlpatterns = [
     path("rotations/bulk/start/", bulk.begin, name="bulk_begin"),
     path("rotations/trust/", trust.add_anywhere, name="add_trust"),
     path("rotations/new/", create.create, name="create"),
+    path("keys/", keys.key_list, name="keys"),
+    # These take a key's fingerprint.
+    re_path(KEY + r"/\Z", live(keys.key_page), name="key"),
+    re_path(KEY + r"/plan/\Z", keys.plan, name="key_plan"),
+    re_path(KEY + r"/unmark/\Z", keys.unmark, name="key_unmark"),
     # For admins.
     path("repositories/", repositories.repositories, name="repositories"),
     path("repositories/new/", repositories.repository, name="new_repository"),

@@ -20,6 +20,8 @@ from certdash.api.v1 import (
     errors,
     findings,
     freezes,
+    issuers,
+    keys,
     locations,
     rotations,
     served,
@@ -68,6 +70,8 @@ for module in (
     rotations,
     freezes,
     signing_requests,
+    issuers,
+    keys,
     configuration,
 ):
     api.add_router("", module.router)

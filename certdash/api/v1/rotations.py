@@ -88,13 +88,23 @@ def trust_goal(ref: Ref, body: shapes.PlanRequest) -> goals.EditTrust:
 def answer_to(asked: PlanRequest) -> Rotation:
     refuse_if_hanging(asked)
     plan_requests.submit(asked)
-    wait_for_worker(asked)
-    asked.row.open().fail(NoWorker("No worker is taking requests. Check certdash worker."))
-    asked.row.update(encrypted_goal="")
-    asked.refresh_from_db()
+    await_answers([asked])
     if asked.rotation is None:
         raise asked.exception()
     return asked.rotation
+
+
+def await_answers(requests: list[PlanRequest]) -> None:
+    """Brings them up to date. Once no worker takes one, the rest are withdrawn with it."""
+    rows = PlanRequest.objects.filter(pk__in=[each.pk for each in requests])
+    for asked in requests:
+        wait_for_worker(asked)
+        if asked.is_open:
+            break
+    rows.open().fail(NoWorker("No worker is taking requests. Check certdash worker."))
+    rows.update(encrypted_goal="")
+    for asked in requests:
+        asked.refresh_from_db()
 
 
 def wait_for_worker(asked: PlanRequest) -> None:

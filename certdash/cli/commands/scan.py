@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from certdash.cli.scanning import as_csv, as_json, as_table, sources
+    from certdash.cli.scanning import as_csv, as_json, as_table, marks, sources
     from certdash.cli.scanning.report import Report
     from certdash.rotation.reverted.findings import reverted_in
     from certdash.rules.strength import all_published_keys
@@ -119,6 +119,11 @@ def run(args: argparse.Namespace) -> int:
                     extra_findings[each.cluster] += never_tried(each)
             snapshots += read
         show("Checking certificates")
+        unmarked = ""
+        try:
+            published_keys = all_published_keys(published_keys, marks.marked_keys(snapshots))
+        except CertdashError as error:
+            unmarked = f"{error} Keys that are marked as compromised were not checked."
         report = Report(
             snapshots, dt.datetime.now(dt.UTC), published_keys, extra_findings, args.problems
         )
@@ -128,10 +133,13 @@ def run(args: argparse.Namespace) -> int:
     gc.freeze()  # or it would all be gone through at exit
     for error in errors:
         terminal.say(f"certdash: {error}", stream=sys.stderr)
+    if unmarked:
+        terminal.say(f"certdash: {unmarked}", stream=sys.stderr)
     if failing := report.count_at_least(args.fail_on) if args.fail_on else 0:
         found = f"{count(failing, 'finding')} at or above --fail-on {args.fail_on}"
         terminal.say(f"certdash: The scan has {found}.", stream=sys.stderr)
     if unchecked := report.unchecked() if args.fail_on and not errors else []:
         why = f"The scan could not check everything ({', '.join(unchecked)})"
         terminal.say(f"certdash: {why}, so it does not pass --fail-on.", stream=sys.stderr)
-    return Exit.ERROR if errors or failing or unchecked else Exit.OK
+    is_unsure = unchecked or (unmarked and args.fail_on)
+    return Exit.ERROR if errors or failing or is_unsure else Exit.OK

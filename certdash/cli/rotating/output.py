@@ -13,6 +13,7 @@ from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.models import Rotation, Step
 from certdash.rotation.models.rotations import MERGE
 from certdash.rotation.plan import (
+    COMPROMISED_KEY,
     CONFIRMATIONS,
     OUTSIDE_CLIENTS,
     PARTIAL_READ,
@@ -20,6 +21,7 @@ from certdash.rotation.plan import (
     Plan,
     Problem,
 )
+from certdash.rotation.runner import compromised
 from certdash.text import listed
 
 EXIT_STATUSES = {
@@ -140,6 +142,8 @@ def conclude(rotation: Rotation) -> int:
 def next_steps(rotation: Rotation) -> list[str]:
     resume = f"certdash resume {rotation.pk} --wait-id {rotation.wait_id}"
     again, rollback = f"certdash resume {rotation.pk}", f"certdash rollback {rotation.pk}"
+    if rotation.can_undo and compromised.rules_out_rollback(rotation):
+        return ["It cannot be undone, because the old key is marked as compromised."]
     if rotation.can_undo:
         return [f"Until {rotation.keys_kept_until:%Y-%m-%d %H:%M} UTC it can be undone: {rollback}"]
     if rotation.state == "scheduled":
@@ -152,7 +156,7 @@ def next_steps(rotation: Rotation) -> list[str]:
     if rotation.waiting_for == UNSAFE_ROLLBACK:
         rollback += f" --accept {UNSAFE_ROLLBACK}"
     lines = [f"To continue: {resume}", f"To roll back: {rollback}"]
-    if rotation.method == "renewal":
+    if rotation.method == "renewal" or rotation.waiting_for == COMPROMISED_KEY:
         lines.pop()
     if rotation.in_rollback:
         is_unsafe = rotation.waiting_for == UNSAFE_ROLLBACK

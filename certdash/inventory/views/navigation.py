@@ -25,6 +25,7 @@ MENU = {
     "Operate": [
         MenuEntry("Rotations", "rotation:list"),
         MenuEntry("New certificates", "rotation:create", needs="can_operate"),
+        MenuEntry("Compromised keys", "rotation:keys"),
         MenuEntry("Alerts", "alerts:outbox"),
         MenuEntry("Clusters", "clusters:list"),
     ],

@@ -6,17 +6,17 @@ small scan, and the database may not be migrated yet.
 
 import json
 import os
-import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from certdash.discovery import owners
 from certdash.discovery.snapshot import Ref, Snapshot
-from certdash.home import data_path
+from certdash.errors import CertdashError
 from certdash.kube.kubeconfig import resolve
 from certdash.kube.targets import Target
 from certdash.rules.types import Finding, Severity
+from certdash.runtime.db.reading import read_rows
 
 CODE = "rotation-reverted"
 # After these, the old certificate's return is expected. The last rotation of a location counts.
@@ -64,9 +64,6 @@ def reverted_in(target: Target, snapshot: Snapshot) -> list[Finding]:
 
 
 def local_writes() -> list[tuple[str, str, str, str, str, int, str]]:
-    if not os.environ.get("DATABASE_URL"):
-        with suppress(sqlite3.Error, RuntimeError):  # the latter where there is no home folder
-            address = f"{(data_path() / 'db.sqlite3').as_uri()}?mode=ro"
-            with closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
-                return database.execute(WRITES).fetchall()
+    with suppress(CertdashError):
+        return [] if os.environ.get("DATABASE_URL") else read_rows(WRITES)
     return []

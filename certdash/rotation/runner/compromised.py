@@ -1,7 +1,9 @@
 """A key may be marked as compromised at any time, so every write and rollback asks again."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+from certdash.errors import CertdashError
 from certdash.inventory.published_keys import marked_keys
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, Refused
 from certdash.rotation.models import Rotation, Step
@@ -32,6 +34,18 @@ def why_not_back(rotation: Rotation, steps: Iterable[Step], read: leaks.Read | N
     reverse = {(after, before) for before, after in leaks.changes_of(done)}
     key = leaks.arriving(reverse, read or leaks.reader_of(rotation.decrypted_values()), marked)
     return key and f"A rollback would bring back {key}, which is marked as compromised."
+
+
+def rules_out_rollback(rotation: Rotation) -> bool:
+    """For a page, and for the whole plan, however much of it has been done."""
+    if not (marked := marked_keys()) or rotation.in_rollback:
+        return False
+    actions = (step.action for step in rotation.steps.all())
+    reverse = {(after, before) for before, after in leaks.changes_of(actions)}
+    with suppress(CertdashError):  # the encryption key is missing
+        contents = rotation.decrypted_values()
+        return bool(contents and leaks.arriving(reverse, leaks.reader_of(contents), marked))
+    return False
 
 
 def refuse_start(rotation: Rotation) -> None:

@@ -7,10 +7,11 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 
 from certdash.accounts.access import access_of
-from certdash.inventory.models import Certificate, Change, Location
+from certdash.inventory.models import Certificate, Change, CompromisedKey, Location
 from certdash.inventory.templatetags.ui import badge
 from certdash.rotation.models import Freeze, Rotation, RotationObject
 from certdash.rotation.models.rotations import NEVER_STARTED, WAITS_FOR_SOMEONE, State
+from certdash.rotation.runner import compromised
 from certdash.rotation.views.partial import titled_for
 
 register = template.Library()
@@ -54,6 +55,16 @@ def waiting_for_someone(context: template.Context) -> dict[str, Any]:
     waiting = Rotation.objects.partly_visible_to(access).filter(WAITS_FOR_SOMEONE).for_lists()
     rotations = titled_for(waiting[:MOST_SHOWN], access)
     return {"rotations": rotations, "freeze": Freeze.current(), "access": access}
+
+
+@register.simple_tag
+def mark_on(certificate: Certificate) -> CompromisedKey | None:
+    return CompromisedKey.objects.filter(fingerprint=certificate.key_sha256).first()
+
+
+@register.filter
+def replaces_marked_key(rotation: Rotation) -> bool:
+    return compromised.rules_out_rollback(rotation)
 
 
 def _wrote_where_stored(certificate: Certificate) -> Q:

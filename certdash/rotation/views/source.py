@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 from certdash.accounts.access import Access, Role, access_of
 from certdash.discovery import owners
 from certdash.errors import CertdashError
-from certdash.inventory.models import Location
+from certdash.inventory.models import CompromisedKey, Location
 from certdash.inventory.queries.deleted import deletion_of, find_location, replaced_since
 from certdash.rotation import git_planning, goals
 from certdash.rotation.forms import sources
@@ -51,6 +51,8 @@ def start(request: HttpRequest, pk: int) -> HttpResponse:
         return refuse_never_rotated(request, location)
     if not holds_pair(location):
         return redirect("rotation:trust", pk)
+    if mark := mark_on(location):
+        return redirect(mark)
     if source := sources.Replaceable(location, access).obvious_source():
         try:
             return redirect(plan_from(location, source, access))
@@ -70,6 +72,11 @@ def why_not_as_alerted(request: HttpRequest, location: Location, access: Access)
     if not access.allows(Role.OPERATOR, location.cluster.name, location.namespace):
         return "Rotating this certificate needs the operator role in its namespace."
     return ""
+
+
+def mark_on(location: Location) -> CompromisedKey | None:
+    key = location.certificate.key_sha256 if location.certificate else ""
+    return CompromisedKey.objects.filter(fingerprint=key).first()
 
 
 def holds_pair(location: Location) -> bool:
@@ -103,6 +110,9 @@ def plan_from(
 ) -> Rotation | PlanRequest:
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
     goal = replace(replacement(location, source), this_secret_only=alone)
+    is_written = goal.method in ("reissue", "upload", "new-ca") and not alone
+    if is_written and mark_on(location) and access.allows_everywhere(Role.OPERATOR):
+        goal = replace(goal, copies=True)
     return pending.plan(location.cluster, goal, access, back)
 
 
