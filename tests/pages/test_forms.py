@@ -45,5 +45,5 @@ def test_a_missing_kubeconfig_names_no_flag_on_a_page(transactional_db, as_admin
 
 def test_opening_a_forms_address_gives_a_page_and_does_nothing(db, as_admin):
     page = as_admin.get("/rotations/freeze/")
-    assert page.status_code == 405 and "This address only receives a form." in text(page)
+    assert page.status_code == 405 and "This address only receives a form." in page.text
     assert "has frozen" not in text(as_admin.get("/rotations/"))
