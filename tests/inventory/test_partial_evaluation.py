@@ -65,7 +65,9 @@ def stored_rows():
         model = getattr(models, name)
         columns = [f.attname for f in model._meta.fields if f.name not in ("id", "location")]
         columns += PLACE if name in OF_LOCATIONS else ()
-        found.update((name, *row) for row in model.objects.values_list(*columns))
+        # A whole number of seconds is a float once it has been read back from JSON.
+        rows = (repr((name, *row)) for row in model.objects.values_list(*columns))
+        found.update(row.replace(".0,", ",").replace(".0}", "}") for row in rows)
     return found
 
 
@@ -103,11 +105,10 @@ def test_after_any_changes_a_watch_stores_what_a_scan_would(cluster, evaluated, 
         evaluated.pop()
         watch.record_watched(world.watched(), world.now, world.now)
         found = stored_rows()
-        wrong = [
-            *(("lacks", *r) for r in expected - found),
-            *(("has", *r) for r in found - expected),
-        ]
-        assert not wrong, (step, changes, evaluated[-1], *wrong)
+        wrong = [f"lacks {row}" for row in expected - found]
+        wrong += [f"has {row}" for row in found - expected]
+        if wrong:
+            pytest.fail("\n".join([f"Step {step}, {changes}, in {evaluated[-1]}:", *wrong]))
     assert any(each and not each >= set(TENANTS) for each in evaluated)
 
 
