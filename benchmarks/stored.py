@@ -2,6 +2,7 @@
 
 python -m benchmarks.stored --namespaces 2500
 python -m benchmarks.stored --kubeconfig FLEET     # one that benchmarks.fleet has filled
+python -m benchmarks.stored --kubeconfig FLEET --rounds 1 --database SQLite     # a quick run
 """
 
 import argparse
@@ -18,9 +19,10 @@ import uuid
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from django.db.models import F
+from django.db.models import F, Q
 
 from benchmarks.fleet import running_fleet
+from certdash.discovery.snapshot import Probe, Ref
 from certdash.kube.client import connect
 from certdash.kube.targets import Target
 from certdash.lab import certs, manifests
@@ -30,6 +32,7 @@ from certdash.runtime.processes.supervisor import Child, stop_all
 from tests.fixtures.postgresql import running_postgresql
 
 CHANGES = 10
+RENEWALS = 20  # whose CPU time is averaged, since the kernel counts it in hundredths of a second
 IDLE_SECONDS = 10
 CATCH_UP_SECONDS = 5
 
@@ -55,6 +58,18 @@ def cpu_seconds(pid):
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
+def store_a_probe(cluster):
+    """As a worker does once it has probed one namespace."""
+    from certdash.inventory.store import Recorder
+    from certdash.inventory.store.loading import load_part
+    from certdash.inventory.store.probes import save_probes
+
+    probe = Probe("pod", Ref("Pod", "team-2", "api-1-0"), error="it timed out")
+    rows, part = Q(namespace="team-2"), load_part(cluster, ["team-2"])
+    assert save_probes(cluster, part, [probe], rows, lambda namespace: True)
+    Recorder(cluster).record(None)
+
+
 def measure_watch(cluster):
     client = connect(cluster.target())
     held = cluster.locations.filter(namespace="team-1", name="api-tls", key="tls.crt")
@@ -77,18 +92,32 @@ def measure_watch(cluster):
         wait_for(replace_secret(), "the watch to start", timeout=600)
         delays = [timed(until, replace_secret()) for _ in names]
         delays += [timed(until, add_workload(name)) for name in names]
-        # As after a scan that changed something: the watch has to load the inventory again.
+        # As after a snooze.
         type(cluster).objects.update(revision=F("revision") + 1)
         overtaken = timed(until, replace_secret())
         type(cluster).objects.update(revision=F("revision") + 1)
         time.sleep(CATCH_UP_SECONDS)
         caught_up = timed(until, replace_secret())
+        store_a_probe(cluster)
+        probed = timed(until, replace_secret())
+        spent = cpu_seconds(watch.process.pid)
+        for _ in range(RENEWALS):
+            until(replace_secret())
+        time.sleep(0.1)  # the watch goes on a moment after its row shows
+        renewal = (cpu_seconds(watch.process.pid) - spent) / RENEWALS
         spent = cpu_seconds(watch.process.pid)
         time.sleep(IDLE_SECONDS)
         idle = (cpu_seconds(watch.process.pid) - spent) / IDLE_SECONDS
         for name in names:
             client.delete(f"{workloads}/{name}")
-    return {"delays": delays, "overtaken": overtaken, "caught_up": caught_up, "idle": idle}
+    return {
+        "delays": delays,
+        "overtaken": overtaken,
+        "caught_up": caught_up,
+        "probed": probed,
+        "renewal": renewal,
+        "idle": idle,
+    }
 
 
 def adopted(kubeconfig):
@@ -115,14 +144,17 @@ def measure(kubeconfig):
 
     first = timed_scan(cluster)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    spent = time.process_time()
     with CaptureQueriesContext(connection) as queries:
         again = timed_scan(cluster)
+    scan_cpu = time.process_time() - spent
     statements = [query["sql"] for query in queries]
     writes = [sql for sql in statements if re.search("INSERT|UPDATE|DELETE", sql)]
     return {
         "first": first,
         "megabytes": megabytes,
         "again": again,
+        "scan_cpu": scan_cpu,
         "writes": sum(not sql.startswith('UPDATE "inventory_cluster"') for sql in writes),
         "locations": cluster.locations.count(),
         **measure_watch(cluster),
@@ -159,6 +191,11 @@ def report(database, empty_database, kubeconfig, rounds):
     print(f"  watch       {spread(delays)} s over {len(delays)} changes")
     print(f"              {spread(got['overtaken'])} s just as another process wrote")
     print(f"              {spread(got['caught_up'])} s, {CATCH_UP_SECONDS} s after it wrote")
+    print(f"              {spread(got['probed'])} s just after a probe's result was stored")
+    shares = [100 * result["renewal"] / result["scan_cpu"] for result in results]
+    milliseconds = [1000 * seconds for seconds in got["renewal"]]
+    print(f"  one renewal {spread(milliseconds)} ms of the watch's CPU")
+    print(f"              {spread(shares)} % of the rescan's {spread(got['scan_cpu'])} CPU s")
     print(f"  idle watch  {max(got['idle']):.1%} of a core", flush=True)
 
 
@@ -168,6 +205,7 @@ def main():
     parser.add_argument("--kubeconfig", help="of a fleet that is already running; it is written to")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--database", choices=["SQLite", "PostgreSQL"], help="by default, both")
     args = parser.parse_args()
     if args.measure:
         print(json.dumps(measure(args.measure)))
@@ -177,7 +215,10 @@ def main():
             stack.enter_context(running_fleet(args.namespaces)).kubeconfig
         )
         floor(kubeconfig)  # the server's first read is slow
-        report("SQLite", lambda: "", kubeconfig, args.rounds)
+        if args.database != "PostgreSQL":
+            report("SQLite", lambda: "", kubeconfig, args.rounds)
+        if args.database == "SQLite":
+            return
         postgresql = stack.enter_context(running_postgresql())
         report(
             "PostgreSQL", lambda: postgresql.new_database(uuid.uuid4().hex), kubeconfig, args.rounds
