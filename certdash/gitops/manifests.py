@@ -7,6 +7,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -92,6 +93,23 @@ class Manifest:
             f"{self.path} cannot be edited without changing other values in it, as happens when "
             "YAML anchors share them. Write the values out, or edit the file yourself.",
         )
+
+    def replaced(self, document: Field, new: str) -> tuple["Manifest", str]:
+        """With other text in the place of one document, and the text that was there."""
+        node = self.nodes[document]
+        start, end = node.start_mark.index, self._end(node)
+        end = end if self._is_flow(document) else self._line_end(end)
+
+        def rest(manifest: Manifest) -> list[Any]:
+            return [each for n, each in enumerate(manifest.documents) if (n,) != document]
+
+        with suppress(Unparsable):
+            result = Manifest(
+                self.path, spliced(self.text, [Splice(start, end, new)]), self.encoding
+            )
+            if rest(result) == rest(self) and not document[1:]:
+                return result, self.text[start:end]
+        raise CannotEdit("not-editable", f"The layout of {self.path} is unusual; edit it yourself.")
 
     def _differs(self, at: Field, new: str | None) -> bool:
         return at in self.nodes if new is None else self.values.get(at) != new

@@ -3,9 +3,12 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from certdash.discovery.objects import texts
+import msgspec
+
+from certdash.discovery.cert_manager import read_issuer
+from certdash.discovery.objects import Unstructured, texts
 from certdash.discovery.resources import api_path, path_of, resource_of
-from certdash.discovery.snapshot import Ref
+from certdash.discovery.snapshot import Issuer, Ref
 from certdash.kube.errors import NotFound
 
 if TYPE_CHECKING:
@@ -28,6 +31,12 @@ def find_by_list(client: "Client", ref: Ref) -> dict[str, Any] | None:
     path = resource_of(ref.kind).path(ref.namespace)
     with suppress(NotFound):
         return next(client.items(path, fieldSelector=f"metadata.name={ref.name}"), None)
+    return None
+
+
+def find_issuer(client: "Client", ref: Ref) -> Issuer | None:
+    if found := find_by_list(client, ref):
+        return read_issuer(ref, msgspec.json.decode(msgspec.json.encode(found), type=Unstructured))
     return None
 
 

@@ -1,4 +1,4 @@
-"""Stands in for cert-manager's CA and self-signed issuers, and for trust-manager.
+"""Stands in for cert-manager's CA, ACME and self-signed issuers, and for trust-manager.
 
 What it writes, and in which order, follows cert-manager 1.21 and trust-manager 0.24.
 """
@@ -7,16 +7,17 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
 from typing import cast
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
+from certdash.lab import cert_manager_signing as signing
 from certdash.lab.api import Json, LabError
-from certdash.lab.certs import Key, Pair, issue
+from certdash.lab.cert_manager_signing import Failed
+from certdash.lab.certs import Key, Pair
 from certdash.lab.cluster import Lab
-from certdash.lab.manifests import config_map, owned_by, secret
+from certdash.lab.manifests import b64, config_map, owned_by, secret
 from certdash.lab.node import timestamp
 
 HOME = "cert-manager"  # where ClusterIssuers and Bundles find their Secrets
@@ -41,20 +42,34 @@ def place(resource: Json) -> tuple[str, str, str]:
     return resource["kind"], meta.get("namespace", ""), meta["name"]
 
 
+def issuer_of(resource: Json) -> tuple[str, str, str]:
+    named = resource["spec"].get("issuerRef", {})
+    kind = named.get("kind", "Issuer")
+    return (
+        kind,
+        resource["metadata"]["namespace"] if kind == "Issuer" else "",
+        named.get("name", ""),
+    )
+
+
 class CertManager:
-    """Acts on the given resources only, so that it can share a lab."""
+    """Acts on the given resources and on what asks their issuers, so that it can share a lab."""
 
     def __init__(self, lab: Lab, resources: Sequence[Json]) -> None:
         self.lab, self.resources = lab, resources
+        # "Approved", "Denied", or "" to leave a CertificateRequest waiting.
+        self.approve: Callable[[Json], str] = lambda request: "Approved"
+        self.before_signing: Callable[[Json], None] = lambda resource: None  # may raise Failed
 
     def reconcile(self) -> None:
         acts: dict[str, Callable[[Json], None]] = {
             "Issuer": self.verify,
             "ClusterIssuer": self.verify,
             "Certificate": self.issue,
+            "CertificateRequest": self.answer,
             "Bundle": self.sync,
         }
-        for each in list(self.resources):
+        for each in [*self.resources, *self.asking()]:
             if each["kind"] in acts and (current := self.lab.find(*place(each))):
                 try:
                     acts[each["kind"]](current)
@@ -62,9 +77,18 @@ class CertManager:
                     if error.status not in (404, 409):  # else the next round tries again
                         raise
 
-    def set_status(self, resource: Json, status: Json, manager: str) -> None:
+    def asking(self) -> Iterator[Json]:
+        given = set(map(place, self.resources))
+        for kind in ("CertificateRequest", "Certificate"):
+            listing = self.lab.find(kind, "", "") if kind in self.lab.api_versions else None
+            for each in listing["items"] if listing else ():
+                is_new = place(each) not in given and "deletionTimestamp" not in each["metadata"]
+                if is_new and issuer_of(each) in given:
+                    yield each
+
+    def set_status(self, resource: Json, status: Json, manager: str) -> Json:
         path = f"{self.lab.path(*place(resource))}/status"
-        self.lab.call("PUT", path, resource | {"status": status}, manager)
+        return self.lab.call("PUT", path, resource | {"status": status}, manager)
 
     def values(self, kind: str, namespace: str, name: str) -> dict[str, bytes]:
         data = self.lab.get(kind, namespace, name)["data"]
@@ -84,13 +108,31 @@ class CertManager:
             self.set_status(issuer, {"conditions": [ready]}, manager)
 
     def issue(self, certificate: Json) -> None:
-        revision = certificate.get("status", {}).get("revision", 0)
-        if revision and not has_condition(certificate, "Issuing"):
-            return
         (_, namespace, name), spec = place(certificate), certificate["spec"]
+        status = certificate.get("status", {})
+        revision, manager = status.get("revision", 0), "cert-manager-certificates-issuing"
+        if not has_condition(certificate, "Issuing"):
+            if not status and self.is_adopted(namespace, spec):
+                ready = true_condition(certificate, "Ready", "Ready", UP_TO_DATE)
+                self.set_status(certificate, {"conditions": [ready]}, manager)
+            elif not status:
+                issuing = true_condition(certificate, "Issuing", "DoesNotExist")
+                self.issue(self.set_status(certificate, {"conditions": [issuing]}, manager))
+            return
         keeps_key = revision and spec.get("privateKey", {}).get("rotationPolicy") == "Never"
-        key = self.pair(namespace, spec["secretName"]).key if keeps_key else None
-        pair, data = self.sign(namespace, spec, key)
+        key = self.pair(namespace, spec["secretName"]).key if keeps_key else signing.new_key(spec)
+        try:
+            chain, ca = self.sign(certificate, signing.request_for(spec, key), key)
+        except Failed as error:
+            why = f"The certificate request has failed to complete and will be retried: {error}"
+            failed = true_condition(certificate, "Issuing", "Failed", why) | {"status": "False"}
+            status |= {"conditions": [failed], "lastFailureTime": timestamp()}
+            self.set_status(certificate, status, manager)
+            return
+        source = spec.get("keystores", {}).get("pkcs12", {}).get("passwordSecretRef")
+        password = (
+            self.values("Secret", namespace, source["name"])[source["key"]] if source else b""
+        )
         said = {
             "certificate-name": name,
             "common-name": spec.get("commonName", ""),
@@ -102,9 +144,10 @@ class CertManager:
             "labels": {"controller.cert-manager.io/fao": "true"},
             "annotations": {f"cert-manager.io/{key}": value for key, value in said.items()},
         }
-        manager = "cert-manager-certificates-issuing"
+        data = signing.secret_data(spec, key, chain, ca, password)
         self.lab.apply(secret(namespace, spec["secretName"], data, **marks), manager)
-        start, end = pair.cert.not_valid_before_utc, pair.cert.not_valid_after_utc
+        leaf = x509.load_pem_x509_certificate(chain)
+        start, end = leaf.not_valid_before_utc, leaf.not_valid_after_utc
         status = {
             "conditions": [true_condition(certificate, "Ready", "Ready", UP_TO_DATE)],
             "notBefore": timestamp(start),
@@ -114,27 +157,50 @@ class CertManager:
         }
         self.set_status(certificate, status, manager)
 
-    def sign(self, namespace: str, spec: Json, key: Key | None) -> tuple[Pair, dict[str, bytes]]:
-        kind = spec["issuerRef"].get("kind", "Issuer")
-        scope = namespace if kind == "Issuer" else ""
-        issuer = self.lab.get(kind, scope, spec["issuerRef"]["name"])["spec"]
-        ca = (scope or HOME, issuer["ca"]["secretName"]) if "ca" in issuer else None
-        days = timedelta(hours=int(spec.get("duration", "2160h").partition("h")[0])) / timedelta(1)
-        pair = issue(
-            spec.get("commonName", ""),
-            days,
-            self.pair(*ca) if ca else None,
-            ca=spec.get("isCA", False),
-            names=spec.get("dnsNames", []),
-            usages=(),
-            lifetime=days,
-            key=key,
+    def is_adopted(self, namespace: str, spec: Json) -> bool:
+        """A Secret with no annotation counts as an Issuer's, so only a ClusterIssuer issues."""
+        is_own = spec["issuerRef"].get("kind", "Issuer") == "Issuer"
+        return is_own and bool(self.lab.find("Secret", namespace, spec["secretName"]))
+
+    def answer(self, request: Json) -> None:
+        conditions = request.get("status", {}).get("conditions", [])
+        if conditions or not (verdict := self.approve(request)):
+            return
+        status: Json = {}
+        ready = true_condition(request, "Ready", "Issued", "Certificate fetched from issuer")
+        try:
+            if verdict == "Denied":
+                raise Failed("The CertificateRequest was denied by an approval controller")
+            csr = x509.load_pem_x509_csr(base64.b64decode(request["spec"]["request"]))
+            chain, ca = self.sign(request, csr)
+            status = {"certificate": b64(chain)} | ({"ca": b64(ca)} if ca else {})
+        except Failed as error:
+            reason = "Denied" if verdict == "Denied" else "Failed"
+            ready |= {"status": "False", "reason": reason, "message": str(error)}
+        decided = true_condition(request, verdict, "policy.cert-manager.io", f"{verdict} by policy")
+        status["conditions"] = [decided, ready]
+        self.set_status(request, status, "cert-manager-certificaterequests-issuer-ca")
+
+    def sign(
+        self, resource: Json, request: x509.CertificateSigningRequest, key: Key | None = None
+    ) -> tuple[bytes, bytes]:
+        """The chain, and the CA. An ACME issuer signs with the pair in its account's Secret."""
+        self.before_signing(resource)
+        spec, (kind, scope, name) = resource["spec"], issuer_of(resource)
+        issuer = self.lab.get(kind, scope, name)["spec"]
+        if "selfSigned" in issuer:
+            if key is None:
+                raise Failed('Annotation "cert-manager.io/private-key-secret-name" missing')
+            pem = signing.sign(request, spec, key).public_bytes(Encoding.PEM)
+            return pem, pem
+        is_acme = "acme" in issuer
+        name = (
+            issuer["acme"]["privateKeySecretRef"]["name"] if is_acme else issuer["ca"]["secretName"]
         )
-        if not ca:
-            return pair, pair.tls(ca=pair)
-        above = self.values("Secret", *ca)
-        intermediates = b"" if above["tls.crt"] == above["ca.crt"] else above["tls.crt"]
-        return pair, pair.tls() | {"tls.crt": pair.pem + intermediates, "ca.crt": above["ca.crt"]}
+        ca, above = self.pair(scope or HOME, name), self.values("Secret", scope or HOME, name)
+        chain = signing.sign(request, spec, ca, is_acme).public_bytes(Encoding.PEM)
+        chain += b"" if ca.cert.subject == ca.cert.issuer else above["tls.crt"]
+        return chain, b"" if is_acme else above.get("ca.crt", ca.pem)
 
     def sync(self, bundle: Json) -> None:
         name, target = bundle["metadata"]["name"], bundle["spec"]["target"]

@@ -40,8 +40,11 @@ class KeystoreValue:
             layers.append(decoded)
         return None
 
+    def entries(self) -> list[Entry]:
+        return self._open(self._binary).entries
+
     def key_of(self, leaf: Certificate) -> keys.PrivateKey:
-        return keys.load_der_key(self._keys_of(self._open(self._binary).entries, leaf)[0])
+        return keys.load_der_key(self._keys_of(self.entries(), leaf)[0])
 
     def with_pair(self, pair: Pair, old: Certificate | None) -> bytes:
         """`old` may be left out where there is one private-key entry."""

@@ -1,20 +1,25 @@
 """The files that a cluster is deployed from: a repository's branch, or a folder of the user's."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import msgspec
+
+from certdash.discovery.documents import Unparsable
 from certdash.discovery.resources import path_of, resource_of
 from certdash.discovery.snapshot import Ref
-from certdash.gitops import deployments, trees
+from certdash.gitops import deployments, swapping, trees
 from certdash.gitops.definitions import Definition, Tree
 from certdash.gitops.editing import Change, Editor, shows_key
 from certdash.gitops.errors import CannotEdit
+from certdash.gitops.manifests import Manifest
 from certdash.gitops.remotes import Clone
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
 from certdash.pki.reading import read_value
+from certdash.rotation.actions.certificates import CommitCertificate, is_owned_by
 from certdash.rotation.actions.commits import Commit
 from certdash.rotation.actions.objects import values_of
 from certdash.rotation.actions.opened import read_opened
@@ -31,6 +36,7 @@ class Edited(NamedTuple):
     files: dict[str, bytes]
     notes: list[str]
     doubts: list[str]
+    removed: str = ""  # the manifest of a Secret that was handed over
 
 
 class Checkout:
@@ -67,11 +73,39 @@ class Checkout:
             )
         return found
 
-    def edit(self, commits: Iterable[Commit], contents: Contents) -> Edited:
+    def edit(self, commits: Collection[Commit], contents: Contents) -> Edited:
         read = cache(lambda ref: self.client.find(path_of(ref)))
         editor = Editor(self.tree.files, read, cache(self.sealing_certificate))
-        files = editor.apply([self.change_of(each, contents) for each in commits])
-        return Edited(files, editor.notes, editor.doubts)
+        values = (each for each in commits if not isinstance(each, CommitCertificate))
+        files, removed = editor.apply([self.change_of(each, contents) for each in values]), ""
+        for commit in (each for each in commits if isinstance(each, CommitCertificate)):
+            if swapped := self.swap(commit, contents):
+                files[commit.file.path], removed = swapped
+        return Edited(files, editor.notes, editor.doubts, removed)
+
+    def swap(self, commit: CommitCertificate, contents: Contents) -> swapping.Swapped | None:
+        """None if the files are as the commit would leave them."""
+        path, secret, found = commit.file.path, commit.secret, self.find(commit.secret)
+        try:
+            manifest = Manifest.read(path, self.tree.files.get(path, b""))
+        except Unparsable as error:
+            raise CannotEdit("not-editable", f"{path} cannot be edited: {error}.") from None
+        at = swapping.certificate_in(manifest, secret)
+        if bool(found) != bool(at) and bool(found) == commit.is_revert:
+            return None
+        if found and found.path == path and not at:
+            certificate = msgspec.json.decode(contents[commit.manifest])
+            return swapping.with_certificate(self.tree, manifest, found, secret, certificate)
+        if found or not at:
+            message = f"{path} in {self} should define either {secret} or {commit.obj}."
+            raise CannotEdit("git-differs", f"{message} Put that right, and try again.")
+        if is_owned_by(self.client.find(path_of(secret)), commit.obj.ref):
+            raise CannotEdit(
+                "not-editable",
+                f"{secret} would be deleted along with {commit.obj}, since cert-manager runs with "
+                "--enable-certificate-owner-ref. Turn that off, and try again.",
+            )
+        return swapping.with_secret(manifest, at, secret, commit.removed)
 
     def change_of(self, commit: Commit, contents: Contents) -> Change:
         ref = commit.obj.ref

@@ -1,6 +1,9 @@
 """The I/O of planning through Git: which file defines each object, and whether it can be edited."""
 
+import json
+import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -9,7 +12,9 @@ from certdash.errors import UsageError
 from certdash.gitops.definitions import generated
 from certdash.gitops.errors import CannotEdit, GitError
 from certdash.rotation import goals
+from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.commits import Commit, GitFile
+from certdash.rotation.actions.hand_over import AwaitIssuance, Release
 from certdash.rotation.checkouts import Checkout
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused
@@ -149,12 +154,15 @@ def definitions_for(
     return definitions
 
 
-def for_output(planned: PlanResult, goal: goals.Editing) -> PlanResult:
+def for_output(planned: PlanResult, goal: goals.Editing, context: PlanningContext) -> PlanResult:
     """Nothing is stored, so a later phase must be one that a second run plans the same."""
     writes = [step for step in planned.steps if step.action.role == "write"]
     is_repeatable = isinstance(goal, goals.EditTrust) or isinstance(goal.source, GIVEN)
     has_phases, problems = len({step.phase for step in writes}) > 1, planned.plan.problems
-    if (has_phases and not is_repeatable) or any(s.action.kind != "commit" for s in writes):
+    if planned.plan.hand_over:
+        is_repeatable, problems = False, (*problems, *unless_released(writes, context))
+        writes = [step for step in writes if not isinstance(step.action, Release | AwaitIssuance)]
+    if (has_phases and not is_repeatable) or not all(isinstance(s.action, Commit) for s in writes):
         message = (
             "This change takes several phases, and certdash must keep its new keys between them. "
             "Use pull requests instead of a folder."
@@ -162,3 +170,15 @@ def for_output(planned: PlanResult, goal: goals.Editing) -> PlanResult:
         problems = (*problems, Problem("git-phases", message))
     problems = tuple(each for each in problems if each.code not in OF_RESTARTS)
     return planned._replace(plan=replace(planned.plan, problems=problems))
+
+
+def unless_released(steps: list[PlannedStep], context: PlanningContext) -> Iterator[Problem]:
+    """A folder is edited with the cluster left alone, so the user must make that one change."""
+    for release in (step.action for step in steps if isinstance(step.action, Release)):
+        if changes := release.metadata(context.object(release.obj)):
+            ref, patch = release.obj.ref, json.dumps({"metadata": changes})
+            yield Problem(
+                "git-prune",
+                f"{ref} would be deleted once it is gone from Git. First run: kubectl patch secret "
+                f"{ref.name} -n {ref.namespace} --type merge -p {shlex.quote(patch)}",
+            )

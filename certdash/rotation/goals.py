@@ -6,16 +6,17 @@ keep their names, and a new field needs a default.
 
 import datetime as dt
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from certdash.discovery.snapshot import Ref
+from certdash.discovery.snapshot import Issuer, Ref
 from certdash.errors import UsageError
 from certdash.pki import uploads
 from certdash.pki.certificates import Certificate
 from certdash.pki.issuing import Pair
+from certdash.pki.profiles import Profile
 
 TITLES = {
     "reissue": "Reissue {}",
@@ -105,6 +106,14 @@ class FromIssuer(Struct, frozen=True, tag="issuer"):
     lifetime: dt.timedelta | None = None
     min_bits: int = 0
     timeout: int = 300  # seconds, for cert-manager to sign
+
+
+class Order(NamedTuple):
+    """What cert-manager is asked for, in a request and a Certificate alike. It is not stored."""
+
+    issuer: Issuer
+    profile: Profile
+    spec: dict[str, Any]  # the fields that both kinds have
 
 
 class Signed(Struct, frozen=True, tag="signed"):

@@ -141,8 +141,9 @@ def checked_plan(
     client = connections.client(context.home)
     if isinstance(goal, goals.Replace) and isinstance(goal.source, goals.Renewal):
         renewal = renewal_step(client, context.find_target(goal.ref, goal.key).location)
+    order = issuance.order_for(goal, context, reader) if isinstance(goal, goals.Replace) else None
     definitions = git_planning.definitions_for(goal, context, connections)
-    planned = make_plan(context, goal, rollout, renewal)
+    planned = make_plan(context, goal, rollout, renewal, order)
     if not all(map(reader.allows, planned.objects)):
         raise Refused.because("out-of-scope", OUT_OF_SCOPE)
     if definitions:
@@ -152,7 +153,7 @@ def checked_plan(
         planned = with_verdict(planned, context, source)
     actions = [step.action for step in planned.steps]
     if definitions and definitions.goal.output:
-        return git_planning.for_output(planned, definitions.goal)
+        return git_planning.for_output(planned, definitions.goal, context)
     found = [
         *preflight.missing_rights(actions, connections),
         *preflight.obstacles(actions, reader.object),

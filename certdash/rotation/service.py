@@ -68,6 +68,7 @@ def plan(
     progress: Callable[[str], None] | None = None,
 ) -> UnsavedRotation:
     """Takes as long as a scan, so a web request leaves it to plan_requests.py. Stores nothing."""
+    began = timezone.now()
     with closing(connections or Connections()) as opened:
         planning.check_goal(cluster, goal, access, opened)
         reader = FreshReader(
@@ -80,8 +81,8 @@ def plan(
             shared=None if isinstance(goal, EditTrust) else shared,
         )
         goal, planned = planning.plan(cluster, goal, reader, rollout or RolloutOptions(), dry_run)
-    read_at = shared.oldest if shared else None
-    return UnsavedRotation(cluster, goal, planned, access.actor, read_at or timezone.now(), dry_run)
+    read_at = (shared and shared.oldest) or began  # an issuer may have taken minutes since
+    return UnsavedRotation(cluster, goal, planned, access.actor, read_at, dry_run)
 
 
 def replan(

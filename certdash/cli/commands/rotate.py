@@ -12,6 +12,7 @@ examples:
   certdash rotate shop/web-tls --restart
   certdash rotate shop/web-tls --renew
   certdash rotate shop/web-tls --issuer corp-vault
+  certdash rotate shop/web-tls --issuer ClusterIssuer/letsencrypt --hand-over
 
 exit status: 0 done; 1 error; 2 usage; 3 refused, nothing written; 4 failed and rolled back;
 5 waiting for confirmation or for a merge
@@ -93,7 +94,9 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--restart", action="store_true", help="only restart pods with old content")
     one.add_argument("--signed", metavar="F", help="use the certificate signed for `certdash csr`")
     one.add_argument(
-        "--issuer", metavar="NAME", help="get the certificate from this Vault or Key Vault"
+        "--issuer",
+        metavar="NAME",
+        help="get it from this Vault, Key Vault, Issuer/NAME or ClusterIssuer/NAME",
     )
     one.add_argument(
         "--renew", action="store_true", help="renew with cert-manager or External Secrets"
@@ -105,13 +108,15 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
         default="",
         help="the certificate to fetch from Azure Key Vault",
     )
+    meaning = "with --issuer: create a Certificate, so that cert-manager renews it from now on"
+    more.add_argument("--hand-over", action="store_true", help=meaning)
     more.add_argument(
         "--key", metavar="F", help=f"the private key; a password goes in ${PASSWORD_VARIABLE}"
     )
     more.add_argument(
         "--ca",
         metavar="F",
-        help="the root CA of --cert or --signed, to add to bundles that lack it",
+        help="the root CA of --cert, --signed or --issuer, to add to bundles that lack it",
     )
     more.add_argument(
         "--ca-secret",
@@ -137,7 +142,13 @@ def add_git_options(group: argparse._ArgumentGroup) -> None:
 def add_rollout_options(group: argparse._ArgumentGroup) -> None:
     usual = RolloutOptions()
     for flag, name, least, default, meaning in (
-        ("--timeout", "SECONDS", 1, DEFAULT_TIMEOUT, "time limit for each rollout"),
+        (
+            "--timeout",
+            "SECONDS",
+            1,
+            DEFAULT_TIMEOUT,
+            "time limit for each rollout, and for cert-manager",
+        ),
         ("--wave-size", "N", 1, usual.wave_size, "workloads restarted together after the canary"),
         (
             "--reloader-wait",
@@ -200,12 +211,14 @@ def target_of(text: str, usual_kind: str) -> Ref:
 
 
 def goal_of(args: argparse.Namespace) -> goals.Goal:
-    if not args.cert and (args.key or (args.ca and not args.signed)):
+    if not args.cert and (args.key or (args.ca and not (args.signed or args.issuer))):
         raise UsageError("--key and --ca go with --cert.")
     if args.this_secret_only and not (args.cert or args.signed or args.issuer):
         raise UsageError("--this-secret-only goes with --cert, --signed or --issuer.")
     if args.issuer_certificate and not args.issuer:
         raise UsageError("--issuer-certificate goes with --issuer.")
+    if args.hand_over and not args.issuer:
+        raise UsageError("--hand-over goes with --issuer Issuer/NAME or ClusterIssuer/NAME.")
     if args.ca_secret and not (args.reissue or args.new_ca):
         raise UsageError("--ca-secret goes with --reissue or --new-ca.")
     edits_trust = args.add_ca or args.remove_ca
@@ -221,7 +234,7 @@ def goal_of(args: argparse.Namespace) -> goals.Goal:
     if source is None:
         raise UsageError("Say what to do: --cert F --key F, --reissue or --new-ca; see --help.")
     goal = goals.Replace(ref, source, args.data_key, args.copies, args.keep_old_ca)
-    return replace(goal, this_secret_only=args.this_secret_only)
+    return replace(goal, this_secret_only=args.this_secret_only, hand_over=args.hand_over)
 
 
 def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
@@ -233,7 +246,8 @@ def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
             raise UsageError("A new CA is kept in the namespace of the Secret; give only a name.")
         return goals.NewCa(name)
     if args.issuer:
-        return goals.FromIssuer(args.issuer, args.issuer_certificate)
+        cas = goals.as_der(given_cas(args))
+        return goals.FromIssuer(args.issuer, args.issuer_certificate, cas, timeout=args.timeout)
     if args.signed:
         return goals.Signed(read_file(args.signed), goals.as_der(given_cas(args)))
     if args.renew:

@@ -24,6 +24,11 @@ def edit(planned: PlanResult, output: Output, connections: Connections) -> int:
         say(f"Changed {folder / path}")
     say(f"{'The' if files else 'No file needed a change, and the'} cluster was left alone.", "ok")
     mounted = [each.obj.ref for each in commits if each.obj.ref.namespace]
+    if plan.hand_over:
+        target = f"{plan.target.ref.namespace}/{plan.target.ref.name}"
+        say("Commit and push. Once the Certificate is Ready, restart what uses the Secret:")
+        say(f"  certdash rotate {target} --restart")
+        return Exit.OK
     if mounted:
         say("Commit and push. Once the change is applied, restart what uses it:")
     for ref in mounted:

@@ -18,6 +18,7 @@ from certdash.inventory.registry import register
 from certdash.kube.kubeconfig import resolve
 from certdash.kube.targets import Target
 from certdash.rotation import goals, service
+from certdash.rotation.actions.commits import Commit
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import Refused
 from certdash.rotation.models import Rotation
@@ -108,7 +109,7 @@ def plan_and_run(goal: goals.Goal, targets: list[Target], args: argparse.Namespa
     if problems := planned.plan.blockers(args.accept):
         return output.show_refusal(problems, fold=not args.verbose)
     if args.dry_run:
-        is_edit = any(step.action.kind == "commit" for step in planned.steps)
+        is_edit = any(isinstance(step.action, Commit) for step in planned.steps)
         checked = (
             "every file can be edited" if is_edit else "the API server would accept every write"
         )

@@ -43,5 +43,6 @@ def cert_manager(lab: Lab) -> Stack:
     """To have it act on later changes, call `CertManager(lab, stack.objects).reconcile`."""
     stack = Stack(lab, "kubectl-client-side-apply")
     add_resources(stack)
+    lab.define("cert-manager.io/v1", "CertificateRequest")
     CertManager(lab, stack.objects).reconcile()
     return add_workloads(stack)

@@ -5,8 +5,14 @@ import msgspec
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.ca_bundles import AddCa, AwaitCopies, KeepCa, RemoveCa
 from certdash.rotation.actions.ca_renewals import AwaitMirrors, RenewCa, RenewUnderCa
+from certdash.rotation.actions.certificates import (
+    CommitCertificate,
+    CreateCertificate,
+    DeleteCertificate,
+)
 from certdash.rotation.actions.commits import Commit
 from certdash.rotation.actions.copies import AwaitAnchorsInPods, AwaitChangedCopies
+from certdash.rotation.actions.hand_over import AwaitIssuance, Release, TakeBack
 from certdash.rotation.actions.jobs import AwaitJobs
 from certdash.rotation.actions.renewals import RenewWithCertManager, RenewWithExternalSecrets
 from certdash.rotation.actions.repoints import Repoint
@@ -38,6 +44,12 @@ ACTIONS: list[type[Action]] = [
     AwaitChangedCopies,
     AwaitAnchorsInPods,
     AwaitMirrors,
+    Release,
+    CreateCertificate,
+    CommitCertificate,
+    AwaitIssuance,
+    DeleteCertificate,
+    TakeBack,
 ]
 
 

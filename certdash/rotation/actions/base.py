@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
+from certdash.pki.certificates import Certificate
 from certdash.rotation.actions.effects import Effect
 from certdash.rotation.actions.objects import Permission
 from certdash.rotation.plan import ClusterObject, Contents
@@ -46,6 +47,9 @@ class Run(Protocol):
 
     def update_status(self, **values: Any) -> None:
         """Add to the status, and commit it before returning."""
+
+    def record_new(self, chain: Iterable[Certificate]) -> None:
+        """A controller has issued this in place of the plan's new certificate."""
 
     def report(self, progress: str) -> None:
         """Show the step's progress. If the step times out, this is given as the reason."""

@@ -35,6 +35,20 @@ class Commit(Write, frozen=True, kw_only=True):
 
     file: GitFile
 
+    @property
+    def before(self) -> list[str]:
+        """What `held` gives until the commit is applied."""
+        return [edit.before for edit in self.edits]
+
+    @property
+    def after(self) -> list[str]:
+        return [edit.after for edit in self.edits]
+
+    @property
+    def advice(self) -> str:
+        """While it is merged and not applied."""
+        return ""
+
     def describe(self) -> str:
         return f"{self.purpose} {self.obj} ({describe_keys(self.keys)}) through {self.file}"
 
@@ -49,7 +63,7 @@ class Commit(Write, frozen=True, kw_only=True):
         return [live.get(key, "") for key in self.keys]
 
     def perform(self, run: Run) -> bool:
-        return self.held(run.client) == [edit.after for edit in self.edits]
+        return self.held(run.client) == self.after
 
     def may_have_changed(self, status: Status) -> bool:
         return bool(status.get("sent"))

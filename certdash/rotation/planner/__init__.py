@@ -2,9 +2,17 @@
 
 from certdash.rotation.actions.base import Action
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import CreateSecrets, EditTrust, Goal, Replace, RestartStale, title_of
+from certdash.rotation.goals import (
+    CreateSecrets,
+    EditTrust,
+    Goal,
+    Order,
+    Replace,
+    RestartStale,
+    title_of,
+)
 from certdash.rotation.plan import ClusterObject
-from certdash.rotation.planner import checks, leaks, skips, stale_first
+from certdash.rotation.planner import checks, hand_over, leaks, skips, stale_first
 from certdash.rotation.planner.acceptance import check_acceptance
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.create_secrets import plan_secrets
@@ -18,9 +26,13 @@ from certdash.rotation.planner.schedule import Schedule
 
 
 def make_plan(
-    context: PlanningContext, goal: Goal, rollout: RolloutOptions, renewal: Action | None = None
+    context: PlanningContext,
+    goal: Goal,
+    rollout: RolloutOptions,
+    renewal: Action | None = None,
+    order: Order | None = None,
 ) -> PlanResult:
-    """A Renewal comes with `renewal`, the step that asks the Secret's controller."""
+    """A Renewal comes with the step that asks its controller, and a hand-over with `order`."""
     draft = Draft(context, ClusterObject(context.home, goal.ref), title_of(goal))
     draft.skip = goal.skip
     try:
@@ -28,9 +40,13 @@ def make_plan(
             case Replace() if renewal:
                 plan_renewal(draft, goal, renewal)
             case Replace():
+                order = order if goal.hand_over else None
+                manifest = hand_over.manifest_for(draft, goal, order) if order else b""
                 plan_certificate(draft, goal)
                 check_acceptance(draft)
                 stale_first.before_new_certificate(draft)
+                if order and all(problem.acceptable for problem in draft.problems):
+                    hand_over.plan_hand_over(draft, goal, order, manifest)
             case EditTrust():
                 plan_trust(draft, goal)
                 stale_first.before_removal(draft)

@@ -1,6 +1,7 @@
 """A plan in the making: what each phase changes, and what there is to say about it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.opened import keep_opened, read_opened
 from certdash.rotation.actions.waits import Pause
+from certdash.rotation.actions.writes import Write
 from certdash.rotation.errors import Refused
 from certdash.rotation.plan import ClusterObject, Contents, Note, Plan, Problem, digest
 from certdash.rotation.planner import keystores
@@ -61,6 +63,7 @@ class Phase:
     stages: list[Stage] = field(default_factory=list)
     last_steps: list[Action] = field(default_factory=list)  # they come after its restarts
     final_pause: Pause | None = None
+    hand_over: Callable[[Write], list[Action]] | None = None  # the steps in place of its one write
     # Each object that is written at one go with others, and the object that stands for them all.
     together: dict[ClusterObject, ClusterObject] = field(default_factory=dict)
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from certdash.rotation.actions.base import Action, PlannedStep, Status
 from certdash.rotation.actions.commits import Commit
 from certdash.rotation.actions.copies import AwaitAnchorsInPods
+from certdash.rotation.actions.hand_over import TakeBack
 from certdash.rotation.actions.jobs import AwaitJobs
 from certdash.rotation.actions.restarts import Restart, SkipRestart
 from certdash.rotation.actions.waits import Pause, Settle
@@ -85,9 +86,10 @@ def plan_rollback(
                 # A workload whose rollout broke off is fixed first.
                 first = max((wave for wave in barriers if wave < step.wave), default=0)
                 waves[first if step.progress == "interrupted" else step.wave, True].append(action)
-            elif not isinstance(action, AwaitJobs | AwaitAnchorsInPods | Commit):
+            elif not isinstance(action, AwaitJobs | AwaitAnchorsInPods | Commit | TakeBack):
                 add(phase, [action])
         add(phase, (each for _, each in reversals if isinstance(each, Commit)))
+        add(phase, (each for _, each in reversals if isinstance(each, TakeBack)))
         waves |= {(wave, False): [each.reverse({}) or each] for wave, each in barriers.items()}
         for wave, (_, restarts) in enumerate(sorted(waves.items()), 1):
             add(phase, restarts, wave)

@@ -61,10 +61,14 @@ class Schedule:
     def add_phase(self, number: int, phase: Phase, is_last: bool) -> None:
         renames: dict[ClusterObject, Rename] = {}
         batches: dict[ClusterObject, list[Action]] = defaultdict(list)
+        first = list(phase.first_steps)
         writes = through_git(self.draft, phase, list(self.writes(phase, renames)))
         for obj, write in zip(phase.changes, writes, strict=True):
-            batches[phase.together.get(obj, obj)].append(write)
-        for batch in (*([action] for action in phase.first_steps), *batches.values()):
+            if phase.hand_over and isinstance(write, Write):
+                first += phase.hand_over(write)
+            else:
+                batches[phase.together.get(obj, obj)].append(write)
+        for batch in (*([action] for action in first), *batches.values()):
             self.add(number, batch)
         waves, others = plan_consumers(self.draft, phase.affected, renames, self.rollout)
         checks = ServingChecks(self.draft, phase, renames, self.only_stale)
@@ -110,7 +114,8 @@ class Schedule:
                 is_first = obj not in self.written
                 expected = objects.content_digest(found, change.before) if is_first else ""
                 self.written.add(obj)
-                note_next_apply(self.draft, obj, change)
+                if not phase.hand_over:
+                    note_next_apply(self.draft, obj, change)
                 yield Write(edits, change.purpose, expected, obj=obj)
 
     def edit(self, obj: ClusterObject, change: Change, key: str) -> Edit:

@@ -30,6 +30,8 @@ def overwritten(
     for step in steps:
         if isinstance(step.action, Write) and step.state == Step.State.DONE:
             written[step.action.obj] |= {edit.key: edit.after for edit in step.edits}
+        if "written" in step.status:  # by cert-manager, in place of a trial certificate
+            written[step.action.obj] = dict(step.status["written"])
     for obj, expected in written.items():
         client = connections.client(obj.cluster, rotation.plan.servers[obj.cluster])
         if (found := client.find(path_of(obj.ref))) is None:

@@ -13,6 +13,7 @@ from django.db import Error as DatabaseError
 from certdash.errors import CertdashError, describe
 from certdash.kube.errors import Forbidden, KubeError
 from certdash.kube.guards import guarding_writes
+from certdash.rotation.actions.commits import Commit
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Freeze, Rotation, Step
@@ -204,7 +205,7 @@ class Runner:
         unsent = (step for step in batch if step.in_rollback and not step.status.get("sent"))
         if any(ca_keys.protect(self.context, step) for step in unsent):
             return True
-        if first.kind == "commit" and not merges.are_applied(self.context, phase, first):
+        if isinstance(first.action, Commit) and not merges.are_applied(self.context, phase, first):
             return False
         for step in batch:
             StepRun(self.context, step).advance()

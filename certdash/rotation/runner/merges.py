@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from certdash.errors import CertdashError
 from certdash.gitops.errors import CannotEdit, GitError, Unavailable
 from certdash.kube.errors import KubeError
+from certdash.rotation.actions.commits import Commit
 from certdash.rotation.errors import NeedsConfirmation
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import GIT_TROUBLE, LATEST_RECHECK, MERGE, State
@@ -36,7 +37,7 @@ def waiting_on_errors() -> Iterator[None]:
 def require_applied(context: RunContext, phase: list[Step]) -> None:
     """Opens the phase's pull requests. Raises NeedsConfirmation until the cluster has them all."""
     for step in phase:
-        if step.kind == "commit" and step.state == Step.State.PENDING:
+        if isinstance(step.action, Commit) and step.state == Step.State.PENDING:
             StepRun(context, step).save(state=Step.State.RUNNING, started_at=context.clock.now())
     waits = []
     for proposal in (each for each in proposals(context, phase) if not each.is_applied):

@@ -77,6 +77,7 @@ def describe_state(context: RunContext) -> str:
     states: dict[ClusterObject, str] = {}
     for step in context.steps:
         obj, phase = step.action.obj, step.phase - step.in_rollback
+        is_done = step.state == Step.State.DONE
         content = "the new content" if phase else "the old content"
         if phase and len(phases) > 1:
             content = f"the content of phase {phase} ({phases[phase - 1]})"
@@ -84,11 +85,15 @@ def describe_state(context: RunContext) -> str:
             states.setdefault(obj, "not created" if step.kind == "create" else "unchanged")
         if step.status.get("is_deleted"):
             states[obj] = "deleted by someone else"
-        elif step.kind == "delete" and step.state == Step.State.DONE:
-            states[obj] = "deleted again"
-        elif step.kind in ("write", "commit", "create") and step.state == Step.State.DONE:
+        elif "written" in step.status or (step.kind == "take-back" and is_done):
             states[obj] = f"updated to {content}"
-        elif step.kind in ("restart", "repoint") and step.state == Step.State.DONE:
+        elif step.kind.endswith("-certificate") and is_done:
+            states[obj] = "deleted again" if step.in_rollback else "created"
+        elif step.kind == "delete" and is_done:
+            states[obj] = "deleted again"
+        elif step.kind in ("write", "commit", "create") and is_done:
+            states[obj] = f"updated to {content}"
+        elif step.kind in ("restart", "repoint") and is_done:
             states[obj] = f"running with {content}"
         elif step.kind == "restart" and step.state in INTERRUPTED:
             states[obj] = f"still rolling out {content}"

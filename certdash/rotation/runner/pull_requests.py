@@ -56,12 +56,12 @@ class Proposal:
 
     @property
     def is_untouched(self) -> bool:
-        return self.held == [[edit.before for edit in each.edits] for each in self.commits]
+        return self.held == [each.before for each in self.commits]
 
     @property
     def is_applied(self) -> bool:
         """In a rollback the old content may only show that the new is merged and still to come."""
-        if self.held != [[edit.after for edit in each.edits] for each in self.commits]:
+        if self.held != [each.after for each in self.commits]:
             self.run.update_status(differed=True)
             return False
         return not self.run.in_rollback or bool(self.status.get("differed") or self.is_merged)
@@ -84,19 +84,20 @@ class Proposal:
             found = self.forge.get(self.status["number"])
             if found.state != "merged" and not self.is_merged:
                 return self.wait_for_merge(found, outdated)
+        advice = self.commits[0].advice
         if self.run.seconds_since("merged") > APPLIED_WITHIN.total_seconds():
             message = (
                 f"The change has been in repository {self.repository} for over an hour, and the "
                 "cluster does not have it. Check Flux or Argo CD; certdash keeps waiting."
             )
-            return NeedsConfirmation(GIT_TROUBLE, message)
+            return NeedsConfirmation(GIT_TROUBLE, message + advice)
         done = f"{self.label} is merged" if self.status.get("number") else "Git has the change"
-        return NeedsConfirmation(MERGE, f"{done}. Waiting for the cluster to apply it.")
+        return NeedsConfirmation(MERGE, f"{done}. Waiting for the cluster to apply it.{advice}")
 
     def check_objects(self) -> None:
         for commit, held in zip(self.commits, self.held, strict=True):
-            pairs = zip(commit.edits, held or (), strict=False)
-            if held is None or any(value not in (e.before, e.after) for e, value in pairs):
+            pairs = zip(held or (), commit.before, commit.after, strict=False)
+            if held is None or any(value not in planned for value, *planned in pairs):
                 state = "has been deleted" if held is None else "holds other content than planned"
                 message = (
                     f"{commit.obj} {state}, so nothing is restarted. Put that right, and certdash "
@@ -182,6 +183,8 @@ class Proposal:
             self.context.extend_lease()
             made = [clone.store(content) for content in edited.files.values()]
             self.run.update_status(commit=commit, base=clone.commit, blobs=blobs, made=made)
+            if edited.removed:
+                self.run.update_status(removed=edited.removed)
             clone.push(commit, self.branch)
         return True
 
@@ -219,6 +222,6 @@ class Proposal:
         else:
             self.outdated_file()
         pairs = zip(self.commits, self.held, strict=True)
-        has_arrived = any(e.after in (held or ()) for commit, held in pairs for e in commit.edits)
+        has_arrived = any(new in (held or ()) for commit, held in pairs for new in commit.after)
         if not (self.is_merged or has_arrived):
             self.mark_sent(False)

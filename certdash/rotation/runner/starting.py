@@ -44,7 +44,7 @@ def add_handshake(rotation: Rotation, address: str) -> None:
         address,
         server_name_for(address, names),
         plan.key or "tls.crt",
-        plan.new[0].sha256 if plan.new else "",
+        plan.new[0].sha256 if plan.new and not plan.hand_over else "",
         obj=plan.target,
     )
     store.add_steps(rotation, [PlannedStep(verify, phase, max(work, default=0) + 1)])

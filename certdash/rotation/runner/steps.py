@@ -2,22 +2,27 @@
 
 import datetime as dt
 import logging
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.db import Error as DatabaseError
+from msgspec.structs import replace
 
 from certdash.errors import CertdashError, describe
 from certdash.inventory.published_keys import marked_keys
 from certdash.kube.client import Client
 from certdash.kube.errors import KubeconfigError, KubeError, Unauthorized, Unreachable
 from certdash.kube.guards import guarding_writes
+from certdash.pki.certificates import Certificate
 from certdash.rotation.errors import Deleted, NeedsConfirmation, Refused, StepFailed, WriteWithheld
+from certdash.rotation.goals import as_der
 from certdash.rotation.models import Freeze, Step
 from certdash.rotation.plan import Contents, digest
 from certdash.rotation.runner import object_locks, uninstalled, validity
 from certdash.rotation.runner.lease import LeaseLost, RunContext
+from certdash.rotation.store import as_json
 from certdash.text import listed, storable
 
 logger = logging.getLogger(__name__)
@@ -70,6 +75,11 @@ class StepRun:
         if self.status | values != self.status:
             self.status.update(values)
             self.save(status=self.status)
+
+    def record_new(self, chain: Iterable[Certificate]) -> None:
+        rotation = self.context.rotation
+        rotation.plan = replace(rotation.plan, new_der=as_der(chain))
+        self.context.update(spec=as_json(rotation.plan))
 
     def report(self, progress: str) -> None:
         if progress != self.step.message:

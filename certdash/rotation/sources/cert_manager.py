@@ -1,25 +1,24 @@
 """cert-manager's Issuers and ClusterIssuers: who may use one, and what it can be asked for."""
 
 import datetime as dt
-from typing import NamedTuple
 
-import msgspec
 from cryptography import x509
 from django.core.exceptions import PermissionDenied
 
 from certdash.accounts.access import Access, Role
-from certdash.discovery.cert_manager import GRANT, GROUP, ISSUER_KINDS, read_issuer
+from certdash.discovery.cert_manager import GRANT, GROUP, ISSUER_KINDS
 from certdash.discovery.names import check_name, matches
-from certdash.discovery.objects import Json, Unstructured
+from certdash.discovery.objects import Json
 from certdash.discovery.snapshot import Issuer, Ref
 from certdash.errors import UsageError
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
-from certdash.kube.finding import find_by_list
+from certdash.kube.finding import find_issuer
 from certdash.pki import names, profiles
 from certdash.pki.certificates import Certificate
 from certdash.pki.fields import KEY_USAGES
 from certdash.rotation.errors import Refused
+from certdash.rotation.goals import Order
 
 TITLES = {"acme": "ACME", "ca": "CA", "vault": "Vault", "venafi": "Venafi"}
 SELF_SIGNED = (
@@ -45,14 +44,6 @@ USAGES = {
 }
 SHORTEST_LIFETIME = dt.timedelta(hours=1)
 LONGEST_LIFETIME = dt.timedelta(days=36500)  # Go counts a duration only up to 292 years
-
-
-class Order(NamedTuple):
-    """The same for a CertificateRequest and a Certificate, so that one predicts the other."""
-
-    issuer: Issuer
-    profile: profiles.Profile
-    spec: Json  # the fields that both kinds have
 
 
 def issuer_named(name: str, namespace: str) -> Ref | None:
@@ -94,8 +85,7 @@ def usable_issuer(client: Client, ref: Ref, namespace: str, access: Access) -> I
     """As it is now. Someone who may not use a ClusterIssuer does not learn whether it exists."""
     issuer: Issuer | None = Issuer(ref)
     try:
-        found = find_by_list(client, ref)
-        issuer = read_issuer(ref, msgspec.convert(found, Unstructured)) if found else None
+        issuer = find_issuer(client, ref)
     except Forbidden:
         pass  # a kubeconfig may allow the request alone
     if not may_use(issuer or Issuer(ref), client.name, namespace, access):

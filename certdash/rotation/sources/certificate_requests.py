@@ -21,8 +21,8 @@ from certdash.pki import chains, issuing, uploads
 from certdash.pki.reading import read_value
 from certdash.rotation.actions.objects import Permission, timestamp
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import Upload, as_der
-from certdash.rotation.sources.cert_manager import Order, name_of
+from certdash.rotation.goals import Order, Upload, as_der
+from certdash.rotation.sources.cert_manager import name_of
 
 logger = logging.getLogger(__name__)
 

@@ -11,10 +11,9 @@ from certdash.pki import issuing, keys
 from certdash.pki.profiles import CannotIssue
 from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.errors import Refused
-from certdash.rotation.goals import FromIssuer, Replace, Upload
+from certdash.rotation.goals import FromIssuer, Order, Replace, Upload
 from certdash.rotation.planner.context import PlanningContext
 from certdash.rotation.sources import cert_manager, issuers
-from certdash.rotation.sources.cert_manager import Order
 from certdash.rotation.sources.certificate_requests import CertificateRequest
 from certdash.runtime.db.connection import release_connection
 
@@ -42,9 +41,10 @@ def issuer_name(goal: Replace) -> str:
 
 
 def order_for(goal: Replace, context: PlanningContext, reader: FreshReader) -> Order | None:
-    """None unless the source is cert-manager's. Refuses what this person may not ask of it."""
+    """None unless cert-manager is to issue. Refuses what this person may not ask of it."""
     namespace, access = goal.ref.namespace, reader.access
-    if not (ref := cert_manager.issuer_named(issuer_name(goal), namespace)):
+    is_asked = goal.hand_over or isinstance(goal.source, FromIssuer)
+    if not (is_asked and (ref := cert_manager.issuer_named(issuer_name(goal), namespace))):
         return None
     issuer = cert_manager.usable_issuer(
         reader.connections.client(context.home), ref, namespace, access

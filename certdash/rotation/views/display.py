@@ -1,6 +1,7 @@
 """Arranges a stored rotation for its page."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,10 +9,13 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any
 
+import yaml
+
 from certdash.accounts.access import Access
 from certdash.pki.certificates import Certificate
 from certdash.pki.names import covered
 from certdash.rotation.actions.base import Action
+from certdash.rotation.actions.commits import Commit
 from certdash.rotation.actions.restarts import Restart
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import GIT_TROUBLE, MERGE, NOT_AUTHORIZED, UNDER_WAY, State
@@ -212,8 +216,9 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "steps_done": sum(step.state == Step.State.DONE for step in counted),
         "steps_in_all": len(counted),
         "now_running": [step for step in counted if step.state == Step.State.RUNNING][:3],
-        "through_git": any(step.kind == "commit" for step in forward),
+        "through_git": any(isinstance(each, Commit) for each in actions),
         "is_git_refused": any(each.code.startswith("git-") for each in plan.refusals),
         "pull_requests": [step for step in steps if step.status.get("number")],
+        "certificate": plan.hand_over and yaml.dump(json.loads(plan.hand_over), sort_keys=False),
         "freeze": Freeze.current(),
     }
