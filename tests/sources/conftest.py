@@ -9,6 +9,8 @@ from certdash.inventory.registry import register
 from certdash.kube.targets import Target
 from certdash.rotation.models import Rotation
 from certdash.rotation.runner import loop
+from tests.fixtures.rotations import in_background
+from tests.sources.cert_manager_site import Issuers, define_kinds
 
 
 @pytest.fixture
@@ -59,3 +61,13 @@ class Installation:
 @pytest.fixture
 def installation(transactional_db, lab):
     return Installation(lab)
+
+
+@pytest.fixture
+def issuers(site, lab):
+    """cert-manager at work, with `Issuer/same`, which signs with the site's own CA."""
+    define_kinds(lab)
+    controller = Issuers(site)
+    controller.add("same", site.ca)
+    with in_background(controller.reconcile):
+        yield controller

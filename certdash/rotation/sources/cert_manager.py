@@ -1,6 +1,7 @@
 """cert-manager's Issuers and ClusterIssuers: who may use one, and what it can be asked for."""
 
 import datetime as dt
+from contextlib import suppress
 
 from cryptography import x509
 from django.core.exceptions import PermissionDenied
@@ -84,10 +85,8 @@ def obstacle(issuer: Issuer) -> str:
 def usable_issuer(client: Client, ref: Ref, namespace: str, access: Access) -> Issuer:
     """As it is now. Someone who may not use a ClusterIssuer does not learn whether it exists."""
     issuer: Issuer | None = Issuer(ref)
-    try:
+    with suppress(Forbidden):  # a kubeconfig may allow the request alone
         issuer = find_issuer(client, ref)
-    except Forbidden:
-        pass  # a kubeconfig may allow the request alone
     if not may_use(issuer or Issuer(ref), client.name, namespace, access):
         raise PermissionDenied(
             f"Using {ref} needs the operator role in the whole cluster, unless its annotation "
