@@ -18,7 +18,13 @@ from certdash.rules.titles import title_of
 LONGEST_TITLE = 200
 DIGEST_DAYS = 60
 # A rotation does not fix these findings, so their link leads to the location's page.
-NOT_ROTATED = ("stale-pods", "invalid-annotation", "untrusted-webhook", "locked-keystore")
+NOT_ROTATED = (
+    "stale-pods",
+    "invalid-annotation",
+    "untrusted-webhook",
+    "locked-keystore",
+    "over-budget",
+)
 
 
 def one_line(text: str, longest: int = 2000) -> str:

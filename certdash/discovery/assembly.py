@@ -124,7 +124,7 @@ def lacks_pair(dep: Dependency, index: NamespaceIndex, scope: ScanScope) -> bool
     if obj := index.objects.get(dep.target):
         # A damaged value has a finding of its own.
         mounted = filter(dep.includes, obj.locations)
-        return all(loc.key_state == "none" and not loc.problems for loc in mounted)
+        return all(loc.key_state == "none" and not (loc.problems or loc.locked) for loc in mounted)
     # In manifests, it may be a stub for a controller to fill.
     return scope.includes(dep.target) and not scope.from_files
 

@@ -34,6 +34,8 @@ class Collector:
 
     @property
     def has_changed(self) -> bool:
+        if self.unlocker and (busy := self.unlocker.busy):
+            return bool(self._changed - busy) or self.unlocker.has_results
         return bool(self._changed)
 
     def get(self, resource: Resource, ref: Ref) -> Records | None:
@@ -92,7 +94,8 @@ class Collector:
 
     def snapshot(self, unlisted: Iterable[Gap] = ()) -> Snapshot:
         changed: dict[str, NamespaceIndex | None] = {}
-        for namespace in self._changed:
+        busy = self.unlocker.busy if self.unlocker else set()
+        for namespace in self._changed - busy:
             by_resource = self._records[namespace]
             if any(by_resource.values()):
                 records = every_record(by_resource)
@@ -100,9 +103,9 @@ class Collector:
             else:
                 del self._records[namespace]
                 changed[namespace] = None
+        self._changed &= busy
         if self.unlocker:
-            self.unlocker.unlock(changed)
-        self._changed.clear()
+            self._changed |= self.unlocker.unlock(changed)
         return self._assembler.snapshot(changed, unlisted, partial(self.names, SECRETS))
 
 

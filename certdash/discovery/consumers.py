@@ -30,6 +30,7 @@ from certdash.discovery.records import (
 from certdash.discovery.resources import RESOURCES
 from certdash.discovery.snapshot import Gap, Issuer, Pod, Ref, RenewalFault
 from certdash.discovery.workloads import Controller, CronJob, PodSet
+from certdash.pki import budget
 
 DEEPEST_OWNERSHIP = 16  # ownerReferences can form a loop
 CONTROLLER_KINDS = {r.kind for r in RESOURCES if issubclass(r.shape, Controller | CronJob | PodSet)}
@@ -68,7 +69,20 @@ class NamespaceIndex:
         self._workloads: dict[Ref, Workload] = {}
         for record in records:
             self._add_record(record)
+        if len(self.objects) > budget.NAMESPACE_OBJECTS:
+            self._drop_newest()
         self._roll_up(assigned)
+
+    def _drop_newest(self) -> None:
+        def age(ref: Ref) -> tuple[float, Ref]:
+            created = self.objects[ref].locations[0].created_at
+            return created.timestamp() if created else 0, ref
+
+        dropped = sorted(self.objects, key=age)[budget.NAMESPACE_OBJECTS :]
+        reason = f"it has more than {budget.NAMESPACE_OBJECTS:,} objects with certificates"
+        self.gaps += [Gap(kind, self.namespace, reason) for kind in {r.kind for r in dropped}]
+        for ref in dropped:
+            del self.objects[ref]
 
     def selected(self, selector: Labels) -> list[Ref]:
         return sorted({ref for labels, ref in self.pod_labels if selector <= labels})

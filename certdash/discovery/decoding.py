@@ -12,6 +12,7 @@ from certdash.discovery.objects import ApiObject, Json, text
 from certdash.discovery.records import Records
 from certdash.discovery.resources import Resource
 from certdash.discovery.snapshot import Gap, Ref
+from certdash.pki.budget import Postponed
 from certdash.pki.reading import Reader
 
 Parsed = tuple[Ref, Records]
@@ -63,10 +64,18 @@ def decode_document(resource: Resource, document: Json, reader: Reader) -> Parse
 def parse(resource: Resource, item: ApiObject, reader: Reader) -> Parsed:
     namespace = intern(item.metadata.namespace) if resource.namespaced else ""
     ref = Ref(resource.kind, namespace, item.metadata.name)
+    reader.subject = ref
     try:
         return ref, resource.parse(ref, item, reader)
+    except Postponed:
+        raise
     except Exception as error:  # only its type is shown: its text may quote a Secret
         return unparsed(ref, f"reading it raised {type(error).__name__}")
+    finally:
+        reader.subject = None
+        if reader.open_meter:
+            reader.ledger.enter((ref.kind, namespace), ref.name, reader.open_meter)
+            reader.open_meter = None
 
 
 def unparsed(ref: Ref, cause: str) -> Parsed:

@@ -106,7 +106,12 @@ def remains(
     present = {location.ref for location in fresh.locations}
     missing = (*fresh.broken_references, *fresh.dangling)
     absent = {broken.target for broken in missing if broken.reason == "absent"}
+    refused = {each.ref: each for each in fresh.locations if each.over_budget}
     for old in gone:
+        if old.ref in refused:  # it may well be there still
+            stub = replace(refused[old.ref], key=old.key, consumers=old.consumers)
+            yield with_history(old, stub, old_read_at, now)
+            continue
         if old.ref in unread or (old.literal and holders_unread(old, unread)):
             yield old
             continue

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from certdash.discovery import passwords
+from certdash.discovery.budgets import work_for
 from certdash.discovery.passwords import Likelihood, Password
 from certdash.discovery.snapshot import PasswordSource, Ref
-from certdash.pki.keystores.passwords import JAVA_DEFAULT, Budget
+from certdash.pki.budget import Budget
+from certdash.pki.keystores.passwords import JAVA_DEFAULT
 from certdash.pki.reading import Contents, Reader
 
 MOST_TRIED = 32  # passwords from the store's own object, and as many from elsewhere
@@ -36,7 +38,8 @@ def open_keystores(
     stores = [key for key, each in found.items() if each.keystore and each.keystore.needs_password]
     if not stores:
         return {}
-    attempt = attempt or Attempt()
+    meter = reader.meter()
+    attempt = attempt or Attempt(budget=meter or Budget())
     beside = sorted([*passwords.in_values(ref, values), DEFAULT], key=lambda each: each.likelihood)
     by_stem: dict[str, list[Password]] = defaultdict(list)
     for each in beside:
@@ -45,8 +48,15 @@ def open_keystores(
     for key in sorted(stores):
         own = by_stem[_stem(key)][:MOST_TRIED]
         tried = distinct([*attempt.from_elsewhere, *own, *likeliest], None)
-        with reader.budgets.shared_by(ref.namespace, attempt.budget) as budget:
-            found[key], used = reader.unlock(values[key] or b"", list(tried), budget)
+        before = attempt.budget.left
+        opened, used = reader.unlock(values[key] or b"", list(tried), attempt.budget)
+        # Encrypted entries show only now. Too many leave it locked.
+        if attempt.budget.affords(work_for(opened) - work_for(found[key])):
+            found[key] = opened
+        else:
+            found[key], used = replace(found[key], locked=True), []
+        if meter:
+            meter.note(hash((values[key], *tried)), before - meter.left)
         sources[key] = tuple(dict.fromkeys(tried[each].source for each in used))
     return sources
 

@@ -28,7 +28,7 @@ def find_literals(spec: PodSpec, reader: Reader) -> list[Location]:
         if has_long_value(container):
             candidates = values.encoded(dict(long_values(container)))
             locations = values.find_locations(NO_OBJECT, candidates, reader)
-            if any(each.locked for each in locations):
+            if any(each.locked and not each.over_budget for each in locations):
                 locations = with_passwords(container, candidates, reader)
             found += locations
     return found

@@ -45,7 +45,9 @@ class Dependency(Struct, frozen=True, gc=False):
     namespace_flag: str = ""  # it is what a controller's flag says, if any does
 
     def includes(self, location: Location) -> bool:
-        return self.keys is None or location.key in self.keys or location.private_key in self.keys
+        if self.keys is None or location.over_budget:
+            return True
+        return location.key in self.keys or location.private_key in self.keys
 
 
 class CertificateObject(Struct, frozen=True, gc=False):

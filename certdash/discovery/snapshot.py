@@ -22,6 +22,8 @@ UpdateMode = Literal["start", "file", "live"]
 LiteralSource = Literal["", "template", "injected", "pod"]
 # Why a probe was made. "kubeconfig" is no handshake: it is certdash's own client certificate.
 Purpose = Literal["pod", "webhook", "host", "listed", "api-server", "kubelet", "kubeconfig"]
+# Which budget an object is over, so that it was not read.
+Excess = Literal["", "object", "namespace", "changes"]
 DirectWrite = Literal["kept", "overwritten-later", "undone"]
 
 # Each `via` by which a controller loads a Secret's certificate and key, and so needs its tls.crt.
@@ -169,6 +171,7 @@ class Location(Struct, frozen=True):
     served: Purpose | None = None  # set where it is stored nowhere, and only a probe saw it
     path: str = ""  # of the file, on a node or given to `scan --path`
     unread: bool = False  # the file could not be opened, and `problems` says why
+    over_budget: Excess = ""  # it is then `locked` too, and stands for its whole object
 
     @property
     def identity(self) -> tuple[Ref, str]:

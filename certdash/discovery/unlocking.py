@@ -5,8 +5,8 @@ to look. That leaves nothing to do for the objects of a cluster that has no such
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
 from itertools import groupby
@@ -23,11 +23,10 @@ from certdash.discovery.passwords import Likelihood, Password
 from certdash.discovery.records import CertificateObject, Use
 from certdash.discovery.snapshot import Gap, Location, Ref
 from certdash.errors import CertdashError
-from certdash.pki.keystores.passwords import Budget, OverBudget
+from certdash.pki import budget
 from certdash.pki.reading import Reader
 
 MOST_FETCHED = 32  # objects, for one object's keystores
-ROUNDS_PER_FETCH = 5_000  # what a request counts for in a namespace's budget
 THREADS = 6
 PARSERS = {"Secret": values.parse_secret, "ConfigMap": values.parse_config_map}
 
@@ -48,6 +47,7 @@ class _Search:
     gap: Gap | None = None
     over_budget: bool = False
     is_current: bool = True
+    work: int | None = None  # None until it has run
 
     @property
     def is_done(self) -> bool:
@@ -56,13 +56,26 @@ class _Search:
 
 class Unlocker:
     def __init__(self, fetch: Fetch, reader: Reader) -> None:
-        self.fetch, self.reader = fetch, reader
+        self.fetch, self.reader = fetch, reader.sibling()
+        # How long `unlock` waits. A watch sets it, and gets a slow namespace in a later call.
+        self.patience: float | None = None
+        self._slow: dict[str, tuple[NamespaceIndex, Future[None]]] = {}
+        self._noticed: set[Ref] = set()  # while any namespace is slow
         self._searches: dict[str, dict[Ref, _Search]] = {}  # by namespace
         self._readers: dict[Ref, set[Ref]] = defaultdict(set)  # whose searches looked at it
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._readers)
+        return bool(self._readers or self._slow)
+
+    @property
+    def busy(self) -> set[str]:
+        """The namespaces that `unlock` must not be given yet."""
+        return set(self._slow)
+
+    @property
+    def has_results(self) -> bool:
+        return any(future.done() for _, future in self._slow.values())
 
     def unfinished(self) -> set[str]:
         """The namespaces in which a request failed, or the budget ran out."""
@@ -72,26 +85,43 @@ class Unlocker:
     def notice(self, ref: Ref) -> set[str]:
         """Called when an object may have changed. Returns the namespaces to look at again."""
         stale = set()
+        if ref.namespace in self._slow or (self._slow and not ref.namespace):
+            self._noticed.add(ref)
         for store in self._readers.pop(ref, ()):
             if search := self._searches.get(store.namespace, {}).get(store):
                 search.is_current = False
                 stale.add(store.namespace)
         return stale
 
-    def unlock(self, indexes: Mapping[str, NamespaceIndex | None]) -> None:
-        """Puts what can be opened into these new indexes. None is for an emptied namespace."""
-        for namespace in (name for name, index in indexes.items() if not index):
-            self._searches.pop(namespace, None)
-        planned = [(index, self._plan(index)) for index in indexes.values() if index]
-        if work := [searches for _, searches in planned if searches]:
-            with ThreadPoolExecutor(THREADS) as pool:
-                list(pool.map(self._run, work))
-        for index, _ in planned:
+    def unlock(self, indexes: dict[str, NamespaceIndex | None]) -> set[str]:
+        """Puts what can be opened into these new indexes. None is for an emptied namespace.
+
+        Takes out those that are slow, and adds those that were and have finished. Returns the
+        namespaces to look at again.
+        """
+        pool, started = ThreadPoolExecutor(THREADS), []
+        for namespace, index in list(indexes.items()):
+            if not index:
+                self._searches.pop(namespace, None)
+            elif searches := self._plan(index):
+                started.append(pool.submit(self._run, searches))
+                self._slow[namespace] = index, started[-1]
+                del indexes[namespace]
+        pool.shutdown(wait=False)
+        wait(started, self.patience)
+        for namespace, (index, future) in list(self._slow.items()):
+            if future.done():
+                del self._slow[namespace]
+                future.result()
+                indexes[namespace] = index
+        for index in filter(None, indexes.values()):
             for ref, search in self._searches.get(index.namespace, {}).items():
                 for each in search.looked_at:
                     self._readers[each].add(ref)
                 index.objects[ref] = _with_opened(index.objects[ref], search)
                 index.gaps += filter(None, [search.gap])
+        noticed, self._noticed = self._noticed, set()
+        return {namespace for ref in noticed for namespace in self.notice(ref)}
 
     def _plan(self, index: NamespaceIndex) -> list[_Search]:
         """The searches that have to be made, or made again."""
@@ -111,33 +141,39 @@ class Unlocker:
                 searches[ref] = _Search(ref, leads, {loc.key for loc in closed})
         if searches:
             self._searches[index.namespace] = searches
-        return [search for ref, search in searches.items() if search is not earlier.get(ref)]
+        is_due = any(search.work is None for search in searches.values())
+        return [searches[ref] for ref in sorted(searches)] if is_due else []
 
     def _run(self, searches: list[_Search]) -> None:
         fetched: dict[Ref, Json | None] = {}
+        spent = 0
         for search in searches:
+            attempt = Attempt()
             try:
-                self._search(search, fetched)
-            except OverBudget:
-                search.over_budget, search.is_current = True, False
+                if search.work is None and spent >= budget.NAMESPACE_WORK:
+                    search.over_budget, search.is_current = True, False
+                elif search.work is None:
+                    self._search(search, attempt, fetched)
             except CertdashError as error:
                 ref = search.ref
                 reason = f"The password of a keystore in {ref} could not be read. {error}"
                 search.gap = Gap(ref.kind, ref.namespace, reason, ref.name)
                 search.is_current = False
+            if search.work is None:
+                derived = budget.OBJECT_WORK - attempt.budget.left
+                search.work = derived + len(search.looked_at) * budget.FETCH_WORK
+            spent += search.work
 
-    def _search(self, search: _Search, fetched: dict[Ref, Json | None]) -> None:
+    def _search(self, search: _Search, attempt: Attempt, fetched: dict[Ref, Json | None]) -> None:
         def get(ref: Ref) -> Json:
             if len(search.looked_at) >= MOST_FETCHED and ref not in search.looked_at:
                 return {}
             search.looked_at.add(ref)
             if ref not in fetched:
-                with self.reader.budgets.shared_by(search.ref.namespace, Budget()) as budget:
-                    budget.spend(ROUNDS_PER_FETCH)
                 fetched[ref] = self.fetch(ref)
             return fetched[ref] or {}
 
-        ref, attempt = search.ref, Attempt()
+        ref = search.ref
         search.looked_at.add(ref)
         for batch in (each for lead in search.leads for each in _batches(lead, get)):
             batch.sort(key=lambda each: each.likelihood)

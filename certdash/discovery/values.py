@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from certdash.discovery import reloader
 from certdash.discovery.annotations import read_annotations
+from certdash.discovery.budgets import Refused, read_values, unread_object
 from certdash.discovery.changes import with_change_times, with_object_times
 from certdash.discovery.keystores import Attempt, open_keystores
 from certdash.discovery.markers import identify
@@ -19,7 +20,7 @@ from certdash.discovery.snapshot import EMPTY, ONLY_A_CA, Location, Ref
 from certdash.discovery.split_keys import lone_keys
 from certdash.pki.gopem import View
 from certdash.pki.loading import odd_key_view
-from certdash.pki.reading import NOTHING, Contents, Reader
+from certdash.pki.reading import Contents, Reader
 
 HELM_RELEASE = "helm.sh/release.v1"
 ROUTE_FIELDS = ("certificate", "key", "caCertificate", "destinationCACertificate")
@@ -73,19 +74,30 @@ def parse_secret(
         values.setdefault("tls.crt", b"")
     # An empty ca.crt is how cert-manager says that a public CA signed.
     expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
-    found = read_values(values, reader)
-    locations = find_locations(ref, values, reader, expected | {"tls.crt"}, attempt, found)
-    records = object_records(ref, secret, locations, frozenset(values))
-    return (*records, *lone_keys(ref, found, locations))
+    return data_records(ref, secret, values, reader, expected | {"tls.crt"}, attempt)
 
 
 def parse_config_map(
     ref: Ref, config_map: DataObject, reader: Reader, attempt: Attempt | None = None
 ) -> Records:
     values = values_of("ConfigMap", config_map)
-    found = read_values(values, reader)
-    locations = find_locations(ref, values, reader, (), attempt, found)
-    records = object_records(ref, config_map, locations, frozenset(values))
+    return data_records(ref, config_map, values, reader, (), attempt)
+
+
+def data_records(
+    ref: Ref,
+    item: DataObject,
+    values: Values,
+    reader: Reader,
+    expected: Container[str],
+    attempt: Attempt | None,
+) -> Records:
+    try:
+        found = read_values(values, reader)
+    except Refused as refused:
+        return object_records(ref, item, unread_object(ref, values, refused), frozenset(values))
+    locations = find_locations(ref, values, reader, expected, attempt, found)
+    records = object_records(ref, item, locations, frozenset(values))
     return (*records, *lone_keys(ref, found, locations))
 
 
@@ -109,10 +121,6 @@ def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:
     return (*(Use(dep, ref) for dep in deps), *object_records(ref, route, locations))
 
 
-def read_values(values: Values, reader: Reader) -> dict[str, Contents]:
-    return {key: reader.read(value) if value else NOTHING for key, value in values.items()}
-
-
 def find_locations(
     ref: Ref,
     values: Values,
@@ -122,7 +130,10 @@ def find_locations(
     found: dict[str, Contents] | None = None,
 ) -> list[Location]:
     """A key in `expected` ought to hold a certificate, and is reported if it does not."""
-    found = found or read_values(values, reader)
+    try:
+        found = found or read_values(values, reader)
+    except Refused as refused:
+        return unread_object(ref, values, refused)
     passwords = open_keystores(ref, values, found, reader, attempt)
     keyring, locations = Keyring(found), []
     for key, contents in sorted(found.items()):

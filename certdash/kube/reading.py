@@ -7,11 +7,18 @@ from dataclasses import replace
 
 from certdash.discovery.annotations import Assignment
 from certdash.discovery.collector import Collector
-from certdash.discovery.decoding import MALFORMED, decode_page
+from certdash.discovery.decoding import MALFORMED, decode_document, decode_page
 from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME, check_namespace
 from certdash.discovery.objects import Json, nodes, text, texts
 from certdash.discovery.records import CertificateObject, Records
-from certdash.discovery.resources import NAMESPACES, RESOURCES, SECRETS, Resource, api_path
+from certdash.discovery.resources import (
+    NAMESPACES,
+    RESOURCES,
+    SECRETS,
+    Resource,
+    api_path,
+    resource_of,
+)
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.discovery.unlocking import Unlocker
 from certdash.kube.client import Client
@@ -71,12 +78,21 @@ class ClusterReader:
         self.list_new()
         if isinstance(self.failures.get(Stream(SECRETS)), Forbidden):
             self._try_each_namespace()
+        self._read_misjudged()
         if not self.versions:
             error = next(e for stream, e in self.failures.items() if stream.resource is SECRETS)
             if isinstance(error, Forbidden) and not self.namespaces:
                 hint = "If certdash has access to only some namespaces, name them."
                 raise Forbidden(f"{error} {hint}", error.status)
             raise error
+
+    def _read_misjudged(self) -> None:
+        """An older API server's cache lists in any order, and budgets go by name."""
+        while misjudged := self.reader.ledger.misjudged():
+            for (kind, namespace), name in misjudged:
+                if item := self.fetch_again(Ref(kind, namespace, name)):
+                    resource = resource_of(kind)
+                    self.collector.put(resource, *decode_document(resource, item, self.reader))
 
     def list_new(self) -> None:
         """List each kind that is installed and has not been read, or could not be."""
@@ -93,11 +109,14 @@ class ClusterReader:
 
     def list(self, streams: Iterable[Stream]) -> None:
         listed: dict[Stream, set[Ref]] = defaultdict(set)
-        garbled = set()
+        garbled, streams = set(), list(streams)
+        for stream in streams:
+            self.reader.ledger.clear(stream.resource.kind, stream.namespace)
         with closing(fetch_all(self.client, streams, self.may_lag)) as deliveries:
             for stream, delivery in deliveries:
                 if delivery is None:
                     listed[stream].clear()
+                    self.reader.ledger.clear(stream.resource.kind, stream.namespace)
                 elif isinstance(delivery, bytes):
                     try:
                         listed[stream].update(self._parse(stream.resource, delivery))

@@ -5,17 +5,15 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
 
 import msgspec
-from msgspec.structs import replace
 
 from certdash.discovery.annotations import Assignment
-from certdash.discovery.decoding import MALFORMED, decode_json
-from certdash.discovery.history import with_history
-from certdash.discovery.objects import ApiObject, Shape
+from certdash.discovery.decoding import MALFORMED
 from certdash.discovery.parts import Watched
-from certdash.discovery.records import CertificateObject, Record, Records
 from certdash.discovery.resources import DEFINITIONS, SECRETS
+from certdash.kube.applying import Applier, Event, Late, Subject, utc_now
 from certdash.kube.client import Client
 from certdash.kube.errors import Expired, Forbidden, NotFound, refusal
 from certdash.kube.listing import Stream, put_unless
@@ -33,17 +31,6 @@ RECONNECTS = 3
 LISTING_REST = 4
 EVENTS_IN_WAITING = 1000
 MOST_WATCHES = 1000
-
-
-class Event(Shape):
-    type: str
-    object: msgspec.Raw
-
-
-class Subject(ApiObject):
-    """What a watch needs of an event's object, which for an error is a Status."""
-
-    code: object = None
 
 
 def follow_cluster(
@@ -71,19 +58,18 @@ def follow_cluster(
         client.close()
 
 
-def utc_now() -> dt.datetime:
-    return dt.datetime.now(dt.UTC)
-
-
 class Watcher:
     def __init__(self, reading: ClusterReader, stop: threading.Event) -> None:
         self.reading, self.stop = reading, stop
         self.ended = threading.Event()
-        self.events: queue.Queue[tuple[Stream, Event | Exception]] = queue.Queue(EVENTS_IN_WAITING)
+        self.events: queue.Queue[tuple[Stream, Event | Late | Exception]] = queue.Queue(
+            EVENTS_IN_WAITING
+        )
         self.watched: set[Stream] = set()
         self.unwatchable: set[Stream] = set()  # may be listed, but not watched
         self.gather_seconds = GATHER_SECONDS
         self.recheck_at = 0.0
+        self.applier = Applier(reading, self.ended, partial(put_unless, self.ended, self.events))
 
     def start(self) -> dt.datetime:
         began = utc_now()
@@ -94,6 +80,8 @@ class Watcher:
 
     def await_change(self, while_idle: Callable[[], None]) -> dt.datetime:
         reading, unlisted = self.reading, set(self.reading.failures)
+        if unlocker := reading.collector.unlocker:  # only the first snapshot has to be whole
+            unlocker.patience = GATHER_SECONDS
         while not (reading.collector.has_changed or unlisted != reading.failures.keys()):
             if self.stop.is_set():
                 return utc_now()
@@ -129,27 +117,20 @@ class Watcher:
         except queue.Empty:
             return
         if isinstance(message, Event):
-            self._apply(stream, message)
+            self.applier.apply(stream, message)
+            if stream.resource is DEFINITIONS:
+                self.recheck_at = min(self.recheck_at, time.monotonic() + NEW_KIND_SECONDS)
+        elif isinstance(message, Late):
+            self.applier.apply_late(message)
         elif isinstance(message, Expired | NotFound):
             self.watched.discard(stream)
+            self.applier.abandon(stream)
             self.reading.list([stream])
             self._watch_listed()
         elif isinstance(message, Forbidden) and stream.resource.name != SECRETS.name:
             self.unwatchable.add(stream)
         elif not self.stop.is_set():
             raise message
-
-    def _apply(self, stream: Stream, event: Event) -> None:
-        collector, resource = self.reading.collector, stream.resource
-        ref, records = decode_json(resource, event.object, self.reading.reader)
-        if event.type == "DELETED":
-            collector.remove(resource, ref)
-        else:
-            earlier = collector.get(resource, ref) or ()
-            observed = tuple(with_observed_changes(record, earlier) for record in records)
-            collector.put(resource, ref, observed)
-        if resource is DEFINITIONS:
-            self.recheck_at = min(self.recheck_at, time.monotonic() + NEW_KIND_SECONDS)
 
     def _watch_listed(self) -> None:
         versions = self.reading.versions
@@ -196,18 +177,3 @@ class Watcher:
             code = subject.code if isinstance(subject.code, int) else 500
             raise refusal(cluster, code, bytes(event.object))
         return event, subject.metadata.resource_version
-
-
-def with_observed_changes(record: Record, earlier: Records) -> Record:
-    """A watch sees each write, so it knows which one changed a certificate."""
-    if not isinstance(record, CertificateObject):
-        return record
-    old = {
-        loc.key: loc
-        for was in earlier
-        if isinstance(was, CertificateObject)
-        for loc in was.locations
-    }
-    now = utc_now()
-    locations = (with_history(old.get(loc.key), loc, now, now) for loc in record.locations)
-    return replace(record, locations=tuple(locations))

@@ -1,24 +1,36 @@
 """Reads values, and remembers what each gave."""
 
+import copy
 import hashlib
 import hmac
 import os
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Protocol
 
+from certdash.pki.budget import Budget, Ledger, Meter, Postponed
 from certdash.pki.cache import Cache
 from certdash.pki.certificates import parse_certificate
 from certdash.pki.contents import NOTHING, Contents
-from certdash.pki.keystores.passwords import Budget, NamespaceBudgets, Passwords
+from certdash.pki.keystores.passwords import Passwords
 from certdash.pki.plain import read_plain
 from certdash.pki.search import Search
 
 __all__ = ["NOTHING", "Contents", "Reader", "read_value"]  # with what reading returns
 
-# What a keystore gave, which of the passwords it took, and the budget that it had. Every scan in
+# What a keystore gave, which of the passwords it took, and the work that it spent. Every scan in
 # a process shares this. Its keys are HMACs, so that they are no help in guessing a password.
 _UNLOCKED: Cache[bytes, tuple[Contents, tuple[int, ...], int]] = Cache(20_000)
 _HMAC_KEY = os.urandom(32)
+
+
+class Subject(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
 
 
 class Reader:
@@ -27,7 +39,24 @@ class Reader:
     def __init__(self, capacity: int = 100_000) -> None:
         self._values: Cache[bytes, Contents] = Cache(capacity)
         self._parse = lru_cache(capacity)(parse_certificate)
-        self.budgets = NamespaceBudgets()
+        self.ledger = Ledger()
+        self.subject: Subject | None = None  # the API object that is being parsed
+        self.open_meter: Meter | None = None  # its own, once it has turned out to be costly
+        self.postpones = False
+
+    def sibling(self, postpones: bool = False) -> "Reader":
+        """For another thread. It shares what this one remembers."""
+        other = copy.copy(self)
+        other.subject, other.open_meter, other.postpones = None, None, postpones
+        return other
+
+    def meter(self) -> Meter | None:
+        """None for what no tenant wrote, such as a node's files."""
+        if self.open_meter is None and (ref := self.subject):
+            if self.postpones:
+                raise Postponed
+            self.open_meter = self.ledger.meter_for((ref.kind, ref.namespace), ref.name)
+        return self.open_meter
 
     def read(self, value: bytes) -> Contents:
         """Of a keystore, only what it shows without any password; `unlock` gives the rest."""
@@ -46,15 +75,20 @@ class Reader:
     def unlock(
         self, value: bytes, given: Sequence[str], budget: Budget
     ) -> tuple[Contents, list[str]]:
-        """The contents, and those of the passwords that opened anything."""
+        """The contents, and those of the passwords that opened anything.
+
+        What is remembered is charged again, so that no verdict depends on an earlier scan.
+        """
         name = hmac.digest(_HMAC_KEY, repr(list(given)).encode() + value, "sha256")
-        known = _UNLOCKED.get(name)
-        store = known[0].keystore if known else None
-        if not known or (store and store.obstacle == "budget" and budget.left > known[2]):
-            passwords, allowed = Passwords(given, budget), budget.left
+        allowed = budget.left
+        cut_short = name + allowed.to_bytes(8)
+        known = _UNLOCKED.get(cut_short) or _UNLOCKED.get(name)
+        if not (known and budget.affords(known[2])):
+            passwords = Passwords(given, budget)
             contents = Search(self._parse, passwords).run(value)
             used = tuple(given.index(each) for each in passwords.used if each in given)
-            known = _UNLOCKED.put(name, (contents, used, allowed))
+            known = contents, used, allowed - budget.left
+            _UNLOCKED.put(cut_short if passwords.ran_out else name, known)
         return known[0], [given[each] for each in known[1]]
 
 

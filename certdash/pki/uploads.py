@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from certdash.errors import CertdashError, Exit
 from certdash.pki import archives, chains, embedded, keys, magic, pem, reading, search
+from certdash.pki.budget import Budget
 from certdash.pki.certificates import Certificate, UnreadableCertificate, parse_certificate
 from certdash.pki.issuing import Pair
 from certdash.pki.keystores import opening
-from certdash.pki.keystores.passwords import Budget, Passwords
+from certdash.pki.keystores.passwords import Passwords
 from certdash.text import listed
 
 MAX_UPLOAD_BYTES = 1024 * 1024  # all that a Secret can hold

@@ -53,13 +53,12 @@ def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:
 
 def chain_unchecked(ctx: LocationContext) -> Iterator[Finding]:
     unchecked, layout = ctx.cluster.graph.unchecked, ctx.layout
-    if costly := ctx.cluster.graph.too_costly:
-        for issuer in costly.intersection(layout.certificates):
-            message = (
-                f"No signature by {issuer.label} was checked, because its key or exponent is far "
-                "larger than clients accept. Replace it with a key of a usual size."
-            )
-            yield ctx.finding("chain-unchecked", "warning", message, issuer)
+    for ca in layout.too_costly:
+        message = (
+            f"No signature by {ca.label} was checked, because its key or exponent is far larger "
+            "than clients accept. Replace it with a key of a usual size."
+        )
+        yield ctx.finding("chain-unchecked", "warning", message, ca)
     if not unchecked:
         return
     for certificate in filter(None, (layout.leaf, *(c for c in layout.entries if not c.may_sign))):

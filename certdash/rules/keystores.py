@@ -1,4 +1,4 @@
-"""The rule locked-keystore: a keystore whose certificates could not be listed."""
+"""The rules locked-keystore and over-budget: a value whose certificates could not be listed."""
 
 from collections.abc import Iterator
 
@@ -18,16 +18,38 @@ CONVERSIONS = {
     "uber": KEYTOOL,
     "kdb": "Convert it to PKCS#12 with gskcapicmd -keydb -convert.",
 }
+OVER_BUDGET = {
+    "object": (
+        "This {kind} holds far more certificates, names or keys than a scan reads of one object, "
+        "so they and their expiry are unknown. Remove what is not needed, or split it."
+    ),
+    "namespace": (
+        "This {kind} was not read, because other large objects have used up its namespace's share "
+        "of a scan. Its certificates and their expiry are unknown. Remove large objects that are "
+        "not needed, or move some to another namespace."
+    ),
+    "changes": (
+        "This {kind}, or its namespace, has changed certificates too often in the last hour, so "
+        "what it holds now is unknown. Stop whatever keeps rewriting it."
+    ),
+}
 
 
 def locked_keystore(ctx: LocationContext) -> Iterator[Finding]:
-    if ctx.location.locked:
+    location = ctx.location
+    if location.over_budget:
+        yield ctx.finding("over-budget", "warning", why_locked(location))
+    elif location.locked:
+        is_costly = location.keystore and location.keystore.obstacle == "budget"
         # Whatever reads a file cannot be seen.
-        severity: Severity = "warning" if ctx.location.consumers or ctx.location.path else "info"
-        yield ctx.finding("locked-keystore", severity, why_locked(ctx.location))
+        matters = location.consumers or location.path or is_costly
+        severity: Severity = "warning" if matters else "info"
+        yield ctx.finding("locked-keystore", severity, why_locked(location))
 
 
 def why_locked(location: Location) -> str:
+    if location.over_budget:
+        return OVER_BUDGET[location.over_budget].format(kind=location.ref.kind)
     obstacle = location.keystore.obstacle if location.keystore else ""
     if obstacle == "format":
         kind = location.format.rpartition("+")[2]

@@ -10,6 +10,7 @@ from certdash.discovery.records import shared
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
+from certdash.pki.signatures import is_too_costly
 from certdash.rules.trust import expiry
 
 STOCK_BUNDLE_ROOTS = 20  # with this many roots, a bundle is a copy of a public list
@@ -31,6 +32,7 @@ class Layout:
     # Later certificates beside it that stand for the same thing as an entry.
     successors: dict[Certificate, Certificate] = field(default_factory=dict)
     is_further_pair: bool = False  # another pair stands before it in the value
+    too_costly: tuple[Certificate, ...] = ()  # CAs with whose keys no signature is checked
 
 
 def layouts_of(locations: Sequence[Location]) -> list[Layout]:
@@ -98,11 +100,14 @@ def _layout_of(
     leaf = leaf or _leaf_of(certificates, has_key)
     issuers = _stored_issuers(leaf, certificates) if leaf else frozenset()
     entries = sorted((c for c in certificates if c is not leaf and c not in issuers), key=expiry)
+    costly = tuple([each for each in certificates if each.is_ca and is_too_costly(each)])
     if not entries:
-        return Layout(certificates, leaf, issuers, ())
+        return Layout(certificates, leaf, issuers, (), too_costly=costly)
     is_stock = sum(each.subject == each.issuer for each in entries) >= STOCK_BUNDLE_ROOTS
     successors = _successors((*certificates, *beside), by_name=not is_stock)
-    return Layout(certificates, leaf, issuers, tuple(entries), is_stock, successors)
+    return Layout(
+        certificates, leaf, issuers, tuple(entries), is_stock, successors, too_costly=costly
+    )
 
 
 _cached_layout_of = functools.lru_cache(maxsize=100_000)(_layout_of)

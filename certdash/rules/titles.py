@@ -18,6 +18,7 @@ TITLES = {
     "unreadable": "Unreadable certificate or key",
     "load-refused": "Cannot be loaded",
     "locked-keystore": "Keystore could not be opened",
+    "over-budget": "Too costly to read",
     "name-mismatch": "Host name not covered",
     "untrusted-webhook": "Webhook not trusted",
     "untrusted-certificate": "Not trusted by its peers",

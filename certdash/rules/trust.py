@@ -11,7 +11,7 @@ from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import budget, chains, roots
 from certdash.pki.budget import SIGNATURE_WORK, Budget
 from certdash.pki.certificates import Certificate
-from certdash.pki.signatures import check_work, is_too_costly, key_signed
+from certdash.pki.signatures import check_work, key_signed
 from certdash.rules.namesakes import FEW, Namesakes
 
 Path = tuple[Certificate, ...]  # issuers, upwards
@@ -70,7 +70,6 @@ class TrustGraph:
         self._above: dict[Authority, Path] = {}
         self._below: dict[Authority, set[Certificate]] = {}
         self.unchecked: set[Certificate] = set()  # too many CAs have the name of their issuer
-        self.too_costly: set[Certificate] = set()  # named as an issuer, with such a key
 
     @classmethod
     def of(cls, locations: Sequence[Location], known: Iterable[Certificate] = ()) -> "TrustGraph":
@@ -94,9 +93,6 @@ class TrustGraph:
             found = self._authorities[name] = {}
             for each in sorted(self._by_subject.get(name, ()), key=attrgetter("sha256")):
                 found.setdefault(each.key_sha256, Authority()).certificates.append(each)
-            for authority in found.values():
-                if is_too_costly(authority.certificates[0]):
-                    self.too_costly.update(authority.certificates)
         return found
 
     def authority_of(self, certificate: Certificate) -> Authority | None:

@@ -18,8 +18,8 @@ from certdash.kube.errors import Unreachable
 from certdash.kube.reading import ClusterReader
 from certdash.kube.targets import Target
 from certdash.lab.manifests import b64, config_map, manifest, secret, workload
+from certdash.pki import budget
 from certdash.pki.keystores import ciphers
-from certdash.pki.keystores import passwords as budgets
 from certdash.rules.assess import assess
 from tests import certs
 from tests.discovery.builders import ca, controlled_by, custom, location, running_pod
@@ -249,20 +249,19 @@ def test_no_key_is_derived_twice_even_by_another_scan(derivations):
 
 
 def test_a_namespace_uses_up_only_its_own_budget(monkeypatch):
-    monkeypatch.setattr(budgets, "NAMESPACE_ROUNDS", 100_000)  # two of these stores
+    monkeypatch.setattr(budget, "NAMESPACE_WORK", 70_000)  # two of these stores
     documents = [
         secret(namespace, f"s{n}", {"p12": EXPIRED.pkcs12("word"), "password": "word"})
         for n, namespace in enumerate(["busy"] * 4 + ["shop"])
     ]
     snapshot = read(*documents).snapshot()
     assert [each.locked for each in snapshot.locations] == [False, False, True, True, False]
-    assert "more work than a scan allows" in findings(snapshot)["locked-keystore", "info"]
-    # What is already open costs nothing, so the next scan gets further.
-    assert not any(each.locked for each in read(*documents).snapshot().locations)
+    assert "more work than a scan allows" in findings(snapshot)["locked-keystore", "warning"]
+    assert read(*documents).snapshot() == snapshot  # whatever the process remembers
 
 
 def test_an_object_has_a_budget_however_many_passwords_it_offers(monkeypatch, derivations):
-    monkeypatch.setattr(budgets, "OBJECT_ROUNDS", 70_000)
+    monkeypatch.setattr(budget, "OBJECT_WORK", 70_000)
     beside = {f"password-{n}": f"wrong {n}" for n in range(50)}
     found = store_in(read(stores(beside=beside)).snapshot())
     assert found.keystore.obstacle == "budget" and len(derivations) <= 5

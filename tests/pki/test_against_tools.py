@@ -7,8 +7,7 @@ from pathlib import Path
 import certifi
 import pytest
 
-from certdash.pki import chains
-from certdash.pki.keystores import passwords
+from certdash.pki import budget, chains
 from certdash.pki.reading import read_value
 from certdash.runtime.processes.programs import find_program
 from tests.certs import authority, issue, rsa_key
@@ -116,7 +115,7 @@ def test_pkcs12_from_openssl(tool, family, options, locked):
 def test_a_keystore_that_asks_for_too_much_work_is_left_locked(tool, family, monkeypatch):
     value = tool("openssl pkcs12 -export -nokeys -in root -passout pass:", root=family.root.pem)
     assert not read_value(value).locked
-    monkeypatch.setattr(passwords, "OBJECT_ROUNDS", 2047)
+    monkeypatch.setattr(budget, "OBJECT_WORK", 2047)
     assert read_value(value).locked
 
 

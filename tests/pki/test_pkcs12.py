@@ -9,7 +9,7 @@ from asn1crypto.x509 import Certificate
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from certdash.pki.keystores.passwords import OBJECT_ROUNDS
+from certdash.pki.budget import OBJECT_WORK
 from certdash.pki.reading import read_value
 from tests.certs import authority
 
@@ -66,7 +66,7 @@ SCRYPT = Scrypt({"salt": SALT, "n": 16_384, "r": 8, "p": 100})
     ("bag", "obstacle"),
     [
         (key_bag(pbkdf2(5000)), ""),
-        (key_bag(pbkdf2(OBJECT_ROUNDS + 1)), "budget"),
+        (key_bag(pbkdf2(OBJECT_WORK + 1)), "budget"),
         ({"bag_id": "safe_contents", "bag_value": [key_bag(pbkdf2(2**40))]}, "budget"),
         (key_bag({"algorithm": "1.3.6.1.4.1.11591.4.11", "parameters": SCRYPT}), "budget"),
         (key_bag({"algorithm": "1.2.3.4", "parameters": SCRYPT}), "cipher"),

@@ -193,7 +193,7 @@ def test_a_reader_parses_once_and_keeps_no_secret():
     first = reader.read(CLEAN + LEAF.key_pem)
     assert reader.read(CLEAN + LEAF.key_pem) is first
     assert reader.read(CA.der).certificates[0] is first.certificates[1]
-    remembered = repr([vars(cache) for cache in vars(reader).values()])
+    remembered = repr([vars(cache) for cache in vars(reader).values() if cache])
     assert LEAF.key_pem.splitlines()[2].decode() not in remembered
 
 

@@ -113,6 +113,8 @@ def contents(entry: Entry, report: Report) -> str:
     if location.is_revocation_list:
         return f"(revocation list of {location.revocation_lists[0].label[:LONGEST_LABEL]})"
     if not location.certificates:
+        if location.over_budget:
+            return "(not read)"
         return "(locked keystore)" if location.locked else "(unreadable)"
     label = report.certificates.get(entry.status.primary, location.certificates[0]).label
     if len(label) > LONGEST_LABEL:

@@ -21,6 +21,7 @@ RANKS = {"info": 0, "warning": 1, "critical": 2}
 UNCHECKED = {
     "scan-incomplete",
     "locked-keystore",
+    "over-budget",
     "unreadable",
     "chain-unchecked",
     "not-checked",

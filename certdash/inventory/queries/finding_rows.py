@@ -35,7 +35,7 @@ NO_DEADLINE = dt.datetime(9999, 12, 31, tzinfo=dt.UTC)
 OWN_COLUMNS = [field.name for field in Finding._meta.fields]
 LOCATION_COLUMNS = ("location__certificate", "location__never_rotate")
 NOT_FIXED_BY_ROTATING = frozenset(
-    {"invalid-annotation", "unreadable", "locked-keystore", "rotation-reverted"}
+    {"invalid-annotation", "unreadable", "locked-keystore", "over-budget", "rotation-reverted"}
 )
 
 

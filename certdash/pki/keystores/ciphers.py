@@ -9,8 +9,9 @@ from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from certdash.pki import der
+from certdash.pki.budget import Budget
 from certdash.pki.keystores import asn1, derivation, rc2
-from certdash.pki.keystores.passwords import NO_PASSWORD, Budget, UnknownCipher
+from certdash.pki.keystores.passwords import NO_PASSWORD, UnknownCipher
 
 _PBES2 = "1.2.840.113549.1.5.13"
 _JKS, _JCEKS = "1.3.6.1.4.1.42.2.17.1.1", "1.3.6.1.4.1.42.2.19.1"

@@ -5,8 +5,9 @@ import hmac
 import math
 
 from certdash.pki import der
+from certdash.pki.budget import Budget
 from certdash.pki.keystores import asn1
-from certdash.pki.keystores.passwords import NO_PASSWORD, Budget, UnknownCipher
+from certdash.pki.keystores.passwords import NO_PASSWORD, UnknownCipher
 
 KEY, IV, MAC = 1, 2, 3  # what PKCS#12 derives
 _PBKDF2, _PBMAC1 = "1.2.840.113549.1.5.12", "1.2.840.113549.1.5.14"

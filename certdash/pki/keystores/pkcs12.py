@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from certdash.pki import der, keys
+from certdash.pki.budget import Budget
 from certdash.pki.keystores import asn1, ciphers, derivation
 from certdash.pki.keystores.entries import Entry, Store
-from certdash.pki.keystores.passwords import Budget, Passwords
+from certdash.pki.keystores.passwords import Passwords
 
 _DATA, _ENCRYPTED_DATA = "1.2.840.113549.1.7.1", "1.2.840.113549.1.7.6"
 _KEY, _SHROUDED_KEY, _CERTIFICATE, _NESTED = (f"1.2.840.113549.1.12.10.1.{n}" for n in (1, 2, 3, 6))

@@ -130,7 +130,9 @@ class Search:
         if ref.kind in ("Secret", "ConfigMap"):
             locations = [each for each in locations if each.key == field.partition(".")[2]]
         seen = {each for location in locations for each in location.certificates}
-        return any(each.locked for each in locations) or seen.issuperset(held)
+        return any(each.locked and not each.over_budget for each in locations) or seen.issuperset(
+            held
+        )
 
     def _injected(self) -> Iterator[Holder]:
         """The pods' annotations that come from no template that is named already."""

@@ -182,7 +182,8 @@ class PlanningContext:
             leaves = [loc for loc in pairs if not (loc.leaf and loc.leaf.is_ca)]
             chosen = [loc for loc in pairs if loc.location.key == "tls.crt"] or leaves or pairs
         locked = [loc for loc in within if loc.location.locked and key in ("", loc.location.key)]
-        if locked and not chosen:
+        locked += [loc for loc in within if loc.location.over_budget]
+        if locked and (not chosen or locked[-1].location.over_budget):
             raise Refused.because("not-editable", f"{locked[0]}: {why_locked(locked[0].location)}")
         if len(chosen) > 1 and len({loc.location.key for loc in chosen}) == 1:
             leaked = [c for c in chosen if c.leaf and c.leaf.key_sha256 in self.compromised_keys]

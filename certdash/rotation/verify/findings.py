@@ -17,6 +17,7 @@ FAULTS: dict[str, tuple[str, ...]] = {
     "load-refused": (),
     "unreadable": (),
     "locked-keystore": (),
+    "over-budget": (),
     "missing-secret": (),
     "not-a-ca": ("usage-dropped",),
     "name-mismatch": ("name-dropped",),

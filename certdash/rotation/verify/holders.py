@@ -55,9 +55,11 @@ def check_opaque_holders(scope: Scope, outgoing: dict[Parts, Chain]) -> Iterator
             pinned[parts.certificate.obj.cluster, parts.certificate.obj.ref.namespace] = left[0]
     for at in scope.opaque:
         if old := next(iter(cas), None) or pinned.get((at.obj.cluster, at.obj.ref.namespace)):
+            is_large = scope.values[at].location.over_budget
+            advice = "Bring it within its budget" if is_large else "Name its password"
             message = (
                 f"{named(at)} is in use and cannot be opened, so it may trust only {old.label}. "
-                "Name its password so that certdash can update it, or make sure that it does not."
+                f"{advice} so that certdash can update it, or make sure that it does not."
             )
             yield Violation(
                 "holders", "unknown-holder", message, at.obj, covered_by=("stale-keystore",)
