@@ -34,7 +34,9 @@ ROTATION_RULES = [
     # For a stuck StatefulSet, and where an operator undoes a restart.
     rule("", "pods/eviction", "create"),
     rule("", "events", "create"),
-    rule("cert-manager.io", "certificates", "get"),
+    # Create is for a hand-over, and delete undoes it.
+    rule("cert-manager.io", "certificates", "get create delete"),
+    rule("cert-manager.io", "certificaterequests", "get list create delete"),
     rule("cert-manager.io", "certificates/status", "update"),
     rule("external-secrets.io", "externalsecrets", "get patch"),
     # To tell which folder of a repository is applied where.

@@ -20,7 +20,7 @@ from certdash.inventory.models import Cluster, Finding, Location, Policy, Severi
 from certdash.inventory.policies import combine, policies_in_force, policy_lookup
 from certdash.inventory.queries.deleted import rotation_link
 from certdash.pki.certificates import Certificate
-from certdash.rotation import goals, restart_on_change, service
+from certdash.rotation import goals, policy_sources, restart_on_change, service
 from certdash.rotation.clusters.connections import Connections
 from certdash.rotation.clusters.exposure import why_it_may_be_pinned
 from certdash.rotation.clusters.reader import FreshReader
@@ -239,8 +239,12 @@ def prepare_reissue(
     location: Location, policy: Policy, claimed: Remediation, access: Access
 ) -> str:
     limits, shared = policy_lookup(location.cluster)(location.namespace), SharedReads()
-    goal = goals.Replace(location.ref, reissue_within(location, limits), key=location.key)
-    rotation = save_draft(claimed, service.plan(location.cluster, goal, access, shared=shared))
+    source = policy_sources.source_for(location, policy, limits)
+    goal = goals.Replace(location.ref, source, key=location.key)
+    unsaved = service.plan(location.cluster, goal, access, shared=shared)
+    if obstacle := policy_sources.why_unfit(unsaved, limits):
+        return obstacle  # and its key is never stored, so nobody can start it
+    rotation = save_draft(claimed, unsaved)
     return why_not_unattended(rotation, claimed, policy) or why_pinned(rotation.plan, shared)
 
 
@@ -271,14 +275,6 @@ def start_alone(rotation: Rotation, claimed: Remediation, access: Access) -> Rot
     row = Remediation.objects.filter(pk=claimed.pk)
     row.update(attempts=claimed.attempts - 1, retry_at=timezone.now())
     return None
-
-
-def reissue_within(location: Location, limits: types.Policy) -> goals.Reissue:
-    assert location.certificate
-    old = location.certificate.parsed()
-    longest = dt.timedelta(days=limits.max_lifetime_days) if limits.max_lifetime_days else None
-    least = {"RSA": limits.min_rsa_bits, "EC": limits.min_ec_bits}.get(old.key_type)
-    return goals.Reissue(lifetime=min(old.lifetime, longest or old.lifetime), min_bits=least or 0)
 
 
 def why_pinned(plan: Plan, shared: SharedReads) -> str:

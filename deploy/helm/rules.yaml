@@ -123,9 +123,14 @@ rotate:
     - apiGroups: [""]
       resources: [events]
       verbs: [create]
+    # create: to hand a Secret over to cert-manager. delete: to undo that.
     - apiGroups: [cert-manager.io]
       resources: [certificates]
-      verbs: [get]
+      verbs: [get, create, delete]
+    # To get a certificate from one of its issuers.
+    - apiGroups: [cert-manager.io]
+      resources: [certificaterequests]
+      verbs: [get, list, create, delete]
     - apiGroups: [cert-manager.io]
       resources: [certificates/status]
       verbs: [update]

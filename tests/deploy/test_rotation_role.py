@@ -122,6 +122,10 @@ def test_rotations_use_every_verb_of_the_role_and_need_no_other(lab, certdash):
     controllers = CertManager(lab, cert_manager(lab).objects)
     with in_background(controllers.reconcile):
         run(0, "rotate", "cert-manager/services-ca", "--renew", "--settle=0", accepted)
+        stack.add(secret(SHOP, "bought", issue("bought.example.com", 100).tls()))
+        issuer = "--issuer=ClusterIssuer/services-ca"
+        run(0, "rotate", f"{SHOP}/bought", issuer, "--hand-over", accepted)
+        run(0, "rollback", 5)
 
     # A StatefulSet whose pod is unready replaces nothing until that pod is evicted.
     ca = issue("Queue CA", 900, ca=True)

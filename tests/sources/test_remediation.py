@@ -182,3 +182,16 @@ def test_one_that_is_not_approved_inside_the_window_is_cancelled(site, enforce, 
     assert Rotation.objects.get().state == "awaiting-approval"
     remediation.cancel_overdue(timezone.now() + 12 * HOUR)
     assert Rotation.objects.get().state == "cancelled"
+
+
+def test_a_policy_asks_its_issuer_and_never_changes_the_ca(site, issuers, enforce, tick):
+    enforce(site, issuer=issuers.add("other", certs.authority("Other CA")), max_lifetime_days=90)
+    before = site.versions()
+    assert not tick() and site.versions() == before and not Rotation.objects.exists()
+    assert "signs with another CA" in Notice.objects.get().body
+
+    Policy.objects.update(issuer="Issuer/same", min_ec_bits=384)
+    Remediation.objects.update(retry_at=timezone.now())
+    assert tick().state == "done"
+    assert (site.leaf().lifetime.days, site.leaf().key_bits) == (90, 384)
+    assert len(issuers.asked) == 2 and site.restarts("web") == 1

@@ -7,6 +7,7 @@ from django import forms
 
 from certdash.alerts.forms.fields import MOST_DAYS, AssignedForm, LinesField, ListField
 from certdash.discovery import annotations
+from certdash.discovery.names import OBJECT_NAME
 from certdash.discovery.resources import RESOURCES
 from certdash.inventory.models import Policy
 from certdash.inventory.models.policies import WEEKDAYS
@@ -72,6 +73,16 @@ class PolicyForm(AssignedForm):
         help_text="One on each line: an issuer's name, a pattern such as *Let's Encrypt*, or a "
         "CA's SHA-256 fingerprint. Leave empty to allow any issuer."
     )
+    issuer = forms.RegexField(
+        rf"\A(?:(?:Cluster)?Issuer/{OBJECT_NAME.pattern}|[\w.-]+)\Z",
+        label="Reissue from",
+        required=False,
+        strip=True,
+        max_length=300,
+        error_messages={"invalid": "Write Issuer/NAME, ClusterIssuer/NAME or a Vault's name."},
+        help_text="For Remediate: cert-manager's Issuer/NAME or ClusterIssuer/NAME, or a Vault's "
+        "name. Leave empty to use the CA's key in the cluster.",
+    )
     window_days = forms.TypedMultipleChoiceField(
         label="Days",
         choices=list(enumerate(WEEKDAYS)),
@@ -87,7 +98,7 @@ class PolicyForm(AssignedForm):
     class Meta:
         model = Policy
         fields = [
-            *("name", "cluster", "namespaces", "effect", *LIMITS, "annotated_objects"),
+            *("name", "cluster", "namespaces", "effect", *LIMITS, "issuer", "annotated_objects"),
             *("window_days", "window_start", "window_hours", "window_zone"),
         ]
         labels = {"window_start": "Starts at"}
@@ -125,7 +136,9 @@ class PolicyForm(AssignedForm):
             self.add_error("annotated_objects", "Name the objects, or enter * for all of them.")
         if given.get("annotated_objects") and not assigned:
             self.add_error("annotated_objects", "Set at least one annotation for these objects.")
-        has_purpose = assigned or given.get("effect") == Policy.Effect.RESTART
+        has_purpose = (
+            assigned or given.get("issuer") or given.get("effect") == Policy.Effect.RESTART
+        )
         if not self.errors and not has_purpose and not any(given[limit] for limit in LIMITS):
             self.add_error(None, "Set at least one limit, the days of warning, or an annotation.")
         if given.get("effect") in Policy.ACTING and given.get("window_days") == []:

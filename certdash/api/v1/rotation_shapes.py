@@ -22,7 +22,9 @@ class PlanRequest(Request):
     kind: Literal["Secret", "ConfigMap"] = Field(
         "Secret", description="ConfigMap, for a CA bundle or a certificate whose key is elsewhere"
     )
-    method: Literal["reissue", "new-ca", "upload", "renewal", "restart", "trust"]
+    method: Literal[
+        "reissue", "new-ca", "upload", "issuer", "hand-over", "renewal", "restart", "trust"
+    ]
     key: Name = Field("", description="The certificate's data key, if the Secret holds several")
     copies: bool = Field(False, strict=True, description="Also replace its copies")
     git: bool = Field(False, strict=True, description="Change it by pull request")
@@ -32,6 +34,8 @@ class PlanRequest(Request):
     only_stale: bool = Field(
         False, strict=True, description="Restart only the workloads that do not reload it"
     )
+    issuer: Name = Field("", description="For issuer and hand-over: a name from /issuers")
+    issuer_certificate: Name = Field("", description="For Azure Key Vault: NAME[/VERSION]")
     certificate: Pem = Field("", description="For upload: PEM, or base64 of DER or PKCS#12")
     private_key: Pem = Field("", description="For upload, unless `certificate` holds it")
     password: Pem = Field("", description="For upload, if the key is encrypted")

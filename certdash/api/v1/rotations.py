@@ -35,7 +35,7 @@ SOURCES: dict[str, Callable[[], goals.Source]] = {
     "reissue": goals.Reissue,
     "renewal": goals.Renewal,
 }
-ONE_METHOD_FIELDS = {"remove_ca": "trust", "ca_secret": "new-ca"}
+ONE_METHOD_FIELDS = {"remove_ca": "trust", "ca_secret": "new-ca", "issuer_certificate": "issuer"}
 WORKER_SECONDS = 30
 OVERDUE = dt.timedelta(seconds=5)
 HANGING_FOR = dt.timedelta(minutes=2)
@@ -58,6 +58,8 @@ def goal_of(body: shapes.PlanRequest) -> goals.Goal:
             raise UsageError(f"{field} goes with the method {method}.")
     if body.method == "trust":
         return trust_goal(ref, body)
+    if body.issuer or body.method in ("issuer", "hand-over"):
+        return issuer_goal(ref, body)
     if body.method == "upload":
         values = body.certificate.encode(), body.private_key.encode()
         cas = read_certificates(body.ca.encode()) if body.ca else ()
@@ -74,6 +76,17 @@ def goal_of(body: shapes.PlanRequest) -> goals.Goal:
     if body.method == "new-ca":
         return goals.Replace(ref, goals.NewCa(body.ca_secret), body.key, body.copies)
     return goals.Replace(ref, SOURCES[body.method](), body.key, body.copies)
+
+
+def issuer_goal(ref: Ref, body: shapes.PlanRequest) -> goals.Replace:
+    if not (body.issuer and body.method in ("issuer", "hand-over")):
+        raise UsageError("The methods issuer and hand-over need an issuer, and no other takes one.")
+    if body.certificate or body.private_key:
+        raise UsageError(f"The method {body.method} takes no certificate or key; use upload.")
+    cas = goals.as_der(read_certificates(body.ca.encode()) if body.ca else ())
+    source = goals.FromIssuer(body.issuer, body.issuer_certificate, cas)
+    goal = goals.Replace(ref, source, body.key, body.copies, hand_over=body.method == "hand-over")
+    return replace(goal, this_secret_only=body.this_secret_only)
 
 
 def trust_goal(ref: Ref, body: shapes.PlanRequest) -> goals.EditTrust:

@@ -28,6 +28,8 @@ class Policy(models.Model):
     min_rsa_bits = models.PositiveIntegerField(null=True, blank=True)
     min_ec_bits = models.PositiveIntegerField(null=True, blank=True)
     allowed_issuers = models.JSONField(default=list, blank=True)
+    # What a remediation asks, as in goals.FromIssuer. Empty: the CA's key in the cluster.
+    issuer = models.CharField(max_length=300, blank=True, default="")
 
     # certdash.io annotations for objects that a team cannot edit: patterns of NAME or KIND/NAME.
     annotated_objects = models.JSONField(default=list, blank=True)

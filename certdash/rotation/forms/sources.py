@@ -16,7 +16,6 @@ from certdash.rotation import goals
 from certdash.rotation.forms.fields import Files, Names, Pasted, RotationForm, validator
 from certdash.rotation.models import SigningRequest
 from certdash.rotation.sources import issuers, origins, renewal, signing
-from certdash.rotation.sources.issuer import Issuer
 
 
 class Replaceable:
@@ -44,10 +43,6 @@ class Replaceable:
         keyed = usable.filter(certificate__key_sha256__in=[chains.key_of(i) for i in issuers])
         rows = keyed.select_related("certificate").order_by("pk")
         return next((r for r in rows if r.certificate and r.certificate.ca_id in issuers), None)
-
-    @cached_property
-    def issuers(self) -> dict[str, Issuer]:
-        return issuers.issuers_for(self.location.cluster.name, self.location.namespace)
 
     def obvious_source(self) -> goals.Source | None:
         """The source that needs no input from the user, if there is one."""
@@ -190,8 +185,9 @@ class RequestForm(SourceForm):
 
 class FromIssuerForm(SourceForm):
     slug = "issuer"
-    title = "Vault or Key Vault"
-    summary = "An issuer that an admin has set up."
+    title = "From an issuer"
+    summary = "ACME or a CA through cert-manager, Vault or Key Vault."
+    lacking: ClassVar[str] = "No issuer is set up that you may use in this namespace."
 
     issuer = forms.ChoiceField(widget=forms.RadioSelect)
     certificate_name = forms.CharField(
@@ -200,27 +196,53 @@ class FromIssuerForm(SourceForm):
         max_length=200,
         help_text="For Azure Key Vault: NAME for the newest version, or NAME/VERSION.",
     )
+    root = Pasted("Root CA, if a bundle lacks it and the issuer sends none, as with ACME", rows=3)
 
     def __init__(self, request: HttpRequest, subject: Replaceable) -> None:
         super().__init__(request, subject)
-        usable = {} if self.obstacle(subject) else subject.issuers
+        usable = [] if self.obstacle(subject) else self.offers(subject)
         field = self.fields["issuer"]
         assert isinstance(field, forms.ChoiceField)
-        field.choices = [(name, f"{name} ({each.title})") for name, each in usable.items()]
-        field.initial = next(iter(usable), None)
-        if not any(each.stores_certificates for each in usable.values()):
+        field.choices = [
+            (each.name, f"{each.name} ({each.title}){', not Ready' if each.obstacle else ''}")
+            for each in usable
+        ]
+        field.initial = next((each.name for each in usable if not each.obstacle), None)
+        if not any(each.stores_certificates for each in usable):
             del self.fields["certificate_name"]
+
+    @classmethod
+    def offers(cls, subject: Replaceable) -> list[issuers.Offer]:
+        return issuers.offered(subject.location.cluster, subject.location.namespace, subject.access)
 
     @classmethod
     def obstacle(cls, subject: Replaceable) -> str:
         try:
-            return "" if subject.issuers else "No Vault or Key Vault is set up for this namespace."
+            return "" if cls.offers(subject) else cls.lacking
         except CertdashError as error:
             return str(error)
 
     def source(self) -> goals.Source:
-        chosen = self.cleaned_data
-        return goals.FromIssuer(chosen["issuer"], chosen.get("certificate_name", ""))
+        chosen, given = self.cleaned_data, self.supplied("root")
+        cas = goals.as_der(uploads.read_certificates(*given) if given else ())
+        return goals.FromIssuer(chosen["issuer"], chosen.get("certificate_name", ""), cas)
+
+
+class HandOverForm(FromIssuerForm):
+    slug = "hand-over"
+    title = "Hand over to cert-manager"
+    summary = "Create a Certificate, so that it is renewed from now on."
+    lacking = "cert-manager has no issuer that you may use in this namespace."
+
+    @classmethod
+    def offers(cls, subject: Replaceable) -> list[issuers.Offer]:
+        location = subject.location
+        return issuers.offered_by_cert_manager(location.cluster, location.namespace, subject.access)
+
+    @classmethod
+    def is_offered(cls, subject: Replaceable) -> bool:
+        is_usual = subject.certificate is not None and subject.location.key == "tls.crt"
+        return is_usual and not renewal.can_renew(subject.owner)
 
 
 class NewCaForm(SourceForm):
@@ -258,6 +280,7 @@ SOURCE_FORMS: list[type[SourceForm]] = [
     UploadForm,
     RequestForm,
     FromIssuerForm,
+    HandOverForm,
     NewCaForm,
     AtOriginForm,
 ]

@@ -109,7 +109,8 @@ def plan_from(
     location: Location, source: goals.Source, access: Access, slug: str = "", alone: bool = False
 ) -> Rotation | PlanRequest:
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
-    goal = replace(replacement(location, source), this_secret_only=alone)
+    hand_over = slug == sources.HandOverForm.slug
+    goal = replace(replacement(location, source), this_secret_only=alone, hand_over=hand_over)
     is_written = goal.method in ("reissue", "upload", "new-ca") and not alone
     if is_written and mark_on(location) and access.allows_everywhere(Role.OPERATOR):
         goal = replace(goal, copies=True)
