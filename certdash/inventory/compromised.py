@@ -17,6 +17,7 @@ from certdash.runtime.jobs.queues import enqueue
 from certdash.text import storable
 
 MOST_MARKS = 1000
+MOST_LOOKED_UP = 5
 LONGEST_REASON = 200
 NOT_YOURS = (
     "You can mark only a key that is stored where you are an operator, and a CA's key only if you "
@@ -76,7 +77,8 @@ def mark(access: Access, value: bytes, reason: str = "") -> tuple[CompromisedKey
 
 
 def may_unmark(access: Access, row: CompromisedKey) -> bool:
-    return access.is_admin or (access.can_operate and access.actor == row.marked_by)
+    is_own = access.actor == row.marked_by
+    return access.is_admin or (is_own and may_mark(access, row.fingerprint))
 
 
 @transaction.atomic
@@ -112,16 +114,21 @@ def evaluate(cluster_id: int) -> None:
 
 
 def visible_marks(access: Access) -> QuerySet[CompromisedKey]:
-    """Someone who is limited sees their own marks, and those that have had a finding in scope."""
+    """Someone who is limited sees those whose key is, or has had a finding, in their scope."""
     marked = marked_keys()
     if access.sees_everything or not marked:
         return CompromisedKey.objects.all()
     found = scope.findings(access).filter(code="published-key")
     seen = {*found.values_list("certificate__key_sha256", flat=True).distinct()}
     seen |= {*found.filter(certificate=None).values_list("about", flat=True)}
-    return CompromisedKey.objects.filter(
-        Q(fingerprint__in=seen & marked) | Q(marked_by=access.actor)
-    )
+    # One that they have just made has no finding yet.
+    own = CompromisedKey.objects.filter(marked_by=access.actor, fingerprint__in=marked - seen)
+    seen |= {
+        each.fingerprint
+        for each in own[:MOST_LOOKED_UP]
+        if keys.copies_of(each.fingerprint, access)
+    }
+    return CompromisedKey.objects.filter(fingerprint__in=seen & marked)
 
 
 def named(access: Access, fingerprint: str) -> QuerySet[CompromisedKey]:
@@ -138,4 +145,5 @@ def mark_of(value: bytes) -> CompromisedKey | None:
 
 def reason_for(access: Access, row: CompromisedKey) -> str:
     """It may name anything that its author could see."""
-    return row.reason if access.sees_everything or access.actor == row.marked_by else ""
+    is_own = access.actor == row.marked_by
+    return row.reason if access.sees_everything or (is_own and not access.token_id) else ""

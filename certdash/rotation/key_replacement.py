@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from certdash.accounts.access import Access, Role
 from certdash.errors import CertdashError
 from certdash.inventory.models import Cluster, CompromisedKey, Location
-from certdash.inventory.queries.keys import Copy, copies_of, locations_with
+from certdash.inventory.queries.keys import Copy, copies_of
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rotation import goals, plan_requests
@@ -34,7 +34,7 @@ class Proposal(NamedTuple):
 def request_plans(mark: CompromisedKey, access: Access) -> list[PlanRequest]:
     access.require_somewhere(Role.OPERATOR)
     asked = []
-    for cluster, goal in proposals(mark.fingerprint, copies_of(mark.fingerprint, access), access):
+    for cluster, goal in proposals(copies_of(mark.fingerprint, access), access):
         wanted = replace(goal, git=None) if isinstance(goal, goals.Editing) else goal
         asked.append(plan_requests.for_plan(cluster, wanted, access, mark.get_absolute_url()))
     if not asked:
@@ -43,7 +43,7 @@ def request_plans(mark: CompromisedKey, access: Access) -> list[PlanRequest]:
     return asked
 
 
-def proposals(fingerprint: str, copies: list[Copy], access: Access) -> list[Proposal]:
+def proposals(copies: list[Copy], access: Access) -> list[Proposal]:
     own = [each for each in copies if each.location_id and each.allows(access)]
     stored = Location.objects.select_related("cluster", "certificate")
     rows = stored.in_bulk([each.location_id for each in own])
@@ -52,17 +52,14 @@ def proposals(fingerprint: str, copies: list[Copy], access: Access) -> list[Prop
         chosen = (rows.get(each.location_id) for each in own if each.holds == holds)
         return [row for row in chosen if row and is_writable(row)]
 
-    # A plan that reaches beyond the requester's rights is refused as a whole.
-    everywhere = locations_with(fingerprint, Access.unrestricted(access.actor)).filter(has_key=True)
-    with_copies = not everywhere.exclude(access.q(Role.OPERATOR)).exists()
     certificates = list(dict.fromkeys(c for each in copies for c in each.certificates))
     pairs = [row for row in writable("pair") if is_in_secret(row)]
     if cas := [each for each in certificates if each.may_sign and not each.names]:
         starts = [highest_ca(row, access) for row in pairs] or issued_by(cas, access)
-        found = list(replacements(starts, access, with_copies, is_ca=True))
+        found = list(replacements(starts, access, is_ca=True))
         is_relied_on = bool(starts)
     else:
-        found = list(replacements(pairs, access, with_copies, is_ca=False))
+        found = list(replacements(pairs, access, is_ca=False))
         is_relied_on = any(each.holds in ("pair", "served") for each in copies)
     for row in () if is_relied_on else writable("trust"):
         if not is_followed(row):
@@ -79,9 +76,7 @@ def proposals(fingerprint: str, copies: list[Copy], access: Access) -> list[Prop
     return found[:MOST_PLANS]
 
 
-def replacements(
-    starts: list[Location], access: Access, with_copies: bool, is_ca: bool
-) -> Iterator[Proposal]:
+def replacements(starts: list[Location], access: Access, is_ca: bool) -> Iterator[Proposal]:
     """cert-manager renews each of its own. One plan takes all the rest, as copies."""
     is_covered = False
     for row in dict.fromkeys(starts):
@@ -94,8 +89,8 @@ def replacements(
                 yield Proposal(row.cluster, goals.Replace(row.ref, source, row.key))
         elif (source or is_ca) and not (is_covered or is_followed(row)):
             source = goals.NewCa() if is_ca else goals.Reissue()
-            yield Proposal(row.cluster, goals.Replace(row.ref, source, row.key, with_copies))
-            is_covered = with_copies or is_ca
+            yield Proposal(row.cluster, goals.Replace(row.ref, source, row.key, copies=True))
+            is_covered = True
 
 
 def highest_ca(row: Location, access: Access) -> Location:

@@ -12,7 +12,7 @@ from certdash.pki.certificates import Certificate, printable
 from certdash.pki.fingerprints import SHA256_DIGITS, parse_fingerprint
 from certdash.rules import bundles
 from certdash.rules.context import LocationContext
-from certdash.rules.stale import stale_pods
+from certdash.rules.stale import Certainty, stale_pods
 from certdash.rules.types import Finding
 from certdash.rules.wording import visible_name
 from certdash.text import count, listed
@@ -103,7 +103,9 @@ def published_key(ctx: LocationContext) -> Iterator[Finding]:
             f"It is no longer stored here, but {count(len(holders), 'pod')} of "
             f"{listed(dict.fromkeys(names), 5)} may still hold it. Restart the pods."
         )
-        yield _finding(ctx, certificate, published[certificate.key_sha256], advice)
+        found = _finding(ctx, certificate, published[certificate.key_sha256], advice)
+        is_known = any(certainty != "unknown" for certainty in holders.values())
+        yield found if is_known else replace(found, severity="warning")
 
 
 def _finding(ctx: LocationContext, certificate: Certificate, origin: str, advice: str) -> Finding:
@@ -114,9 +116,9 @@ def _finding(ctx: LocationContext, certificate: Certificate, origin: str, advice
 
 def earlier_holders(
     location: Location, keys: Container[str], sent: Mapping[str, Certificate] | None = None
-) -> dict[Certificate, list[tuple[Ref, str]]]:
+) -> dict[Certificate, dict[tuple[Ref, str], Certainty]]:
     """The replaced certificates with these keys, and each workload and pod that may hold one."""
-    holders: dict[Certificate, dict[tuple[Ref, str], None]] = defaultdict(dict)
+    holders: dict[Certificate, dict[tuple[Ref, str], Certainty]] = defaultdict(dict)
     was_held = any(c.key_sha256 in keys for each in location.earlier for c in each.certificates)
     for consumer in location.consumers:
         was_seen = sent and any(pod.check and pod.check.sha256 for pod in consumer.pods)
@@ -125,8 +127,10 @@ def earlier_holders(
             served = sent.get(stale.old_sha256) if sent else None
             for each in (served, *(c for version in versions for c in version.certificates)):
                 if each and each.key_sha256 in keys and each not in location.certificates:
-                    holders[each][consumer.workload or consumer.ref, stale.pod.name] = None
-    return {certificate: list(pods) for certificate, pods in holders.items()}
+                    holders[each][consumer.workload or consumer.ref, stale.pod.name] = (
+                        stale.certainty
+                    )
+    return holders
 
 
 def unpaired_keys(keys: Iterable[UnpairedKey], published: Mapping[str, str]) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class MarkRequest(Request):
 class CompromisedKey(Schema):
     id: int
     fingerprint: str = Field(description="SHA-256 of the public key, or as given if none is known")
-    reason: str = Field(description="Empty for a limited token, unless it made the mark")
+    reason: str = Field(description="Empty if the token is limited to clusters or namespaces")
     marked_by: str
     marked_at: dt.datetime
 

@@ -101,7 +101,7 @@ def show(mark: "CompromisedKey", access: "Access") -> None:
         say(f"  {certificate.label}: serial {certificate.serial}, issuer {certificate.issuer}")
         say(f"    {each.where}")
     contexts = list(dict.fromkeys(c.cluster.context or c.cluster.name for c in copies))
-    if plans := proposals(mark.fingerprint, copies, access):
+    if plans := proposals(copies, access):
         print("\nTo replace it:")
     for cluster, goal in plans:
         say(f"  {command_for(goal, cluster.context or cluster.name, contexts)}")

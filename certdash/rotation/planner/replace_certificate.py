@@ -103,6 +103,9 @@ def choose_replacements(draft: Draft, target: ClusterLocation, goal: Replace) ->
 def add_copies(draft: Draft, replacements: Replacements, wanted: bool) -> None:
     target, old, new = replacements.pairs[0]
     near, far = copies_of(draft.context, target)
+    if wanted and same_key.leaked_key(draft, replacements):
+        # One copy that cannot be replaced must not hold up the rest. The plan notes it.
+        near = [loc for loc in near if not same_key.why_left(draft, loc)]
     # A node's file is never written, so it is not among the copies that are replaced.
     listed = [loc.obj for loc in near if not (wanted and loc.location.path)]
     draft.fields["copies"] = tuple(dict.fromkeys(listed + far))

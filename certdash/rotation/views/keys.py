@@ -76,7 +76,7 @@ def key_page(request: HttpRequest, sha256: str) -> HttpResponse:
         "rows": [(copy, copy.holds == "pair" and copy.allows(access)) for copy in page],
         "is_cut_short": len(copies) >= keys.MOST_LOCATIONS,
         "revocations": revocations(mark, access),
-        "can_plan": bool(key_replacement.proposals(mark.fingerprint, copies, access)),
+        "can_plan": bool(key_replacement.proposals(copies, access)),
         "plans": asked.select_related("rotation").order_by("-pk")[: key_replacement.MOST_PLANS],
         "may_unmark": compromised.may_unmark(access, mark),
     }

@@ -112,7 +112,7 @@ def plan_from(
     hand_over = slug == sources.HandOverForm.slug
     goal = replace(replacement(location, source), this_secret_only=alone, hand_over=hand_over)
     is_written = goal.method in ("reissue", "upload", "new-ca") and not alone
-    if is_written and mark_on(location) and access.allows_everywhere(Role.OPERATOR):
+    if is_written and mark_on(location):
         goal = replace(goal, copies=True)
     return pending.plan(location.cluster, goal, access, back)
 
