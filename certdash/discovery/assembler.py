@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 from certdash.discovery.agents import node_files
@@ -12,7 +11,26 @@ from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.crossing import CrossNamespaceUses, ScanScope
 from certdash.discovery.history import Unread
 from certdash.discovery.linking import ByNamespace, Origins, given_to_others, linked
+from certdash.discovery.records import REGISTRATION
 from certdash.discovery.snapshot import Gap, Snapshot
+
+
+class Lists:
+    """Some fields of each namespace's index or part, kept only where they are not empty."""
+
+    def __init__(self, *fields: str) -> None:
+        self.by_field: dict[str, dict[str, Any]] = {field: {} for field in fields}
+
+    def put(self, namespace: str, holder: object) -> None:
+        for field, by_namespace in self.by_field.items():
+            if value := holder and getattr(holder, field):
+                by_namespace[namespace] = value.values() if isinstance(value, dict) else value
+            else:
+                by_namespace.pop(namespace, None)
+
+    def __getitem__(self, field: str) -> Iterable[Any]:
+        by_namespace = self.by_field[field]
+        return chain.from_iterable(map(by_namespace.__getitem__, sorted(by_namespace)))
 
 
 class Assembler:
@@ -24,6 +42,8 @@ class Assembler:
         self._gaps: tuple[Gap, ...] = ()
         self._crossing: CrossNamespaceUses | None = None
         self._parts: dict[str, NamespacePart] = {}
+        self._of_indexes = Lists("gaps", "issuers", "node_reports")
+        self._of_parts = Lists("broken", "dangling", "faults", "unpaired_keys")
         self._linked: ByNamespace = {}
         self._origins: Origins | None = None
 
@@ -36,27 +56,28 @@ class Assembler:
         """`changed` has the new index of each namespace that changed, or None if it is gone."""
         before = self._reindex(changed)
         indexes = self._indexes
-        gaps = tuple(sorted({*unlisted, *gathered(indexes, "gaps")}))
-        on_nodes = node_files(indexes, gaps, not (self.namespaces or self.from_files))
+        gaps = tuple(sorted({*unlisted, *self._of_indexes["gaps"]}))
+        reporting = sorted({"", REGISTRATION.namespace, *self._of_indexes.by_field["node_reports"]})
+        of_agents = {name: indexes[name] for name in reporting if name in indexes}
+        on_nodes = node_files(of_agents, gaps, not (self.namespaces or self.from_files))
         gaps = tuple(sorted(on_nodes.gaps))
         if gaps != self._gaps:
-            self._gaps, self._crossing, self._parts = gaps, None, {}
+            self._gaps, self._crossing = gaps, None
         crossing = self._reassemble(before, secrets_in)
         self.locations = dict(self._linked)
         if on_nodes.locations:
             self.locations[""] = (*self._linked.get("", ()), *on_nodes.locations)
-        issuers = map(attrgetter("issuers"), indexes.values())
         return Snapshot(
             self.cluster,
             (*chain.from_iterable(self._linked.values()), *on_nodes.locations),
             tuple(sorted(crossing.endpoints, key=lambda endpoint: (endpoint.ref, endpoint.key))),
-            tuple(sorted({*crossing.refused, *gathered(self._parts, "broken")})),
+            tuple(sorted({*crossing.refused, *self._of_parts["broken"]})),
             gaps,
             indexes[""].contacts if "" in indexes else {},
-            tuple(sorted(set(gathered(self._parts, "dangling")))),
-            renewal_faults=tuple(gathered(self._parts, "faults")),
-            issuers=tuple(chain.from_iterable(map(dict.values, issuers))),
-            unpaired_keys=tuple(gathered(self._parts, "unpaired_keys")),
+            tuple(sorted(set(self._of_parts["dangling"]))),
+            renewal_faults=tuple(self._of_parts["faults"]),
+            issuers=tuple(self._of_indexes["issuers"]),
+            unpaired_keys=tuple(self._of_parts["unpaired_keys"]),
             agents=tuple(on_nodes.agents),
             running=dict(self._running),
         )
@@ -67,6 +88,7 @@ class Assembler:
         before = {name: self._index(name) for name in changed}
         for name, index in changed.items():
             self._running.pop(name, None)
+            self._of_indexes.put(name, index)
             if index is None:
                 self._indexes.pop(name, None)
                 continue
@@ -93,7 +115,7 @@ class Assembler:
             uses, earlier = crossing.uses, old.uses if old else {}
             outdated.update(n for n in uses.keys() | earlier if uses.get(n) != earlier.get(n))
         if not old or ("" in before and before[""].issuers != self._index("").issuers):
-            outdated.update(self._indexes)
+            outdated.update(self._indexes, self._parts)
         replaced = {name: self._parts.get(name) for name in outdated}
         for name in outdated:
             if name in self._indexes or name in crossing.uses:
@@ -106,10 +128,12 @@ class Assembler:
                 )
             else:
                 self._parts.pop(name, None)
+            self._of_parts.put(name, self._parts.get(name))
         if not all(replaced.values()):
             self._parts = dict(sorted(self._parts.items()))
         if not (old and self._link_alone(replaced, before)):
-            fresh = linked(gathered(self._parts, "locations"), self._indexes)
+            locations = chain.from_iterable(part.locations for part in self._parts.values())
+            fresh = linked(locations, self._indexes)
             kept, self._origins = self._linked, None
             self._linked = {n: kept[n] if kept.get(n) == new else new for n, new in fresh.items()}
         return crossing
@@ -136,7 +160,3 @@ class Assembler:
                 found[name] = origins.link(name, new.locations)
         self._linked |= found
         return True
-
-
-def gathered(by_namespace: Mapping[str, object], field: str) -> Iterable[Any]:
-    return chain.from_iterable(map(attrgetter(field), by_namespace.values()))

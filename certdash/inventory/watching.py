@@ -87,7 +87,7 @@ class Watch:
         def catch_up() -> None:
             if recorder.is_behind(self.revision) and catching_up.acquire(blocking=False):
                 try:
-                    recorder.catch_up()
+                    recorder.prepare()
                 finally:
                     catching_up.release()
                 release_connection()

@@ -81,7 +81,9 @@ class Changing(Offline):
         super().__init__(*stacks)
         self.rng, self.pick, self.now = rng, rng.choice, dt.datetime.now(dt.UTC)
         self.chains = [
-            each for family in rng.sample(families(), rng.randint(1, 2)) for each in family
+            each
+            for family in rng.sample(families(), self.pick([1, 1, 2]), counts=[5, 1, 1, 1, 2])
+            for each in family
         ]
         self.issued, self.deleted = [self.new_leaf()], []
         rare = [self.ca, self.bundle, self.certificate, self.issuer, self.gateway, self.webhook]

@@ -101,5 +101,5 @@ class CertificateCache:
             return ()
         copies = models.Location.objects.filter(bundle=OuterRef("bundle")).exclude(cluster=cluster)
         stored = models.BundleEntry.objects.filter(Exists(copies), certificate=OuterRef("pk"))
-        authorities = models.Certificate.objects.filter(Exists(stored), is_ca=True).order_by("pk")
+        authorities = models.Certificate.objects.authorities().filter(Exists(stored)).order_by("pk")
         return self.certificates(list(authorities.values_list("pk", flat=True)))

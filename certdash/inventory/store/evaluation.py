@@ -71,14 +71,16 @@ class PartialEvaluator:
         self.index = FactIndex()
         self.outdated: set[str] = set()  # what is stored may not be what `watched` would give
 
+    def notice(self, watched: Watched) -> bool:
+        """Returns False if what has changed concerns the whole cluster."""
+        changed, self.watched = watched.changed_since(self.watched), watched
+        self.outdated.update(changed or ())
+        return changed is not None
+
     def evaluate(
-        self, source: Source, watched: Watched, stored: StoredInventory, now: dt.datetime
+        self, source: Source, stored: StoredInventory, now: dt.datetime
     ) -> Evaluation | None:
         """None if the changes concern too much of the cluster."""
-        if (changed := watched.changed_since(self.watched)) is None:
-            return None
-        self.watched = watched
-        self.outdated |= changed
         index, allowance = self.index, max(FEW_LOCATIONS, stored.size // 2)
         part = index.with_inputs(self.outdated | index.concerned(self.outdated), MOST_NAMESPACES)
         while len(part) <= MOST_NAMESPACES and (allowance := allowance - stored.size_of(part)) >= 0:

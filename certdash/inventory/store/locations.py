@@ -59,7 +59,8 @@ def evaluated_rows(
         outlook = assessment.outlooks.get(identity, NO_OUTLOOK)
         fresh = location, status, severity, outlook
         if old and (old.location, old.status, old.severity, old.outlook) == fresh:
-            rows[identity] = old
+            # With the fresh location, so that a watch keeps no second copy from the database.
+            rows[identity] = StoredLocation(old.pk, location, *old[2:])
         else:
             listing = readmodel.listing_columns(cluster, location, status)
             rows[identity] = StoredLocation(

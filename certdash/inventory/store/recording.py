@@ -31,6 +31,7 @@ ATTEMPTS = 8
 CLOCK_SKEW = dt.timedelta(minutes=1)
 # Scans notice that time passes. After so many were missed, a watch evaluates everything itself.
 MISSED_SCANS = 2
+FEW_NAMESPACES = 20  # so many more do not delay a change
 
 
 def failed_snapshot(cluster: models.Cluster, reason: str) -> Snapshot:
@@ -44,6 +45,7 @@ class Recorder:
         self.cluster = cluster
         self.stored: StoredInventory | None = None
         self.partial: PartialEvaluator | None = None
+        self.watched: Watched | None = None
         self.authorities: content.Certificates = ()
 
     def record(
@@ -63,6 +65,7 @@ class Recorder:
         self, watched: Watched, read_at: dt.datetime, now: dt.datetime | None = None
     ) -> None:
         """As `record`, but evaluates only what the changes since the last call concern."""
+        self.watched = watched
         self._retry(lambda lost: self._follow(watched, now or timezone.now(), read_at))
 
     def _retry(self, attempt: Callable[[int], T]) -> T:
@@ -79,7 +82,7 @@ class Recorder:
         return self.stored is not None and self.stored.revision < revision
 
     def catch_up(self, fresh: Snapshot | None = None) -> StoredInventory:
-        """Load what another process wrote. A watch does so while it has nothing else to do."""
+        """Loads what other processes wrote."""
         cluster, stored = self.cluster, self.stored
         cluster.refresh_from_db(fields=["revision", "read_at", "scanned_at"])
         if stored and stored.revision == cluster.revision:
@@ -129,29 +132,45 @@ class Recorder:
         return evaluation.snapshot
 
     def _follow(self, watched: Watched, now: dt.datetime, read_at: dt.datetime) -> None:
-        cluster, stored = self.cluster, self.catch_up(watched.snapshot)
+        stored = self.catch_up(watched.snapshot)
         if self._is_overtaken(read_at, now):
             return  # that read saw these changes too, and the next call goes over them again
-
-        def source(namespaces: Namespaces) -> Snapshot:
-            fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
-            return joined(stored.snapshot(namespaces), fresh, cluster.read_at, now)
-
-        inputs, partial, evaluation = self._inputs(watched.snapshot), self.partial, None
-        if partial and partial.inputs == inputs and self._is_recent(partial.began, now):
-            evaluation = partial.evaluate(source, watched, stored, now)
-        if not (partial and evaluation):
-            self.partial = partial = None
-            evaluation, facts = evaluate(source, None, inputs, now)
-            partial = PartialEvaluator(watched, inputs, now)
-            partial.index.fill(facts)
+        evaluation, partial = self._evaluate_changes(watched, stored, now)
         excused = self._excused(evaluation, read_at)
-        Write(cluster, stored, excused, now).commit(read_at)
+        Write(self.cluster, stored, excused, now).commit(read_at)
         # These become warnings once their rotation has ended, whatever the next change is.
         pairs = zip(evaluation.assessment.findings, excused.assessment.findings, strict=True)
         partial.settle({old.ref.namespace for old, new in pairs if old is not new})
         self.partial = partial
         self._announce(excused, watched.snapshot)
+
+    def prepare(self, now: dt.datetime | None = None) -> None:
+        """For an idle watch: does now what another process's write would add to the next change."""
+        stored, now = self.catch_up(), now or timezone.now()
+        if self.watched and not (self.partial and len(self.partial.outdated) <= FEW_NAMESPACES):
+            evaluation, partial = self._evaluate_changes(self.watched, stored, now)
+            # Nothing is written: the other process may have seen a change that is yet to arrive.
+            differing = Write(self.cluster, stored, evaluation, now).differing()
+            partial.settle(differing or set())
+            self.partial = None if differing is None else partial
+
+    def _evaluate_changes(
+        self, watched: Watched, stored: StoredInventory, now: dt.datetime
+    ) -> tuple[Evaluation, PartialEvaluator]:
+        def source(namespaces: Namespaces) -> Snapshot:
+            fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
+            return joined(stored.snapshot(namespaces), fresh, self.cluster.read_at, now)
+
+        partial, self.partial = self.partial, None
+        if partial and partial.notice(watched) and self._is_recent(partial.began, now):
+            is_alike = self._inputs(watched.part(partial.outdated)) == partial.inputs
+            if is_alike and (evaluation := partial.evaluate(source, stored, now)):
+                self.partial = partial
+                return evaluation, partial
+        partial = PartialEvaluator(watched, self._inputs(watched.snapshot), now)
+        evaluation, facts = evaluate(source, None, partial.inputs, now)
+        partial.index.fill(facts)
+        return evaluation, partial
 
     def _is_recent(self, evaluated_at: dt.datetime, now: dt.datetime) -> bool:
         patience = dt.timedelta(seconds=settings.CERTDASH_SCAN_SECONDS * MISSED_SCANS)

@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import F
 from msgspec.structs import replace
 
+from certdash.discovery.parts import differing
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import models
 from certdash.inventory.store import content, findings, journal, locations, readmodel
@@ -38,6 +39,13 @@ class Write:
         self.findings.explain(cluster, self.rows, assessment.findings, now)
         self.issuances = content.unsaved_issuances(assessment.issuers)
         self.metadata = replace(snapshot, cluster=cluster.name, locations=(), probes=())
+
+    def differing(self) -> set[str] | None:
+        """The namespaces in which there is something to write. None if it concerns them all."""
+        found = differing(self.stored.metadata, self.metadata)
+        return (
+            None if found is None else found | self.difference.namespaces | self.findings.namespaces
+        )
 
     def commit(self, read_at: dt.datetime | None) -> None:
         """`read_at` is None if nothing was read."""
