@@ -144,4 +144,4 @@ def test_the_page_and_the_api_plan_it(
     ]
     assert plan(method="issuer", issuer="Issuer/same").json()["steps"][0]["kind"] == "write"
     assert plan(method="issuer", issuer="ClusterIssuer/any").status_code == 403
-    assert plan(method="hand-over", issuer="vault").status_code == 400
+    assert plan(method="hand-over", issuer="vault").status_code == 422

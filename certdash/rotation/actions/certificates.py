@@ -31,6 +31,14 @@ def create(client: "Client", ref: Ref, manifest: bytes, dry_run: bool = False) -
     return client.create(path, msgspec.json.decode(manifest), dry_run=dry_run)
 
 
+def refuse_rivals(client: "Client", certificate: Ref, secret: Ref) -> None:
+    """Two Certificates for one Secret have it issued again and again."""
+    for each in client.items(resource_of(certificate.kind).path(secret.namespace)):
+        name = text(each, "metadata.name")
+        if name == certificate.name or text(each, "spec.secretName") == secret.name:
+            raise NothingWritten(f"Certificate {name} exists already. Use it, or delete it.")
+
+
 def is_owned_by(found: Json | None, certificate: Ref) -> bool:
     owners = nodes(found, "metadata.ownerReferences")
     return (certificate.kind, certificate.name) in ((e.get("kind"), e.get("name")) for e in owners)
@@ -52,12 +60,10 @@ class CreateCertificate(Action, frozen=True):
         yield from objects.permissions(ref, "get", "delete")
 
     def recheck(self, client: "Client") -> None:
-        for each in client.items(resource_of("Certificate").path(self.secret.namespace)):
-            name, secret = text(each, "metadata.name"), text(each, "spec.secretName")
-            if name == self.obj.ref.name or secret == self.secret.name:
-                raise NothingWritten(f"Someone has created Certificate {name} since the plan.")
+        refuse_rivals(client, self.obj.ref, self.secret)
 
     def dry_run(self, client: "Client", contents: Contents) -> None:
+        self.recheck(client)
         create(client, self.obj.ref, contents[self.manifest], dry_run=True)
 
     def perform(self, run: Run) -> bool:
@@ -157,7 +163,11 @@ class CommitCertificate(Commit, frozen=True, kw_only=True):
     def locks(self) -> Iterable[ClusterObject]:
         return ()
 
+    def recheck(self, client: "Client") -> None:
+        refuse_rivals(client, self.obj.ref, self.secret)
+
     def dry_run(self, client: "Client", contents: Contents) -> None:
+        self.recheck(client)
         with suppress(Forbidden):  # only Flux or Argo CD may be allowed to
             create(client, self.obj.ref, contents[self.manifest], dry_run=True)
 

@@ -170,7 +170,7 @@ def refuse_if_used(draft: Draft, loc: ClusterLocation, lost: list[Certificate]) 
         f"{listed((each.label for each in lost), 5)}."
     )
     if loc.location.consumers:
-        advice = "Have its consumers trust a bundle of their own, or remove that CA there first."
+        advice = "Mount only tls.crt and tls.key from it, or remove that CA there first."
         raise Refused.because("no-safe-order", f"{message} {advice}")
     draft.note(message)
 

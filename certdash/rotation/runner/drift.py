@@ -77,7 +77,14 @@ def broken_by_rollback(context: RunContext, read: FreshRead, steps: list[Planned
     done = [planned(step) for step in forward if step.may_have_changed]
     # Halfway through a phase, the plan's own objects disagree until the rollback has run.
     new = harmed_by(context, read, done, with_names_restored(done, steps)) - read.touched
+    new = {obj for obj in new if not only_signs(read, obj)}
     return visible_names(new | set(new_workloads(read.clusters, context.steps)), read.touched)
+
+
+def only_signs(read: FreshRead, obj: ClusterObject) -> bool:
+    """A cert-manager issuer's CA shakes no hands, and what it has signed counts by itself."""
+    consumers = (each for loc in read.clusters.within(obj) for each in loc.location.consumers)
+    return {each.via for each in consumers} == {"ca-issuer"}
 
 
 def created(context: RunContext) -> list[ClusterObject]:
