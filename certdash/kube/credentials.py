@@ -7,7 +7,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import urllib3
 from kubernetes.client import Configuration
@@ -16,12 +16,13 @@ from kubernetes.client.rest import RESTClientObject
 from certdash.kube.errors import KubeconfigError
 from certdash.kube.kubeconfig import Context, Json
 from certdash.kube.plugins import Credential, run_plugin
+from certdash.kube.proxies import proxy_for
 
 # The kubelet replaces a ServiceAccount's token file well before the token expires.
 TOKEN_FILE_SECONDS = 60
 EXPIRY_MARGIN = 10
 CONNECTIONS = 64
-LOOPBACK = "localhost,127.0.0.0/8,::1"
+STORED_LOGINS = ("token", "tokenFile", "username")
 
 
 @dataclass(frozen=True)
@@ -92,15 +93,11 @@ def connection_pool(context: Context, tls: ssl.SSLContext) -> urllib3.PoolManage
     configuration.verify_ssl = tls.verify_mode != ssl.CERT_NONE
     configuration.tls_server_name = context.cluster.get("tls-server-name")
     try:
-        if proxy := context.cluster.get("proxy-url"):
-            # A cluster's own proxy is never bypassed by the environment's NO_PROXY.
-            configuration.proxy, configuration.no_proxy = str(proxy), ""
-        else:
-            # As in kubectl, so that kind, minikube and the demo work behind HTTPS_PROXY.
-            configuration.no_proxy = f"{configuration.no_proxy or ''},{LOOPBACK}"
-        if configuration.proxy:
-            # kubectl has the proxy resolve the name, which is often private. Python says socks5h.
-            configuration.proxy = configuration.proxy.replace("socks5://", "socks5h://", 1)
+        # A cluster's own proxy is never bypassed by the environment's NO_PROXY.
+        proxy = context.cluster.get("proxy-url") or proxy_for(context.server)
+        # kubectl has the proxy resolve the name, which is often private. Python says socks5h.
+        configuration.proxy = str(proxy).replace("socks5://", "socks5h://", 1) if proxy else None
+        configuration.no_proxy = ""
         if login := urllib3.util.parse_url(configuration.proxy or "").auth:
             configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login))
         pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
@@ -121,7 +118,12 @@ def bearer_token(context: Context) -> str:
             f"Cluster {context.name} uses an auth-provider, which Kubernetes has retired; "
             "switch its kubeconfig to an exec plugin."
         )
-    stored = inline_or_file(context, user, "tokenFile").decode(errors="replace")
+    try:
+        stored = inline_or_file(context, user, "tokenFile").decode(errors="replace")
+    except KubeconfigError:
+        if not user.get("token"):
+            raise
+        stored = ""
     return (stored or str(user.get("token") or "")).strip()
 
 
@@ -132,23 +134,51 @@ def signing_headers(context: Context, token: str) -> urllib3.HTTPHeaderDict:
         headers["Authorization"] = f"Bearer {token}"
     elif user.get("username"):
         headers.update(
-            urllib3.make_headers(basic_auth=f"{user['username']}:{user.get('password')}")
+            urllib3.make_headers(basic_auth=f"{user['username']}:{user.get('password') or ''}")
         )
-    # Ignoring these would act with more rights than the kubeconfig asks for.
-    for name, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
-        if user.get(name):
-            headers[header] = str(user[name])
-    for group in user.get("as-groups") or []:
-        headers.add("Impersonate-Group", str(group))
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise KubeconfigError(
             f"The token of cluster {context.name} holds a line break or another stray character."
         )
+    for header, value in impersonation(context):
+        if not value.isprintable():
+            raise KubeconfigError(
+                f"The user that cluster {context.name} impersonates has a stray character."
+            )
+        headers.add(header, value.encode().decode("latin-1"))  # so that it is sent as UTF-8
     return headers
 
 
+def impersonation(context: Context) -> list[tuple[str, str]]:
+    """Leaving one out could act with more rights than the kubeconfig asks for."""
+    user = context.user
+    headers = [("Impersonate-Group", group) for group in user.get("as-groups") or []]
+    if user.get("as-uid"):
+        headers.append(("Impersonate-Uid", str(user["as-uid"])))
+    for key, values in (user.get("as-user-extra") or {}).items():
+        name = quote(key, safe="!#$&'*+^`|")
+        headers += [(f"Impersonate-Extra-{name}", value) for value in values or []]
+    if user.get("as"):
+        return [("Impersonate-User", str(user["as"])), *headers]
+    if headers:
+        raise KubeconfigError(
+            f"Cluster {context.name} sets as-groups, as-uid or as-user-extra, but no user in `as`."
+        )
+    return []
+
+
+def uses_plugin(user: Json) -> bool:
+    """As in kubectl, credentials that the kubeconfig itself gives come first."""
+    has_pair = all(
+        user.get(name) or user.get(f"{name}-data") for name in ("client-certificate", "client-key")
+    )
+    return bool(user.get("exec")) and not has_pair and not any(map(user.get, STORED_LOGINS))
+
+
 def open_session(context: Context) -> Session:
-    issued = run_plugin(context) if context.user.get("exec") else Credential()
+    issued = Credential()
+    if uses_plugin(context.user):
+        issued = run_plugin(context, cluster_authority(context))
     good_until = float("inf")
     if issued.expiration_timestamp:
         good_until = issued.expiration_timestamp.timestamp() - EXPIRY_MARGIN

@@ -21,6 +21,7 @@ SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 FIELD_TYPES: dict[str, Any] = {
     "as-groups": list[str],
+    "as-user-extra": dict[str, list[str] | None],
     "auth-provider": dict,
     "exec": dict,
     "extensions": list[dict],

@@ -3,6 +3,7 @@
 The kubernetes library's own runner has no timeout, and carries on unauthenticated after a failure.
 """
 
+import base64
 import datetime as dt
 import json
 import os
@@ -20,6 +21,13 @@ from certdash.kube.kubeconfig import Context, Json
 
 PLUGIN_SECONDS = 30.0
 EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+CLUSTER_INFO = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "proxy-url",
+    "disable-compression",
+)
 TOKEN_LIKE = re.compile(r"[\w+/=.-]{48,}")
 # Cloud command lines are large, so fifty do not start at once. One that hangs frees its slot,
 # and next time uses a separate semaphore, so that it delays no healthy cluster.
@@ -40,6 +48,7 @@ class Plugin(msgspec.Struct, rename="camel"):
     args: list[str] | None = None
     env: list[Variable] | None = None
     provide_cluster_info: bool | None = None
+    install_hint: str | None = None
 
 
 class Credential(msgspec.Struct, rename="camel"):
@@ -53,10 +62,12 @@ class ExecCredential(msgspec.Struct):
     status: Credential
 
 
-def exec_info(plugin: Plugin, cluster: Json) -> str:
+def exec_info(plugin: Plugin, cluster: Json, authority: bytes) -> str:
     spec: Json = {"interactive": False}
     if plugin.provide_cluster_info:
-        spec["cluster"] = {name: value for name, value in cluster.items() if name != "extensions"}
+        spec["cluster"] = {name: cluster[name] for name in CLUSTER_INFO if cluster.get(name)}
+        if authority:  # a plugin gets the content, even where the kubeconfig names a file
+            spec["cluster"]["certificate-authority-data"] = base64.b64encode(authority).decode()
         for extension in cluster.get("extensions") or []:
             if extension.get("name") == EXEC_EXTENSION:
                 spec["cluster"]["config"] = extension.get("extension")
@@ -92,7 +103,7 @@ def _finished(
     return subprocess.CompletedProcess(command, process.returncode, output, problem)
 
 
-def run_plugin(context: Context) -> Credential:
+def run_plugin(context: Context, authority: bytes) -> Credential:
     def failure(fault: str) -> Unauthorized:
         return Unauthorized(f"The credential plugin of cluster {context.name} {fault}.")
 
@@ -101,12 +112,13 @@ def run_plugin(context: Context) -> Credential:
     except msgspec.ValidationError as error:
         raise failure(f"is misconfigured ({error})") from None
     variables = {variable.name: variable.value for variable in plugin.env or []}
-    variables["KUBERNETES_EXEC_INFO"] = exec_info(plugin, context.cluster)
+    variables["KUBERNETES_EXEC_INFO"] = exec_info(plugin, context.cluster, authority)
     command = [plugin.command, *(plugin.args or [])]
     try:
         process = _finished(context, command, {**os.environ, **variables})
     except OSError as error:
-        raise failure(f"cannot be run ({plugin.command}: {error.strerror})") from None
+        hint = f". {one_line(plugin.install_hint).rstrip('.')}" if plugin.install_hint else ""
+        raise failure(f"cannot be run ({plugin.command}: {error.strerror}){hint}") from None
     except subprocess.TimeoutExpired:
         raise failure(f"did not finish within {PLUGIN_SECONDS:g} s") from None
     if process.returncode:
@@ -116,6 +128,8 @@ def run_plugin(context: Context) -> Credential:
         credential = msgspec.json.decode(process.stdout, type=ExecCredential).status
     except (msgspec.DecodeError, UnicodeError):
         raise failure("printed something other than an ExecCredential") from None
+    if bool(credential.client_certificate_data) != bool(credential.client_key_data):
+        raise failure("returned only one of a client certificate and its key")
     if not credential.token and not credential.client_key_data:
         raise failure("returned neither a token nor a client certificate")
     return credential

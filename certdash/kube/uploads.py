@@ -27,7 +27,8 @@ CLUSTER_FIELDS = (
     "proxy-url",
 )
 LOGIN_FIELDS = ("token", "client-key-data", "password")
-USER_FIELDS = (*LOGIN_FIELDS, "client-certificate-data", "username", "as", "as-uid", "as-groups")
+IMPERSONATION_FIELDS = ("as", "as-uid", "as-groups", "as-user-extra")
+USER_FIELDS = (*LOGIN_FIELDS, "client-certificate-data", "username", *IMPERSONATION_FIELDS)
 
 
 def from_token(server: str, authority: str, token: str) -> Context:

@@ -1,8 +1,11 @@
 """apprise's real plugins, with each service's address pointed at a server on loopback."""
 
+from urllib.parse import parse_qsl, urlsplit
+
 import pytest
 from apprise.plugins import pagerduty, slack
 from django.urls import reverse
+from requests.adapters import HTTPAdapter
 
 from certdash.accounts.models import AuditEntry
 from certdash.alerts.delivery import channels
@@ -51,7 +54,15 @@ def test_addresses_are_taken_as_their_services_give_them(address, service):
 
 @pytest.mark.parametrize(
     "address",
-    ["Secret", "syslog://Secret", "https://[Secret", "pagerduty://", f"{SLACK}?template=/tmp/x"],
+    [
+        TEAMS.partition("?")[0],
+        "https://a.webhook.office365.us/webhookb2/Secret",
+        "Secret",
+        "syslog://Secret",
+        "https://[Secret",
+        "pagerduty://",
+        f"{SLACK}?template=/tmp/x",
+    ],
 )
 def test_other_addresses_are_refused_and_not_quoted(address, caplog):
     with pytest.raises(CertdashError) as raised:
@@ -106,6 +117,47 @@ def test_teams_gets_a_card(world, receiver, route_to, tmp_path, monkeypatch):
     title, body = request.json["attachments"][0]["content"]["body"]
     assert "(+19 more)" in title["text"].replace("\\", "")
     assert body["text"].replace("\\", "").endswith("more alerts: https://certs.example.com/alerts/")
+
+
+FLOW = TEAMS.partition(":443")[2]
+POWER = f"/powerautomate/automations/direct{FLOW}"
+
+
+@pytest.mark.parametrize(
+    ("address", "field"),
+    [
+        ("https://hooks.slack-gov.com/services/T0/B0/Secret", "attachments"),
+        ("https://hooks.slack-gov.com/triggers/T0/123/Secret", "text"),
+        (f"https://prod-1.usgovtexas.logic.azure.us:443{FLOW}", "attachments"),
+        (f"https://a.b.environment.api.gov.powerplatform.microsoft.us{POWER}", "attachments"),
+        (f"https://a.b.environment.api.high.powerplatform.microsoft.us{POWER}", "attachments"),
+        (f"https://a.b.environment.api.appsplatform.us{POWER}", "attachments"),
+        (f"https://prod-1.chinaeast2.logic.azure.cn{FLOW}", "attachments"),
+        ("https://hooks.westeurope.cloudapp.azure.com/in?Code=a%2Bb%3D&template=x", "message"),
+        (f"https://prod-1.eastus.logic.azure.com{FLOW.replace('manual', 'On_request')}", "message"),
+    ],
+)
+def test_each_cloud_gets_its_services_payload(
+    world, receiver, route_to, monkeypatch, address, field
+):
+    asked, send = [], HTTPAdapter.send
+
+    def send_to_the_receiver(adapter, request, **options):
+        asked.append(urlsplit(request.url))
+        request.url = f"http://{receiver.address}/"
+        return send(adapter, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(HTTPAdapter, "send", send_to_the_receiver)
+    monkeypatch.setattr(slack.NotifySlack, "webhook_url", SLACK.partition("/T0")[0])
+    route_to(address)
+    Channel.objects.update(service="Webhook")  # as an earlier release stored most of them
+    world.put("shop/web", issue("web", 3))
+    world.after()
+    [sent], [request], given = asked, receiver.requests, urlsplit(address)
+    assert sent[:3] == given[:3]
+    assert dict(parse_qsl(sent.query)) == dict(parse_qsl(given.query))
+    assert "shop/web" in str(request.json[field])
+    assert Message.objects.get().sent_at
 
 
 def test_pagerduty_gets_an_incident_for_each_problem_and_resolves_it(world, receiver, route_to):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from certdash.kube import errors, plugins
+from tests.certs import b64
 
 API = "client.authentication.k8s.io/v1"
 
@@ -13,11 +14,11 @@ API = "client.authentication.k8s.io/v1"
 def with_plugin(client_with, lab_entry, tmp_path, monkeypatch):
     monkeypatch.setattr(plugins, "_hung", set())
 
-    def make(script, **options):
+    def make(script, user=(), **options):
         (tmp_path / "plugin").write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n")
         (tmp_path / "plugin").chmod(0o700)
         plugin = {"apiVersion": API, "command": "./plugin", **options}
-        return client_with(lab_entry, {"exec": plugin})
+        return client_with(lab_entry, {"exec": plugin, **dict(user)})
 
     return make
 
@@ -55,7 +56,18 @@ def test_a_plugin_gets_its_arguments_variables_and_cluster(with_plugin, lab, tmp
     )
     client.get("/api")
     assert (tmp_path / "given").read_text() == "get-token north\n"
-    assert json.loads((tmp_path / "info").read_text())["spec"]["cluster"]["server"] == lab.url
+    cluster = {"server": lab.url, "certificate-authority-data": b64(lab.ca_file.read_bytes())}
+    assert json.loads((tmp_path / "info").read_text())["spec"]["cluster"] == cluster
+
+
+@pytest.mark.parametrize("form", ["token", "tokenFile", "token beside a missing file"])
+def test_a_stored_token_comes_before_the_plugin(with_plugin, lab, tmp_path, form):
+    (tmp_path / "token").write_text(lab.token)
+    user = {"tokenFile": "token"} if form == "tokenFile" else {"token": lab.token}
+    user |= {"tokenFile": "missing"} if "missing" in form else {}
+    client = with_plugin("touch ran; exit 1", user)
+    assert client.get("/api/v1/namespaces/default")["kind"] == "Namespace"
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -65,6 +77,8 @@ def test_a_plugin_gets_its_arguments_variables_and_cluster(with_plugin, lab, tmp
         ("echo hunter2", {}, "printed something other than an ExecCredential"),
         ("""echo '{"status": {}}'""", {}, "neither a token nor a client certificate"),
         ("", {"command": "no-such-plugin"}, "cannot be run"),
+        ("", {"command": "no-such-plugin", "installHint": "Install\nit."}, "Install it"),
+        ("""echo '{"status": {"clientKeyData": "hunter2"}}'""", {}, "only one of"),
         ("", {"args": "one"}, "is misconfigured"),
     ],
 )

@@ -26,7 +26,16 @@ SCHEMES = (
 )
 # With these apprise would read a local file, or send one message as several.
 FORBIDDEN_OPTIONS = {"template", "overflow"}
-SERVICE_HOSTS = re.compile(r"(^|\.)(slack\.com|azure\.com|powerplatform\.com|office\.com)$")
+SLACK, GOVSLACK = "hooks.slack.com", "hooks.slack-gov.com"
+SLACK_HOSTS = re.compile(r"(^|\.)slack(-gov)?\.com$")
+# In Microsoft's public, US Government and Chinese clouds.
+WORKFLOW_HOSTS = re.compile(
+    r"\.(logic\.azure\.(com|us|cn)|appsplatform\.us"
+    r"|powerplatform\.(com|us|microsoft\.us|partner\.microsoftonline\.cn))$"
+)
+# Teams gives its workflows the trigger "manual". Any other is a Logic App's ordinary webhook.
+OTHER_TRIGGER = re.compile(r"/triggers/(?!manual/)[^/]+/(paths/invoke|run|invoke)")
+CONNECTOR_HOSTS = re.compile(r"(^outlook|\.webhook)\.office(\.com|365\.(com|us))$")
 NOTIFY_TYPES = {
     "critical": "failure",
     "warning": "warning",
@@ -56,17 +65,30 @@ def service_for(address: str) -> Any:
             "Give the webhook's https:// address, or an apprise URL that starts with slack://, "
             "workflows://, pagerduty://, json(s):// or form(s)://."
         )
+    if parts.scheme in ("http", "https"):
+        if CONNECTOR_HOSTS.search(host):
+            raise CertdashError(
+                "That is an Office 365 connector, which Microsoft has retired. "
+                "Create a webhook workflow in Teams, and give its address."
+            )
+        is_teams = WORKFLOW_HOSTS.search(host) and not OTHER_TRIGGER.search(parts.path)
+        if host == GOVSLACK:  # apprise knows only some of its addresses, so it is redirected below
+            address = parts._replace(netloc=SLACK).geturl()
+        elif not (is_teams or SLACK_HOSTS.search(host)):
+            address = as_json_webhook(address)
+            parts = urlsplit(address)
     options = {name.strip().lower() for name, _ in parse_qsl(parts.query.replace(";", "&"))}
     if refused := options & FORBIDDEN_OPTIONS:
         raise CertdashError(f"The option {min(refused)}= is not supported.")
-    if parts.scheme in ("http", "https") and not SERVICE_HOSTS.search(host):
-        address = as_json_webhook(address)
     asset = apprise.AppriseAsset(app_id="certdash", app_desc="certdash", image_url_mask="")
     service = apprise.Apprise.instantiate(address, asset=asset)
     if type(service).__name__ not in SERVICES:
         raise CertdashError(
             "That address is incomplete or damaged; copy it again from the service."
         )
+    if host == GOVSLACK and type(service).__name__ == "NotifySlack":
+        for name in ("webhook_url", "workflow_url", "workflow_trigger_url"):
+            setattr(service, name, getattr(service, name).replace(SLACK, GOVSLACK))
     return service
 
 
@@ -88,18 +110,20 @@ def post(message: Message) -> None:
     if channel is None:
         raise CertdashError("The channel has been deleted.")
     service = service_for(unseal(channel.address).decode())
+    # Not the stored name: an earlier release may have taken the address for another service's.
+    name = SERVICES[type(service).__name__]
     alerts = sorted(message.alerts.all(), key=wording.urgency)
-    if channel.service == PAGERDUTY:
+    if name == PAGERDUTY:
         service.action, service.dedup = "map", incident_key(message, alerts)
-    elif channel.service == "Webhook":
+    elif name == "Webhook":
         service.headers["X-Certdash-Message-Id"] = message.token.hex
     # A redirect would turn the POST into a GET, and its success would pass for a delivery.
     service.redirects = False
     title, body = compose(message, alerts, service.body_maxlen)
-    if channel.service in ("Slack", "Teams"):
+    if name in ("Slack", "Teams"):
         title, body = without_markup(title), without_markup(body)
     kind = NOTIFY_TYPES[wording.tone(alerts[0])] if alerts else "info"
-    if channel.service == PAGERDUTY and alerts and alerts[0].resolved:
+    if name == PAGERDUTY and alerts and alerts[0].resolved:
         kind = "success"  # only this type closes an incident
     with apprise.Apprise(service).notify(body, title, kind, body_format="text") as result:
         if not result:

@@ -1,5 +1,6 @@
 """The mail server that CERTDASH_EMAIL_URL names, and one conversation with it."""
 
+import re
 import smtplib
 import socket
 import ssl
@@ -10,6 +11,8 @@ from email.message import EmailMessage
 from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from django.conf import settings
 
 from certdash.errors import CertdashError
 from certdash.text import storable
@@ -22,6 +25,7 @@ SCHEMES: dict[str, tuple[Security, int]] = {
     "smtps": ("TLS", 465),
 }
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+FULL_NAME = re.compile(r"(?!localhost\.)((?!-)[a-z0-9-]{1,63}(?<!-)\.)+[a-z][a-z0-9-]{0,62}(?<!-)")
 TIMEOUT_SECONDS = 20
 TOO_LARGE = 552  # the reply to a sender who announces the size
 
@@ -104,7 +108,7 @@ def transmitted(server: MailServer, mail: EmailMessage, sender: str, to: str) ->
 def open_connection(server: MailServer) -> smtplib.SMTP:
     connection: smtplib.SMTP | None = None
     # By default smtplib looks this machine's name up in DNS, which can take a minute.
-    endpoint = (server.host, server.port, socket.gethostname())
+    endpoint = (server.host, server.port, "localhost")
     try:
         if server.security == "TLS":
             connection = smtplib.SMTP_SSL(
@@ -112,12 +116,22 @@ def open_connection(server: MailServer) -> smtplib.SMTP:
             )
         else:
             connection = smtplib.SMTP(*endpoint, timeout=server.timeout)
+        assert connection.sock
+        connection.local_hostname = greeting_name(connection.sock.getsockname()[0])
         secure_and_log_in(connection, server)
     except OSError as error:
         if connection:
             connection.close()
         raise ServerUnavailable(f"The mail server {server} {explain(error, server)}.") from None
     return connection
+
+
+def greeting_name(own_address: str) -> str:
+    """EHLO takes a full domain name, which a container does not have, or an address in brackets."""
+    for name in (socket.gethostname(), urlsplit(settings.CERTDASH_URL).hostname or ""):
+        if FULL_NAME.fullmatch(name := name.lower().rstrip(".")):
+            return name
+    return f"[IPv6:{own_address.partition('%')[0]}]" if ":" in own_address else f"[{own_address}]"
 
 
 def tls_context(server: MailServer) -> ssl.SSLContext:
