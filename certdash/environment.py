@@ -17,6 +17,16 @@ def whole_number(name: str, default: int, least: int = 1) -> int:
     return int(given)
 
 
+def days_or_off(name: str, least: int) -> int | None:
+    """0 for off, and None if it is not set."""
+    given = os.environ.get(name, "").strip()
+    if given in ("", "off"):
+        return 0 if given else None
+    if not given.isdecimal() or not least <= int(given) <= 36_500:
+        raise CertdashError(f"{name} is {given!r}; give off, or from {least} to 36500 days.")
+    return int(given)
+
+
 def is_on(name: str) -> bool:
     given = os.environ.get(name, "").strip() or "on"
     if given not in ("on", "off"):

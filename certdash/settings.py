@@ -10,7 +10,14 @@ from csp.constants import NONE, SELF
 from certdash.accounts.settings import *  # noqa: F403
 from certdash.accounts.settings import ACCOUNTS_APPS, ACCOUNTS_MIDDLEWARE
 from certdash.alerts.settings import *  # noqa: F403
-from certdash.environment import address, is_on, parsing_address, public_address, whole_number
+from certdash.environment import (
+    address,
+    days_or_off,
+    is_on,
+    parsing_address,
+    public_address,
+    whole_number,
+)
 from certdash.errors import CertdashError
 from certdash.home import data_folder, database_file, generated_key, stored_key
 from certdash.runtime.db.pool import use_pool
@@ -28,6 +35,7 @@ CERTDASH_HOME = data_folder()
 CERTDASH_URL = public_address("CERTDASH_URL", "http://127.0.0.1:8000")
 CERTDASH_SCAN_SECONDS = whole_number("CERTDASH_SCAN_SECONDS", 300)
 CERTDASH_PROBES = is_on("CERTDASH_PROBES")
+CERTDASH_RETENTION_DAYS = days_or_off("CERTDASH_RETENTION_DAYS", least=7)
 CERTDASH_UNDO_DAYS = whole_number("CERTDASH_UNDO_DAYS", 7, least=0)
 CERTDASH_API_RATE_LIMIT = whole_number("CERTDASH_API_RATE_LIMIT", 3000)
 CERTDASH_PUBLISHED_KEYS = env.list("CERTDASH_PUBLISHED_KEYS", default=[])
@@ -73,6 +81,7 @@ INSTALLED_APPS = [
     "certdash.alerts",
     "certdash.rotation",
     "certdash.configuration",
+    "certdash.retention",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

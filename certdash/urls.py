@@ -5,6 +5,7 @@ urlpatterns = [
     path("", include("certdash.alerts.urls")),
     path("", include("certdash.rotation.urls")),
     path("", include("certdash.reports.urls")),
+    path("", include("certdash.retention.urls")),
     path("", include("certdash.accounts.urls")),
     path("", include("certdash.api.urls")),
 ]

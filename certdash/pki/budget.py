@@ -19,6 +19,10 @@ FREE_BYTES, FREE_ENTRIES, KEYS_FOR_AN_ENTRY = 32 * 1024, 12, 8
 NAMESPACE_OBJECTS = 20_000  # with certificates
 # Checks beyond the likeliest few, where many CAs have the name of a certificate's issuer.
 CERTIFICATE_TRIES, NAMESPACE_TRIES = 100, 5_000
+# What is stored in one hour: the changes of one value, and the certificates that changes add.
+HOURLY_CHANGES, OBJECT_HOURLY, NAMESPACE_HOURLY = 60, 10_000, 100_000
+FREE_CHANGES = 5  # even once the namespace has none left
+LARGEST_IN_HISTORY = 200  # of a bundle with more certificates, history keeps only the first
 
 Account = tuple[str, str]  # a kind and a namespace
 

@@ -20,7 +20,6 @@ from certdash.inventory.models import Finding
 from certdash.inventory.store.batches import batches
 from certdash.runtime.jobs.leases import lapsed
 
-KEPT_FOR = dt.timedelta(days=400)
 REPLACED = "A later alert replaced it."
 ENDED = "The problem ended, or was routed elsewhere, before this could be sent."
 UNROUTED = "Its recipient was removed before this could be sent."
@@ -141,12 +140,3 @@ def unpack_outdated(recipients: set[str], pagers: set[str], now: dt.datetime) ->
 
 def retry_now(now: dt.datetime) -> int:
     return idle_messages(now).filter(due_at__gt=now).update(due_at=now)
-
-
-def prune(now: dt.datetime) -> None:
-    old = Incident.objects.filter(closed_at__lt=now - KEPT_FOR).exclude(
-        alerts__state__in=Alert.UNSENT
-    )
-    for batch in batches(list(old.values_list("pk", flat=True))):
-        Incident.objects.filter(pk__in=batch).delete()
-    Message.objects.filter(created_at__lt=now - KEPT_FOR, due_at=None, alerts=None).delete()

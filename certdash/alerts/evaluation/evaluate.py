@@ -27,7 +27,7 @@ SCAN_GRACE = dt.timedelta(seconds=60)
 
 def run(now: dt.datetime) -> None:
     """Reads outside the transaction, because on SQLite a transaction blocks other writers."""
-    erasure_time = clock.erasure_time(now)  # first, since it redates alerts if the clock was wrong
+    clock.doubted_gaps(now)  # first, since it redates alerts if the clock was wrong
     snoozing.carry_over(now)
     before, clusters = Evaluation.load(), list(Cluster.objects.all())
     routing = RoutingTable(clusters)
@@ -46,7 +46,7 @@ def run(now: dt.datetime) -> None:
         if digest.is_due(evaluation.digest_at, now) and not unscanned:
             evaluation.digest_at = now
             digest.queue(routing, clusters, now)
-        do_housekeeping(evaluation, now, erasure_time)
+        retry_with_new_settings(evaluation, now)
         # A change since `before` was read may have been missed, so it gets another evaluation.
         is_current = (
             evaluation.inputs_digest == before.inputs_digest and evaluation.due_at == before.due_at
@@ -57,12 +57,10 @@ def run(now: dt.datetime) -> None:
         evaluation.save()
 
 
-def do_housekeeping(evaluation: Evaluation, now: dt.datetime, erasure_time: dt.datetime) -> None:
+def retry_with_new_settings(evaluation: Evaluation, now: dt.datetime) -> None:
     if evaluation.mail_settings_digest != mail_settings_digest():
         evaluation.mail_settings_digest = mail_settings_digest()
         outbox.retry_now(now)
-    if evaluation.ran_at and evaluation.ran_at.date() != now.date():
-        outbox.prune(erasure_time)
 
 
 def awaiting_scan(evaluation: Evaluation, clusters: list[Cluster], now: dt.datetime) -> set[str]:

@@ -26,9 +26,11 @@ def run(args: argparse.Namespace) -> int:
     from certdash.alerts import jobs as alerts
     from certdash.inventory import jobs as scans
     from certdash.inventory import probing
+    from certdash.retention import jobs as retention
     from certdash.rotation import jobs as rotations
     from certdash.runtime.processes.loops import repeat, stop_on_signals
 
-    tasks = [partial(tick, jobs.enqueue_due) for jobs in (rotations, alerts, scans, probing)]
+    apps = rotations, alerts, scans, probing, retention
+    tasks = [partial(tick, jobs.enqueue_due) for jobs in apps]
     repeat(tasks, TICK_SECONDS, stop_on_signals())
     return Exit.OK

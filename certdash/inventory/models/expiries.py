@@ -20,13 +20,9 @@ class FurtherExpiry(ObjectRow):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     certificate = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="+")
     expires_at = models.DateTimeField()
-    limited_by = models.ForeignKey(
-        Certificate, models.PROTECT, null=True, related_name="+", db_index=False
-    )
+    limited_by = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="+")
     fails_at = models.DateTimeField(null=True)
-    fails_with = models.ForeignKey(
-        Certificate, models.PROTECT, null=True, related_name="+", db_index=False
-    )
+    fails_with = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="+")
     public_roots = models.BooleanField(default=False)
     severity = models.SmallIntegerField(default=0)
     manager = models.TextField(blank=True)

@@ -71,9 +71,7 @@ class Location(ObjectRow):
         Certificate, models.PROTECT, null=True, related_name="leads", db_index=False
     )
     expires_at = models.DateTimeField(null=True, db_index=True)
-    limited_by = models.ForeignKey(
-        Certificate, models.PROTECT, null=True, related_name="limits", db_index=False
-    )
+    limited_by = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="limits")
     public_roots = models.BooleanField(default=False)
     quiet = models.BooleanField(default=False)  # its expiry breaks nothing
     severity = models.SmallIntegerField(default=0)  # of its worst open finding
@@ -91,9 +89,7 @@ class Location(ObjectRow):
     role = models.CharField(max_length=16, db_default="unknown", default="unknown")
     needs = models.CharField(max_length=32, db_default="", default="")  # a digest; see Need
     fails_at = models.DateTimeField(null=True)
-    fails_with = models.ForeignKey(
-        Certificate, models.PROTECT, null=True, related_name="+", db_index=False
-    )
+    fails_with = models.ForeignKey(Certificate, models.PROTECT, null=True, related_name="+")
     fault = models.CharField(max_length=40, db_default="", default="")
     failure_key = models.CharField(max_length=32, db_default=NEVER, default=NEVER)
 
@@ -219,6 +215,10 @@ class Change(ObjectRow):
     event = models.CharField(max_length=16, choices=Event, default=Event.CHANGED)
     # Of a deletion: the id that the location had, which links to its page still carry.
     former_id = models.BigIntegerField(null=True, db_index=True)
+    added = models.IntegerField(default=1, db_default=1)  # certificates, or 1; see store/churn.py
 
     class Meta:
-        indexes = [models.Index(fields=["namespace", "name"], name="change_by_place")]
+        indexes = [
+            models.Index(fields=["namespace", "name"], name="change_by_place"),
+            models.Index(fields=["cluster", "seen_at"], name="change_by_time"),
+        ]

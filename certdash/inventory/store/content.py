@@ -83,7 +83,8 @@ class CertificateCache:
         for batch in batches(set(fingerprints).difference(self.parsed)):
             rows = models.Certificate.objects.filter(pk__in=batch).values_list("pk", "der")
             self.parsed.update((sha256, parse_certificate(bytes(der))) for sha256, der in rows)
-        return tuple(self.parsed[sha256] for sha256 in fingerprints)
+        # One that was freed a moment ago is no longer in any cluster.
+        return tuple(self.parsed[sha256] for sha256 in fingerprints if sha256 in self.parsed)
 
     def bundles(self, digests: Iterable[str]) -> dict[str, Certificates]:
         members = defaultdict(list)

@@ -8,9 +8,10 @@ from certdash.discovery.names import namespace_matches
 from certdash.discovery.snapshot import Location, Ref, Snapshot
 from certdash.inventory.models import Change, Cluster, Event
 from certdash.inventory.store.batches import batches
-from certdash.inventory.store.content import bundle_digest
+from certdash.inventory.store.content import Certificates, bundle_digest, save_bundles
 from certdash.inventory.store.inserts import insert
 from certdash.inventory.store.locations import KEY_COLUMNS, Difference, key_columns
+from certdash.pki import budget
 
 Step = tuple[Event, Location | None, Location | None]  # with what was there before, and after
 
@@ -31,7 +32,15 @@ def save_history(
             new.append(row.location)
     if last_read_at:  # what a first scan finds was there already
         steps += creations(cluster, new, Unread(last.gaps), last_read_at)
-    insert([change_of(cluster, step, difference, now) for step in steps if is_news(step)])
+    steps = list(filter(is_news, steps))
+    held = (each for step in steps for each in step[1:] if each)
+    save_bundles(kept(each) for each in held if len(each.certificates) > budget.LARGEST_IN_HISTORY)
+    insert([change_of(cluster, step, difference, now) for step in steps])
+
+
+def kept(location: Location) -> Certificates:
+    is_large = len(location.certificates) > budget.LARGEST_IN_HISTORY
+    return location.certificates[:1] if is_large else location.certificates
 
 
 def departures(cluster: Cluster, difference: Difference) -> Iterator[Step]:
@@ -47,6 +56,8 @@ def is_news(step: Step) -> bool:
     """A value that comes and goes with each run of a job would fill the table."""
     event, old, new = step
     location = old or new
+    if location and location.over_budget == "changes" and not location.certificates:
+        return event == Event.CHANGED  # it was never stored
     if event == Event.CHANGED or not (location and location.literal):
         return True
     return location.literal != "pod" and location.ref.kind not in ("Job", "CronJob")
@@ -85,11 +96,13 @@ def change_of(cluster: Cluster, step: Step, difference: Difference, now: dt.date
     event, old, new = step
     location = old or new
     assert location
+    added = set(new.certificates if new else ()).difference(old.certificates if old else ())
     return Change(
         **key_columns(cluster, location),
         event=event.value,
-        before_id=bundle_digest(old.certificates) if old else None,
-        after_id=bundle_digest(new.certificates) if new else None,
+        before_id=bundle_digest(kept(old)) if old else None,
+        after_id=bundle_digest(kept(new)) if new else None,
         former_id=difference.before[location.identity].pk if new is None else None,
         seen_at=now,
+        added=max(len(added), 1),
     )

@@ -19,6 +19,7 @@ from certdash.inventory.published_keys import published_keys
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import content
 from certdash.inventory.store.cache import StoredInventory
+from certdash.inventory.store.churn import within_budget
 from certdash.inventory.store.evaluation import Evaluation, Inputs, PartialEvaluator, evaluate
 from certdash.inventory.store.probes import schedule_rechecks
 from certdash.inventory.store.rotating import excuse_stale_pods
@@ -117,7 +118,7 @@ class Recorder:
         new = None if self._is_overtaken(read_at, now) else fresh
 
         def source(_: Namespaces) -> Snapshot:
-            return joined(stored.snapshot(None), new, cluster.read_at, now)
+            return joined(cluster, stored, None, new, now)
 
         evaluation = evaluate(source, None, self._inputs(fresh), now)[0]
         was_read = new and not has_failed(new)
@@ -159,7 +160,7 @@ class Recorder:
     ) -> tuple[Evaluation, PartialEvaluator]:
         def source(namespaces: Namespaces) -> Snapshot:
             fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
-            return joined(stored.snapshot(namespaces), fresh, self.cluster.read_at, now)
+            return joined(self.cluster, stored, namespaces, fresh, now)
 
         partial, self.partial = self.partial, None
         if partial and partial.notice(watched) and self._is_recent(partial.began, now):
@@ -194,11 +195,17 @@ def has_failed(fresh: Snapshot) -> bool:
 
 
 def joined(
-    stored: Snapshot, fresh: Snapshot | None, stored_read_at: dt.datetime | None, now: dt.datetime
+    cluster: models.Cluster,
+    inventory: StoredInventory,
+    namespaces: Namespaces,
+    fresh: Snapshot | None,
+    now: dt.datetime,
 ) -> Snapshot:
+    stored = inventory.snapshot(namespaces)
     if fresh is None:
         return stored
-    return replace(carry_over(stored, fresh, stored_read_at, now), probes=stored.probes)
+    fresh = within_budget(cluster, stored, fresh, namespaces, now)
+    return replace(carry_over(stored, fresh, cluster.read_at, now), probes=stored.probes)
 
 
 def record(

@@ -1,9 +1,11 @@
 """Writes what an evaluation changes, in one transaction."""
 
 import datetime as dt
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.db.models import F
 from msgspec.structs import replace
 
@@ -13,12 +15,24 @@ from certdash.inventory import models
 from certdash.inventory.store import content, findings, journal, locations, readmodel
 from certdash.inventory.store.cache import StoredInventory
 from certdash.inventory.store.evaluation import Evaluation
+from certdash.inventory.store.freeing import free_large_bundles
 from certdash.inventory.store.history import save_history
 from certdash.inventory.store.inserts import refresh_statistics
 
 
 class ConcurrentWrite(Exception):
     """Another process wrote this cluster since it was loaded."""
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        with transaction.atomic():
+            yield
+    except IntegrityError as error:
+        if "foreign key" not in str(error).lower():
+            raise
+        raise ConcurrentWrite from error  # another cluster's CA was freed since it was loaded
 
 
 class Write:
@@ -54,7 +68,7 @@ class Write:
         changes = bool(self.difference or self.findings or self.issuances or metadata_changed)
         revision, read_at = stored.revision + changes, read_at or cluster.read_at
         own = models.Cluster.objects.filter(pk=cluster.pk)
-        with transaction.atomic():
+        with writing():
             unchanged = own.filter(revision=stored.revision, read_at=cluster.read_at)
             if not unchanged.update(revision=revision, read_at=read_at):
                 raise ConcurrentWrite
@@ -69,6 +83,7 @@ class Write:
         stored.revision, stored.metadata = revision, metadata
         stored.put(self.namespaces, self.rows)
         refresh_statistics(len(self.difference.changed))
+        free_large_bundles(self.difference)
 
     def commit_around_others(self) -> None:
         """For the stored inventory evaluated again, which a busy watch would overtake for ever.
@@ -76,7 +91,7 @@ class Write:
         Leaves out the namespaces that others have evaluated and written since it was loaded.
         """
         own = models.Cluster.objects.filter(pk=self.cluster.pk)
-        with transaction.atomic():
+        with writing():
             own.update(revision=F("revision"))  # this takes the cluster's row lock
             if (written := journal.written_since(self.cluster, self.stored.revision)) is None:
                 raise ConcurrentWrite

@@ -36,6 +36,7 @@ MENU = {
         MenuEntry("Policies", "alerts:policies"),
         MenuEntry("People", "people", needs="is_admin"),
         MenuEntry("API tokens", "tokens"),
+        MenuEntry("Retention", "retention:settings", needs="is_admin"),
         MenuEntry("Audit log", "audit", needs="can_administer"),
     ],
 }
