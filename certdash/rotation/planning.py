@@ -26,7 +26,7 @@ from certdash.rotation.plan import ClusterObject, Plan
 from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import PlanResult, shortened
-from certdash.rotation.planner.leaks import leaked_above
+from certdash.rotation.planner.leaks import to_retire
 from certdash.rotation.planner.protection import refuse_protected
 from certdash.rotation.sources import issuance, signing
 from certdash.rotation.sources.renewal import renewal_step
@@ -126,7 +126,7 @@ def read_context(cluster: Cluster, goal: Goal, reader: FreshReader) -> PlanningC
 def include_leaked_copies(context: PlanningContext, goal: goals.Replace, access: Access) -> None:
     """Reads each cluster that has the target's compromised key, or relies on its leaked CA."""
     old = context.find_target(goal.ref, goal.key).leaf
-    for leaked in leaked_above(context, old) if old else ():
+    for leaked in to_retire(context, old) if old else ():
         clusters = {copy.cluster.name for copy in copies_of(leaked.key_sha256, access)}
         clusters |= {each.obj.cluster for each in context.reader.remote([leaked])}
         for cluster in sorted(clusters):

@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from certdash.accounts.access import Role
 from certdash.accounts.models import AuditEntry
 from certdash.alerts.evaluation import evaluate
 from certdash.alerts.models import Alert
+from certdash.cli.main import main
 from certdash.inventory import compromised
 from certdash.inventory.models import CompromisedKey, Finding
 from certdash.lab import manifests
@@ -87,7 +89,15 @@ def test_a_private_key_is_neither_stored_nor_shown(estate, as_operator, field):
     assert estate.web.key_pem.splitlines()[1].decode() not in kept
 
 
-def test_a_scan_reports_what_the_command_marked(certdash):
+def test_a_scan_reports_what_the_command_marked(transactional_db, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("certdash.runtime.db.connection.open_database", lambda: None)
+    at = connection.settings_dict
+    if connection.vendor == "sqlite":
+        (tmp_path / "db.sqlite3").symlink_to(at["NAME"])
+        monkeypatch.setenv("CERTDASH_HOME", str(tmp_path))
+    else:
+        address = f"postgresql://{at['USER']}@{at['HOST']}:{at['PORT']}/{at['NAME']}"
+        monkeypatch.setenv("DATABASE_URL", address)
     leaked, other = certs.issue("shop.test"), certs.issue("other.test")
     ignored = {"annotations": {"certdash.io/ignore": "old"}}
     objects = [
@@ -98,13 +108,18 @@ def test_a_scan_reports_what_the_command_marked(certdash):
         manifests.config_map("b", "careless", {"app.conf": b"key:\n" + leaked.key_pem}),
         manifests.secret("b", "fine", other.tls()),
     ]
-    marked = certdash("key", "mark", f"sha256:{leaked.sha256.upper()}")
-    assert marked.returncode == 0, marked.stderr
-    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    scan = certdash("scan", "--file", "-", "--format", "json", input=listing)
-    found = [
-        each for each in json.loads(scan.stdout)["findings"] if each["code"] == "published-key"
-    ]
-    assert {(each["name"], each["severity"]) for each in found} == {
-        (name, "critical") for name in ("tls", "twin", "alone", "misfit", "careless")
-    }
+    (file := tmp_path / "all.json").write_text(json.dumps({"kind": "List", "items": objects}))
+
+    def scan():
+        capsys.readouterr()
+        main(["scan", "--file", str(file), "--format", "json"])
+        found = json.loads(capsys.readouterr().out)["findings"]
+        return {
+            (each["name"], each["severity"]) for each in found if each["code"] == "published-key"
+        }
+
+    assert main(["key", "mark", f"sha256:{leaked.sha256.upper()}"]) == 0
+    assert scan() == {(name, "critical") for name in ("tls", "twin", "alone", "misfit", "careless")}
+    (pem := tmp_path / "leaked.crt").write_bytes(leaked.pem)
+    assert main(["key", "unmark", str(pem)]) == 0
+    assert scan() == set()

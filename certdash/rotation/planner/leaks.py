@@ -74,6 +74,13 @@ def leaked_above(context: PlanningContext, certificate: Certificate) -> list[Cer
     return [each for each in chain if is_marked(each, context.compromised_keys)]
 
 
+def to_retire(context: PlanningContext, target: Certificate) -> list[Certificate]:
+    """The leaked certificates that it relies on, and itself if it vouches for a leaked CA."""
+    leaked = (c for _, c in context.pairs() if c.is_ca and is_marked(c, context.compromised_keys))
+    vouches = any(context.is_under(each, target) for each in leaked)
+    return [*leaked_above(context, target), *([target] if vouches else [])]
+
+
 def check_plan(draft: Draft, actions: list[Action], replaces: bool) -> None:
     context, marked = draft.context, draft.context.compromised_keys
     if not marked:
