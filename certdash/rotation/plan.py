@@ -115,7 +115,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     replaces_copies: bool = False
     keeps_old_ca: bool = False
     only_stale: bool = False
-    hand_over: str = ""  # the cert-manager Certificate that it writes, as JSON
+    hand_over: str = ""  # the cert-manager Certificate that it writes, as YAML
     reads: tuple[ClusterObject, ...] = ()  # the Secrets whose CA key signs
     outside_clients: tuple[Note, ...] = ()  # signs of clients that certdash cannot restart
     client_bundle: str = ""  # PEM: what those clients must trust meanwhile

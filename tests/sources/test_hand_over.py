@@ -32,7 +32,8 @@ def put(site, values, **metadata):
 
 def is_unmarked(site):
     metadata = site.lab.get("Secret", site.namespace, "tls")["metadata"]
-    return "cert-manager" not in str([metadata.get("labels"), metadata.get("annotations")])
+    (own,) = (each for each in metadata["managedFields"] if each["manager"] == "lab")
+    return "cert-manager" not in str(metadata) and "f:tls.key" in own["fieldsV1"]["f:data"]
 
 
 def test_the_first_issuance_is_followed_and_can_be_undone(command, site, issuers, hand_over):

@@ -55,6 +55,10 @@ def show_plan(
     if plan.source:
         say_wrapped(f"  From {plan.source}")
     is_folded = show_steps(plan, steps, fold)
+    if plan.hand_over:
+        say()
+        for line in plan.hand_over.splitlines():
+            say(f"  {line}", "dim")
     if plan.copies:
         fate = "replaced too" if plan.replaces_copies else "not replaced without --copies"
         copies = [f"{each} in cluster {each.cluster}" for each in plan.copies]

@@ -96,7 +96,9 @@ class Release(Write, frozen=True, kw_only=True):
             if owners_but(found, "SealedSecret"):  # which has another uid once it is back
                 before[SEALED_MANAGED] = "true"
             label = dig(found, "metadata", "labels").get(CONTROLLER_LABEL)
-            run.update_status(annotations=before, label=label)
+            written = {"data": dict.fromkeys(self.keys, "")}
+            owners = ownership.owners_of(ownership.given_back(found), written, ownership.MANAGER)
+            run.update_status(annotations=before, label=label, owners=owners)
         with sending(run, self.obj):
             self.send(run.client, found, run.contents)
         return True
@@ -123,6 +125,7 @@ class Release(Write, frozen=True, kw_only=True):
             certificate=self.certificate,
             annotations=status.get("annotations", {}),
             label=status.get("label"),
+            owners=status.get("owners", []),
         )
 
 
@@ -134,6 +137,7 @@ class TakeBack(Write, frozen=True, kw_only=True):
     certificate: str
     annotations: Marks
     label: str | None
+    owners: list[Json]  # the field managers that its values had
 
     def describe(self) -> str:
         return f"Restore {self.obj} ({describe_keys(self.keys)}), without cert-manager's marks"
@@ -153,7 +157,12 @@ class TakeBack(Write, frozen=True, kw_only=True):
         differing = [edit for edit in self.edits if live.get(edit.key, "") != edit.after]
         if not (metadata or differing):
             # A write that cert-manager had begun may still arrive.
-            return run.seconds_since("restored") >= QUIET_SECONDS
+            if run.seconds_since("restored") < QUIET_SECONDS:
+                return False
+            # Or the former owner's next server-side apply would conflict with cert-manager.
+            path = path_of(self.obj.ref)
+            ownership.reinstate(run.client, path, found, self.owners, "cert-manager")
+            return True
         values = {edit.key: run.contents[edit.after] if edit.after else None for edit in differing}
         body, _ = objects.patch_of("Secret", found, values)
         body["metadata"] |= metadata

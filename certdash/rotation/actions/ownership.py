@@ -67,6 +67,15 @@ def give_back(client: "Client", path: str, found: Json | None) -> None:
             retry_on_conflict(client, path, attempt)
 
 
+def reinstate(client: "Client", path: str, found: Json, owners: list[Json], leaving: str) -> None:
+    """After a forced apply by the managers whose names begin with `leaving`."""
+    entries = [e for e in given_back(found) if not e.get("manager", "").startswith(leaving)]
+    for owner in owners:
+        entries = with_fields(entries, owner, fields_of(owner))
+    # The API server ignores an empty list.
+    client.patch(path, {"metadata": metadata_with(found, entries or [{}])})
+
+
 def retry_on_conflict(client: "Client", path: str, attempt: Callable[[Json], None]) -> None:
     for attempts_left in reversed(range(MAX_ATTEMPTS)):
         try:

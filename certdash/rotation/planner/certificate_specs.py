@@ -104,6 +104,8 @@ def keystore(draft: Draft, kind: str, old: Certificate) -> Json:
         raise cannot(f"cert-manager would give {trust_key} the password of {key}, not its own.")
     fields = {"create": True, "passwordSecretRef": password_reference(draft, within[key])}
     alias = entries[0].alias
+    if not alias.isprintable():
+        raise cannot(f"The alias of the key in {key} is not text that a Certificate can hold.")
     if kind == "jks":
         return fields | {"alias": alias}
     if alias not in ("", "1"):

@@ -8,6 +8,7 @@ where ca.crt must hold both CAs for a while, it runs in full, and the hand-over 
 from functools import partial
 
 import msgspec
+import yaml
 from msgspec.structs import replace
 
 from certdash.discovery import owners
@@ -118,11 +119,11 @@ def plan_hand_over(draft: Draft, goal: Replace, order: Order, manifest: bytes) -
         obj=obj,
     )
     phase.hand_over = partial(steps_for, draft, order, draft.keep(manifest), wait, keys)
-    draft.fields["hand_over"] = manifest.decode()
+    draft.fields["hand_over"] = yaml.dump(msgspec.json.decode(manifest), sort_keys=False)
     draft.note(
         "cert-manager issues a certificate of its own, and certdash rolls back unless that matches "
-        "the trial certificate that this plan is checked with. It restarts nothing after later "
-        "renewals: use Reloader, or a policy with Restart on change."
+        "the trial certificate that this plan is checked with. Later renewals restart "
+        "nothing: use Reloader, or a policy with Restart on change."
     )
 
 
@@ -138,6 +139,10 @@ def check_other_keys(draft: Draft, written: set[str]) -> None:
     for key, trust_key in KEYSTORES.values():
         if key in written and trust_key in others:
             raise cannot(f"The issuer sends no CA, so cert-manager may remove {trust_key}.")
+    for loc in filter(is_bundle, draft.context.within(draft.target)):
+        key = loc.location.key
+        if key == "keystore.p12" or (key == "keystore.jks" and "ca.crt" not in written):
+            raise cannot(f"cert-manager would drop the trusted certificates in {loc}.")
     if others and draft.context.defined_in:
         raise cannot(
             f"The manifest of {draft.target} leaves Git, and cert-manager does not write "

@@ -1,15 +1,12 @@
 """Arranges a stored rotation for its page."""
 
 import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any
-
-import yaml
 
 from certdash.accounts.access import Access
 from certdash.pki.certificates import Certificate
@@ -219,6 +216,5 @@ def describe(rotation: Rotation, access: Access, unfolded: bool) -> dict[str, An
         "through_git": any(isinstance(each, Commit) for each in actions),
         "is_git_refused": any(each.code.startswith("git-") for each in plan.refusals),
         "pull_requests": [step for step in steps if step.status.get("number")],
-        "certificate": plan.hand_over and yaml.dump(json.loads(plan.hand_over), sort_keys=False),
         "freeze": Freeze.current(),
     }
