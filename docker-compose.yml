@@ -5,7 +5,6 @@ name: certdash
 x-certdash: &certdash
   build: .
   restart: unless-stopped
-  init: true
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

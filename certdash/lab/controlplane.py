@@ -33,17 +33,22 @@ def control_plane(
     name: str = "lab",
     controllers: bool = True,
     webhooks: bool = False,
+    service_ip: str = "",
     api_server_flags: Sequence[str] = (),
     lab_type: type[Lab] = Lab,
 ) -> Iterator[Lab]:
-    """Services get loopback addresses, so with `webhooks` a test can serve one for real."""
+    """Services get loopback addresses, so with `webhooks` a test can serve one for real.
+
+    Real pods need `service_ip`: the first address of a /24, on which the API server then listens.
+    """
     state = state.absolute()
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_serving_pair(state)
-    etcd_port, port = free_port(), free_port()
-    lab = lab_type(name, f"https://127.0.0.1:{port}", state)
+    host, port = (service_ip, 443) if service_ip else ("127.0.0.1", free_port())
+    write_serving_pair(state, host)
+    etcd_port = free_port()
+    lab = lab_type(name, f"https://{host}:{port}", state)
     (state / "tokens.csv").write_text(f"{lab.token},admin,admin,system:masters\n")
-    command = [*api_server_command(port, etcd_port, webhooks), *api_server_flags]
+    command = [*api_server_command(port, etcd_port, webhooks, service_ip), *api_server_flags]
     lab.api_server = Server(command, state, ready=lambda: is_ready(lab))
 
     with ExitStack() as stack:
@@ -65,17 +70,21 @@ def etcd(state: Path, port: int) -> Server:
     return Server(command, state, env=env, ready=lambda: listening(port))
 
 
-def api_server_command(port: int, etcd_port: int, webhooks: bool) -> list[str]:
-    skipped = "ServiceAccount,TaintNodesByCondition"
+def api_server_command(port: int, etcd_port: int, webhooks: bool, service_ip: str) -> list[str]:
+    skipped = "TaintNodesByCondition" if service_ip else "ServiceAccount,TaintNodesByCondition"
+    host, services = (
+        service_ip or "127.0.0.1",
+        f"{service_ip}/24" if service_ip else "127.96.0.0/16",
+    )
     if not webhooks:
         skipped += ",MutatingAdmissionWebhook,ValidatingAdmissionWebhook"
     flags = f"""--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port}
-        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+        --bind-address={host} --advertise-address={host} --endpoint-reconciler-type=none
         --tls-cert-file=serving.crt --tls-private-key-file=serving.key
         --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
         --service-account-issuer=https://lab.invalid --service-account-key-file=serving.crt
         --service-account-signing-key-file=serving.key
-        --service-cluster-ip-range=127.96.0.0/16 --disable-admission-plugins={skipped}"""
+        --service-cluster-ip-range={services} --disable-admission-plugins={skipped}"""
     return [str(find_program("kube-apiserver")), *flags.split()]
 
 
@@ -86,10 +95,10 @@ def is_ready(lab: Lab) -> bool:
     return False
 
 
-def controller_manager(lab: Lab) -> Server:
+def controller_manager(lab: Lab, controllers: str = CONTROLLERS) -> Server:
     flags = f"""--kubeconfig=kubeconfig --leader-elect=false --secure-port=0
         --root-ca-file=serving.crt --kube-api-qps=200 --kube-api-burst=400
-        --controllers={CONTROLLERS}"""
+        --controllers={controllers}"""
     return Server(
         [find_program("kube-controller-manager"), *flags.split()],
         lab.state,
@@ -109,10 +118,10 @@ def running_controllers(lab: Lab) -> Iterator[None]:
             node.retired.set()  # its watch ends with the API server
 
 
-def write_serving_pair(state: Path) -> None:
+def write_serving_pair(state: Path, host: str = "127.0.0.1") -> None:
     """Self-signed and without key identifiers, like the CA of many an older cluster."""
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    extensions = [loopback, x509.BasicConstraints(ca=True, path_length=None)]
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(host))])
+    extensions = [address, x509.BasicConstraints(ca=True, path_length=None)]
     pair = issue("lab-apiserver", 3650, extensions=extensions)
     (state / "serving.crt").write_bytes(pair.pem)
     (state / "serving.key").write_bytes(pair.key_pem)

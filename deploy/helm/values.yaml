@@ -152,6 +152,7 @@ podSecurityContext:
   runAsUser: 10001
   runAsGroup: 10001
   fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch  # else each start makes the database group-writable
   seccompProfile: {type: RuntimeDefault}
 
 securityContext:

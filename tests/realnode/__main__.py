@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from certdash.runtime.processes.programs import find_program
-from tests.realnode import isolation, node
+from tests.realnode import building, isolation, node
 
 
 def run_tests(*arguments):
@@ -21,8 +21,10 @@ def main(arguments):
             return run_tests("-n", "3", "--dist=worksteal", *arguments)
     if isolation.obstacle():
         return run_tests(*arguments)  # each test then gives the reason
-    for name in node.PROGRAMS:
-        find_program(name)  # while there is a network
+    # While there is a network.
+    for name in (*node.PROGRAMS, "helm", "kubectl", "valkey-server", "age-keygen"):
+        find_program(name)
+    building.mounts()
     return isolation.run_isolated([sys.executable, "-m", __package__, *arguments])
 
 

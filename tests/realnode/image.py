@@ -1,4 +1,4 @@
-"""An image with nginx and busybox, written as an archive so that no registry is needed."""
+"""Small images, written as archives so that no registry is needed."""
 
 import hashlib
 import io
@@ -21,13 +21,15 @@ def add(archive, name, content=b"", **fields):
     archive.addfile(member, io.BytesIO(content))
 
 
-def layer():
-    nginx, busybox = packages.program("nginx"), packages.program("busybox")
+def layer(program):
+    """The program with its libraries, and busybox."""
+    busybox = packages.program("busybox")
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", dereference=True) as files:
-        files.add(nginx, "bin/nginx")
-        for library in re.findall(r"/\S+", subprocess.check_output(["ldd", nginx], text=True)):
-            files.add(library)
+        files.add(program, f"bin/{program.name}")
+        linked = subprocess.check_output(["ldd", program], text=True)
+        for name, path in re.findall(r"(?:(\S+) => )?(/\S+)", linked):
+            files.add(path, f"lib/{name}" if name else path)
         files.add(busybox, "bin/busybox")
         for name in set(subprocess.check_output([busybox, "--list"], text=True).split()):
             if name != "busybox":
@@ -39,15 +41,14 @@ def layer():
     return content.getvalue()
 
 
-def write_image(path):
-    files = layer()
+def write_image(path, name, files, env=("PATH=/bin",)):
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "infinity"]},
+        "config": {"Env": env, "Cmd": ["sleep", "infinity"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(files).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     with tarfile.open(path, "w") as archive:
         add(archive, "layer.tar", files)
         add(archive, "config.json", json.dumps(config).encode())

@@ -12,13 +12,19 @@ from certdash.runtime.processes.supervisor import start_child
 from tests.realnode import packages
 
 NODE_IP, POD_NETWORK = "10.88.0.1", "10.88.0.0/24"
+API_SERVER_IP = "10.96.0.1"  # that of the Service `kubernetes`
 UNSHARE = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
 SCRATCH_NAME = "certdash-realnode"
 SET_UP = f"""
     busybox=$1; shift
     for part in kernel vm fs; do mount --bind -o ro /proc/sys/$part /proc/sys/$part; done
     for group in $(findmnt -nlo TARGET -t cgroup,cgroup2); do mount -o remount,bind,ro $group; done
-    for folder in /run /var/lib /var/log; do mount -t tmpfs {SCRATCH_NAME} $folder; done
+    for folder in /run /var/lib /var/log /var/cache/ldconfig; do
+        mount -t tmpfs {SCRATCH_NAME} $folder
+    done
+    # The kubelet creates the folders that the agent mounts, some of them in /etc.
+    mkdir /run/etc /run/etc-work
+    mount -t overlay overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work /etc
     # The kubelet insists on writing these, so it gets private files in their place.
     for setting in kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys \\
             kernel/keys/root_maxbytes vm/overcommit_memory vm/panic_on_oom; do
@@ -31,6 +37,7 @@ SET_UP = f"""
     # Else the bridge takes a pod's hardware address, and changes it when that pod ends.
     "$busybox" ip link set pods address 02:00:00:00:00:01
     "$busybox" ip address add {NODE_IP}/24 dev pods
+    "$busybox" ip address add {API_SERVER_IP}/32 dev pods
     "$busybox" ip link set pods up
     "$busybox" ip route add default dev pods
     # The shell stays as process 1, to reap the processes that lose their parent.

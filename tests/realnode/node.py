@@ -9,18 +9,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from certdash.lab.api import Api
-from certdash.lab.controlplane import controller_manager
+from certdash.lab.controlplane import CONTROLLERS, controller_manager
 from certdash.lab.node import NODE
 from certdash.lab.processes import Server
 from certdash.runtime.processes.programs import find_program
 from tests.labs import LabForTests, control_plane
 from tests.realnode import packages
-from tests.realnode.image import IMAGE, write_image
-from tests.realnode.isolation import NODE_IP, POD_NETWORK, is_isolated
+from tests.realnode.image import IMAGE, layer, write_image
+from tests.realnode.isolation import API_SERVER_IP, NODE_IP, POD_NETWORK, is_isolated
 
 # Only the node's own mount namespace has this folder.
 STATE = Path("/run/lab")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")
+NODE_CONTROLLERS = "serviceaccount,persistentvolume-binder,pvc-protection"
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -51,9 +52,21 @@ class RealNode(LabForTests):
         url, token = cluster["cluster"]["server"], user["user"]["token"]
         Api.__init__(self, url, token, STATE / "serving.crt")
 
-    def log(self, namespace, pod):
-        path = self.path("Pod", namespace, pod)
-        return self.http.request("GET", f"{self.url}{path}/log").data.decode()
+    def log(self, namespace, pod, container=""):
+        path = f"{self.path('Pod', namespace, pod)}/log?container={container}"
+        return self.http.request("GET", self.url + path).data.decode()
+
+
+def load_image(archive):
+    command = [packages.program("ctr"), "--namespace=k8s.io", "images", "import", archive]
+    subprocess.run(command, env={}, check=True, stdout=subprocess.DEVNULL)
+
+
+def load_program(name, program):
+    """As an image of that name."""
+    archive = STATE / f"{program.name}.tar"
+    write_image(archive, name, layer(program))
+    load_image(archive)
 
 
 def has_condition(obj, name):
@@ -69,14 +82,14 @@ def running_node():
     # For logs and port-forwarding, since the node's name does not resolve.
     flags = ["--kubelet-preferred-address-types=InternalIP"]
     with (
-        control_plane(STATE, controllers=False, api_server_flags=flags) as lab,
-        controller_manager(lab),
+        control_plane(
+            STATE, controllers=False, service_ip=API_SERVER_IP, api_server_flags=flags
+        ) as lab,
+        controller_manager(lab, f"{CONTROLLERS},{NODE_CONTROLLERS}"),
         scheduler(),
         containerd(env),
     ):
-        write_image(STATE / "image.tar")
-        load = ["ctr", "--namespace=k8s.io", "images", "import", STATE / "image.tar"]
-        subprocess.run(load, env=env, check=True, stdout=subprocess.DEVNULL)
+        load_program(IMAGE, packages.program("nginx"))
         with kubelet(lab, env):
             yield
 
@@ -105,7 +118,8 @@ def containerd(env):
     runc = STATE / "runc"
     runc.write_text(f'#!/bin/sh\nexec "{packages.program("runc")}" --rootless=true "$@"\n')
     runc.chmod(0o755)
-    addresses = {"type": "host-local", "subnet": POD_NETWORK}
+    to_api_server = {"dst": f"{API_SERVER_IP}/32", "gw": NODE_IP}
+    addresses = {"type": "host-local", "subnet": POD_NETWORK, "routes": [to_api_server]}
     bridge = {"type": "bridge", "bridge": "pods", "ipam": addresses}
     network = {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
     (STATE / "cni").mkdir()
