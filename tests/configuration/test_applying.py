@@ -119,6 +119,14 @@ def test_a_stored_token_does_not_follow_a_repository_to_another_server(apply, re
     assert "another server, so give its token" in refused(export().replace("git.ex", "other.ex"))
 
 
+def test_a_cluster_keeps_its_stored_token_only_for_the_same_server(apply, refused):
+    apply(f"name: platform{PROD}")
+    text = f"name: platform{PROD}".replace("PROD_TOKEN", "UNSET, optional: true")
+
+    assert apply(text) == []
+    assert "There is no token" in refused(text.replace(":1\n", ":2\n"))
+
+
 def test_a_kubeconfig_follows_the_rules_of_an_upload(apply, refused):
     def files(user):
         context = {"name": "c", "context": {"cluster": "c", "user": "c"}}

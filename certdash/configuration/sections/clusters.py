@@ -48,7 +48,7 @@ class Clusters(Section):
         return values | {"namespaces": row.namespaces if row and self.outlives_files(row) else []}
 
     def save(self, access: Access, values: Values, row: Cluster | None) -> Saved:
-        data, credentials = self.form_data(values), credentials_form(values)
+        data, credentials = self.form_data(values), credentials_form(with_token(values, row))
         form = RenamingForm(data, copy(row)) if row else NewClusterForm(data)
         validate(form, *([credentials] if credentials else []))
         saved = Saved(form.instance)
@@ -86,6 +86,15 @@ class Clusters(Section):
                 f"The new cluster {successor} has the same server, and would start with no "
                 "history. To rename a cluster, do it under its Settings first, then in the file."
             )
+
+
+def with_token(values: Values, row: Cluster | None) -> Values:
+    """A stored token is kept, but never follows the entry to another server."""
+    if values["token"] or not (row and row.credentials):
+        return values
+    if values["server"].rstrip("/") != row.server:
+        return values
+    return values | {"token": resolve(row.target()).user.get("token")}
 
 
 def credentials_form(values: Values) -> CredentialsForm | None:
