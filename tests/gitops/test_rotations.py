@@ -6,8 +6,10 @@ from contextlib import closing
 
 import pytest
 import yaml
+from django.test import Client
 from django.utils import timezone
 
+from certdash.accounts.access import Role
 from certdash.accounts.models import AuditEntry
 from certdash.gitops import forges
 from certdash.gitops.deployments import deployments
@@ -19,7 +21,7 @@ from certdash.kube.targets import Target
 from certdash.lab import manifests
 from certdash.pki import chains
 from certdash.rotation.models import Repository, Rotation
-from certdash.rotation.runner import checks
+from certdash.rotation.runner import checks, loop
 from certdash.runtime.encryption import seal
 from tests import certs
 from tests.gitops.tools import SealingKey
@@ -267,3 +269,20 @@ def test_output_edits_a_checkout_and_leaves_the_cluster_alone(
     assert key.unseal(file.read_bytes())["tls.key"] not in (new.key_pem, site.old.key_pem)
     assert (site.versions(), Rotation.objects.count()) == (before, 0)
     assert sorted(folder.iterdir()) == [ca_file, file]
+
+
+def test_the_api_opens_a_pull_request_which_closes_if_its_key_leaks(shop, worker, make_token):
+    client = Client(headers={"Authorization": f"Bearer {make_token(Role.OPERATOR)}"})
+    body = {"cluster": shop.repository.cluster.name, "namespace": shop.namespace, "name": "tls"}
+    body |= {"method": "reissue", "git": True}
+    pk = client.post("/api/v1/rotations", body, "application/json").json()["id"]
+    assert client.post(f"/api/v1/rotations/{pk}/start", {}, "application/json").status_code == 200
+    loop.run(pk)
+    shown, (pull,) = client.get(f"/api/v1/rotations/{pk}").json(), shop.fleet.pulls("open")
+    assert (shown["waiting_for"], shown["steps"][0]["pull_request"]) == ("merge", pull["html_url"])
+
+    client.post("/api/v1/compromised-keys", {"key": shown["new"][0]["sha256"]}, "application/json")
+    Rotation.objects.update(recheck_at=timezone.now())
+    loop.run(pk)
+    assert "(compromised-key)" in Rotation.objects.get(state="refused").message
+    assert (shop.fleet.pulls("open"), shop.leaf()) == ([], shop.old.parsed)

@@ -29,7 +29,7 @@ def states(response):
 
 
 def test_each_pod_is_shown_and_can_be_checked_now(
-    lab, namespace, own_cluster, serve, after, as_operator, as_viewer, as_outsider
+    lab, namespace, own_cluster, serve, after, as_operator, as_viewer, as_outsider, make_token
 ):
     store(lab, namespace, NEW)
     servers = {"holding": serve(OLD), "quick": serve(NEW), "plain": serve(before=http)}
@@ -47,6 +47,12 @@ def test_each_pod_is_shown_and_can_be_checked_now(
     assert states(as_viewer.get(Location.objects.get(name="tls").get_absolute_url())) == states(
         page
     )
+    route = f"/api/v1/locations/{Location.objects.get(name='tls').pk}/served"
+    rows = as_viewer.get(route, HTTP_AUTHORIZATION=f"Bearer {make_token()}").json()["items"]
+    assert [row["state"] for row in rows] == states(page)
+    assert (rows[0]["served"]["sha256"], rows[0]["stored"]["sha256"]) == (OLD.sha256, NEW.sha256)
+    outside = f"Bearer {make_token(namespaces=['elsewhere'])}"
+    assert as_viewer.get(route, HTTP_AUTHORIZATION=outside).status_code == 404
     workload = workload_url(own_cluster.pk, Ref("Pod", namespace, "holding"))
     assert states(as_viewer.get(workload)) == ["old"]
     assert "Check now" in page.text and "Check now" not in as_viewer.get(certificate).text

@@ -5,12 +5,15 @@ from itertools import product
 
 import pytest
 
+from certdash.inventory import compromised
 from certdash.lab import manifests, stacks
 from certdash.lab.cert_manager import HOME, CertManager
 from certdash.lab.stacks.private_ca import APPS, BUNDLE, CA
 from certdash.pki.reading import read_value
+from certdash.rotation.models import Step
 from tests.fixtures.rotations import in_background
 from tests.rotation.mesh import shake_hands, tls_context
+from tests.rotation.scenario import ADMIN
 
 TARGET = f"{HOME}/{CA}"
 
@@ -147,3 +150,37 @@ def test_a_workload_that_appears_after_the_plan_holds_back_the_renewal(world, co
         outcome = command("rotate", TARGET, "--renew", "--yes", "--settle=0")
     assert (outcome.status, f"Deployment {APPS[0]}/late" in outcome.output) == (5, True)
     assert (world.ca(), world.traffic.failures) == (world.old, [])
+
+
+def test_a_leaked_ca_is_renewed_only_with_a_new_key(world, command):
+    def set_policy(policy):
+        world.lab.patch(
+            "Certificate", HOME, CA, {"spec": {"privateKey": {"rotationPolicy": policy}}}
+        )
+
+    compromised.mark(ADMIN, world.old.pem)
+    leaf = f"{APPS[0]}/{APPS[0]}-tls"
+    assert command("rotate", leaf, "--renew", "--yes").codes == {"compromised-key"}
+    set_policy("Never")
+    assert command("rotate", TARGET, "--renew", "--yes").codes == {"compromised-key"}
+
+    set_policy(None)
+    with in_background(world.act):
+        assert command("rotate", TARGET, "--renew", "--yes", "--settle=0").status == 0
+    world.assert_changed_without_outage()
+
+
+def test_a_renewal_that_keeps_a_leaked_key_after_all_restarts_nothing(world, command):
+    app, name = APPS[0], f"{APPS[0]}-tls"
+    compromised.mark(ADMIN, world.lab.secret_data(app, name)["tls.crt"])
+
+    def as_before_1_18():
+        if "ManuallyTriggered" in str(world.lab.get("Certificate", app, name).get("status")):
+            never = {"spec": {"privateKey": {"rotationPolicy": "Never"}}}
+            world.lab.patch("Certificate", app, name, never)
+            world.act()
+
+    with in_background(as_before_1_18):
+        outcome = command("rotate", f"{app}/{name}", "--renew", "--yes")
+    assert outcome.status == 5 and "(compromised-key)" in outcome.output
+    assert not Step.objects.filter(kind="restart").exclude(state="pending").exists()

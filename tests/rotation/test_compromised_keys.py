@@ -79,7 +79,7 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(shop, monkeypatch):
+def fleet(transactional_db, shop, monkeypatch):
     return Fleet(shop, monkeypatch)
 
 
