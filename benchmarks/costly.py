@@ -117,10 +117,10 @@ def many_names(secrets, each=5000):
     return found
 
 
-def mounted_namesakes(count):
-    """Leaves whose CA is nowhere, each mounted with a bundle of 1,000 CAs of its name."""
-    crowd = b"".join(authority("ca", extensions=BARE).pem for _ in range(1000))
-    found, absent = [config_map(TENANT, "crowd", {"ca.crt": crowd})], authority("ca")
+def mounted_namesakes(count, crowd=1000):
+    """Leaves whose CA is nowhere, each mounted with a bundle of many CAs of its name."""
+    value = b"".join(authority("ca", extensions=BARE).pem for _ in range(crowd))
+    found, absent = [config_map(TENANT, "crowd", {"ca.crt": value})], authority("ca")
     for n in range(count):
         found.append(secret(TENANT, f"leaf-{n}", issue(f"l{n}", 90, absent, extensions=[]).tls()))
         found.append(workload(TENANT, f"app-{n}", {f"leaf-{n}": "/tls"}, {"crowd": "/trust"}))

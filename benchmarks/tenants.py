@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks import costly
@@ -44,7 +45,7 @@ def rows():
 
 
 def prepare():
-    from certdash.cli.startup import open_database
+    from certdash.runtime.db.connection import open_database
 
     open_database()
     from certdash.inventory.models import Cluster
@@ -90,8 +91,8 @@ def measure(documents):
         assert {client.get(path).status_code for path in paths} == {200}
 
     def command():
-        with Path(os.devnull).open("wb") as nowhere:
-            as_json.write(Report([snapshot], timezone.now()), nowhere)
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            as_json.write(Report([snapshot], timezone.now(), (), {}))
 
     scan(alone), pages()
     expected, planned, before = verdicts(cluster), plan(alone), rows()

@@ -113,7 +113,10 @@ def parse_certificate(der: bytes) -> Certificate:
 def _read(der: bytes) -> tuple[Fields, keys.KeyInfo]:
     try:
         certificate = x509.load_der_x509_certificate(der)
-        return strict.read_fields(certificate, der), keys.key_info(certificate.public_key())
+        fields = strict.read_fields(certificate, der)
+        if keys.may_be_slow(der):
+            return fields, keys.key_info_from_der(slices.public_key_info(der))
+        return fields, keys.key_info(certificate.public_key())
     except STRICT_REFUSALS:
         from certdash.pki import lenient  # slow to import, and seldom needed
 

@@ -25,6 +25,9 @@ MAX_KEY_BYTES = 16 * 1024  # an RSA key of 16,384 bits takes 9 KiB
 # a keystore's parts.
 MAX_ROUNDS = 2_000_000
 
+# The OIDs of Diffie-Hellman. Loading such a key tests its primes, which can take minutes.
+_DH, _DH_X942 = bytes.fromhex("06092a864886f70d010301"), bytes.fromhex("06072a8648ce3e0201")
+_DSA = bytes.fromhex("06072a8648ce380401")
 _SCRYPT = "1.3.6.1.4.1.11591.4.11"
 _CURVES = {256: ec.SECP256R1(), 384: ec.SECP384R1(), 521: ec.SECP521R1()}
 _TRADITIONAL_LABELS = ("RSA PRIVATE KEY", "EC PRIVATE KEY")
@@ -56,9 +59,28 @@ def key_info(key: PublicKeyTypes) -> KeyInfo:
     return KeyInfo(name, {"Ed25519": 256, "Ed448": 456}.get(name, 0), sha256)
 
 
+def may_be_slow(encoded: bytes) -> bool:
+    """Whether a key in this DER must not be loaded. No such key can sign."""
+    return _DH in encoded or _DH_X942 in encoded
+
+
+def load_public_key(public_key_info: bytes) -> PublicKeyTypes:
+    if may_be_slow(public_key_info[:32]):
+        raise UnsupportedAlgorithm("Diffie-Hellman")
+    return serialization.load_der_public_key(public_key_info)
+
+
+def _is_slow_private_key(encoded: bytes) -> bool:
+    start = encoded[:32]
+    try:  # a DSA key's public half is computed from its secret, which has at most 256 bits
+        return may_be_slow(start) or (_DSA in start and len(der.children(encoded)[2]) > 40)
+    except der.DAMAGE:
+        return True
+
+
 def key_info_from_der(public_key_info: bytes) -> KeyInfo:
     try:
-        return key_info(serialization.load_der_public_key(public_key_info))
+        return key_info(load_public_key(public_key_info))
     except REFUSALS:
         return KeyInfo("unknown", 0, hashlib.sha256(public_key_info).hexdigest())
 
@@ -77,7 +99,7 @@ def fingerprint(key: PrivateKeyTypes) -> str:
 
 def fingerprint_of_der(encoded: bytes) -> str | None:
     """The fingerprint of an unencrypted private key, or None where `encoded` is not one."""
-    if len(encoded) > MAX_KEY_BYTES:
+    if len(encoded) > MAX_KEY_BYTES or _is_slow_private_key(encoded):
         return None
     try:
         # Checking an RSA key's primes is very slow, and only its public half is used here.

@@ -3,7 +3,8 @@
 import contextlib
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from certdash.errors import UsageError
 
@@ -21,6 +22,30 @@ def covers(pattern: str, host: str) -> bool:
 
 def covered(patterns: Iterable[str], host: str) -> bool:
     return any(covers(pattern, host) for pattern in patterns)
+
+
+class NameSet:
+    """A certificate's names, for checking many hosts against them in linear time."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._given = set(patterns)
+
+    @cached_property
+    def _canonical(self) -> set[str]:
+        return set(map(canonical, self._given))
+
+    @cached_property
+    def _domains(self) -> set[str]:
+        tails = (name.lower()[-255:] for name in self._given)  # no domain is longer
+        return {tail[at:] for tail in tails for at, char in enumerate(tail) if char == "."}
+
+    def serves(self, host: str) -> bool:
+        if host in self._given:
+            return True
+        own = canonical(host)
+        likely = self._canonical.intersection((own, f"*.{own.partition('.')[2]}"))
+        # A route for *.example.com may be meant for just the names that the certificate has.
+        return covered(likely, host) or (host.startswith("*.") and host[1:] in self._domains)
 
 
 def is_host(name: str) -> bool:

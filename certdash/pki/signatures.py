@@ -5,7 +5,7 @@ from typing import Any
 
 from asn1crypto.algos import SignedDigestAlgorithmId
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
 from certdash.pki import der, keys
@@ -96,4 +96,4 @@ def _scheme(key_type: str, hash_name: str, algorithm: bytes) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=512)
 def _public_key(issuer: Certificate) -> Any:
-    return serialization.load_der_public_key(der.public_key_info(issuer.der))
+    return keys.load_public_key(der.public_key_info(issuer.der))

@@ -197,6 +197,15 @@ def staging_certificate(ctx: LocationContext) -> Iterator[Finding]:
 def untrusted_certificates(cluster: ClusterContext) -> Iterator[Finding]:
     for relation in broken_relations(cluster.model):
         own, bundle = relation.identity.value, relation.bundle
+        if relation.evidence == "unchecked":
+            leaf = relation.identity.leaf
+            message = (
+                f"Whether the bundles beside {leaf.label} verify it was not checked: they hold "
+                "too many CAs, or too many of one name. Remove those that are not needed."
+            )
+            ref, key = own.location.identity
+            yield Finding("chain-unchecked", "warning", message, ref, key, "bundles", leaf.sha256)
+            continue
         if any(consumer.via in WEBHOOK_VIAS for consumer in bundle.location.consumers):
             continue  # untrusted-webhook
         yield _untrusted(relation, own, bundle)

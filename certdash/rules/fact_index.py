@@ -71,6 +71,9 @@ class FactIndex:
         """Those that read what was filed anew, or read a namespace whose objects changed."""
         topics = {fact[0] for fact, was in self._was.items() if was != self._state(fact)}
         topics.update((NAMESPACE, name) for name in changed)
+        return self.readers_of(topics)
+
+    def readers_of(self, topics: Iterable[object]) -> set[str]:
         return set(chain.from_iterable(map(self._readers, topics)))
 
     def with_inputs(self, namespaces: Collection[str], most: int) -> set[str]:

@@ -30,6 +30,7 @@ Evidence = Literal[
     "names-issuer",  # a bundle in use names the issuer of a certificate that no other verifies
     "same-release",  # the other workloads of its Helm release trust another CA of that name
     "mesh",  # a mesh's proxies verify by this bundle what that CA signs
+    "unchecked",  # its namespace has compared too many certificates with large bundles
 ]
 
 # So many unrelated CAs have these names that, between namespaces, a name is no evidence.
@@ -57,6 +58,9 @@ def broken_relations(model: TrustModel) -> Iterator[TrustRelation]:
     for value, identity in model.identities.items():
         if not _is_kubeconfig(value):
             near = by_namespace[value.ref.namespace]
+            if near.large and not near.affords(identity):
+                yield TrustRelation(identity, value, "unchecked")
+                continue
             found = _in_mesh(identity, cluster) or _beside(identity, near, cluster)
             yield from (
                 found[:MOST_REPORTED] or _elsewhere(identity, cluster) or strays.get(value, [])

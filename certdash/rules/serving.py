@@ -18,9 +18,11 @@ def name_mismatch(ctx: LocationContext) -> Iterator[Finding]:
     if leaf is None or ctx.layout.is_further_pair:  # a controller serves only the first
         return
     uncovered: dict[str, Ref] = {}
+    valid_for = None
     for consumer in ctx.location.consumers:
         for host in consumer.hosts:
-            if not serves(leaf.names, host):
+            valid_for = valid_for or names.NameSet(leaf.names)
+            if not valid_for.serves(host):
                 uncovered.setdefault(host, consumer.ref)
     if uncovered:
         namespace = ctx.location.ref.namespace
@@ -34,13 +36,6 @@ def name_mismatch(ctx: LocationContext) -> Iterator[Finding]:
             f"{_its_names(leaf)}. Reissue it with the missing names, or correct the hosts."
         )
         yield ctx.finding("name-mismatch", "warning", message, leaf)
-
-
-def serves(valid_for: Sequence[str], host: str) -> bool:
-    if host in valid_for or names.covered(valid_for, host):
-        return True
-    # A route for *.example.com may be meant for just the names that the certificate has.
-    return host.startswith("*.") and any(name.lower().endswith(host[1:]) for name in valid_for)
 
 
 def _its_names(leaf: Certificate) -> str:

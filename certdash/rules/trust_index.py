@@ -1,12 +1,14 @@
 """Looks up a cluster's bundles and CAs, so that finding trust relations stays linear."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from certdash.discovery.snapshot import Ref
-from certdash.pki import chains
+from certdash.pki import budget, chains
 from certdash.pki.certificates import Certificate
+from certdash.pki.signatures import check_work
+from certdash.rules.layouts import Layout
 from certdash.rules.model import Identity, TrustModel, Value
 
 # A namespace's bundles that are compared with each of its identities, for each name.
@@ -18,9 +20,38 @@ def verifies(bundle: Value, identity: Identity) -> bool:
     return chains.is_trusted(identity.chain, bundle.anchors, None)
 
 
+@lru_cache(maxsize=256)
+def _work_by_name(layout: Layout) -> Counter[str]:
+    work: Counter[str] = Counter()
+    for each in layout.certificates:
+        work[chains.name_key(each.subject)] += check_work(each)
+    return work
+
+
 class NamespaceTrust:
     def __init__(self) -> None:
         self.bundles: list[Value] = []
+        self._budget = budget.Budget()
+
+    @cached_property
+    def large(self) -> dict[Value, Counter[str]]:
+        """The bundles that are costly to verify by, with the work for each CA's name."""
+        found = {}
+        for bundle in (each for each in self.bundles if len(each.layout.certificates) > 16):
+            work = _work_by_name(bundle.layout)
+            is_crowded = max(work.values()) > 16 * budget.SIGNATURE_WORK
+            if is_crowded or len(bundle.layout.certificates) > budget.LARGEST_IN_HISTORY:
+                found[bundle] = work
+        return found
+
+    def affords(self, identity: Identity) -> bool:
+        """Whether the namespace may compare one more certificate with its large bundles."""
+        value, work = identity.value, 0
+        for bundle in (*self.stored_with(value), *self.mounted_with(value)):
+            if by_name := self.large.get(bundle):
+                work += len(bundle.layout.certificates)
+                work += sum(by_name[chains.name_key(each.issuer)] for each in identity.chain)
+        return self._budget.affords(work)
 
     @cached_property
     def by_object(self) -> dict[str, list[Value]]:

@@ -18,14 +18,14 @@ GONE = b'{"type": "ERROR", "object": {"kind": "Status", "code": 410, "status": "
 class Following:
     """`follow_cluster` on a thread of its own."""
 
-    def __init__(self, client, namespace):
-        self.client, self.namespace = client, namespace
+    def __init__(self, client, *namespaces):
+        self.client, self.namespaces = client, namespaces
         self.stop, self.results, self.seen = threading.Event(), queue.Queue(), []
         self.thread = threading.Thread(target=self.run, daemon=True)
 
     def run(self):
         try:
-            for _, watched in watching.follow_cluster(self.client, [self.namespace], self.stop):
+            for _, watched in watching.follow_cluster(self.client, self.namespaces, self.stop):
                 self.results.put(watched.snapshot)
         except Exception as error:
             self.results.put(error)

@@ -27,7 +27,9 @@ from certdash.lab import stacks
 from certdash.lab.certs import issue
 from certdash.lab.manifests import config_map, secret, workload
 from certdash.rules.types import Finding, Policy
+from tests import certs
 from tests.inventory.changing import TENANTS, Changing, Offline
+from tests.pages import making
 
 STACKS = [(stacks.agones, stacks.argocd), (stacks.istio,), (stacks.linkerd,), (stacks.strimzi,)]
 SEEDS = range(int(os.environ.get("CERTDASH_TEST_SEEDS", len(STACKS))))
@@ -217,6 +219,17 @@ def test_a_renewed_ca_concerns_all_that_rely_on_it(fleet, follow, evaluated):
     fleet.put(secret("pki", "root", issue("Root", 5000, ca=True, key=ROOT.key).tls()))
     follow()
     assert evaluated == [{"pki", *TENANTS}]
+
+
+def test_another_clusters_ca_concerns_only_what_it_may_have_signed(fleet, follow, evaluated):
+    outside = certs.authority("Outside", 3)
+    fleet.put(secret("t3", "web-tls", issue("web", 300, outside).tls()))
+    follow()
+    making.store("other", making.bundle("pki/cas", outside, certs.authority("Unrelated")))
+    renew(fleet, "t1")
+    follow()
+    assert evaluated[-1] == {"t1", "t3"}
+    assert models.Finding.objects.get(code="chain-expires-first").namespace == "t3"
 
 
 def test_after_another_writer_only_what_it_wrote_is_loaded(fleet, follow, evaluated, monkeypatch):

@@ -13,8 +13,8 @@ from certdash.inventory.queries import scope
 from certdash.inventory.queries.finding_rows import list_findings
 from certdash.inventory.queries.history import held_versions, history_of, stale_locations
 from certdash.inventory.queries.impact import MOST_LOCATIONS
+from certdash.pki.names import NameSet
 from certdash.rules.renewers import explain_renewal
-from certdash.rules.serving import serves
 
 PAGE_SIZE = 50
 
@@ -51,7 +51,7 @@ def _concerning(uses: list[Consumer]) -> Q:
         use.location_id
         for use in uses
         if (leaf := use.location.certificate)
-        if not all(serves(leaf.names, host) for host in use.details.hosts)
+        if not all(map(NameSet(leaf.names).serves, use.details.hosts))
     ]
     of_other_pods = Q(code="stale-pods") & ~Q(about__in=workloads)
     of_other_hosts = Q(code="name-mismatch", about=F("certificate")) & ~Q(location__in=mismatched)

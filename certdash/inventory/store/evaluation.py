@@ -16,6 +16,7 @@ from certdash.discovery.served_only import with_probes
 from certdash.discovery.snapshot import Snapshot
 from certdash.inventory.store.cache import StoredInventory
 from certdash.inventory.store.content import Certificates
+from certdash.pki.chains import name_key
 from certdash.rules.assess import assess_context, context_of
 from certdash.rules.fact_index import FactIndex
 from certdash.rules.facts import Facts, facts_by_namespace
@@ -31,7 +32,7 @@ class Inputs:
 
     policies: object
     policy_for: Callable[[str], Policy] = field(compare=False)
-    known_cas: Certificates
+    known_cas: Certificates = field(compare=False)  # these concern only what they may have signed
     published_keys: Collection[str]
 
 
@@ -98,6 +99,16 @@ class PartialEvaluator:
                 return evaluation
             part = wider
         return None
+
+    def accepts(self, inputs: Inputs) -> bool:
+        """Takes new inputs, unless they concern the whole cluster."""
+        if inputs != self.inputs:
+            return False
+        if inputs.known_cas != self.inputs.known_cas:
+            changed = set(inputs.known_cas).symmetric_difference(self.inputs.known_cas)
+            self.outdated |= self.index.readers_of({name_key(each.subject) for each in changed})
+            self.inputs = inputs
+        return True
 
     def settle(self, outdated: set[str]) -> None:
         self.index.settle()

@@ -164,7 +164,7 @@ class Recorder:
 
         partial, self.partial = self.partial, None
         if partial and partial.notice(watched) and self._is_recent(partial.began, now):
-            is_alike = self._inputs(watched.part(partial.outdated)) == partial.inputs
+            is_alike = partial.accepts(self._inputs(watched.part(partial.outdated)))
             if is_alike and (evaluation := partial.evaluate(source, stored, now)):
                 self.partial = partial
                 return evaluation, partial

@@ -36,6 +36,7 @@ def make_plan(
     draft = Draft(context, ClusterObject(context.home, goal.ref), title_of(goal))
     draft.skip = goal.skip
     try:
+        context.refuse_over_budget(goal.ref)
         match goal:
             case Replace() if renewal:
                 plan_renewal(draft, goal, renewal)

@@ -117,6 +117,10 @@ def check_owners(draft: Draft) -> None:
 def check_gaps(draft: Draft) -> None:
     """What was not read is always said, and must be accepted where it could hide an outage."""
     affected = {draft.target, *(loc.obj for each in draft.phases for loc in each.affected)}
+    near = {(obj.cluster, obj.ref.namespace) for obj in affected}
+    for loc in draft.context.locations if draft.phases else ():
+        if loc.location.over_budget and (loc.cluster, loc.obj.ref.namespace) in near:
+            draft.note(f"{loc.obj} is too costly to read, and may hold a copy.", loc.obj)
     for cluster, snapshot in draft.context.snapshots.items():
         gaps = [gap for gap in snapshot.gaps if gap.kind != "Namespace"]
         if not gaps:

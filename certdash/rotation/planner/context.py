@@ -169,10 +169,16 @@ class PlanningContext:
             raise UsageError(f"{ref} holds several keys; choose a data key from {', '.join(keys)}.")
         return keyed[0].identity if keyed else (ref, key)
 
+    def refuse_over_budget(self, ref: Ref) -> None:
+        for loc in self.within(ClusterObject(self.home, ref)):
+            if loc.location.over_budget:
+                raise Refused.because("unreadable", f"{loc.obj}: {why_locked(loc.location)}")
+
     def find_target(
         self, ref: Ref, key: str, successor: Certificate | None = None
     ) -> ClusterLocation:
         """The certificate to replace, which has its private key beside it."""
+        self.refuse_over_budget(ref)
         ref, key = self.certificate_for_key(ref, key)
         within = self.within(ClusterObject(self.home, ref))
         pairs = [loc for loc in within if loc.may_have_key or loc.location.key == "tls.crt"]
@@ -182,8 +188,7 @@ class PlanningContext:
             leaves = [loc for loc in pairs if not (loc.leaf and loc.leaf.is_ca)]
             chosen = [loc for loc in pairs if loc.location.key == "tls.crt"] or leaves or pairs
         locked = [loc for loc in within if loc.location.locked and key in ("", loc.location.key)]
-        locked += [loc for loc in within if loc.location.over_budget]
-        if locked and (not chosen or locked[-1].location.over_budget):
+        if locked and not chosen:
             raise Refused.because("not-editable", f"{locked[0]}: {why_locked(locked[0].location)}")
         if len(chosen) > 1 and len({loc.location.key for loc in chosen}) == 1:
             leaked = [c for c in chosen if c.leaf and c.leaf.key_sha256 in self.compromised_keys]

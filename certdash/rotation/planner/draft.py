@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki import editing, keys, reading
+from certdash.pki.budget import Budget
 from certdash.pki.keystore_editing import KeystoreValue
-from certdash.pki.keystores.passwords import Budget
 from certdash.rotation.actions import objects
 from certdash.rotation.actions.base import Action, PlannedStep
 from certdash.rotation.actions.opened import keep_opened, read_opened
