@@ -11,6 +11,7 @@ from functools import partial
 
 from certdash.cli import startup
 from certdash.errors import Exit
+from certdash.runtime.processes.memory import release_when_idle
 
 TICK_SECONDS = 1
 
@@ -23,6 +24,7 @@ def tick(enqueue_due: Callable[[dt.datetime], None]) -> None:
 
 def run(args: argparse.Namespace) -> int:
     startup.start_django(args)
+    release_when_idle()
     from certdash.alerts import jobs as alerts
     from certdash.inventory import jobs as scans
     from certdash.inventory import probing

@@ -9,12 +9,14 @@ from contextlib import closing
 
 from certdash.cli import startup
 from certdash.errors import Exit
+from certdash.runtime.processes.memory import release_when_idle
 
 add_arguments = startup.add_migrate_option
 
 
 def run(args: argparse.Namespace) -> int:
     startup.start_django(args)
+    release_when_idle()
     from certdash.inventory.watching import Watches
     from certdash.runtime.processes.loops import allow_more_sockets, repeat, stop_on_signals
 

@@ -9,6 +9,7 @@ import argparse
 
 from certdash.cli import startup
 from certdash.errors import Exit, UsageError
+from certdash.runtime.processes.memory import release_when_idle
 
 QUEUES = ("rotations", "alerts", "scans")
 PROBE_QUEUES = ("probes", "probe-rounds")  # whoever scans also probes
@@ -23,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     if unknown := set(args.queues).difference(QUEUES):
         raise UsageError(f"There is no queue {min(unknown)!r}; choose from {', '.join(QUEUES)}.")
     startup.start_django(args)
+    release_when_idle()
     from certdash.runtime.jobs.worker import work
 
     queues = args.queues or QUEUES

@@ -33,10 +33,9 @@ class Fork:
     """As much of Popen as a Child uses."""
 
     def __init__(self, name: str, module: str, arguments: Sequence[str]) -> None:
-        # A collection writes to each object that it visits, which would unshare every page.
-        gc.collect()
-        gc.freeze()
         release_memory()
+        # A collection writes to each object that it visits, which would unshare every page.
+        gc.freeze()
         self.process = multiprocessing.get_context("fork").Process(
             target=run_module, args=(name, module, arguments, *tether())
         )

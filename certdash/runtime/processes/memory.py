@@ -1,11 +1,20 @@
 """Gives freed memory back to the system. After a scan, glibc would keep most of it."""
 
 import ctypes
+import gc
+import mmap
+import threading
+import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
-M_MMAP_THRESHOLD = -3
+M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 LARGE_BLOCK = 256 * 1024
+CHECK_SECONDS = 3
+IDLE_SHARE = 0.1  # of a core
+WORTH_RELEASING = 2 * 1024 * 1024
+USAGE = Path("/proc/self/statm")
 
 
 @cache
@@ -15,7 +24,33 @@ def glibc(name: str) -> Callable[..., object]:
 
 
 def release_memory() -> None:
+    gc.collect()
     glibc("malloc_trim")(0)
+
+
+def resident_bytes() -> int:
+    """Without mapped files, which the system can take back by itself."""
+    _, resident, files, *_ = map(int, USAGE.read_text().split())
+    return (resident - files) * mmap.PAGESIZE
+
+
+def release_when_idle() -> None:
+    """Starts a thread that releases memory whenever this process has grown and then gone quiet."""
+
+    def keep_releasing() -> None:
+        released_at = resident_bytes()
+        while True:
+            spent = time.process_time()
+            time.sleep(CHECK_SECONDS)
+            is_idle = time.process_time() - spent < CHECK_SECONDS * IDLE_SHARE
+            if is_idle and resident_bytes() > released_at + WORTH_RELEASING:
+                release_memory()
+                released_at = resident_bytes()
+
+    if USAGE.exists():
+        # Each thread would get a heap of its own, whose end is never released.
+        glibc("mallopt")(M_ARENA_MAX, 1)
+        threading.Thread(target=keep_releasing, daemon=True).start()
 
 
 def release_large_blocks_when_freed() -> None:
