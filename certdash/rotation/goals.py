@@ -106,6 +106,8 @@ class FromIssuer(Struct, frozen=True, tag="issuer"):
     lifetime: dt.timedelta | None = None
     min_bits: int = 0
     timeout: int = 300  # seconds, for cert-manager to sign
+    # The confirmations, where none can follow. The issuer is not asked if the plan needs another.
+    accepted: tuple[str, ...] | None = None
 
 
 class Order(NamedTuple):

@@ -22,7 +22,7 @@ from certdash.rotation.clusters.reader import FreshReader
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import Goal
 from certdash.rotation.holders import with_holders
-from certdash.rotation.plan import ClusterObject, Plan
+from certdash.rotation.plan import ClusterObject, Plan, Problem
 from certdash.rotation.planner import make_plan
 from certdash.rotation.planner.context import PlanningContext, RolloutOptions
 from certdash.rotation.planner.draft import PlanResult, shortened
@@ -90,6 +90,11 @@ def plan(
         obtain = issuance.prepare(goal, context, reader)
         if dry_run:
             return goal, planned
+        accepted = goal.source.accepted
+        if accepted is not None and (blockers := planned.plan.blockers(accepted)):
+            codes = ", ".join(dict.fromkeys(each.code for each in blockers))
+            message = f"The issuer was not asked, since the plan needs confirmation: {codes}."
+            raise Refused([*blockers, Problem("not-issued", message)])
         issued = replace(goal, source=obtain())
         context.now = timezone.now()  # it may be valid only from this moment
         planned = checked_plan(context, reader, issued, rollout)

@@ -18,7 +18,7 @@ def source_for(location: Location, policy: Policy, limits: types.Policy) -> goal
     lifetime = min(old.lifetime, longest or old.lifetime)
     least = {"RSA": limits.min_rsa_bits, "EC": limits.min_ec_bits}.get(old.key_type) or 0
     if policy.issuer and not chains.is_self_signed(old):
-        return goals.FromIssuer(policy.issuer, lifetime=lifetime, min_bits=least)
+        return goals.FromIssuer(policy.issuer, lifetime=lifetime, min_bits=least, accepted=())
     return goals.Reissue(lifetime=lifetime, min_bits=least)
 
 

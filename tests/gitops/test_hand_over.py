@@ -8,6 +8,7 @@ from certdash.gitops import swapping
 from certdash.gitops.definitions import Tree
 from certdash.gitops.errors import CannotEdit
 from certdash.gitops.manifests import Manifest
+from certdash.rotation.planner.hand_over import NO_PRUNING
 from tests.fixtures.rotations import in_background
 from tests.gitops.test_rotations import FILE, secret_file, shop  # noqa: F401
 from tests.sources.cert_manager_site import Issuers, define_kinds
@@ -55,6 +56,12 @@ def test_the_certificate_takes_the_place_of_the_secret_and_back(command, shop, a
     assert (shop.data(), shop.restarts("web")) == (old, 2)
     assert "annotations" not in lab.get("Secret", shop.namespace, "tls")["metadata"]
     assert old["tls.key"].splitlines()[1] not in fleet.everything()
+
+    lab.patch("Secret", shop.namespace, "tls", {"metadata": {"annotations": NO_PRUNING}})
+    with in_background(issuers.reconcile):
+        assert command(*words, "--output", checkout).status == 0
+    assert yaml.safe_load((checkout / "tls.yaml").read_text())["kind"] == "Certificate"
+    assert (shop.data(), issuers.certificate()) == (old, None)
 
 
 def swapped(text, **others):

@@ -48,8 +48,6 @@ def test_a_request_is_signed_and_deleted_and_a_change_of_ca_is_phased(command, s
 
 
 def test_each_way_of_getting_no_certificate_says_why_and_leaves_nothing(command, site, issuers):
-    before = site.versions()
-
     def refusal(issuer="Issuer/same", *words):
         outcome = command("rotate", site.target, "--issuer", issuer, "--yes", *words)
         assert outcome.status == 3 and not issuers.requests()
@@ -60,6 +58,11 @@ def test_each_way_of_getting_no_certificate_says_why_and_leaves_nothing(command,
     service.freeze(Access.unrestricted("admin"))
     assert "[frozen]" in refusal()
     service.unfreeze(Access.unrestricted("admin"))
+    flux = {"kustomize.toolkit.fluxcd.io/name": "apps"}
+    site.lab.patch("Secret", site.namespace, "tls", {"metadata": {"labels": flux}})
+    assert "not asked, since the plan needs confirmation: owner-will-undo" in refusal()
+    site.lab.patch("Secret", site.namespace, "tls", {"metadata": {"labels": None}})
+    before = site.versions()
     assert not issuers.asked
 
     def fail(resource):

@@ -247,7 +247,8 @@ def source_of(args: argparse.Namespace, ref: Ref) -> goals.Source | None:
         return goals.NewCa(name)
     if args.issuer:
         cas = goals.as_der(given_cas(args))
-        return goals.FromIssuer(args.issuer, args.issuer_certificate, cas, timeout=args.timeout)
+        source = goals.FromIssuer(args.issuer, args.issuer_certificate, cas, timeout=args.timeout)
+        return replace(source, accepted=tuple(args.accept))
     if args.signed:
         return goals.Signed(read_file(args.signed), goals.as_der(given_cas(args)))
     if args.renew:
@@ -298,6 +299,7 @@ def read_file(path: str) -> bytes:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.accept = [code.strip() for each in args.accept for code in each.split(",")]
     goal = goals.with_options(goal_of(args), args.skip, args.only_stale)
     targets = options.targets(args)
     goal = with_git(goal, args)
@@ -305,7 +307,6 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("A further --context is for the copies there, so it needs --copies.")
     if args.verify:
         parse_address(args.verify)
-    args.accept = [code.strip() for each in args.accept for code in each.split(",")]
     rotating.open_rotations()
     from certdash.cli.rotating import running
 
