@@ -181,13 +181,15 @@ def refuse_if_used(draft: Draft, loc: ClusterLocation, lost: list[Certificate]) 
 
 
 def anchors_of(draft: Draft, chain: tuple[Certificate, ...], trial: Upload) -> list[Certificate]:
-    """The trial certificate's root, and each intermediate that a bundle trusts without it."""
+    """The trial certificate's root, and each intermediate by which alone a bundle trusts it."""
     given = map(parse_certificate, trial.ca_der)
     known = (*chain, *given, *draft.context.ancestors(chain[-1]), *roots.public_roots())
     path = chains.build_chain(chain[0], known)[1:]
     top = [each for each in path[-1:] if chains.is_self_signed(each)]
     bundles = {loc.location.certificates for loc in draft.context.locations if is_bundle(loc)}
-    alone = [held for held in bundles if not (top and top[0] in held)]
+    old = tuple(map(parse_certificate, draft.fields["old_der"]))
+    rootless = (held for held in bundles if not (top and top[0] in held))
+    alone = [held for held in rootless if chains.is_trusted(old, held, None)]
     return list(dict.fromkeys([*top, *(ca for ca in path if any(ca in held for held in alone))]))
 
 
