@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without bytecode, each of the many commands that tests start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo run test test-sqlite test-postgresql test-realnode test-programs lint lock
+.PHONY: demo run test test-sqlite test-postgresql test-realnode test-browser test-programs lint lock
 
 demo: .venv/installed
 	@exec $(BIN)/certdash demo $(ARGS)
@@ -15,8 +15,9 @@ run: .venv/installed
 test:
 	$(MAKE) --no-print-directory -j 4 lint test-sqlite test-postgresql test-realnode
 
-test-sqlite: test-programs
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --ignore tests/realnode $(ARGS)
+# It gives way to the other runs, which cannot spread out, and has both cores when they end.
+test-sqlite: test-programs test-browser
+	nice -n 4 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/realnode $(ARGS)
 
 # These two hold their output back until they end, so as not to mix with the other runs'.
 test-postgresql: test-programs
@@ -28,8 +29,10 @@ test-realnode: test-programs
 	$(BIN)/python -m tests.realnode \
 		> .venv/realnode.log 2>&1; status=$$?; cat .venv/realnode.log; exit $$status
 
-test-programs: .venv/installed-dev
+test-browser: .venv/installed-dev
 	sh tests/install_browser.sh $(BIN)/python
+
+test-programs: .venv/installed-dev
 	$(BIN)/python -m certdash.runtime.processes.programs
 
 lint: .venv/installed-dev
@@ -50,6 +53,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[vault,azure]'
 	@touch $@
 
+# Few of the installed modules are ever imported, and Python compiles those as it goes.
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,vault,azure]'
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable '.[dev,vault,azure]'
 	@touch $@ .venv/installed

@@ -1,15 +1,18 @@
 """The lab, with the methods that only tests need."""
 
+import base64
 import secrets
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import urllib3
+
 from certdash.lab import controlplane
 from certdash.lab.api import Json
 from certdash.lab.cluster import Lab
-from certdash.lab.manifests import manifest
-from certdash.lab.processes import wait_for
+from certdash.lab.manifests import b64, manifest
+from certdash.lab.processes import PATIENCE, wait_for
 
 
 class LabForTests(Lab):
@@ -18,6 +21,29 @@ class LabForTests(Lab):
 
     def delete(self, kind: str, namespace: str, name: str) -> None:
         self.call("DELETE", self.path(kind, namespace, name) + "?propagationPolicy=Background")
+
+    def remove_namespace(self, name: str) -> None:
+        """At once, and from etcd. The namespace controller would ask for every kind, twice, which
+        costs more than most tests do, and meanwhile the next test would see what is left."""
+        if self.find("Namespace", "", name):
+            self.delete("Namespace", "", name)  # from now on, nothing is created in it
+            self.call("DELETE", self.path("Service", name))  # which frees their addresses
+        while keys := [key for key in self.stored_keys() if key.split("/")[-2] == name]:
+            for key in sorted(keys, key=lambda key: key.startswith("/registry/pods/")):
+                self.etcd("deleterange", key=key)
+        self.etcd("deleterange", key=f"/registry/namespaces/{name}")
+
+    def stored_keys(self) -> list[str]:
+        found = self.etcd("range", key="/registry/", range_end="/registry0", keys_only=True)
+        return [base64.b64decode(each["key"]).decode() for each in found["kvs"]]
+
+    def etcd(self, method: str, **fields: str | bool) -> Json:
+        flags = dict(str(word).partition("=")[::2] for word in self.api_server.command)
+        body = {k: b64(v) if isinstance(v, str) else v for k, v in fields.items()}
+        url = f"{flags['--etcd-servers']}/v3/kv/{method}"
+        reply = urllib3.request("POST", url, json=body, timeout=PATIENCE)
+        assert reply.status == 200, reply.data
+        return reply.json()
 
     def token_of(self, namespace: str, service_account: str) -> str:
         path = self.path("ServiceAccount", namespace, service_account)

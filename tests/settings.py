@@ -37,4 +37,5 @@ os.environ.pop("DATABASE_URL", None)
 if engine == "sqlite":
     # A file, so that threads and live servers share it as they do in production.
     DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

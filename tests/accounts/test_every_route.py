@@ -120,6 +120,7 @@ def report(faults):
     return "\n".join({answer.route: f"{answer.request}: {why}" for answer, why in faults}.values())
 
 
+@pytest.mark.one_database
 def test_a_stranger_sees_nothing_and_changes_nothing(walker):
     faults = []
     for answer in walker.walk(Client()):
@@ -132,7 +133,11 @@ def test_a_stranger_sees_nothing_and_changes_nothing(walker):
     assert not faults, report(faults)
 
 
-@pytest.mark.parametrize("who", PEOPLE)
+# The admins' walks reach every query, with a scope and without one.
+@pytest.mark.parametrize(
+    "who",
+    [pytest.param(who, marks=() if "admin" in who else pytest.mark.one_database) for who in PEOPLE],
+)
 def test_nothing_leaks_and_nothing_is_written(walker, make_person, caller, who):
     rights, hidden, may_write = PEOPLE[who]
     if "canary" in hidden:

@@ -188,6 +188,7 @@ class Year:
         self.owed |= due
 
 
+@pytest.mark.one_database
 @pytest.mark.parametrize("seed", [1])
 def test_a_bad_year_misses_no_threshold_and_repeats_only_when_it_must(world, monkeypatch, seed):
     Route.objects.create(name="e", namespaces=["team-1"], thresholds=[60, 21, 3], addresses=[EARLY])

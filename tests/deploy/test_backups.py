@@ -123,6 +123,7 @@ def test_a_backup_holds_no_key_credential_or_session(backup, as_admin):
         assert secret not in content
 
 
+@pytest.mark.one_database
 def test_what_cannot_be_restored_is_explained_and_leaves_the_database_empty(backup, certdash):
     content = backup.read_bytes()
     header, *rest = lines_of(content)
@@ -143,6 +144,7 @@ def test_what_cannot_be_restored_is_explained_and_leaves_the_database_empty(back
         assert query(certdash, "SELECT name FROM sqlite_master") == []
 
 
+@pytest.mark.one_database
 def test_an_older_backup_is_migrated_and_its_unfinished_rotations_are_held(backup, certdash):
     Rotation.objects.create(
         cluster=Cluster.objects.get(), state="scheduled", not_before=timezone.now()

@@ -1,4 +1,4 @@
-from certdash.lab.manifests import manifest, pod_template, workload
+from certdash.lab.manifests import manifest, pod_template, service, workload
 
 
 def test_the_node_reports_each_pod_of_a_rollout_once(lab, namespace, monkeypatch, wait_for):
@@ -37,3 +37,19 @@ def test_jobs_complete(lab, namespace, wait_for):
     lab.create(manifest("Job", namespace, "once", {"spec": {"template": template}}))
 
     assert wait_for(lambda: lab.get("Job", namespace, "once")["status"].get("succeeded")) == 1
+
+
+def test_a_removed_namespace_leaves_nothing_for_the_next_test(lab, new_namespace, wait_for):
+    removed, kept = new_namespace(), new_namespace()
+    for namespace in (removed, kept):
+        lab.create(workload(namespace, "web"))
+        lab.create(service(namespace, "web", "web"))
+        lab.wait_for_rollout(namespace, "web")
+
+    lab.remove_namespace(removed)
+
+    wait_for(lambda: not lab.find("Namespace", "", removed))
+    for kind in ("Deployment", "ReplicaSet", "Pod", "Service"):
+        assert {each["metadata"]["namespace"] for each in lab.items(kind)} & {removed, kept} == {
+            kept
+        }

@@ -15,7 +15,7 @@ from certdash.rotation.actions.waits import stored_leaf
 from certdash.rotation.goals import EditTrust, NewCa, Reissue, Replace, Upload
 from certdash.rotation.plan import ClusterObject
 from tests import certs
-from tests.rotation.fake_cluster import FakeClient, FakeClock, FakeCluster
+from tests.rotation.fake_cluster import FakeClient
 from tests.rotation.scenario import ADMIN, Scenario
 
 PASSWORD = "a-store-password"
@@ -75,10 +75,9 @@ class JavaScenario(Scenario):
 
 
 @pytest.fixture
-def site(monkeypatch, java, db):
-    clock = FakeClock()
-    clock.time = timezone.now()  # Java judges dates by the real time
-    return JavaScenario(FakeCluster(clock), monkeypatch, java)
+def site(monkeypatch, java, db, fake_cluster):
+    fake_cluster.clock.time = timezone.now()  # Java judges dates by the real time
+    return JavaScenario(fake_cluster, monkeypatch, java)
 
 
 def upload(pair):

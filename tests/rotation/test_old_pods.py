@@ -6,13 +6,12 @@ from certdash.errors import UsageError
 from certdash.lab import manifests
 from certdash.lab.node import running_status
 from certdash.rotation.goals import Reissue
-from tests.rotation.fake_cluster import FakeClock, FakeCluster
 from tests.rotation.scenario import Scenario
 
 
 @pytest.fixture
-def scenario(db, monkeypatch):
-    return Scenario(FakeCluster(FakeClock()), monkeypatch)
+def scenario(db, fake_cluster, monkeypatch):
+    return Scenario(fake_cluster, monkeypatch)
 
 
 def add_job(scenario, name, secret="trust", owner=None):

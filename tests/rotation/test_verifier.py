@@ -5,6 +5,7 @@ Seeded: the same shapes on every run. CERTDASH_TEST_EXAMPLES asks for more of th
 
 import datetime as dt
 import functools
+import itertools
 import os
 import random
 from collections import Counter
@@ -57,7 +58,9 @@ class Case:
         return bool(steps) and not self.problems
 
     def failures(self, steps):
-        return list(Playout(self.cluster, self.proposed.contents).failures(steps))
+        """The first one, if any."""
+        found = Playout(self.cluster, self.proposed.contents).failures(steps)
+        return list(itertools.islice(found, 1))
 
     def damaged_steps(self):
         steps = list(self.proposed.steps)

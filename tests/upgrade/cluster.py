@@ -26,7 +26,7 @@ class Cluster:
         self.watched, self.rotated = (f"test-{secrets.token_hex(4)}" for _ in range(2))
         for namespace in (self.watched, self.rotated):
             lab.ensure_namespace(namespace)
-            stack.callback(lab.delete, "Namespace", "", namespace)
+            stack.callback(lab.remove_namespace, namespace)
         self.flags = ["--kubeconfig", lab.kubeconfig]
         self.scope = [*self.flags, "--namespace", self.watched, "--namespace", self.rotated]
         monkeypatch.setattr(lab, "start_pod", self.becomes_ready)
