@@ -1,7 +1,7 @@
 """What the rules can learn of a namespace while they evaluate another.
 
 A rule that reads beyond its location's namespace needs a fact here, or a watch will miss what it
-reads until the next scan. tests/inventory/test_partial_evaluation.py compares the two.
+reads until the next scan. tests/inventory/test_facts.py compares the two.
 """
 
 from collections import defaultdict

@@ -28,7 +28,7 @@ GATEWAY, CERT_MANAGER = "gateway.networking.k8s.io/v1", "cert-manager.io/v1"
 class Offline:
     def __init__(self, *stacks):
         self.collector, self.reader = Collector("prod"), Reader()
-        self.objects, self.gaps = {}, []
+        self.objects, self.gaps, self.now = {}, [], dt.datetime.now(dt.UTC)
         lab = OfflineLab()
         for stack in stacks:
             stack(lab)
@@ -79,7 +79,7 @@ def parsed(*pairs):
 class Changing(Offline):
     def __init__(self, rng, *stacks):
         super().__init__(*stacks)
-        self.rng, self.pick, self.now = rng, rng.choice, dt.datetime.now(dt.UTC)
+        self.rng, self.pick = rng, rng.choice
         self.chains = [
             each
             for family in rng.sample(families(), self.pick([1, 1, 2]), counts=[5, 1, 1, 1, 2])

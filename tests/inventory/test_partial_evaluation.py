@@ -1,32 +1,26 @@
-"""A watch evaluates and writes only what a change concerns, and stores what a scan would.
-
-After a change to a rule that reads other namespaces, run it with CERTDASH_TEST_SEEDS=200.
-"""
+"""A watch evaluates and writes only what a change concerns, and stores what a scan would."""
 
 import datetime as dt
 import os
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
-from msgspec.structs import replace
 
 from certdash.alerts import snoozing
 from certdash.inventory import models, store
 from certdash.inventory.signals import snapshot_recorded
 from certdash.inventory.store import cache, recording
-from certdash.inventory.store.evaluation import Inputs, PartialEvaluator, evaluate
 from certdash.inventory.store.loading import load_part
 from certdash.inventory.store.probes import save_probes
 from certdash.lab import stacks
 from certdash.lab.certs import issue
 from certdash.lab.manifests import config_map, secret, workload
-from certdash.rules.types import Finding, Policy
+from certdash.rules.types import Finding
 from tests import certs
 from tests.inventory.changing import TENANTS, Changing, Offline
 from tests.pages import making
@@ -111,62 +105,6 @@ def test_after_any_changes_a_watch_stores_what_a_scan_would(cluster, evaluated, 
         if wrong:
             pytest.fail("\n".join([f"Step {step}, {changes}, in {evaluated[-1]}:", *wrong]))
     assert any(each is not None for each in evaluated)
-
-
-def results(evaluation):
-    """By namespace."""
-    _, snapshot, assessment = evaluation
-    found = defaultdict(set)
-    for each in snapshot.locations:
-        verdict = assessment.statuses[each.identity], assessment.outlooks[each.identity]
-        found[each.ref.namespace].add((each, verdict))
-    for each in assessment.findings:
-        found[each.ref.namespace].add(each)
-    return found
-
-
-def compare_in_memory(cluster, seed):
-    """Far quicker than with SQL. Returns how many changes left some namespaces alone."""
-    world, stored = Changing(random.Random(seed)), cache.StoredInventory(cluster, ())
-    inputs, partial, known, spared = Inputs((), lambda _: Policy(), (), ()), None, {}, 0
-    probes, is_probed = {}, seed % 3 == 0
-
-    def source(namespaces):
-        fresh = watched.snapshot if namespaces is None else watched.part(namespaces)
-        joined = recording.joined(stored.snapshot(namespaces), fresh, world.now, world.now)
-        probed = sorted(probes if namespaces is None else namespaces)
-        return replace(joined, probes=[each for name in probed for each in probes.get(name, ())])
-
-    for step in range(3 * STEPS):
-        change, watched = world.change(), world.watched()
-        if is_probed and partial and world.maybe(0.4):
-            name = world.pick(TENANTS)
-            probes[name] = world.probes(name)
-            partial.outdated.add(name)
-        whole, facts = evaluate(source, None, inputs, world.now)
-        expected = results(whole)
-        if (
-            part := partial
-            and partial.notice(watched)
-            and partial.evaluate(source, stored, world.now)
-        ):
-            outside = {name: old for name, old in known.items() if name not in part.namespaces}
-            assert outside | results(part) == expected, (seed, step, change, part.namespaces)
-            partial.settle(set())
-            spared += bool(outside)
-        else:
-            partial = PartialEvaluator(watched, inputs, world.now)
-            partial.index.fill(facts)
-        stored.put(
-            None, {e.identity: SimpleNamespace(location=e) for e in whole.snapshot.locations}
-        )
-        stored.metadata, known = replace(whole.snapshot, locations=(), probes=()), expected
-    return spared
-
-
-def test_a_part_gives_the_verdicts_of_the_whole(cluster):
-    spared = sum(compare_in_memory(cluster, seed) for seed in range(2 * len(SEEDS)))
-    assert spared > len(SEEDS) * STEPS * 3  # in over half of the steps
 
 
 ROOT = issue("Root", 3000, ca=True)
