@@ -96,7 +96,7 @@ class BlastRadii:
 def certificates_of(issuers: Collection[str], snapshots: Sequence[Snapshot]) -> set[Certificate]:
     """The stored or served certificates that have one of these ids."""
     keys = {key_of(each) for each in issuers}
-    holders = (each for one in snapshots for each in (*one.locations, *one.probes))
-    values = {id(each.certificates): each.certificates for each in holders}
+    values = {id(h.certificates): h.certificates for one in snapshots for h in one.locations}
+    values |= {id(p.certificates): p.certificates for one in snapshots for p in one.probes}
     keyed = (c for value in values.values() for c in value if c.key_sha256 in keys)
     return {each for each in keyed if id_of(each) in issuers}

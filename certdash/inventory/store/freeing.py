@@ -8,7 +8,7 @@ from django.db.models import Exists, Model, OuterRef, QuerySet
 
 from certdash.inventory import models
 from certdash.inventory.store.batches import batches
-from certdash.inventory.store.content import bundle_digest
+from certdash.inventory.store.content import Certificates, bundle_digest
 from certdash.inventory.store.locations import Difference
 from certdash.pki import budget
 
@@ -61,11 +61,10 @@ def delete(unused: Callable[[], QuerySet[Any]], ids: Iterable[object]) -> int:
 def free_large_bundles(difference: Difference) -> None:
     """Call once it is committed. History keeps none of these, so they go with their location."""
     changed = (difference.before.get(row.location.identity) for row in difference.changed)
-    large = set()
+    large: set[Certificates] = set()
     for row in filter(None, (*difference.gone, *changed)):
-        for each in (row.location, *row.location.earlier):
-            if len(each.certificates) > budget.LARGEST_IN_HISTORY:
-                large.add(each.certificates)
+        held = (row.location.certificates, *(each.certificates for each in row.location.earlier))
+        large.update(each for each in held if len(each) > budget.LARGEST_IN_HISTORY)
     released = [each for each in large if delete(unused_bundles, [bundle_digest(each)])]
     for batch in batches({each.sha256 for bundle in released for each in bundle}):
         rows = models.Need.objects.filter(certificate__in=batch)
