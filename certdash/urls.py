@@ -1,5 +1,7 @@
 from django.urls import include, path
 
+handler500 = "certdash.runtime.processes.health.server_error"
+
 urlpatterns = [
     path("", include("certdash.inventory.urls")),
     path("", include("certdash.alerts.urls")),

@@ -63,7 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.ERROR
     except Exception as error:
+        from certdash.runtime.disk import full_disk
         from certdash.runtime.logs import safe_traceback
 
-        print(f"certdash: internal error\n{safe_traceback(error)}", file=sys.stderr)
+        cause = full_disk(error) or f"internal error\n{safe_traceback(error)}"
+        print(f"certdash: {cause}", file=sys.stderr)
         return Exit.ERROR

@@ -68,10 +68,13 @@ def start_django(args: argparse.Namespace) -> None:
 
     from certdash.runtime.db.connection import open_database, release_connection, setup_django
 
-    if not args.no_migrate:
-        return open_database()
     setup_django()
     from certdash.runtime.encryption import check_keys
+    from certdash.runtime.processes.health import refuse_unusable_queue
+
+    refuse_unusable_queue()
+    if not args.no_migrate:
+        return open_database()
 
     # Such a process waits for its database, and its jobs check the keys that they use.
     with suppress(DatabaseError):
@@ -93,6 +96,9 @@ def prepare_web(args: argparse.Namespace) -> socket.socket:
     if not os.environ.get("CERTDASH_URL"):
         os.environ["CERTDASH_URL"] = local_url(listener)
     open_database()
+    from certdash.runtime.processes.health import refuse_unusable_queue
+
+    refuse_unusable_queue()
     return listener
 
 

@@ -4,10 +4,12 @@ import datetime as dt
 import json
 import logging
 import os
+import time
 import traceback
 from typing import Any
 
 from certdash.errors import CertdashError
+from certdash.runtime.disk import full_disk
 
 
 def safe_traceback(error: BaseException | None) -> str:
@@ -41,6 +43,21 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+class FullDiskFilter(logging.Filter):
+    """Everything fails on a full disk, so it is named once a minute, with no traceback."""
+
+    quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not (record.exc_info and (full := full_disk(record.exc_info[1]))):
+            return True
+        if time.monotonic() < self.quiet_until:
+            return False
+        self.quiet_until = time.monotonic() + 60
+        record.msg, record.args, record.exc_info, record.exc_text = full, (), None, None
+        return True
+
+
 def logs_as_json() -> bool:
     return os.environ.get("CERTDASH_LOG_FORMAT") == "json"
 
@@ -51,7 +68,10 @@ def logging_config() -> dict[str, Any]:
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"line": {"()": JsonFormatter} if logs_as_json() else text},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+        "filters": {"disk": {"()": FullDiskFilter}},
+        "handlers": {
+            "stderr": {"class": "logging.StreamHandler", "formatter": "line", "filters": ["disk"]}
+        },
         "root": {"handlers": ["stderr"], "level": "WARNING"},
         "loggers": {
             "certdash": {"level": "INFO"},

@@ -84,9 +84,12 @@ def consistent_snapshot() -> Iterator[None]:
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     with connection.cursor() as cursor:
         cursor.execute(begin)
+        # Within a transaction they work behind a pooler too, and keep a table out of memory.
+        were_disabled = connection.settings_dict.pop("DISABLE_SERVER_SIDE_CURSORS", False)
         try:
             yield
         finally:
+            connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = were_disabled
             cursor.execute("ROLLBACK")
 
 

@@ -2,9 +2,11 @@
 
 import fcntl
 import gc
+import logging
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import django
 from django.conf import settings
@@ -12,8 +14,12 @@ from django.core.management import call_command
 from django.db import DatabaseError, InterfaceError, OperationalError, connection
 
 from certdash.errors import CertdashError, describe
+from certdash.runtime.disk import full_disk
+
+logger = logging.getLogger(__name__)
 
 MIGRATION_LOCK = 0x63657274
+LOCK_POLL_SECONDS = 0.2
 
 
 def setup_django() -> None:
@@ -43,6 +49,8 @@ def explain_errors(action: str) -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
+        if full := full_disk(error):
+            raise CertdashError(full) from None
         cause = str(error).partition("\n")[0]  # the later lines may quote a row
         name = connection.settings_dict["NAME"]
         setting = "DATABASE_URL" if os.environ.get("DATABASE_URL") else name
@@ -52,6 +60,8 @@ def explain_errors(action: str) -> Iterator[None]:
 
 def describe_failure(error: Exception) -> str:
     """Like `describe`, for work that is retried. A database outage is not called a bug."""
+    if full := full_disk(error):
+        return full
     if isinstance(error, OperationalError | InterfaceError):
         return "certdash's own database failed. It will try again; if this lasts, see the logs."
     return describe(error)
@@ -88,13 +98,28 @@ def migrate(check_first: Callable[[], None] = lambda: None) -> None:
 def migration_lock() -> Iterator[None]:
     """Processes that start together migrate one after the other."""
     if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
-            try:
-                yield
-            finally:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [MIGRATION_LOCK])
+        with advisory_lock():
+            yield
     else:
         with (settings.CERTDASH_HOME / "migrate.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+@contextmanager
+def advisory_lock() -> Iterator[None]:
+    """Held by a transaction on a connection of its own, since a pooler shares out sessions."""
+    import psycopg
+
+    params = connection.get_connection_params()
+    with connection.wrap_database_errors, closing(psycopg.connect(**params)) as holder:
+        ask, polls = f"SELECT pg_try_advisory_xact_lock({MIGRATION_LOCK})", 0
+        # Those that blocked instead could take all of a pooler's connections from the holder.
+        while holder.execute(ask).fetchone() != (True,):
+            holder.rollback()
+            time.sleep(LOCK_POLL_SECONDS)
+            if (polls := polls + 1) % 150 == 0:
+                logger.info("Waiting for another process to finish migrating the database.")
+        holder.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        yield
+        holder.rollback()

@@ -26,6 +26,7 @@ def use_pool(database: dict[str, Any]) -> None:
         "reconnect_failed": fail_waiting,
     }
     connection_created.connect(replace_if_dead)
+    connection_created.connect(adapt_to_a_pooler)
     connection_created.connect(lambda **_: close_at_exit(), weak=False)
 
 
@@ -46,6 +47,17 @@ def replace_if_dead(connection: Any, **_: object) -> None:
     if not connection.is_usable():
         connection.close()
         connection.connect()
+
+
+def adapt_to_a_pooler(connection: Any, **_: object) -> None:
+    """Behind PgBouncer, each query may get another session, in which a cursor does not exist."""
+    if not connection.settings_dict.get("POOLER_CHECKED"):
+        with connection.wrap_database_errors:
+            [real] = connection.connection.execute("SELECT pg_backend_pid()").fetchone()
+        # A pooler makes up the process id that it announces.
+        if real != connection.connection.info.backend_pid:
+            connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = True
+        connection.settings_dict["POOLER_CHECKED"] = True
 
 
 @cache

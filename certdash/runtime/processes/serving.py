@@ -13,7 +13,7 @@ from certdash.errors import CertdashError
 from certdash.runtime.db.connection import close_connections
 from certdash.runtime.processes import valkey
 from certdash.runtime.processes.forking import PythonChild, can_fork
-from certdash.runtime.processes.health import queue_answers
+from certdash.runtime.processes.health import queue_fault
 from certdash.runtime.processes.programs import find_program
 from certdash.runtime.processes.supervisor import Child, stop_all
 from certdash.runtime.processes.web import gunicorn_arguments
@@ -45,9 +45,9 @@ def private_valkey(stop: threading.Event) -> Iterator[Child]:
         server = Child("queue", [find_program("valkey-server"), *arguments], cwd=home)
         try:
             for _ in range(QUEUE_START_SECONDS * 20):
-                if queue_answers() or server.process.poll() is not None or stop.wait(0.05):
+                if not queue_fault() or server.process.poll() is not None or stop.wait(0.05):
                     break
-            if not queue_answers() and not stop.is_set():
+            if queue_fault() and not stop.is_set():
                 raise CertdashError(f"{server.command[0]} did not start; set REDIS_URL instead.")
             yield server
         finally:
@@ -58,8 +58,8 @@ def private_valkey(stop: threading.Event) -> Iterator[Child]:
 def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Child]]:
     with ExitStack() as stack:
         queue = [] if settings.REDIS_URL else [stack.enter_context(private_valkey(stop))]
-        if not queue and not queue_answers():
-            raise CertdashError("The queue that REDIS_URL names does not answer.")
+        if not queue and (fault := queue_fault()):
+            raise CertdashError(f"Check REDIS_URL: {fault}.")
         children: list[Child] = []
         stack.callback(stop_all, children)
         close_connections()
