@@ -1,6 +1,7 @@
 """Each page's p95 at 100,000 locations over 50 clusters, against that page at 1,000.
 
     python -m benchmarks.pages [--postgresql] [--rounds 40] [--only WORD]
+    python -m benchmarks.pages --metrics
 
 Both databases are filled through the store. Requests then alternate between them in this one
 process, through all of Django's middleware, so that noise falls on both. Only a cluster's
@@ -195,6 +196,7 @@ def main() -> int:
     parser.add_argument("--postgresql", action="store_true", help="start one, instead of SQLite")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--only", default="", help="pages with this word in their name")
+    parser.add_argument("--metrics", action="store_true", help="measure /metrics instead")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the SQLite files")
     args = parser.parse_args()
 
@@ -218,6 +220,8 @@ def main() -> int:
         # The web server's collector: default thresholds, and what is loaded by now is frozen.
         gc.set_threshold(*thresholds)
         import_module("certdash.wsgi")
+        if args.metrics:
+            return 0 if import_module("benchmarks.metrics").measure(args.rounds) else 1
         return 0 if compare(small, large, args.rounds, args.only) else 1
 
 

@@ -136,6 +136,18 @@ service:
   type: ClusterIP
   port: 8000
 
+monitoring:
+  # A Secret that holds a metrics token. With it, the chart makes a ServiceMonitor.
+  tokenSecret: ""
+  tokenSecretKey: token
+  # A PrometheusRule that alerts on the findings, and when certdash is stale or absent.
+  rules: false
+  job: ""  # the scrape job's name; default: the release's
+  labels: {}  # by which your Prometheus selects those two
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  dashboardLabels: {grafana_dashboard: "1"}
+
 # For the host in `url`.
 ingress:
   enabled: false

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
-from certdash.accounts.access import Access
-from certdash.api.metrics.exposition import gauge, labels
+from certdash.api.metrics.exposition import Gauge, labels
 from certdash.inventory.models import ProbeResult
 from certdash.probes.addresses import Address
 
 
-def families(access: Access) -> Iterator[str]:
+def families(results: QuerySet[ProbeResult]) -> Iterator[Gauge]:
     expiries: dict[str, int] = {}
     successes: dict[str, int] = {}
-    rows = ProbeResult.objects.filter(access.q(), Q(bundle__isnull=False) | Q(purpose="listed"))
+    rows = results.filter(Q(bundle__isnull=False) | Q(purpose="listed"))
     rows = rows.exclude(purpose="kubeconfig").select_related("cluster")
     for row in rows.only("cluster__name", "expires_at", "details_json"):
         probe = row.details
@@ -34,11 +33,11 @@ def families(access: Access) -> Iterator[str]:
             expiries[written] = min(end, expiries.get(written, end))
         if probe.purpose == "listed":
             successes[written] = int(not probe.error)
-    yield from gauge(
+    yield Gauge(
         "probe_ssl_earliest_cert_expiry",
         "The earliest expiry in the chain that was last served, in Unix time.",
         expiries.items(),
     )
-    yield from gauge(
+    yield Gauge(
         "probe_success", "1 if a listed endpoint answered its last probe.", successes.items()
     )

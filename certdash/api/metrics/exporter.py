@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
-from certdash.api.metrics.exposition import gauge, labels
+from certdash.api.metrics.exposition import Gauge, Moment, labels
 from certdash.discovery.webhooks import BUNDLE_KEY
 from certdash.inventory.models import BundleEntry, Certificate, Location
 from certdash.pki.revocation import RevocationList
@@ -69,25 +68,30 @@ def location_labels(cluster: str, kind: str, namespace: str, name: str, key: str
     )
 
 
-def _series_by_certificate(entries: QuerySet[BundleEntry]) -> dict[str, Series]:
+@cache
+def public_root_keys() -> frozenset[str]:
+    return frozenset(root.key_sha256 for root in public_roots())
+
+
+def _series_by_certificate(entries: QuerySet[BundleEntry], moment: Moment) -> dict[str, Series]:
     # A copy of the public roots in each namespace would be 150 series each, and nobody's to renew.
-    public = {root.key_sha256 for root in public_roots()}
+    public = public_root_keys()
     issuer_labels = cache(partial(name_labels, "issuer"))
     rows = Certificate.objects.filter(pk__in=entries.values("certificate"))
-    found, now = {}, timezone.now()
+    found = {}
     for sha256, subject, issuer, serial, start, end, is_ca, key in rows.values_list("pk", *COLUMNS):
         if not (is_ca and key in public):
             names = name_labels("subject", subject) | issuer_labels(issuer)
             written = labels(serial_number=str(int(serial, 16)), **names)
             times = int(start.timestamp()), int(end.timestamp())
-            found[sha256] = Series(written, *times, expired=int(end < now))
+            found[sha256] = Series(written, *times, expired=int(moment.is_after(end)))
     return found
 
 
-def series_by_bundle(locations: QuerySet[Location]) -> dict[str, list[Series]]:
+def series_by_bundle(locations: QuerySet[Location], moment: Moment) -> dict[str, list[Series]]:
     entries = BundleEntry.objects.filter(bundle__in=locations.values("bundle"))
     rows = list(entries.order_by("bundle", "position").values_list("bundle", "certificate"))
-    certificates = _series_by_certificate(entries)
+    certificates = _series_by_certificate(entries, moment)
     bundles: dict[str, dict[str, Series]] = defaultdict(dict)
     for bundle, sha256 in rows:
         if one := certificates.get(sha256):
@@ -98,23 +102,21 @@ def series_by_bundle(locations: QuerySet[Location]) -> dict[str, list[Series]]:
     return {bundle: list(series.values()) for bundle, series in bundles.items()}
 
 
-def families(locations: QuerySet[Location]) -> Iterator[str]:
-    bundles = series_by_bundle(locations)
+def families(locations: QuerySet[Location], moment: Moment) -> Iterator[Gauge]:
+    bundles = series_by_bundle(locations, moment)
     rows = locations.values_list("bundle", "cluster__name", "kind", "namespace", "name", "key")
-    labelled = [
-        (location_labels(*where), bundles.get(bundle, [])) for bundle, *where in rows.iterator()
-    ]
+    labelled = [(location_labels(*where), bundles.get(bundle, [])) for bundle, *where in rows]
     for name, field, meaning in GAUGES:
-        samples = (
+        samples = [
             (f"{where},{one.labels}", getattr(one, field))
             for where, series in labelled
             for one in series
-        )
-        yield from gauge(name, meaning, samples)
-    yield from revocation_families(locations)
+        ]
+        yield Gauge(name, meaning, samples)
+    yield from revocation_families(locations, moment)
 
 
-def revocation_families(locations: QuerySet[Location]) -> Iterator[str]:
+def revocation_families(locations: QuerySet[Location], moment: Moment) -> Iterator[Gauge]:
     rows = locations.filter(details_json__contains='"this_update":').select_related("cluster")
     series: dict[str, RevocationList] = {}
     for row in rows:
@@ -124,25 +126,24 @@ def revocation_families(locations: QuerySet[Location]) -> Iterator[str]:
             written = f"{where},{own}".rstrip(",")
             if series.setdefault(written, crl) != crl:
                 series[f"{written},{labels(discriminator=crl.sha256[:8])}"] = crl
-    now = timezone.now()
     ends = [(written, crl.next_update) for written, crl in series.items() if crl.next_update]
-    yield from gauge(
+    yield Gauge(
         "x509_crl_next_update",
         "When the revocation list expires, in Unix time.",
         ((written, int(end.timestamp())) for written, end in ends),
     )
-    yield from gauge(
+    yield Gauge(
         "x509_crl_this_update",
         "When the revocation list was issued, in Unix time.",
         ((written, int(crl.this_update.timestamp())) for written, crl in series.items()),
     )
-    yield from gauge(
+    yield Gauge(
         "x509_crl_number",
         "The revocation list's number, or 0 if it has none.",
         ((written, float(crl.number or 0)) for written, crl in series.items()),
     )
-    yield from gauge(
+    yield Gauge(
         "x509_crl_stale",
         "1 if the revocation list has expired.",
-        ((written, int(end < now)) for written, end in ends),
+        ((written, int(moment.is_after(end))) for written, end in ends),
     )
