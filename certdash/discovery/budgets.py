@@ -1,7 +1,8 @@
 """Reads an object's values within its budget and its namespace's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 
 from certdash.discovery.snapshot import Excess, Location, Ref
 from certdash.pki import budget, chains
@@ -56,7 +57,8 @@ def work_for(contents: Contents) -> int:
     return entries * budget.ENTRY_WORK + _work_for(contents.certificates)
 
 
-def _work_for(certificates: Collection[Certificate]) -> int:
+@lru_cache(maxsize=64)  # a bundle is copied to many namespaces
+def _work_for(certificates: tuple[Certificate, ...]) -> int:
     keys: dict[str, dict[str, int]] = defaultdict(dict)
     for each in certificates:
         keys[chains.name_key(each.subject)][each.key_sha256] = check_work(each)

@@ -31,8 +31,8 @@ class UnreadableCertificate(CertdashError):
     pass
 
 
-class Certificate(Struct, frozen=True, kw_only=True, gc=False):
-    """Equal and hashed by fingerprint alone."""
+class Certificate(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
+    """Every field follows from `der`."""
 
     sha256: str
     der: bytes
@@ -55,15 +55,6 @@ class Certificate(Struct, frozen=True, kw_only=True, gc=False):
     # Hints at which key signed what. Only a signature proves it.
     key_id: bytes = b""
     issuer_key_id: bytes = b""
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Certificate and self.sha256 == other.sha256
-
-    def __ne__(self, other: object) -> bool:
-        return type(other) is not Certificate or self.sha256 != other.sha256
-
-    def __hash__(self) -> int:
-        return hash(self.sha256)
 
     def __repr__(self) -> str:
         return f"<Certificate {self.label} {self.sha256[:8]}>"

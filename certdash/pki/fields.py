@@ -27,4 +27,4 @@ EXTENDED_USAGES = {
 
 
 def usage_names(oids: Iterable[str]) -> tuple[str, ...]:
-    return tuple(EXTENDED_USAGES.get(oid, oid) for oid in oids)
+    return tuple([EXTENDED_USAGES.get(oid, oid) for oid in oids])

@@ -74,14 +74,15 @@ def _verify(certificate: Certificate, issuer: Certificate) -> bool:
         return False
     try:
         signed, algorithm, bits = der.children(certificate.der)
-        scheme = _scheme(issuer.key_type, certificate.signature_hash, algorithm)
+        scheme = _scheme(issuer.key_type, certificate.signature_hash, _RSA_PSS in algorithm)
         _public_key(issuer).verify(der.content(bits)[1:], signed, *scheme)
     except (InvalidSignature, *der.DAMAGE, *keys.REFUSALS):
         return False
     return True
 
 
-def _scheme(key_type: str, hash_name: str, algorithm: bytes) -> tuple[Any, ...]:
+@functools.lru_cache(maxsize=64)
+def _scheme(key_type: str, hash_name: str, is_pss: bool) -> tuple[Any, ...]:
     if key_type not in ("RSA", "EC", "DSA"):
         return ()
     digest = _HASHES[hash_name]
@@ -89,7 +90,7 @@ def _scheme(key_type: str, hash_name: str, algorithm: bytes) -> tuple[Any, ...]:
         return (ec.ECDSA(digest),)
     if key_type == "DSA":
         return (digest,)
-    if _RSA_PSS in algorithm:
+    if is_pss:
         return padding.PSS(padding.MGF1(digest), padding.PSS.AUTO), digest
     return padding.PKCS1v15(), digest
 

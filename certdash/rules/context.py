@@ -3,7 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from certdash.discovery.owners import manager_of
@@ -28,6 +28,7 @@ class LocationContext:
     policy: Policy
     cluster: "ClusterContext"
     value: Value
+    _leaf_limit: Certificate | None = field(default=None, init=False)
 
     @property
     def identity(self) -> Identity | None:
@@ -50,7 +51,12 @@ class LocationContext:
 
     def limit(self, certificate: Certificate) -> Certificate:
         """The certificate, or the issuer on its best path that expires before it."""
-        return min((certificate, *self.path(certificate)), key=expiry)
+        is_leaf = certificate is self.layout.leaf
+        if not (found := self._leaf_limit if is_leaf else None):
+            found = min((certificate, *self.path(certificate)), key=expiry)
+        if is_leaf:
+            self._leaf_limit = found
+        return found
 
     def is_near(self, deadline: dt.datetime, lifetime: dt.timedelta) -> bool:
         """Whether the end of something with this lifetime is worth a warning yet."""

@@ -103,7 +103,8 @@ def is_refused(location: Location) -> bool:
 
 def load_refused(ctx: LocationContext) -> Iterator[Finding]:
     location = ctx.location
-    for loader, method, verdict in verdicts(location):
+    is_loaded = not LOADERS.keys().isdisjoint([each.via for each in location.consumers])
+    for loader, method, verdict in verdicts(location) if is_loaded else ():
         if verdict.skipped:
             yield _skipped(ctx, loader, method, verdict)
         elif not verdict.mismatch and is_refused(location):

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ from certdash.text import count
 # unknown: the time of the change is not known well enough to tell.
 Certainty = Literal["certain", "possible", "unknown"]
 
+CHECK = attrgetter("check")
 RELOADER_GRACE = dt.timedelta(minutes=2)
 EXPLANATIONS: dict[Certainty, str] = {
     "certain": "the certificate is loaded only at startup (as with subPath or env), so the old one "
@@ -53,8 +55,8 @@ def stale_pods(
     location: Location, consumer: Consumer, now: dt.datetime | None = None
 ) -> tuple[StalePod, ...]:
     """Needs only the location's times of change, not its certificates."""
-    by_time = _started_before(location, consumer, now)
-    if not any(pod.check for pod in consumer.pods):
+    by_time = _started_before(location, consumer, now) if consumer.pods else ()
+    if not any(map(CHECK, consumer.pods)):
         return by_time
     states = {pod.name: pod.check.state for pod in consumer.pods if pod.check}
     seen = [StalePod(pod, "certain") for pod in consumer.pods if states.get(pod.name) == "old"]
@@ -71,14 +73,15 @@ def _started_before(
         return tuple(StalePod(pod, "certain") for pod in consumer.pods if location.held_by(pod))
     after, before = location.changed_after, location.changed_before or now
     known: Certainty = "certain" if consumer.update_mode == "start" else "possible"
-    return tuple(
-        StalePod(pod, known if after and pod.started_at < after else "unknown")
-        for pod in consumer.pods
-        if before is None or pod.started_at < before
-        if not (
-            location.earlier and _has_it_again(pod, location.held_by(pod, consumer.update_mode))
-        )
-    )
+    stale = []
+    for pod in consumer.pods:
+        if before is None or pod.started_at < before:
+            held = location.held_by(pod, consumer.update_mode) if location.earlier else ()
+            if not _has_it_again(pod, held):
+                stale.append(
+                    StalePod(pod, known if after and pod.started_at < after else "unknown")
+                )
+    return tuple(stale)
 
 
 def _has_it_again(pod: Pod, held: tuple[Version, ...]) -> bool:
