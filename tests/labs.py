@@ -81,4 +81,6 @@ class LabForTests(Lab):
         wait_for(lambda: self.call("POST", path, {"spec": spec})["status"]["allowed"], "RBAC")
 
 
-control_plane = partial(controlplane.control_plane, lab_type=LabForTests)
+# The servers take about a fifth less CPU on one thread, with fewer garbage collections.
+GO_RUNTIME = {"GOMAXPROCS": "1", "GOGC": "400"}
+control_plane = partial(controlplane.control_plane, env=GO_RUNTIME, lab_type=LabForTests)

@@ -5,8 +5,9 @@ paging, conflicts and rollouts are real. No container runs: a thread marks pods 
 """
 
 import ipaddress
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def control_plane(
     webhooks: bool = False,
     service_ip: str = "",
     api_server_flags: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
     lab_type: type[Lab] = Lab,
 ) -> Iterator[Lab]:
     """Services get loopback addresses, so with `webhooks` a test can serve one for real.
@@ -49,23 +51,24 @@ def control_plane(
     lab = lab_type(name, f"https://{host}:{port}", state)
     (state / "tokens.csv").write_text(f"{lab.token},admin,admin,system:masters\n")
     command = [*api_server_command(port, etcd_port, webhooks, service_ip), *api_server_flags]
-    lab.api_server = Server(command, state, ready=lambda: is_ready(lab))
+    env = {"PATH": os.defpath, **(env or {})}
+    lab.api_server = Server(command, state, env=env, ready=lambda: is_ready(lab))
 
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, state / "etcd", ignore_errors=True)
-        stack.enter_context(etcd(state, etcd_port))
+        stack.enter_context(etcd(state, etcd_port, env))
         stack.enter_context(lab.api_server)
         if controllers:
             stack.enter_context(running_controllers(lab))
         yield lab
 
 
-def etcd(state: Path, port: int) -> Server:
+def etcd(state: Path, port: int, env: Mapping[str, str]) -> Server:
     flags = f"""--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000
         --listen-client-urls=http://127.0.0.1:{port} --advertise-client-urls=http://127.0.0.1:{port}
         --listen-peer-urls=http://127.0.0.1:{free_port()}"""
     # Releases before 3.5 start on Arm only when told that it is meant.
-    env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+    env = {**env, "ETCD_UNSUPPORTED_ARCH": "arm64"}
     command = [str(find_program("etcd")), *flags.split()]
     return Server(command, state, env=env, ready=lambda: listening(port))
 
@@ -102,6 +105,7 @@ def controller_manager(lab: Lab, controllers: str = CONTROLLERS) -> Server:
     return Server(
         [find_program("kube-controller-manager"), *flags.split()],
         lab.state,
+        env=lab.api_server.env,
         ready=lambda: lab.find("ConfigMap", "default", "kube-root-ca.crt"),
     )
 
