@@ -101,6 +101,7 @@ def test_the_clusters_page_checks_the_rights_that_the_chart_grants():
 
 
 def test_rotations_use_every_verb_of_the_role_and_need_no_other(lab, certdash):
+    certdash.skip_migrations()
     kubeconfig = install(lab, "certs", rotation={"enabled": True})
     stack = Stack(lab)
     add_renewable(stack)

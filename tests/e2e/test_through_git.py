@@ -27,6 +27,7 @@ def test_a_flux_secret_is_rotated_by_pull_request(
     old_pods = pod_ids(lab, namespace, "pay")
 
     certdash.env |= {"CERTDASH_EMAIL_URL": mailbox.url, "CERTDASH_ALERT_TO": OPERATOR}
+    certdash.skip_migrations()
     served = certdash.serve("--kubeconfig", lab.kubeconfig, "--namespace", namespace)
     create_admin_and_sign_in(page, served)
     page.get_by_role("link", name="Git repositories").click()

@@ -25,6 +25,7 @@ class Mesh:
 
     def __init__(self, lab, namespace, certdash, intermediate=False):
         self.lab, self.namespace, self.certdash = lab, namespace, certdash
+        certdash.skip_migrations()
         self.root = self.issuer = certs.authority(f"Root of {namespace}")
         self.add_secret("root", self.root)
         if intermediate:

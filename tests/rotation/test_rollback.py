@@ -147,6 +147,7 @@ def test_processes_share_a_lock_stop_each_other_and_outlive_a_kill(
     site, certdash, command, lab, monkeypatch, wait_for
 ):
     """`certdash` and `command` are two installations, with a database each."""
+    certdash.skip_migrations()
     cluster = ["--kubeconfig", lab.kubeconfig]
     site.fail_pods(monkeypatch, lambda app: True)
 

@@ -24,6 +24,7 @@ def expect_state(page, state):
 
 def test_rotate_from_a_mail_link_in_two_clicks_and_undo_it(site, certdash, mailbox, page, wait_for):
     certdash.env |= {"CERTDASH_EMAIL_URL": mailbox.url, "CERTDASH_ALERT_TO": "operator@example.com"}
+    certdash.skip_migrations()
     served = certdash.serve("--kubeconfig", site.lab.kubeconfig, "--namespace", site.namespace)
     page.goto(served.link())
     page.fill("[name=username]", "operator")
