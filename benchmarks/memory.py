@@ -52,7 +52,6 @@ def report(when, server):
 
 
 def visit(certdash, server):
-    """Often enough that each web process answers each address."""
     session = requests.Session()
     session.trust_env = False
     done = certdash("user", "recover", "admin", env={"CERTDASH_URL": server.url})

@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.family import descendants, living, stop_and_expect_no_survivor
 from tests.fixtures.commands import answers
 
-NAMES = {"web server", "scans worker", "rotations alert", "scheduler", "watch"}
+NAMES = {"web server", "scan worker", "worker", "watch"}
 
 
 def parts(server):

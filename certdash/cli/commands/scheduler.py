@@ -6,6 +6,7 @@ examples:
 
 import argparse
 import datetime as dt
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -22,17 +23,23 @@ def tick(enqueue_due: Callable[[dt.datetime], None]) -> None:
     enqueue_due(dt.datetime.now(dt.UTC))
 
 
-def run(args: argparse.Namespace) -> int:
-    startup.start_django(args)
-    release_when_idle()
+def schedule(stop: threading.Event) -> None:
     from certdash.alerts import jobs as alerts
     from certdash.inventory import jobs as scans
     from certdash.inventory import probing
     from certdash.retention import jobs as retention
     from certdash.rotation import jobs as rotations
-    from certdash.runtime.processes.loops import repeat, stop_on_signals
+    from certdash.runtime.processes.loops import repeat
 
     apps = rotations, alerts, scans, probing, retention
     tasks = [partial(tick, jobs.enqueue_due) for jobs in apps]
-    repeat(tasks, TICK_SECONDS, stop_on_signals())
+    repeat(tasks, TICK_SECONDS, stop)
+
+
+def run(args: argparse.Namespace) -> int:
+    startup.start_django(args)
+    release_when_idle()
+    from certdash.runtime.processes.loops import stop_on_signals
+
+    schedule(stop_on_signals())
     return Exit.OK

@@ -15,6 +15,7 @@ from django.db import DatabaseError, InterfaceError, OperationalError, connectio
 
 from certdash.errors import CertdashError, describe
 from certdash.runtime.disk import full_disk
+from certdash.runtime.processes.memory import collecting_garbage_often
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +90,8 @@ def open_database() -> None:
 
 
 def migrate(check_first: Callable[[], None] = lambda: None) -> None:
-    with explain_errors("migrated"), migration_lock():
+    # Else its garbage would leave holes of 40 MB in the heap, for as long as the process runs.
+    with explain_errors("migrated"), migration_lock(), collecting_garbage_often():
         check_first()
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 

@@ -4,7 +4,7 @@ import gc
 import os
 
 from certdash.runtime.logs import logging_config
-from certdash.runtime.processes.memory import release_when_idle
+from certdash.runtime.processes.memory import USUAL_THRESHOLDS, release_when_idle
 
 workers = int(os.environ.get("WEB_CONCURRENCY") or 2)
 threads = 8
@@ -15,5 +15,5 @@ logconfig_dict = logging_config()
 
 
 def post_worker_init(worker: object) -> None:
-    gc.set_threshold(700, 10, 10)  # a fork of `serve` has the thresholds that suit a scan
+    gc.set_threshold(*USUAL_THRESHOLDS)  # a fork of `serve` has those that suit a scan
     release_when_idle()

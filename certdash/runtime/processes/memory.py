@@ -5,7 +5,8 @@ import gc
 import mmap
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ CHECK_SECONDS = 3
 IDLE_SHARE = 0.1  # of a core
 WORTH_RELEASING = 2 * 1024 * 1024
 USAGE = Path("/proc/self/statm")
+USUAL_THRESHOLDS = (700, 10, 10)  # of the garbage collector
 
 
 @cache
@@ -28,6 +30,16 @@ def release_memory() -> None:
     glibc("malloc_trim")(0)
 
 
+@contextmanager
+def collecting_garbage_often() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(*USUAL_THRESHOLDS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def resident_bytes() -> int:
     """Without mapped files, which the system can take back by itself."""
     _, resident, files, *_ = map(int, USAGE.read_text().split())
@@ -37,8 +49,7 @@ def resident_bytes() -> int:
 def release_when_idle() -> None:
     """Starts a thread that releases memory whenever this process has grown and then gone quiet."""
 
-    def keep_releasing() -> None:
-        released_at = resident_bytes()
+    def keep_releasing(released_at: int) -> None:
         while True:
             spent = time.process_time()
             time.sleep(CHECK_SECONDS)
@@ -50,7 +61,7 @@ def release_when_idle() -> None:
     if USAGE.exists():
         # Each thread would get a heap of its own, whose end is never released.
         glibc("mallopt")(M_ARENA_MAX, 1)
-        threading.Thread(target=keep_releasing, daemon=True).start()
+        threading.Thread(target=keep_releasing, args=[resident_bytes()], daemon=True).start()
 
 
 def release_large_blocks_when_freed() -> None:

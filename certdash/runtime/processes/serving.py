@@ -1,6 +1,7 @@
 """Runs the web server, the workers, the scheduler and the watches under one process."""
 
 import fcntl
+import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -18,7 +19,13 @@ from certdash.runtime.processes.programs import find_program
 from certdash.runtime.processes.supervisor import Child, stop_all
 from certdash.runtime.processes.web import gunicorn_arguments
 
-ROLES = (["worker", "scans"], ["worker", "alerts", "rotations"], ["scheduler"], ["watch"])
+# Each further process costs 20 to 40 MB.
+ROLES = {
+    "scan worker": ["worker", "scans"],
+    "worker": ["worker", "alerts", "rotations", "--with-scheduler"],
+    "watch": ["watch"],
+}
+ONE_WEB_PROCESS = ["--workers=1", "--threads=16"]
 QUEUE_START_SECONDS = 30
 # Loaded before forking, so that there is one copy in memory.
 SHARED_MODULES = (
@@ -26,6 +33,7 @@ SHARED_MODULES = (
     "certdash.alerts.jobs",
     "certdash.inventory.probing",
     "certdash.inventory.watching",
+    "certdash.retention.jobs",
     "certdash.rotation.jobs",
     "certdash.runtime.jobs.worker",
 )
@@ -65,9 +73,9 @@ def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Chi
         close_connections()
         for module in SHARED_MODULES if can_fork() else ():
             import_module(module)
-        arguments = gunicorn_arguments(listener)
+        size = [] if os.environ.get("WEB_CONCURRENCY") else ONE_WEB_PROCESS
+        arguments = [*size, *gunicorn_arguments(listener)]
         children.append(PythonChild("web server", "gunicorn", arguments, listener.fileno()))
-        for role in ROLES:
-            name = " ".join(reversed(role))
+        for name, role in ROLES.items():
             children.append(PythonChild(name, "certdash", [*role, "--no-migrate"]))
         yield queue + children
