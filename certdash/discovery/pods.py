@@ -40,7 +40,8 @@ VALUE_FROM = attrgetter("value_from")
 
 
 def pod_deps(spec: PodSpec, namespace: str) -> list[Dependency]:
-    points, deps = mount_points(spec), []
+    points = mount_points(spec)
+    deps: list[Dependency] = []
     for volume in spec.volumes:
         for point in points.get(volume.name, UNMOUNTED):
             deps += volume_deps(volume, point, namespace)

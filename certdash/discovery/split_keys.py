@@ -21,7 +21,8 @@ def lone_keys(
     stored = [(key, each) for key, contents in found.items() for each in contents.keys]
     if not stored:
         return []
-    paired, fitting = set(), set()
+    paired: set[str] = set()
+    fitting: set[tuple[str, str]] = set()
     for location in locations:
         paired.update((location.key, location.private_key))
         if location.private_key:

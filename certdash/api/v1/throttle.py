@@ -37,7 +37,10 @@ def count(name: str) -> int:
     """Adds one, and returns the total."""
     if not own_counts.get(PAUSED):
         try:
-            return int(valkey().pipeline().incr(name).expire(name, 2 * WINDOW_SECONDS).execute()[0])
+            both = valkey().pipeline()
+            both.incr(name)
+            both.expire(name, 2 * WINDOW_SECONDS)
+            return int(both.execute()[0])
         except RedisError:
             own_counts.set(PAUSED, True, PAUSE_SECONDS)
     own_counts.add(name, 0, 2 * WINDOW_SECONDS)

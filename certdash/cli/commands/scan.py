@@ -122,8 +122,8 @@ def run(args: argparse.Namespace) -> int:
         unmarked = ""
         try:
             published_keys = all_published_keys(published_keys, marks.marked_keys(snapshots))
-        except CertdashError as error:
-            unmarked = f"{error} Keys that are marked as compromised were not checked."
+        except CertdashError as failure:
+            unmarked = f"{failure} Keys that are marked as compromised were not checked."
         report = Report(
             snapshots, dt.datetime.now(dt.UTC), published_keys, extra_findings, args.problems
         )
