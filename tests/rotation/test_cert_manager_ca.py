@@ -175,9 +175,9 @@ def test_a_renewal_that_keeps_a_leaked_key_after_all_restarts_nothing(world, com
     compromised.mark(ADMIN, world.lab.secret_data(app, name)["tls.crt"])
 
     def as_before_1_18():
-        if "ManuallyTriggered" in str(world.lab.get("Certificate", app, name).get("status")):
+        if "ManuallyTriggered" in str(world.lab.get("Certificate", app, app).get("status")):
             never = {"spec": {"privateKey": {"rotationPolicy": "Never"}}}
-            world.lab.patch("Certificate", app, name, never)
+            world.lab.patch("Certificate", app, app, never)
             world.act()
 
     with in_background(as_before_1_18):

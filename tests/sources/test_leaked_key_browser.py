@@ -25,7 +25,7 @@ def test_a_key_is_marked_found_and_replaced(
     check_page(page)
     page.get_by_role("button", name="Plan the replacement").click()
     expect(page.get_by_text("certdash never puts it back")).to_be_visible()
-    page.get_by_role("button", name="Start", exact=False).first.click()
+    page.get_by_role("button", name="Start rotation").click()
     with in_background(installation.work):
         expect(page.get_by_text("This rotation cannot be undone")).to_be_visible()
 
