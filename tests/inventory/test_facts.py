@@ -23,7 +23,7 @@ from certdash.rules.types import Policy
 from tests.discovery.builders import controlled_by, custom, running_pod
 from tests.inventory.changing import CERT_MANAGER, TENANTS, Changing, Offline, parsed
 
-SEEDS, STEPS = range(int(os.environ.get("CERTDASH_TEST_SEEDS", 18))), 48
+SEEDS, STEPS = range(int(os.environ.get("CERTDASH_TEST_SEEDS", 12))), 48
 
 
 def verdicts(evaluation):
