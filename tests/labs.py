@@ -14,6 +14,8 @@ from certdash.lab.cluster import Lab
 from certdash.lab.manifests import b64, manifest
 from certdash.lab.processes import PATIENCE, wait_for
 
+DEFINITIONS = "/registry/apiextensions.k8s.io/customresourcedefinitions"
+
 
 class LabForTests(Lab):
     def items(self, kind: str, namespace: str = "") -> list[Json]:
@@ -32,6 +34,21 @@ class LabForTests(Lab):
             for key in sorted(keys, key=lambda key: key.startswith("/registry/pods/")):
                 self.etcd("deleterange", key=key)
         self.etcd("deleterange", key=f"/registry/namespaces/{name}")
+
+    def remove_custom_kinds(self) -> None:
+        """With their objects, whose finalizers no controller here would remove."""
+        paths = []
+        for definition in self.items("CustomResourceDefinition"):
+            spec = definition["spec"]
+            group, plural = spec["group"], spec["names"]["plural"]
+            objects = f"/registry/{group}/{plural}"
+            self.etcd("deleterange", key=f"{objects}/", range_end=f"{objects}0")
+            self.etcd("deleterange", key=f"{DEFINITIONS}/{plural}.{group}")
+            paths += [f"/apis/{group}/{each['name']}/{plural}" for each in spec["versions"]]
+        for path in paths:
+            wait_for(
+                lambda path=path: self.http.request("GET", self.url + path).status == 404, path
+            )
 
     def stored_keys(self) -> list[str]:
         found = self.etcd("range", key="/registry/", range_end="/registry0", keys_only=True)

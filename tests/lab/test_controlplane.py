@@ -53,3 +53,15 @@ def test_a_removed_namespace_leaves_nothing_for_the_next_test(lab, new_namespace
         assert {each["metadata"]["namespace"] for each in lab.items(kind)} & {removed, kept} == {
             kept
         }
+
+
+def test_a_removed_kind_is_defined_again_with_no_objects(lab, namespace):
+    lab.define("example.com/v1", "Widget")
+    widget = manifest("Widget", namespace, "held", {}, finalizers=["example.com/never"])
+    lab.create(widget | {"apiVersion": "example.com/v1"})
+
+    lab.remove_custom_kinds()
+
+    assert lab.find("Widget", "", "") is None
+    lab.define("example.com/v1", "Widget")
+    assert lab.items("Widget") == []
