@@ -68,6 +68,8 @@ def mark(access: Access, value: bytes, reason: str = "") -> tuple[CompromisedKey
         columns["certificate_sha256"] = certificate.sha256
         columns["certificate_pem"] = certificate.pem.decode()
     with transaction.atomic():
+        if certificate:  # an earlier mark by its fingerprint meant this key
+            CompromisedKey.objects.filter(fingerprint=certificate.sha256, is_key=False).delete()
         row, is_new = CompromisedKey.objects.get_or_create(fingerprint=key, defaults=columns)
         if is_new:
             if CompromisedKey.objects.count() > MOST_MARKS:

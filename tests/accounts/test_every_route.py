@@ -19,6 +19,7 @@ from certdash.accounts.models import Grant
 from certdash.alerts.evaluation import evaluate
 from certdash.alerts.models import Channel, Route
 from certdash.discovery.snapshot import Ref
+from certdash.inventory import compromised
 from certdash.inventory.models import Policy, SavedView
 from certdash.rotation.sources import signing
 from certdash.runtime.encryption import seal
@@ -79,6 +80,9 @@ def walker(ids_from_one, estate, admin, make_person, settings, valkey, monkeypat
         everything = Access.unrestricted("planner")
         signing.open_request(estate.prod, ref, "tls.crt", old.parsed, (), everything)
 
+    for leaked in (estate.ca, estate.hidden):
+        compromised.mark(Access.unrestricted("marker"), leaked.pem, "Seen in canary-ns")
+    compromised.evaluate_clusters(in_worker=False)
     tokens.issue("tests", f"{ADMIN_ONLY}-token", Right(Role.VIEWER), owner=admin)
     make_person(f"{ADMIN_ONLY}-person", Role.VIEWER)
     Grant.objects.create(group=f"{ADMIN_ONLY}-group")

@@ -24,7 +24,7 @@ from certdash.rotation.actions.sending import sending
 from certdash.rotation.actions.waits import stored_certificates
 from certdash.rotation.actions.writes import Edit, Write, describe_keys, digests_of
 from certdash.rotation.errors import NothingWritten, StepFailed
-from certdash.rotation.plan import ClusterObject, Contents, digest
+from certdash.rotation.plan import COMPROMISED_KEY, ClusterObject, Contents, digest
 
 if TYPE_CHECKING:
     from certdash.kube.client import Client
@@ -226,6 +226,8 @@ class AwaitIssuance(Action, frozen=True):
         if not chain or chain[0].key_sha256 not in read_value(values.get("tls.key", b"")).keys:
             return "is missing, or does not match its private key"
         leaf, now = chain[0], run.now()
+        if not run.compromised_keys().isdisjoint(each.key_sha256 for each in chain):
+            return f"has a key that is marked as compromised ({COMPROMISED_KEY})"
         if not all(each.valid_at(now) for each in chain):
             return "is not valid at this time"
         if lost := sorted(set(trial[0].names) - set(leaf.names)):

@@ -111,7 +111,7 @@ def plan_from(
     back = reverse("rotation:source", args=[location.pk, slug] if slug else [location.pk])
     hand_over = slug == sources.HandOverForm.slug
     goal = replace(replacement(location, source), this_secret_only=alone, hand_over=hand_over)
-    is_written = goal.method in ("reissue", "upload", "new-ca") and not alone
+    is_written = goal.method in ("reissue", "upload", "new-ca") and not (alone or hand_over)
     if is_written and mark_on(location):
         goal = replace(goal, copies=True)
     return pending.plan(location.cluster, goal, access, back)
