@@ -15,6 +15,7 @@ from certdash.gitops.trees import Files, Layout, Root
 from certdash.text import listed
 
 GENERATORS = {"Secret": "secretGenerator", "ConfigMap": "configMapGenerator"}
+SPELLINGS = ("utf-8", "utf-16-le")
 VALUE_FIELDS = ("data", "stringData", "binaryData", "spec", "webhooks")
 PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{|<path:|ref\+\w+://")
 # Kustomize appends a hash of the content to a generated object's name.
@@ -60,7 +61,7 @@ class Tree:
         """Raises CannotEdit if the object is here, and not in one manifest of its own."""
         found: list[Definition] = []
         obstacles: list[CannotEdit] = []
-        for path, content in self.mentioning(HASH_SUFFIX.sub("", ref.name)):
+        for path, content in self.mentioning(ref.name):
             try:
                 found += self.search(path, content, ref)
             except CannotEdit as obstacle:
@@ -79,9 +80,11 @@ class Tree:
         return found[0] if found else None
 
     def mentioning(self, name: str) -> Iterator[tuple[str, bytes]]:
-        spellings = [name.encode(encoding) for encoding in ("utf-8", "utf-16-le")]
-        files = ((path, self.files[path]) for path in self.paths)
-        return ((path, data) for path, data in files if any(each in data for each in spellings))
+        for path in self.paths:
+            names = self.layout.written_names(path, name)
+            names |= self.layout.written_names(path, HASH_SUFFIX.sub("", name))
+            if any(each.encode(form) in self.files[path] for each in names for form in SPELLINGS):
+                yield path, self.files[path]
 
     def search(self, path: str, content: bytes, ref: Ref) -> Iterator[Definition]:
         source = content.decode(errors="replace")
@@ -98,37 +101,49 @@ class Tree:
             message = f"{path} may define {ref}, but {error}. Fix the file."
             raise CannotEdit("not-editable", message) from None
         for at, item in objects_in(manifest):
-            generators = nodes(item, GENERATORS.get(ref.kind, ""))
-            if {ref.name, HASH_SUFFIX.sub("", ref.name)} & {text(e, "name") for e in generators}:
-                if self.layout.namespaces(path, text(item, "namespace")) & {ref.namespace, ""}:
-                    raise generated(ref, f"the {GENERATORS[ref.kind]} in {path}")
-            elif definition := self.match(manifest, at, item, ref):
+            for generator in nodes(item, GENERATORS.get(ref.kind, "")):
+                for namespace, name in self.layout.places(path, {"metadata": generator}):
+                    is_named = name in (ref.name, HASH_SUFFIX.sub("", ref.name))
+                    if is_named and namespace in (ref.namespace, ""):
+                        raise generated(ref, f"the {GENERATORS[ref.kind]} in {path}")
+            if definition := self.match(manifest, at, item, ref):
                 yield definition
 
     def match(self, manifest: Manifest, at: Field, item: Json, ref: Ref) -> Definition | None:
         is_sealed = (text(item, "kind"), ref.kind) == ("SealedSecret", "Secret")
-        is_named = text(item, "metadata.name") == ref.name
-        if not (is_named and (is_sealed or text(item, "kind") == ref.kind)):
+        if not (is_sealed or text(item, "kind") == ref.kind):
             return None
         if item.keys().isdisjoint(VALUE_FIELDS):
             return None  # a patch of its labels, say
-        stated = text(item, "metadata.namespace")
-        places = self.layout.namespaces(manifest.path, stated) if ref.namespace else {""}
-        places = {"" if PLACEHOLDER.search(each) else each for each in places}
-        if places.isdisjoint((ref.namespace, "")):
+        places = self.places(manifest.path, item, ref)
+        own = {(ref.namespace, ref.name), ("", ref.name)}
+        if places.isdisjoint(own):
             return None
-        if places - {ref.namespace, ""}:
+        if places - own:
             raise CannotEdit(
                 "git-ambiguous",
-                f"{manifest.path} defines {ref}, and is applied in other namespaces too, which "
-                "this plan does not cover. Give the object a file of its own.",
+                f"{manifest.path} defines {ref}, and is applied in other namespaces or under other "
+                "names too, which this plan does not cover. Give the object a file of its own.",
             )
         is_sops = (at[0], "sops") in manifest.nodes
         form = "sops" if is_sops else "sealed" if is_sealed else "plain"
         if is_sops and is_sealed:
             message = f"{manifest.path} is both sealed and encrypted with SOPS; edit it yourself."
             raise CannotEdit("not-editable", message)
-        return Definition(manifest.path, at, form, ref.namespace in places)
+        return Definition(manifest.path, at, form, (ref.namespace, ref.name) in places)
+
+    def places(self, path: str, item: Json, near: Ref) -> set[tuple[str, str]]:
+        return {
+            (namespace if near.namespace and not PLACEHOLDER.search(namespace) else "", name)
+            for namespace, name in self.layout.places(path, item)
+        }
+
+    def beside(self, path: str, item: Json, ref: Ref) -> Ref | None:
+        """What another object of its file becomes, if that is one object in the same namespace."""
+        places = {(each or ref.namespace, name) for each, name in self.places(path, item, ref)}
+        (namespace, name), *others = places
+        is_beside = namespace == ref.namespace and not others
+        return Ref(text(item, "kind"), namespace, name) if is_beside else None
 
     def is_in_chart(self, path: str) -> bool:
         chart, found, _ = f"/{path}".partition("/templates/")

@@ -73,6 +73,7 @@ def flux(client: Client) -> Iterator[Deployment]:
         named = Ref(text(item, "spec.sourceRef.kind"), namespace, text(item, "spec.sourceRef.name"))
         if (source := sources.get(named)) and not nodes(item, "spec.kubeConfig"):
             root = Root(folder(text(item, "spec.path")), text(item, "spec.targetNamespace"))
+            root = root.within(nodes(item, "spec"))
             url, branch = web_address(text(source, "spec.url")), text(source, "spec.ref.branch")
             yield Deployment(ref_of("Kustomization", item), url, branch, root)
 
@@ -84,7 +85,7 @@ def argo_cd(client: Client) -> Iterator[Deployment]:
         for source in nodes(item, "spec.sources") or nodes(item, "spec.source"):
             if path := text(source, "path"):
                 default = text(item, "spec.destination.namespace")
-                root = Root(folder(path), text(source, "kustomize.namespace"), default)
+                root = Root(folder(path), "", default).within(nodes(source, "kustomize"))
                 branch = text(source, "targetRevision").removesuffix("HEAD")
                 url = web_address(text(source, "repoURL"))
                 yield Deployment(ref_of("Application", item), url, branch, root)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from certdash.discovery.objects import nodes, texts
+from certdash.discovery.objects import Json, nodes, texts
 from certdash.discovery.snapshot import Ref
 from certdash.gitops import fields, sealing, sops
-from certdash.gitops.definitions import PLACEHOLDER, Definition, generated
+from certdash.gitops.definitions import PLACEHOLDER, Definition, Tree, generated
 from certdash.gitops.errors import CannotEdit
 from certdash.gitops.manifests import Field, Manifest
-from certdash.gitops.trees import Files
 from certdash.pki.reading import Contents, read_value
 
 APPLIERS = ("kustomize-controller", "argocd-controller")
@@ -28,7 +27,7 @@ class Change(NamedTuple):
 
 @dataclass
 class Editor:
-    files: Files
+    tree: Tree
     read: Callable[[Ref], dict | None]  # the object as the cluster has it
     sealing_certificate: Callable[[], bytes]
     notes: list[str] = field(default_factory=list)
@@ -40,10 +39,10 @@ class Editor:
         for change in changes:
             by_file.setdefault(change.definition.path, []).append(change)
         edited = {path: self.edit(path, own).content for path, own in by_file.items()}
-        return {path: content for path, content in edited.items() if content != self.files[path]}
+        return {path: new for path, new in edited.items() if new != self.tree.files[path]}
 
     def edit(self, path: str, changes: list[Change]) -> Manifest:
-        manifest = Manifest.read(path, self.files[path])
+        manifest = Manifest.read(path, self.tree.files[path])
         # The fields that must not end up in clear.
         private: dict[Field, Ref] = {}
         were_encrypted = sops.encrypted_fields(manifest)
@@ -55,11 +54,12 @@ class Editor:
                 manifest = sealing.with_sealed(manifest, at, ref, change.after, certificate)
                 continue
             check_current(manifest, change)
+            self.doubts += replaced_unseen(manifest, change)
             manifest, written = fields.with_values(manifest, at, ref.kind, change.after)
             unknown = written.keys() - set(change.truststores)
             private |= {written[key]: ref for key in unknown if holds_key(change.after[key])}
         if any(change.definition.form == "sops" for change in changes):
-            manifest = self.encrypted(manifest, changes[0].ref)
+            manifest = self.encrypted(manifest, changes)
         encrypted = sops.encrypted_fields(manifest)
         for at in private.keys() - encrypted.keys():
             raise CannotEdit(
@@ -73,12 +73,15 @@ class Editor:
             raise CannotEdit("not-editable", f"{message} Encrypt the file again with sops.")
         return manifest
 
-    def encrypted(self, manifest: Manifest, ref: Ref) -> Manifest:
+    def encrypted(self, manifest: Manifest, changes: list[Change]) -> Manifest:
+        ref, changed = changes[0].ref, {each.definition.at: each.ref for each in changes}
         sources = [self.read(ref)]
 
-        def read(kind: str, name: str) -> dict | None:
-            sources.append(self.read(Ref(kind, ref.namespace, name)))
-            return sources[-1]
+        def read(at: Field, item: Json) -> Json | None:
+            if not (own := changed.get(at) or self.tree.beside(manifest.path, item, ref)):
+                return None
+            sources.append(self.read(own))
+            return sources[-1] or {}
 
         if unchanged := sops.from_cluster(manifest, ref, read):
             self.notes.append(
@@ -95,7 +98,7 @@ class Editor:
                 f"The encrypted comments in {manifest.path} stay, but can be decrypted only in its "
                 "earlier versions, since the file gets a new data key."
             )
-        return sops.encrypt(manifest.edited(unchanged), self.files)
+        return sops.encrypt(manifest.edited(unchanged), self.tree.files)
 
 
 def applied_at(found: list[dict | None]) -> str:
@@ -133,6 +136,21 @@ def check_current(manifest: Manifest, change: Change) -> None:
         if PLACEHOLDER.search(spelt):
             raise generated(ref, f"a placeholder in {manifest.path}")
         raise differs(manifest, ref, key)
+
+
+def replaced_unseen(manifest: Manifest, change: Change) -> list[str]:
+    """Someone may have committed a certificate of their own, which is not applied yet."""
+    ref, at = change.ref, change.definition.at
+    for key, after in change.after.items():
+        for slot in fields.slots_of(manifest, at, ref.kind, key)[-1:]:
+            found = sops.CIPHERTEXT.fullmatch(manifest.values[slot.field])
+            planned = filter(None, (change.before[key], after))
+            if found and not any(sops.may_hold(found, each, slot.is_base64) for each in planned):
+                return [
+                    f"{manifest.path} has another value for key {key} of {ref} than the cluster "
+                    "has. That change is not applied yet, and will be replaced."
+                ]
+    return []
 
 
 def check_sealed(manifest: Manifest, change: Change) -> None:

@@ -7,7 +7,7 @@ Those that do not change are taken from the cluster.
 import json
 import re
 import tempfile
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,8 +35,9 @@ PGP_KEY = re.compile(
     rb"([\w+/\s]+={0,2}?)\s*(?:=\S{4}\s+)?-----END"
 )
 
-# Reads an object of this kind and name in the namespace of the one that is edited.
-Neighbours = Callable[[str, str], Json | None]
+# For an object of the file and its place there, the object in the cluster; {} if that is gone, and
+# None if it may not be read.
+Live = Callable[[Field, Json], Json | None]
 
 
 def encrypted_fields(manifest: Manifest) -> dict[Field, re.Match[str]]:
@@ -52,24 +53,22 @@ def last_modified(manifest: Manifest) -> str:
     return text(manifest.documents, "sops.lastmodified")
 
 
-def from_cluster(manifest: Manifest, ref: Ref, read: Neighbours) -> dict[Field, str]:
+def from_cluster(manifest: Manifest, ref: Ref, read: Live) -> dict[Field, str]:
     """The clear text of each value that is still encrypted."""
     clear, items = {}, dict(objects_in(manifest))
     for field, ciphertext in encrypted_fields(manifest).items():
         at = next((field[:n] for n in range(len(field)) if field[:n] in items), field[:1])
         item, inner = items.get(at, {}), field[len(at) :]
         kind, name = text(item, "kind"), text(item, "metadata.name")
-        is_beside = text(item, "metadata.namespace") in (ref.namespace, "") or name == ref.name
-        if kind not in ("Secret", "ConfigMap", ref.kind) or not is_beside or ciphertext[2] != "str":
+        is_text = kind in ("Secret", "ConfigMap", ref.kind) and ciphertext[2] == "str"
+        if not is_text or (live := read(at, item)) is None:
             raise CannotEdit(
                 "not-editable",
                 f"{manifest.path} has encrypted values that are not text in a Secret or ConfigMap "
                 f"beside {ref}, so certdash cannot encrypt it again. Give it a file of its own.",
             )
-        # The cipher keeps a value's length, which is all that can be compared without its key.
-        size = len(ciphertext[1].rstrip("=")) * 3 // 4
-        spellings = live_spellings(read(kind, name) or {}, kind, inner)
-        if (value := next((e for e in spellings if len(e.encode()) == size), None)) is None:
+        spellings = live_spellings(live, kind, inner)
+        if (value := next((e for e in spellings if may_be(ciphertext, e.encode())), None)) is None:
             raise CannotEdit(
                 "git-differs",
                 f"{manifest.path} has a value for {'.'.join(map(str, inner))} that {kind} {name} "
@@ -80,6 +79,23 @@ def from_cluster(manifest: Manifest, ref: Ref, read: Neighbours) -> dict[Field, 
     return clear
 
 
+def may_be(ciphertext: re.Match[str], clear: bytes) -> bool:
+    """The cipher keeps a value's length, which is all that can be compared without its key."""
+    return len(ciphertext[1].rstrip("=")) * 3 // 4 == len(clear)
+
+
+def may_hold(ciphertext: re.Match[str], value: bytes, is_base64: bool) -> bool:
+    spellings = map(str.encode, wrappings(b64encode(value).decode())) if is_base64 else [value]
+    return any(may_be(ciphertext, each) for each in spellings)
+
+
+def wrappings(encoded: str) -> Iterator[str]:
+    """As `base64` prints it, too: wrapped, or with a last newline."""
+    for width in (len(encoded) or 1, 76, 64):
+        wrapped = "\n".join(encoded[at : at + width] for at in range(0, len(encoded), width))
+        yield from (wrapped, f"{wrapped}\n")
+
+
 def live_spellings(live: Json, kind: str, inner: Field) -> Iterator[str]:
     is_string_data = (kind, inner[0]) == ("Secret", "stringData")
     node: Any = live
@@ -88,11 +104,8 @@ def live_spellings(live: Json, kind: str, inner: Field) -> Iterator[str]:
             node = node[name]
         if is_string_data:
             yield b64decode(node).decode()
-        elif (kind, inner[0]) == ("Secret", "data"):
-            # As `base64` prints it, too: wrapped, or with a last newline.
-            for width in (len(node) or 1, 76, 64):
-                wrapped = "\n".join(node[at : at + width] for at in range(0, len(node), width))
-                yield from (wrapped, f"{wrapped}\n")
+        elif (kind, inner[0]) in (("Secret", "data"), ("ConfigMap", "binaryData")):
+            yield from wrappings(node)
         elif isinstance(node, str):
             yield node
 

@@ -70,6 +70,8 @@ def obstacle(tree: Tree, manifest: Manifest, found: Definition, secret: Ref) -> 
     others = [at for at, _ in objects_in(manifest) if at != found.at]
     if found.at[1:] or (found.form == "sops" and others):
         return "it shares a list or an encrypted file with others. Give it a file of its own."
+    if text(manifest.documents[int(found.at[0])], "metadata.name") != secret.name:
+        return "kustomize would rename the Certificate too. Add the Certificate yourself."
     for folder, settings in tree.layout.settings.items():
         for name in texts(settings, "generators"):
             generator = tree.files.get(posixpath.normpath(posixpath.join(folder, name)), b"")
@@ -79,9 +81,9 @@ def obstacle(tree: Tree, manifest: Manifest, found: Definition, secret: Ref) -> 
     for path, content in tree.mentioning(secret.name):
         with suppress(Unparsable):
             for at, item in objects_in(Manifest.read(path, content)):
-                is_it = (text(item, "kind"), text(item, "metadata.name")) == ("Secret", secret.name)
-                places = tree.layout.namespaces(path, text(item, "metadata.namespace"))
-                if is_it and (path, at) != found[:2] and places & {"", secret.namespace}:
+                own = {("", secret.name), (secret.namespace, secret.name)}
+                is_it = text(item, "kind") == "Secret" and own & tree.layout.places(path, item)
+                if is_it and (path, at) != found[:2]:
                     return f"{path} patches it, and would then fail. Remove that patch first."
     return ""
 

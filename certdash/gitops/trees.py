@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from certdash.discovery.documents import Unparsable, documents
-from certdash.discovery.objects import text, texts
+from certdash.discovery.objects import Json, text, texts
 from certdash.errors import CertdashError
 from certdash.gitops.manifests import BOM, decode
 
@@ -20,6 +20,9 @@ TEMPLATES = (".tpl", ".tmpl", ".gotmpl", ".j2", ".jinja", ".jsonnet", ".libsonne
 PUBLIC_KEYS = ".asc"
 INCLUDES = ("resources", "bases", "components", "patches.path", "patchesStrategicMerge")
 LARGEST_FILE, LARGEST_TREE = 8 * 2**20, 256 * 2**20
+# Kustomizations that include each other under ever new names would never end.
+MOST_USES, LONGEST_NAME = 500_000, 253
+NEVER_RENAMED = ("CustomResourceDefinition", "APIService")
 
 Files = Mapping[str, bytes]
 
@@ -30,6 +33,16 @@ class Root(NamedTuple):
     path: str
     namespace: str = ""  # replaces what the manifests say, as Flux's targetNamespace does
     default_namespace: str = ""  # for those that say nothing, as Argo CD's destination is
+    prefix: str = ""  # of every name
+    suffix: str = ""
+
+    def within(self, settings: Any) -> "Root":
+        """What an outer kustomization says comes last, and so counts or goes outside."""
+        return self._replace(
+            namespace=self.namespace or text(settings, "namespace"),
+            prefix=(self.prefix + text(settings, "namePrefix"))[:LONGEST_NAME],
+            suffix=(text(settings, "nameSuffix") + self.suffix)[:LONGEST_NAME],
+        )
 
 
 def is_wanted(path: str, size: int) -> bool:
@@ -129,18 +142,30 @@ class Layout:
             if (root := pending.pop()) in seen:
                 continue
             seen.add(root)
+            if len(seen) > MOST_USES:
+                raise CertdashError(f"The kustomizations include over {MOST_USES:,} files in all.")
             path = posixpath.normpath(root.path.lstrip("/"))
             if path in self.files:
                 self.uses[path].add(root._replace(path=""))
             elif path in self.settings:
-                root = root._replace(
-                    namespace=root.namespace or text(self.settings[path], "namespace")
-                )
+                root = root.within(self.settings[path])
                 pending += [root._replace(path=each) for each in self.included_by(path)]
                 pending.append(root._replace(path=self.kustomizations[path]))
             else:
                 pending += [root._replace(path=each) for each in self.children.get(path, ())]
 
-    def namespaces(self, path: str, stated: str) -> set[str]:
-        """Where an object of this file ends up, with "" where nothing says."""
-        return {use.namespace or stated or use.default_namespace for use in self.uses.get(path, ())}
+    def places(self, path: str, item: Json) -> set[tuple[str, str]]:
+        """Each namespace and name that an object of this file gets, with "" where nothing says."""
+        stated, name = text(item, "metadata.namespace"), text(item, "metadata.name")
+        is_renamed = text(item, "kind") not in NEVER_RENAMED
+        return {
+            (
+                use.namespace or stated or use.default_namespace,
+                f"{use.prefix}{name}{use.suffix}" if is_renamed else name,
+            )
+            for use in self.uses.get(path, ())
+        }
+
+    def written_names(self, path: str, name: str) -> set[str]:
+        """What this file may call an object that has this name in the cluster."""
+        return {name.removeprefix(use.prefix).removesuffix(use.suffix) for use in self.uses[path]}

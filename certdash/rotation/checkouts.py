@@ -75,7 +75,7 @@ class Checkout:
 
     def edit(self, commits: Collection[Commit], contents: Contents) -> Edited:
         read = cache(lambda ref: self.client.find(path_of(ref)))
-        editor = Editor(self.tree.files, read, cache(self.sealing_certificate))
+        editor = Editor(self.tree, read, cache(self.sealing_certificate))
         values = (each for each in commits if not isinstance(each, CommitCertificate))
         files, removed = editor.apply([self.change_of(each, contents) for each in values]), ""
         for commit in (each for each in commits if isinstance(each, CommitCertificate)):
