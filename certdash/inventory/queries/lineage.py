@@ -56,8 +56,11 @@ class Chain:
 
 def chain_of(certificate: Certificate, access: Access) -> Chain:
     """Its path to a root, as far as the viewer may see. Of two issuers, the longer lasting."""
-    own = list(certificate.issued_by.values_list("issuer", flat=True))
-    links = list(_issuances_of_cas().values_list("certificate", "subject", "issuer"))
+    columns = ("certificate", "subject", "issuer")
+    links = list(
+        _issuances_of_cas().values_list(*columns).union(certificate.issued_by.values_list(*columns))
+    )
+    own = [issuer for sha256, _, issuer in links if sha256 == certificate.pk]
     above = _reachable(own, (link[1:] for link in links))[:MOST_ABOVE]
     visible = scope.certificates(access).filter(key_sha256__in=set(map(chains.key_of, above)))
     by_id, issuers = defaultdict(list), defaultdict(list)
@@ -65,7 +68,6 @@ def chain_of(certificate: Certificate, access: Access) -> Chain:
         by_id[each.ca_id].append(each)
     for sha256, _, signer in links:
         issuers[sha256].append(signer)
-    issuers[certificate.pk] = own
 
     def candidates(of: Certificate) -> list[Certificate]:
         found = [each for issuer in issuers[of.pk] for each in by_id[issuer]]
