@@ -64,6 +64,7 @@ def add_migrate_option(parser: argparse.ArgumentParser) -> None:
 
 
 def start_django(args: argparse.Namespace) -> None:
+    from django.apps import apps
     from django.db import Error as DatabaseError
 
     from certdash.runtime.db.connection import open_database, release_connection, setup_django
@@ -75,6 +76,8 @@ def start_django(args: argparse.Namespace) -> None:
     refuse_unusable_queue()
     if not args.no_migrate:
         return open_database()
+    if apps.ready:  # in a fork of `serve`
+        return None
 
     # Such a process waits for its database, and its jobs check the keys that they use.
     with suppress(DatabaseError):

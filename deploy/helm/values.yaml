@@ -36,7 +36,7 @@ agent:
   tolerations: [{operator: Exists}]
   priorityClassName: ""
   resources:
-    requests: {cpu: 5m, memory: 96Mi}
+    requests: {cpu: 5m, memory: 64Mi}
   securityContext:
     runAsUser: 0
     allowPrivilegeEscalation: false
@@ -155,9 +155,9 @@ ingress:
   annotations: {}
   tlsSecret: ""
 
-# For each of certdash's five containers.
+# For each of certdash's four containers.
 resources:
-  requests: {cpu: 20m, memory: 160Mi}
+  requests: {cpu: 20m, memory: 144Mi}
 
 podSecurityContext:
   runAsNonRoot: true

@@ -148,5 +148,5 @@ def test_each_process_has_a_liveness_probe_that_sees_it_alone(tmp_path):
     files = [e["value"] for c in others for e in c["env"] if e["name"] == "CERTDASH_PULSE_FILE"]
 
     assert "httpGet" in web["livenessProbe"]
-    assert [c["livenessProbe"]["exec"]["command"] for c in others] == [["certdash", "alive"]] * 4
-    assert len(set(files)) == 4
+    assert [c["livenessProbe"]["exec"]["command"] for c in others] == [["certdash", "alive"]] * 3
+    assert len(set(files)) == 3

@@ -31,7 +31,10 @@ DEBIAN = (
     "libc-bin",
     "passwd",
 )
-UNUSED = ("doc", "info", "locale", "man", "perl")  # under /usr/share
+# Under /usr. Every byte is copied and hashed several times on its way to the node.
+UNUSED = """share/doc share/info share/locale share/man share/perl lib/*/gconv lib/*/perl
+    local/include local/man local/share/terminfo local/lib/libpython*
+    local/lib/*tcl* local/lib/*tk*"""
 ENV = (
     "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "PYTHONTZPATH=/usr/local/share/zoneinfo",
@@ -56,6 +59,8 @@ def prepared():
         options = ["--quiet", "--constraint", lock, "--dest", folder / "wheels"]
         subprocess.run([*pip, *options, *requirements], check=True)
         (root / "etc/pip.conf").write_text("[global]\nno-index = yes\nfind-links = /mnt/wheels\n")
+        unused = [path for pattern in UNUSED.split() for path in root.glob(f"usr/{pattern}")]
+        subprocess.run(["rm", "-rf", *unused], check=True)
         subprocess.run(["tar", "-cf", folder / "layer.tar", "-C", root, "."], check=True)
         write_image(folder / "base.tar", BASE, (folder / "layer.tar").read_bytes(), ENV)
         (folder / "layer.tar").unlink()
@@ -87,5 +92,3 @@ def add_debian(root, repository):
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/mnt/debs ./\n")
     for name in ("passwd", "group"):
         shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
-    for name in UNUSED:
-        shutil.rmtree(root / "usr/share" / name, ignore_errors=True)

@@ -15,7 +15,7 @@ from tests.realnode import building, node
 NAMESPACE = "certdash"
 VALKEY = "lab.invalid/valkey:1"
 VOLUME = Path("/var/lib/certdash-volume")
-# Five processes start and migrate, beside the other tests.
+# Four processes start and migrate, beside the other tests.
 START_SECONDS = 4 * PATIENCE
 
 

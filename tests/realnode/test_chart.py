@@ -32,8 +32,8 @@ def mailbox(lab):
 
 @pytest.fixture
 def release(lab, mailbox):
-    mail = {"url": mailbox.url, "alertTo": ["operator@example.com"]}
-    release = Release(lab, mail=mail, agent={"enabled": True})
+    routes = {"routes": [{"name": "all", "addresses": ["operator@example.com"]}]}
+    release = Release(lab, mail={"url": mailbox.url}, configuration=routes, agent={"enabled": True})
     yield release
     release.describe()
 

@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.family import descendants, living, stop_and_expect_no_survivor
 from tests.fixtures.commands import answers
 
-NAMES = {"web server", "scan worker", "worker", "watch"}
+NAMES = {"web server", "worker", "watch"}
 
 
 def parts(server):
@@ -37,5 +37,5 @@ def test_killed_parts_are_forked_again_and_none_outlives_a_killed_serve(certdash
         command
     }
     os.kill(parts(server)["watch"], signal.SIGSTOP)  # a hung part must end too
-    assert stop_and_expect_no_survivor(server, signal.SIGKILL, at_least=8) == -signal.SIGKILL
+    assert stop_and_expect_no_survivor(server, signal.SIGKILL, at_least=7) == -signal.SIGKILL
     assert "Traceback" not in server.output()

@@ -14,7 +14,7 @@ M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 LARGE_BLOCK = 256 * 1024
 CHECK_SECONDS = 3
 IDLE_SHARE = 0.1  # of a core
-WORTH_RELEASING = 2 * 1024 * 1024
+GROWTH = 1.03  # that is worth a collection
 USAGE = Path("/proc/self/statm")
 USUAL_THRESHOLDS = (700, 10, 10)  # of the garbage collector
 
@@ -50,13 +50,18 @@ def release_when_idle() -> None:
     """Starts a thread that releases memory whenever this process has grown and then gone quiet."""
 
     def keep_releasing(released_at: int) -> None:
+        was_idle = True
         while True:
             spent = time.process_time()
             time.sleep(CHECK_SECONDS)
             is_idle = time.process_time() - spent < CHECK_SECONDS * IDLE_SHARE
-            if is_idle and resident_bytes() > released_at + WORTH_RELEASING:
+            if is_idle and resident_bytes() > released_at * GROWTH:
                 release_memory()
                 released_at = resident_bytes()
+            elif is_idle and not was_idle:  # unlike a collection, this stalls nothing
+                glibc("malloc_trim")(0)
+                released_at = min(released_at, resident_bytes())
+            was_idle = is_idle
 
     if USAGE.exists():
         # Each thread would get a heap of its own, whose end is never released.

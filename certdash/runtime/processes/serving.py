@@ -1,4 +1,4 @@
-"""Runs the web server, the workers, the scheduler and the watches under one process."""
+"""Runs the web server, the worker, the scheduler and the watches under one process."""
 
 import fcntl
 import os
@@ -20,11 +20,7 @@ from certdash.runtime.processes.supervisor import Child, stop_all
 from certdash.runtime.processes.web import gunicorn_arguments
 
 # Each further process costs 20 to 40 MB.
-ROLES = {
-    "scan worker": ["worker", "scans"],
-    "worker": ["worker", "alerts", "rotations", "--with-scheduler"],
-    "watch": ["watch"],
-}
+ROLES = (["worker", "--with-scheduler"], ["watch"])
 ONE_WEB_PROCESS = ["--workers=1", "--threads=16"]
 QUEUE_START_SECONDS = 30
 # Loaded before forking, so that there is one copy in memory.
@@ -76,6 +72,6 @@ def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Chi
         size = [] if os.environ.get("WEB_CONCURRENCY") else ONE_WEB_PROCESS
         arguments = [*size, *gunicorn_arguments(listener)]
         children.append(PythonChild("web server", "gunicorn", arguments, listener.fileno()))
-        for name, role in ROLES.items():
-            children.append(PythonChild(name, "certdash", [*role, "--no-migrate"]))
+        for role in ROLES:
+            children.append(PythonChild(role[0], "certdash", [*role, "--no-migrate"]))
         yield queue + children

@@ -6,8 +6,7 @@
 {{- $processes := list
   (list "web" (include "certdash.webArguments" . | fromJsonArray))
   (list "scan-worker" (list "worker" "scans"))
-  (list "worker" (list "worker" "alerts" "rotations"))
-  (list "scheduler" (list "scheduler"))
+  (list "worker" (list "worker" "alerts" "rotations" "--with-scheduler"))
   (list "watch" (list "watch"))
 }}
 {{- $files := dict "kubeconfig" .Values.kubeconfig "issuers" .Values.issuers }}
