@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-
-from django.db.models import QuerySet
+from typing import Any
 
 from certdash.api.metrics.exposition import Gauge, Moment, labels
 from certdash.discovery.webhooks import BUNDLE_KEY
 from certdash.inventory.models import BundleEntry, Certificate, Location
+from certdash.inventory.store.batches import batches
 from certdash.pki.revocation import RevocationList
 from certdash.pki.roots import public_roots
 
@@ -73,13 +73,14 @@ def public_root_keys() -> frozenset[str]:
     return frozenset(root.key_sha256 for root in public_roots())
 
 
-def _series_by_certificate(entries: QuerySet[BundleEntry], moment: Moment) -> dict[str, Series]:
+def _series_by_certificate(fingerprints: set[str], moment: Moment) -> dict[str, Series]:
     # A copy of the public roots in each namespace would be 150 series each, and nobody's to renew.
     public = public_root_keys()
     issuer_labels = cache(partial(name_labels, "issuer"))
-    rows = Certificate.objects.filter(pk__in=entries.values("certificate"))
+    stored = Certificate.objects.values_list("pk", *COLUMNS)
+    rows = (row for batch in batches(fingerprints) for row in stored.filter(pk__in=batch))
     found = {}
-    for sha256, subject, issuer, serial, start, end, is_ca, key in rows.values_list("pk", *COLUMNS):
+    for sha256, subject, issuer, serial, start, end, is_ca, key in rows:
         if not (is_ca and key in public):
             names = name_labels("subject", subject) | issuer_labels(issuer)
             written = labels(serial_number=str(int(serial, 16)), **names)
@@ -88,10 +89,12 @@ def _series_by_certificate(entries: QuerySet[BundleEntry], moment: Moment) -> di
     return found
 
 
-def series_by_bundle(locations: QuerySet[Location], moment: Moment) -> dict[str, list[Series]]:
-    entries = BundleEntry.objects.filter(bundle__in=locations.values("bundle"))
-    rows = list(entries.order_by("bundle", "position").values_list("bundle", "certificate"))
-    certificates = _series_by_certificate(entries, moment)
+def series_by_bundle(digests: set[str], moment: Moment) -> dict[str, list[Series]]:
+    entries = BundleEntry.objects.order_by("bundle", "position").values_list(
+        "bundle", "certificate"
+    )
+    rows = [row for batch in batches(digests) for row in entries.filter(bundle__in=batch)]
+    certificates = _series_by_certificate({sha256 for _, sha256 in rows}, moment)
     bundles: dict[str, dict[str, Series]] = defaultdict(dict)
     for bundle, sha256 in rows:
         if one := certificates.get(sha256):
@@ -102,10 +105,13 @@ def series_by_bundle(locations: QuerySet[Location], moment: Moment) -> dict[str,
     return {bundle: list(series.values()) for bundle, series in bundles.items()}
 
 
-def families(locations: QuerySet[Location], moment: Moment) -> Iterator[Gauge]:
-    bundles = series_by_bundle(locations, moment)
-    rows = locations.values_list("bundle", "cluster__name", "kind", "namespace", "name", "key")
-    labelled = [(location_labels(*where), bundles.get(bundle, [])) for bundle, *where in rows]
+def families(locations: list[Any], moment: Moment) -> Iterator[Gauge]:
+    bundles = series_by_bundle({row.bundle for row in locations if row.bundle}, moment)
+    labelled = [
+        (location_labels(row.cluster__name, row.kind, row.namespace, row.name, row.key), series)
+        for row in locations
+        if (series := bundles.get(row.bundle))
+    ]
     for name, field, meaning in GAUGES:
         samples = [
             (f"{where},{one.labels}", getattr(one, field))
@@ -113,11 +119,12 @@ def families(locations: QuerySet[Location], moment: Moment) -> Iterator[Gauge]:
             for one in series
         ]
         yield Gauge(name, meaning, samples)
-    yield from revocation_families(locations, moment)
+    yield from revocation_families([row.pk for row in locations if row.has_lists], moment)
 
 
-def revocation_families(locations: QuerySet[Location], moment: Moment) -> Iterator[Gauge]:
-    rows = locations.filter(details_json__contains='"this_update":').select_related("cluster")
+def revocation_families(location_ids: list[int], moment: Moment) -> Iterator[Gauge]:
+    stored = Location.objects.select_related("cluster")
+    rows = (row for batch in batches(location_ids) for row in stored.filter(pk__in=batch))
     series: dict[str, RevocationList] = {}
     for row in rows:
         where = location_labels(row.cluster.name, row.kind, row.namespace, row.name, row.key)

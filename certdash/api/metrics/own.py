@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from django.db.models import Count, QuerySet
 from django.utils import timezone
@@ -9,32 +10,31 @@ from django.utils import timezone
 from certdash.accounts.access import Access
 from certdash.alerts.models import AffectedObject, Alert
 from certdash.api.metrics.exposition import Gauge, labels
-from certdash.inventory.models import Cluster, Finding, Location, Severity
+from certdash.inventory.models import Cluster, Finding, Severity
 from certdash.inventory.models.findings import STATUS_NAMES
-from certdash.inventory.queries import periods
-
-LABELS = ("kind", "namespace", "name", "key", "renewal")
+from certdash.inventory.store.readmodel import UNKNOWN_EXPIRY
 
 
-def expiry(locations: QuerySet[Location]) -> Gauge:
-    rows = locations.exclude(expires_at=None).values_list("expires_at", "cluster__name", *LABELS)
-    samples = (
-        (labels(cluster=cluster, **dict(zip(LABELS, values, strict=True))), int(end.timestamp()))
-        for end, cluster, *values in rows
-    )
+def expiry(locations: list[Any]) -> Iterator[Gauge]:
+    known, unknown = [], []
+    for row in locations:
+        written = labels(
+            cluster=row.cluster__name,
+            kind=row.kind,
+            namespace=row.namespace,
+            name=row.name,
+            key=row.key,
+            renewal=row.renewal,
+        )
+        if row.expires_at:
+            known.append((written, int(row.expires_at.timestamp())))
+        if row.listing_key >= UNKNOWN_EXPIRY:
+            unknown.append((written, 1))
     meaning = "When the certificate expires, or a CA in its chain if that is earlier."
-    return Gauge("certdash_location_expiry_timestamp_seconds", meaning, samples)
-
-
-def unknown_expiry(locations: QuerySet[Location]) -> Gauge:
-    """Without a series of their own, these would satisfy every rule on expiry."""
-    rows = locations.filter(periods.UNKNOWN).values_list("cluster__name", *LABELS)
-    samples = (
-        (labels(cluster=cluster, **dict(zip(LABELS, values, strict=True))), 1)
-        for cluster, *values in rows
-    )
+    yield Gauge("certdash_location_expiry_timestamp_seconds", meaning, known)
+    # Without a series of their own, these would satisfy every rule on expiry.
     meaning = "1 for a locked keystore or an unreadable value, whose expiry is unknown."
-    return Gauge("certdash_location_expiry_unknown", meaning, samples)
+    yield Gauge("certdash_location_expiry_unknown", meaning, unknown)
 
 
 def findings(rows: QuerySet[Finding]) -> Iterator[Gauge]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 from django.conf import settings
-from django.db.models import Count
+from django.db.models import Count, Q
 from django.utils import timezone
 
 from certdash.accounts.access import Access, Role
@@ -33,6 +33,10 @@ UNUSED_SECONDS = 3600
 LOCK_SECONDS = 60
 # The workers inherit it. After a restart the code may be newer, or the database a restored one.
 SERVER_START = secrets.token_hex(8)
+COLUMNS = (
+    *("pk", "cluster__name", "kind", "namespace", "name", "key"),
+    *("bundle", "expires_at", "renewal", "listing_key", "has_lists"),
+)
 SCHEMA = """
     PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 1000000;
@@ -50,9 +54,10 @@ failure_log = LogThrottle()
 def gauges(cluster: Cluster | None, namespaces: list[str], moment: Moment) -> Iterator[Gauge]:
     """Always the same ones, in the same order."""
     rows = {"cluster": cluster, "namespace__in": namespaces}
-    locations = Location.objects.filter(public_roots=False, **rows)
-    yield own.expiry(locations)
-    yield own.unknown_expiry(locations)
+    stored = Location.objects.filter(public_roots=False, **rows)
+    stored = stored.annotate(has_lists=Q(details_json__contains='"this_update":'))
+    locations = list(stored.values_list(*COLUMNS, named=True))
+    yield from own.expiry(locations)
     yield from exporter.families(locations, moment)
     yield from blackbox.families(ProbeResult.objects.filter(**rows))
 
