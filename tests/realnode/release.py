@@ -50,6 +50,9 @@ class Release:
         """Or upgrade. Its namespace enforces the Pod Security level `restricted`."""
         chart.install(self.lab, NAMESPACE, **self.values, **values)
 
+    def uninstall(self):
+        chart.helm(self.lab.state, "uninstall", "certdash", "--namespace", NAMESPACE)
+
     def wait_for_pod(self, other_than=""):
         def ready():
             pods = self.lab.items("Pod", NAMESPACE)

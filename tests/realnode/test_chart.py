@@ -36,6 +36,7 @@ def release(lab, mailbox):
     release = Release(lab, mail={"url": mailbox.url}, configuration=routes, agent={"enabled": True})
     yield release
     release.describe()
+    release.uninstall()
 
 
 @pytest.mark.timeout(1200)
