@@ -9,8 +9,10 @@ from certdash.inventory import compromised
 from certdash.lab import manifests, stacks
 from certdash.lab.cert_manager import HOME, CertManager
 from certdash.lab.stacks.private_ca import APPS, BUNDLE, CA
+from certdash.pki.keys import load_key
 from certdash.pki.reading import read_value
 from certdash.rotation.models import Step
+from tests import certs
 from tests.fixtures.rotations import in_background
 from tests.rotation.mesh import shake_hands, tls_context
 from tests.rotation.scenario import ADMIN
@@ -172,15 +174,15 @@ def test_a_leaked_ca_is_renewed_only_with_a_new_key(world, command):
 
 def test_a_renewal_that_keeps_a_leaked_key_after_all_restarts_nothing(world, command):
     app, name = APPS[0], f"{APPS[0]}-tls"
-    compromised.mark(ADMIN, world.lab.secret_data(app, name)["tls.crt"])
+    data = world.lab.secret_data(app, name)
+    compromised.mark(ADMIN, data["tls.crt"])
+    same_key = {"tls.crt": certs.b64(certs.issue(app, key=load_key(data["tls.key"])).pem)}
 
     def as_before_1_18():
         if "ManuallyTriggered" in str(world.lab.get("Certificate", app, app).get("status")):
-            never = {"spec": {"privateKey": {"rotationPolicy": "Never"}}}
-            world.lab.patch("Certificate", app, app, never)
-            world.act()
+            world.lab.patch("Secret", app, name, {"data": same_key})
 
     with in_background(as_before_1_18):
-        outcome = command("rotate", f"{app}/{name}", "--renew", "--yes")
+        outcome = command("rotate", f"{app}/{name}", "--renew", "--yes", "--timeout=90")
     assert outcome.status == 5 and "(compromised-key)" in outcome.output
     assert not Step.objects.filter(kind="restart").exclude(state="pending").exists()
