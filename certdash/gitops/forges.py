@@ -90,8 +90,7 @@ class Forge:
                     verify=ca_file or True,
                 )
         except requests.exceptions.SSLError:
-            message = f"The TLS certificate of repository {name} is not trusted."
-            raise GitError(f"{message} An admin can add its CA to the repository.") from None
+            raise self.remote.untrusted() from None
         except requests.RequestException as error:
             raise Unavailable(
                 f"Repository {name} does not answer ({type(error).__name__})."

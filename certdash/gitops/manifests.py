@@ -138,6 +138,10 @@ class Manifest:
             if first := re.search(r"[\r\n]( +)\S", self.text[header_end:end]):
                 indent = len(first[1])
             end = max(end, header_end)
+        elif style == "'" and in_style and is_lines(new):
+            # Between quotes, a line break is written as an empty line.
+            broken = re.sub(r"\n+", lambda e: self.newline * (len(e[0]) + 1) + " " * indent, new)
+            return Splice(start, end, "'" + broken.replace("'", "''") + "'")
         elif is_flow or not (in_style and is_lines(new) and not style):
             gap = " " if start == end else ""
             return Splice(start, end, gap + scalar(new, style if in_style else '"', is_flow))

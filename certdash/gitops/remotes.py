@@ -24,6 +24,7 @@ USERS = {"github": "x-access-token", "gitlab": "oauth2", "gitea": "certdash"}
 PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO")
 PROXIES = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 REJECTED = re.compile(r"could not read Username|Authentication failed|error: 40[13]")
+UNTRUSTED = re.compile(r"certificate (verification failed|problem)|certificate subject name")
 TRANSIENT = re.compile(r"error: (429|5\d\d)|Could not resolve|onnect|imed out|did not finish")
 
 
@@ -65,6 +66,12 @@ class Remote:
         return GitError(
             f"The Git server rejected the token of repository {self.name}. An admin must give it "
             "one that may push branches and open pull requests."
+        )
+
+    def untrusted(self) -> GitError:
+        return GitError(
+            f"The TLS certificate of repository {self.name} is not trusted. An admin can add its "
+            "CA to the repository, and must check its dates and names."
         )
 
     @contextmanager
@@ -111,6 +118,8 @@ class Clone:
         said, remote = tools.complaint(done).replace(self.remote.token, "***"), self.remote
         if REJECTED.search(said):
             raise remote.rejected()
+        if UNTRUSTED.search(said):
+            raise remote.untrusted()
         if "couldn't find remote ref" in said:
             raise self.no_branch()
         if "error: 30" in said:

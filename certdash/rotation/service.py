@@ -31,6 +31,7 @@ from certdash.rotation.goals import EditTrust, Goal, RestartStale
 from certdash.rotation.models import Freeze, Rotation, Step
 from certdash.rotation.models.rotations import (
     FROZEN,
+    GIT_TROUBLE,
     MERGE,
     NOT_BEGUN,
     UNDER_WAY,
@@ -166,7 +167,8 @@ def confirm(rotation: Rotation, access: Access, accept: Iterable[str] = (), wait
         record_acceptance(rotation, access, codes & {OUTSIDE_CLIENTS})
         if reason != PARTIAL_READ or skips_check:
             answer_steps(rotation)
-        if not rotation.in_rollback:
+        # Trouble in Git only delays a rollback, so to try again is not to give that up.
+        if not rotation.in_rollback and reason != GIT_TROUBLE:
             rotation.stopped_by = rotation.failure = ""
         set_moving(rotation)
         if not rotation.in_rollback and authority.why_held(rotation):

@@ -72,6 +72,7 @@ LAYOUTS = {
     "block": lambda pem: (
         f"{SECRET_HEAD}stringData:\n  tls.crt: | # bought\n{block(pem, 7)}\n# End\n"
     ),
+    "quoted lines": lambda pem: SECRET_HEAD + yaml.dump({"stringData": {"tls.crt": pem.decode()}}),
     "wrapped": lambda pem: f"{SECRET_HEAD}data:\n  tls.crt: |\n{wrapped(pem)}type: Opaque\n",
     "flow": lambda pem: f'{SECRET_HEAD}data: {{a: Yg==, tls.crt: "{b64(pem)}"}}\n',
     "both sections": lambda pem: (

@@ -198,6 +198,57 @@ def test_other_content_or_a_new_workload_holds_the_restarts(command, shop, start
     assert shop.restarts("web") == 0
 
 
+def test_nothing_restarts_on_what_git_lacks_or_on_another_key(command, shop, start, age):
+    new = certs.issue("shop.test", 90, shop.ca, key=shop.old.key)
+    start(*shop.upload(new))
+    by_hand = {"data": {"tls.crt": manifests.b64(new.chain_pem)}}
+    shop.lab.patch("Secret", shop.namespace, "tls", by_hand)
+    assert "has the planned content, but Git does not" in command("resume").output
+
+    mixed = {"tls.crt": new.chain_pem, "tls.key": certs.issue().key_pem}
+    branch = shop.fleet.pulls()[0]["head"]["ref"]
+    shop.fleet.put({FILE: age.encrypt(secret_file(shop, **mixed))}, branch)
+    shop.fleet.merge()
+    shop.fleet.apply()
+    assert "(key tls.key) has changed" in command("resume").output
+    assert shop.restarts("web") == 0
+    shop.lab.patch(
+        "Secret", shop.namespace, "tls", {"data": {"tls.key": manifests.b64(new.key_pem)}}
+    )
+    assert (command("resume").status, shop.restarts("web")) == (0, 1)
+
+
+def test_a_rollback_outlasts_a_slow_or_broken_git_server(command, shop, start, monkeypatch):
+    started, real, looks = start(), forges.Gitea.get, []
+
+    def slow(*arguments):
+        looks.append(Rotation.objects.update(recheck_at=timezone.now()))  # its interval passes
+        assert len(looks) == 1
+        raise Unavailable("No answer.")
+
+    monkeypatch.setattr(forges.Gitea, "get", slow)
+    assert (command("resume").status, len(looks)) == (5, 1)
+    monkeypatch.setattr(forges.Gitea, "get", real)
+
+    Repository.objects.update(encrypted_token=seal(b"revoked"))
+    assert "rejected the token" in command("rollback", started.id).output
+    assert "rejected the token" in command("resume", started.id).output
+    Repository.objects.update(encrypted_token=seal(shop.fleet.gitea.token.encode()))
+    assert "Nothing had been written" in command("resume").output
+    assert shop.fleet.pulls("open") == []
+
+
+def test_a_rollout_that_fails_after_the_merge_is_reverted(shop, start, monkeypatch):
+    old, started = shop.data(), start()
+    shop.fail_pods(monkeypatch, lambda app: shop.data() != old)
+    for said in ("The reverting pull request", "The old content has been restored"):
+        shop.fleet.merge()
+        shop.fleet.apply()
+        loop.run(started.id)
+        assert said in Rotation.objects.get().message
+    assert (shop.data(), Rotation.objects.get().state) == (old, "rolled-back")
+
+
 def test_a_plan_is_refused_before_anything_is_pushed(command, shop):
     def refused():
         return command("rotate", shop.target, "--reissue", "--git", "--yes").codes

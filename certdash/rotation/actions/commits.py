@@ -34,6 +34,8 @@ class Commit(Write, frozen=True, kw_only=True):
     kind = "commit"
 
     file: GitFile
+    # The keys and digests of the private keys that stay, which a new certificate must still match.
+    kept: tuple[tuple[str, str], ...] = ()
 
     @property
     def before(self) -> list[str]:
@@ -62,6 +64,11 @@ class Commit(Write, frozen=True, kw_only=True):
         live = digests_of(self.obj.ref.kind, found)
         return [live.get(key, "") for key in self.keys]
 
+    def lost_keys(self, client: "Client") -> list[str]:
+        found = client.find(path_of(self.obj.ref)) if self.kept else None
+        live = digests_of(self.obj.ref.kind, found) if found else {}
+        return [key for key, value in self.kept if live.get(key) != value]
+
     def perform(self, run: Run) -> bool:
         return self.held(run.client) == self.after
 
@@ -73,4 +80,4 @@ class Commit(Write, frozen=True, kw_only=True):
 
     def reverse(self, status: Status) -> Action:
         edits = tuple(Edit(edit.key, edit.after, edit.before) for edit in self.edits)
-        return Commit(edits, "Restore", obj=self.obj, file=self.file)
+        return Commit(edits, "Restore", obj=self.obj, file=self.file, kept=self.kept)

@@ -1,11 +1,14 @@
 """Turns the writes to objects that are defined in Git into commits."""
 
+from msgspec.structs import replace
+
+from certdash.pki.reading import read_value
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.commits import Commit
 from certdash.rotation.actions.writes import Write
 from certdash.rotation.errors import Refused
-from certdash.rotation.plan import ClusterObject, Problem
-from certdash.rotation.planner.draft import Draft, Phase
+from certdash.rotation.plan import ClusterObject, Problem, digest
+from certdash.rotation.planner.draft import Change, Draft, Phase
 
 # The managers that apply what a commit says.
 APPLIED_FROM_GIT = ("flux", "argocd", "sealed-secrets")
@@ -22,7 +25,8 @@ def through_git(draft: Draft, phase: Phase, writes: list[Action]) -> list[Action
             draft.note(f"No repository defines {obj}, so certdash writes it to the cluster.", obj)
             actions.append(write)
         elif isinstance(write, Write):
-            actions.append(Commit(write.edits, write.purpose, write.expected, obj=obj, file=file))
+            commit = Commit(write.edits, write.purpose, write.expected, obj=obj, file=file)
+            actions.append(replace(commit, kept=kept_keys(phase.changes[obj])))
             committed.append(obj)
         else:
             message = f"{obj} is immutable, so its successor needs a new name in {file.path}"
@@ -35,6 +39,12 @@ def through_git(draft: Draft, phase: Phase, writes: list[Action]) -> list[Action
                 raise refusal(obj, message)
     phase.together |= dict.fromkeys(committed, committed[0])
     return actions
+
+
+def kept_keys(change: Change) -> tuple[tuple[str, str], ...]:
+    """A renewal may keep its private key, which someone else's commit can then replace."""
+    others = ((key, value) for key, value in change.before.items() if key not in change.after)
+    return tuple((k, digest(v)) for k, v in others if change.pair_keys and read_value(v).has_key)
 
 
 def refusal(obj: ClusterObject, message: str) -> Refused:

@@ -40,7 +40,11 @@ def require_applied(context: RunContext, phase: list[Step]) -> None:
         if isinstance(step.action, Commit) and step.state == Step.State.PENDING:
             StepRun(context, step).save(state=Step.State.RUNNING, started_at=context.clock.now())
     waits = []
-    for proposal in (each for each in proposals(context, phase) if not each.is_applied):
+    for proposal in proposals(context, phase):
+        if proposal.is_applied:
+            proposal.check_merged()
+            proposal.check_kept_keys()
+            continue
         validity.check(context, proposal.steps[0])
         with waiting_on_errors():
             wait = proposal.wait()
@@ -73,16 +77,24 @@ def withdraw(context: RunContext) -> None:
 
 
 def recheck(context: RunContext, phase: list[Step], preface: str) -> None:
+    """The interval counts from the end, or a slow Git server would be asked without a pause."""
+    try:
+        if not Freeze.current():
+            move_on(context, phase, preface)
+    finally:
+        now = context.clock.now()
+        began = min((step.started_at for step in phase if step.started_at), default=now)
+        context.update(recheck_at=now + min(max((now - began) / 10, SOONEST), LATEST_RECHECK))
+
+
+def move_on(context: RunContext, phase: list[Step], preface: str) -> None:
     """Sets a waiting rotation moving, unless it would only wait for the same again."""
-    rotation, now = context.rotation, context.clock.now()
-    began = min((step.started_at for step in phase if step.started_at), default=now)
-    context.update(recheck_at=now + min(max((now - began) / 10, SOONEST), LATEST_RECHECK))
-    is_stopping = (rotation.stopped_by or rotation.failure) and not rotation.in_rollback
-    if is_stopping or Freeze.current():
-        return
+    rotation = context.rotation
     waiting = Rotation.objects.filter(pk=rotation.pk, state=State.WAITING)
     try:
-        if rotation.in_rollback or not authority.why_held(rotation):
+        if (rotation.stopped_by or rotation.failure) and not rotation.in_rollback:
+            withdraw(context)
+        elif rotation.in_rollback or not authority.why_held(rotation):
             observe_again(context, phase)
             require_applied(context, phase)
     except NeedsConfirmation as need:

@@ -12,6 +12,7 @@ from certdash.gitops.errors import GitError
 from certdash.gitops.forges import Forge, PullRequest, forge_of
 from certdash.gitops.remotes import Clone
 from certdash.rotation.actions.commits import Commit
+from certdash.rotation.actions.writes import describe_keys
 from certdash.rotation.checkouts import Checkout
 from certdash.rotation.errors import NeedsConfirmation
 from certdash.rotation.models import Repository, Step
@@ -72,7 +73,8 @@ class Proposal:
 
     @property
     def label(self) -> str:
-        return f"Pull request {self.status['url']}"
+        what = "The reverting pull request" if self.run.in_rollback else "Pull request"
+        return f"{what} {self.status['url']}"
 
     def wait(self) -> NeedsConfirmation:
         """Opens it if need be. Returns what there is to wait for, or raises what has gone wrong."""
@@ -93,6 +95,33 @@ class Proposal:
             return NeedsConfirmation(GIT_TROUBLE, message + advice)
         done = f"{self.label} is merged" if self.status.get("number") else "Git has the change"
         return NeedsConfirmation(MERGE, f"{done}. Waiting for the cluster to apply it.{advice}")
+
+    def check_kept_keys(self) -> None:
+        for commit in self.commits:
+            if lost := commit.lost_keys(self.client):
+                message = (
+                    f"The private key in {commit.obj} ({describe_keys(lost)}) has changed, and may "
+                    "not match the certificate, so nothing is restarted. Put that right, and "
+                    "certdash goes on; or try again to restart anyway."
+                )
+                self.run.require_confirmation(GIT_TROUBLE, message)
+
+    def check_merged(self) -> None:
+        """The cluster has it. If that is by someone's own hand, the next sync will undo it."""
+        if self.is_merged or not self.status.get("number"):
+            return
+        try:
+            if self.forge.get(self.status["number"]).state == "merged":
+                self.run.seconds_since("merged")
+            if self.is_merged or self.outdated_file():
+                return
+        except GitError:
+            return  # pods must not wait for the Git server
+        message = (
+            "The cluster has the planned content, but Git does not, so Flux or Argo CD will undo "
+            f"it. {self.label} is not merged. Merge it, or try again to go on without it."
+        )
+        self.run.require_confirmation(GIT_TROUBLE, message)
 
     def check_objects(self) -> None:
         for commit, held in zip(self.commits, self.held, strict=True):
