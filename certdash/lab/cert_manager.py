@@ -111,7 +111,9 @@ class CertManager:
         (_, namespace, name), spec = place(certificate), certificate["spec"]
         status = certificate.get("status", {})
         revision, manager = status.get("revision", 0), "cert-manager-certificates-issuing"
-        if not has_condition(certificate, "Issuing"):
+        # Whichever generation the condition was set for.
+        conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
+        if conditions.get("Issuing") != "True":
             if not status and self.is_adopted(namespace, spec):
                 ready = true_condition(certificate, "Ready", "Ready", UP_TO_DATE)
                 self.set_status(certificate, {"conditions": [ready]}, manager)
