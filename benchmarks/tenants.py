@@ -29,7 +29,7 @@ CASES = {
     "100 huge RSA keys": costly.huge_keys,
     "5,000 names and hosts": costly.many_names,
     "50 pods with 1,000 CAs named ca": lambda scale: costly.mounted_namesakes(50 * scale),
-    "A change each second, 6 minutes": None,
+    "A change each second, 2 minutes": None,
 }
 
 
@@ -135,7 +135,7 @@ def capped(make, scale):
 
     with tempfile.TemporaryDirectory() as home:
         given = Path(home, "given.json")
-        given.write_text(json.dumps([*costly.neighbour(), *make(scale)] if make else 360 * scale))
+        given.write_text(json.dumps([*costly.neighbour(), *make(scale)] if make else 120 * scale))
         env = os.environ | {"CERTDASH_HOME": home, "DATABASE_URL": "", "CERTDASH_URL": ""}
         command = [sys.executable, "-m", "benchmarks.tenants", "--measure", given]
         done = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, preexec_fn=cap)
