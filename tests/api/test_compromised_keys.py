@@ -123,3 +123,15 @@ def test_a_scan_reports_what_the_command_marked(transactional_db, tmp_path, monk
     (pem := tmp_path / "leaked.crt").write_bytes(leaked.pem)
     assert main(["key", "unmark", str(pem)]) == 0
     assert scan() == set()
+
+
+def test_the_command_says_where_the_key_is_and_how_to_replace_it(estate, monkeypatch, capsys):
+    monkeypatch.setattr("certdash.runtime.db.connection.open_database", lambda: None)
+    assert main(["key", "mark", estate.web.sha256]) == 0
+    shown = capsys.readouterr().out
+    assert "canary-cluster: Secret shop/canary-abroad" in shown and "(pods web-pod)" in shown
+    assert f"serial {estate.web.parsed.serial}, issuer CN=Shared CA" in shown
+    (command,) = [line for line in shown.splitlines() if "certdash rotate" in line]
+    assert command.endswith("--reissue --copies --context=prod --context=canary-cluster")
+    assert len(flagged()) == 4
+    assert main(["key", "mark", "absent.pem"]) == main(["key", "unmark", "ab" * 32]) == 1
