@@ -203,7 +203,9 @@ def test_nothing_restarts_on_what_git_lacks_or_on_another_key(command, shop, sta
     start(*shop.upload(new))
     by_hand = {"data": {"tls.crt": manifests.b64(new.chain_pem)}}
     shop.lab.patch("Secret", shop.namespace, "tls", by_hand)
-    assert "has the planned content, but Git does not" in command("resume").output
+    said = command("resume").output
+    assert "has the planned content, but Git does not" in said
+    assert "/tls: possibly updated to the new content" in said
 
     mixed = {"tls.crt": new.chain_pem, "tls.key": certs.issue().key_pem}
     branch = shop.fleet.pulls()[0]["head"]["ref"]
@@ -232,7 +234,7 @@ def test_a_rollback_outlasts_a_slow_or_broken_git_server(command, shop, start, m
 
     Repository.objects.update(encrypted_token=seal(b"revoked"))
     assert "rejected the token" in command("rollback", started.id).output
-    assert "rejected the token" in command("resume", started.id).output
+    assert "The rollback cannot begin yet" in command("resume", started.id).output
     Repository.objects.update(encrypted_token=seal(shop.fleet.gitea.token.encode()))
     assert "Nothing had been written" in command("resume").output
     assert shop.fleet.pulls("open") == []

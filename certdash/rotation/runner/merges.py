@@ -26,12 +26,12 @@ SOONEST = dt.timedelta(seconds=3)
 
 
 @contextmanager
-def waiting_on_errors() -> Iterator[None]:
+def waiting_on_errors(preface: str = "") -> Iterator[None]:
     """None of these is mended by a rollback, which needs the repository too."""
     try:
         yield
     except (GitError, CannotEdit) as error:
-        raise NeedsConfirmation(GIT_TROUBLE, str(error)) from error
+        raise NeedsConfirmation(GIT_TROUBLE, f"{preface}{error}") from error
 
 
 def require_applied(context: RunContext, phase: list[Step]) -> None:
@@ -42,6 +42,7 @@ def require_applied(context: RunContext, phase: list[Step]) -> None:
     waits = []
     for proposal in proposals(context, phase):
         if proposal.is_applied:
+            proposal.run.update_status(arrived=True)
             proposal.check_merged()
             proposal.check_kept_keys()
             continue
@@ -71,7 +72,7 @@ def are_applied(context: RunContext, phase: list[Step], first: Step) -> bool:
 
 
 def withdraw(context: RunContext) -> None:
-    with waiting_on_errors():
+    with waiting_on_errors("The rollback cannot begin yet. "):
         for proposal in proposals(context, context.steps):
             proposal.withdraw()
 

@@ -17,6 +17,7 @@ from certdash.rotation.runner.steps import INTERRUPTED
 from certdash.text import listed, storable
 
 FIRST_RECHECK = dt.timedelta(seconds=3)
+MERGED = {"merged", "arrived"}
 
 
 def wait(context: RunContext, reason: str, message: str) -> None:
@@ -75,9 +76,12 @@ def describe_state(context: RunContext) -> str:
     """What each object holds and each workload runs, according to the steps."""
     phases = context.rotation.plan.phases
     states: dict[ClusterObject, str] = {}
+    # Flux or Argo CD may apply these at any moment. Only a pull request's first step knows.
+    merged = {(s.phase, s.in_rollback) for s in context.steps if s.status.keys() & MERGED}
     for step in context.steps:
         obj, phase = step.action.obj, step.phase - step.in_rollback
         is_done = step.state == Step.State.DONE
+        is_merged = step.kind == "commit" and (step.phase, step.in_rollback) in merged
         content = "the new content" if phase else "the old content"
         if phase and len(phases) > 1:
             content = f"the content of phase {phase} ({phases[phase - 1]})"
@@ -97,7 +101,7 @@ def describe_state(context: RunContext) -> str:
             states[obj] = f"running with {content}"
         elif step.kind == "restart" and step.state in INTERRUPTED:
             states[obj] = f"still rolling out {content}"
-        elif step.kind in ("write", "create") and step.may_have_changed:
+        elif is_merged or (step.kind in ("write", "create") and step.may_have_changed):
             states[obj] = f"possibly updated to {content}"
         elif step.kind == "write" and step.state == Step.State.FAILED:
             states[obj] = f"could not be updated to {content}"
