@@ -100,3 +100,16 @@ def test_a_signing_request_and_a_trust_edit(new_site, worker, api):
     assert client.delete(f"/api/v1/{path}").status_code == 204
 
     assert run(post(client, "rotations", **edit, remove_ca=[site.ca.sha256])) == {"Other CA"}
+
+
+def test_one_request_plans_the_replacement_of_a_leaked_key(new_site, worker, api):
+    site, client = new_site(), api(Role.OPERATOR)
+    site.secret("ca", site.ca)
+    for name in ("tls", "copy"):
+        site.secret(name, site.old)
+    Installation(site.lab).scan()
+    key = post(client, "compromised-keys", key=site.old.sha256).json()["fingerprint"]
+    assert post(api(), f"compromised-keys/{key}/plans").status_code == 403
+    (item,) = post(client, f"compromised-keys/{key}/plans").json()["items"]
+    assert (item["error"], item["rotation"]["problems"]) == ("", [])
+    assert [step["kind"] for step in item["rotation"]["steps"]] == ["write", "write"]
