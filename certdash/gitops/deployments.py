@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from certdash.discovery.objects import Json, nodes, text
+from certdash.discovery.objects import Json, nodes, text, texts
 from certdash.discovery.resources import api_path
 from certdash.discovery.snapshot import Ref
 from certdash.gitops.trees import Root
@@ -89,3 +89,13 @@ def argo_cd(client: Client) -> Iterator[Deployment]:
                 branch = text(source, "targetRevision").removesuffix("HEAD")
                 url = web_address(text(source, "repoURL"))
                 yield Deployment(ref_of("Application", item), url, branch, root)
+
+
+def is_replaced_on_sync(client: Client, ref: Ref) -> bool:
+    """Argo CD then drops each annotation that the manifest lacks."""
+    return any(
+        ref == Ref(text(each, "kind"), text(each, "namespace"), text(each, "name"))
+        for item in listed(client, "argoproj.io", "applications")
+        if "Replace=true" in texts(item, "spec.syncPolicy.syncOptions")
+        for each in nodes(item, "status.resources")
+    )

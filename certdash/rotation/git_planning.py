@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Location
 from certdash.errors import UsageError
 from certdash.gitops.definitions import generated
+from certdash.gitops.deployments import is_replaced_on_sync
 from certdash.gitops.errors import CannotEdit, GitError
+from certdash.kube.client import FIELD_MANAGER
 from certdash.rotation import goals
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.commits import Commit, GitFile
@@ -24,11 +26,16 @@ from certdash.rotation.plan import GIT_AHEAD, ClusterObject, Note, Problem
 from certdash.rotation.planner.context import PlanningContext
 from certdash.rotation.planner.draft import PlanResult, shortened_notes
 from certdash.rotation.planner.git import APPLIED_FROM_GIT
+from certdash.rotation.planner.hand_over import ARGO_PRUNE
 from certdash.text import listed
 
 # With --output nothing is restarted, so these do not arise.
 OF_RESTARTS = ("downtime", "will-not-roll")
 GIVEN = (goals.Upload, goals.RenewedIntermediate)
+REPLACED = (
+    "Argo CD syncs the Secret with Replace=true, so it would drop certdash's annotation and prune "
+    f"the Secret. Set {ARGO_PRUNE} to Prune=false in its manifest first."
+)
 
 
 def with_git_decided(goal: Goal, context: PlanningContext) -> Goal:
@@ -123,7 +130,10 @@ class Definitions:
             return planned
         problems, notes = list(plan.problems), list(plan.notes)
         for action in (step.action for step in planned.steps):
-            if isinstance(action, Commit):
+            if isinstance(action, Release) and ARGO_PRUNE in action.annotations:
+                if is_replaced_on_sync(self.connections.client(action.obj.cluster), action.obj.ref):
+                    problems.append(Problem("cannot-hand-over", REPLACED, action.obj))
+            elif isinstance(action, Commit):
                 # As one change, from what the cluster holds to what the last phase leaves.
                 edits = {e.key: e for e in first.setdefault(action.obj, action).edits}
                 for edit in action.edits:
@@ -180,5 +190,6 @@ def unless_released(steps: list[PlannedStep], context: PlanningContext) -> Itera
             yield Problem(
                 "git-prune",
                 f"{ref} would be deleted once it is gone from Git. First run: kubectl patch secret "
-                f"{ref.name} -n {ref.namespace} --type merge -p {shlex.quote(patch)}",
+                f"{ref.name} -n {ref.namespace} --type merge -p {shlex.quote(patch)} "
+                f"--field-manager={FIELD_MANAGER}",  # Flux removes what kubectl's own has added
             )

@@ -8,6 +8,7 @@ from certdash.gitops import swapping
 from certdash.gitops.definitions import Tree
 from certdash.gitops.errors import CannotEdit
 from certdash.gitops.manifests import Manifest
+from certdash.lab import manifests
 from certdash.rotation.planner.hand_over import NO_PRUNING
 from tests.fixtures.rotations import in_background
 from tests.gitops.test_rotations import FILE, secret_file, shop  # noqa: F401
@@ -33,7 +34,20 @@ def test_the_certificate_takes_the_place_of_the_secret_and_back(command, shop, a
     fleet.apply()
     (checkout := tmp_path / "checkout").mkdir()
     (checkout / "tls.yaml").write_bytes(original)
-    assert command(*words, "--output", checkout).codes == {"git-prune"}
+    pruned = command(*words, "--output", checkout)
+    assert pruned.codes == {"git-prune"} and "--field-manager=certdash" in pruned.output
+    by_hand = {"metadata": {"annotations": NO_PRUNING}}
+    lab.patch("Secret", shop.namespace, "tls", by_hand, "kubectl-annotate")
+    assert "Flux undoes what kubectl" in " ".join(command(*words, "--git").output.split())
+    lab.patch("Secret", shop.namespace, "tls", {"metadata": {"annotations": None}})
+    lab.define("argoproj.io/v1alpha1", "Application")
+    spec = {"spec": {"syncPolicy": {"syncOptions": ["Replace=true"]}}}
+    body = manifests.manifest("Application", shop.namespace, "shop", spec)
+    made = lab.create(body | {"apiVersion": "argoproj.io/v1alpha1"})
+    status = {"resources": [{"kind": "Secret", "namespace": shop.namespace, "name": "tls"}]}
+    issuers.set_status(made, status, "argocd")
+    assert "Replace=true" in command(*words, "--git").output
+    lab.delete("Application", shop.namespace, "shop")
     old = shop.data()
 
     with in_background(issuers.reconcile):

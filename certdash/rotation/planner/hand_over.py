@@ -16,6 +16,7 @@ from certdash.discovery.snapshot import Ref
 from certdash.pki import chains, roots
 from certdash.pki.certificates import Certificate, parse_certificate
 from certdash.pki.reading import read_value
+from certdash.rotation.actions import ownership
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.certificates import CommitCertificate, CreateCertificate
 from certdash.rotation.actions.commits import Commit
@@ -38,10 +39,12 @@ from certdash.rotation.planner.trust import is_anchor, is_bundle
 from certdash.text import listed
 
 TITLE = "Hand it over to cert-manager"
+FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
+ARGO_PRUNE = "argocd.argoproj.io/sync-options"
 # Without these, Flux or Argo CD deletes the Secret once it is gone from Git.
 NO_PRUNING = {
-    "kustomize.toolkit.fluxcd.io/prune": "disabled",
-    "argocd.argoproj.io/sync-options": "Prune=false",
+    FLUX_PRUNE: "disabled",
+    ARGO_PRUNE: "Prune=false",
     "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
 }
 
@@ -226,8 +229,16 @@ def steps_for(
 
 def against_pruning(draft: Draft, secret: Ref) -> dict[str, str]:
     """Those that it lacks. One that its manifest sets otherwise would be put back."""
-    has = dig(draft.context.object(draft.target), "metadata", "annotations")
+    found = draft.context.object(draft.target)
+    has = dig(found, "metadata", "annotations")
     for name, value in NO_PRUNING.items():
-        if value not in has.get(name, value):
+        if value not in map(str.strip, has.get(name, value).split(",")):
             raise cannot(f"Set {name} to include {value} in the manifest of {secret} first.")
+    field = (*ownership.ANNOTATIONS, f"f:{FLUX_PRUNE}")
+    setters = [e for e in ownership.entries_of(found) if field in ownership.fields_of(e)]
+    if setters and all(each.get("manager", "").startswith("kubectl") for each in setters):
+        raise cannot(
+            f"Flux undoes what kubectl has set, and would then prune {secret}. First run: kubectl "
+            f"annotate secret {secret.name} -n {secret.namespace} {FLUX_PRUNE}-"
+        )
     return {name: value for name, value in NO_PRUNING.items() if name not in has}
