@@ -2,11 +2,13 @@
 
 import datetime as dt
 import hashlib
+import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import msgspec
 
+from certdash.discovery.names import OBJECT_NAME
 from certdash.discovery.objects import Json, Time, Unstructured, nodes, text, texts
 from certdash.discovery.pods import CLUSTER_RESOURCE_FLAG
 from certdash.discovery.records import Dependency, Records, SecretWriter, Use
@@ -15,6 +17,11 @@ from certdash.discovery.snapshot import Issuer, Ref, RenewalFault
 GROUP = "cert-manager.io"
 ISSUER_KINDS = ("Issuer", "ClusterIssuer")
 ISSUER_TYPES = ("acme", "ca", "selfSigned", "vault", "venafi")
+# An external issuer's kind is written with its API group, as kubectl takes it.
+EXTERNAL_KIND = re.compile(
+    r"(?=[A-Za-z0-9]*(?i:issuer))[A-Za-z0-9]{1,63}(?:\.[a-z0-9-]{1,63}){2,9}"
+)
+EXTERNAL = "external"
 GRANT = "certdash.io/namespaces"
 # Where the charts of cert-manager and trust-manager keep Secrets, unless a flag says otherwise.
 CERT_MANAGER_NAMESPACE = "cert-manager"
@@ -49,6 +56,17 @@ def issuer_of(certificate: Ref, spec: object) -> Ref | None:
     return Ref(kind, certificate.namespace if kind == "Issuer" else "", name)
 
 
+def external_issuer_of(certificate: Ref, spec: object) -> Issuer | None:
+    """To offer it. Its scope is a guess from its kind's name, until a plan asks the cluster."""
+    name, kind, group = (text(spec, f"issuerRef.{each}") for each in ("name", "kind", "group"))
+    full = f"{kind or 'Issuer'}.{group}"
+    if group == GROUP or not (EXTERNAL_KIND.fullmatch(full) and OBJECT_NAME.fullmatch(name)):
+        return None
+    return Issuer(
+        Ref(full, "" if "Cluster" in kind else certificate.namespace, name), type=EXTERNAL
+    )
+
+
 def parse_certificate(ref: Ref, certificate: Unstructured) -> Records:
     spec, status = certificate.spec, certificate.status
     secrets, issuer = tuple(texts(spec, "secretName")), issuer_of(ref, spec)
@@ -59,7 +77,8 @@ def parse_certificate(ref: Ref, certificate: Unstructured) -> Records:
             ref, secrets, True, moment(text(status, "renewalTime")), issuer=issuer
         )
     fault = status_fault(ref, certificate) if secrets else None
-    return (writer, fault) if fault else (writer,)
+    external = None if issuer else external_issuer_of(ref, spec)
+    return (writer, *(each for each in (fault, external) if each))
 
 
 def status_fault(ref: Ref, certificate: Unstructured) -> RenewalFault | None:
@@ -90,12 +109,13 @@ def read_issuer(ref: Ref, issuer: Unstructured) -> Issuer:
     spec = issuer.spec if isinstance(issuer.spec, dict) else {}
     granted = "" if ref.namespace else issuer.metadata.annotations().get(GRANT, "")
     ready = condition(issuer.status, "Ready")
+    types = (each for each in ISSUER_TYPES if spec.get(each) is not None)
     is_unready = bool(ready) and text(ready, "status") != "True"
     return Issuer(
         ref,
         (reason_of(ready) or "no reason is given") if is_unready else "",
         is_staging(text(issuer.spec, "acme.server")),
-        next((each for each in ISSUER_TYPES if spec.get(each) is not None), ""),
+        next(types, "") if ref.kind in ISSUER_KINDS else EXTERNAL,
         tuple(granted.replace(",", " ").split()),
         hashlib.sha256(repr(spec).encode()).hexdigest()[:16],
     )

@@ -47,7 +47,7 @@ def issuer_of(resource: Json) -> tuple[str, str, str]:
     kind = named.get("kind", "Issuer")
     return (
         kind,
-        resource["metadata"]["namespace"] if kind == "Issuer" else "",
+        resource["metadata"]["namespace"] if "Cluster" not in kind else "",
         named.get("name", ""),
     )
 

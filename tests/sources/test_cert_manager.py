@@ -102,6 +102,37 @@ def test_an_operator_of_one_namespace_needs_a_grant_on_a_cluster_issuer(
     assert chains.signed_by(plan(granted).new[0], site.ca.parsed)
 
 
+def test_an_external_issuer_is_offered_and_asked_within_its_scope(site, issuers, installation):
+    lab, namespace, group = site.lab, site.namespace, "pki.example.test"
+    # The second kind's name hides that it is cluster-scoped.
+    for kind, scope in (("BoughtIssuer", namespace), ("SharedIssuer", "")):
+        lab.define(f"{group}/v1beta1", kind, namespaced=bool(scope))
+        body = manifests.manifest(kind, scope, namespace, {"spec": {"ca": {"secretName": "ca"}}})
+        issuers.resources.append(lab.create(body | {"apiVersion": f"{group}/v1beta1"}))
+    named = {"group": group, "kind": "BoughtIssuer", "name": namespace}
+    spec = {"secretName": "other", "issuerRef": named | {"name": "used"}}
+    body = manifests.manifest("Certificate", namespace, "other", {"spec": spec})
+    lab.create(body | {"apiVersion": API})
+    installation.scan()
+    tenant, cluster = Access("t", (Right(Role.OPERATOR, (), (namespace,)),)), installation.cluster
+    assert offered(cluster, namespace, tenant)[-1].name == f"BoughtIssuer.{group}/used"
+    assert group not in str(offered(cluster, "other", tenant))
+
+    def plan(kind, name=namespace, **options):
+        source = goals.FromIssuer(f"{kind}.{group}/{name}")
+        goal = goals.Replace(Ref("Secret", namespace, "tls"), source, **options)
+        return service.plan(cluster, goal, tenant).planned.plan
+
+    with pytest.raises(PermissionDenied, match="operator role in the whole cluster"):
+        plan("SharedIssuer")
+    assert "has no kind" in plan("AbsentIssuer").refusals[0].message
+    assert "has no BoughtIssuer" in plan("BoughtIssuer", "absent").refusals[0].message
+    assert not issuers.asked
+    planned = plan("boughtissuer", hand_over=True)
+    assert not planned.problems and f"group: {group}" in planned.hand_over
+    assert [each["spec"]["issuerRef"] for each in issuers.asked] == [named]
+
+
 def test_an_acme_order_has_only_what_acme_certifies():
     acme = Issuer(Ref("ClusterIssuer", "", "public"), type="acme")
 

@@ -7,6 +7,7 @@ from django import forms
 
 from certdash.alerts.forms.fields import MOST_DAYS, AssignedForm, LinesField, ListField
 from certdash.discovery import annotations
+from certdash.discovery.cert_manager import EXTERNAL_KIND
 from certdash.discovery.names import OBJECT_NAME
 from certdash.discovery.resources import RESOURCES
 from certdash.inventory.models import Policy
@@ -74,12 +75,14 @@ class PolicyForm(AssignedForm):
         "CA's SHA-256 fingerprint. Leave empty to allow any issuer."
     )
     issuer = forms.RegexField(
-        rf"\A(?:(?:Cluster)?Issuer/{OBJECT_NAME.pattern}|[\w.-]+)\Z",
+        rf"\A(?:(?:(?:Cluster)?Issuer|{EXTERNAL_KIND.pattern})/{OBJECT_NAME.pattern}|[\w.-]+)\Z",
         label="Reissue from",
         required=False,
         strip=True,
         max_length=300,
-        error_messages={"invalid": "Write Issuer/NAME, ClusterIssuer/NAME or a Vault's name."},
+        error_messages={
+            "invalid": "Write Issuer/NAME, ClusterIssuer/NAME, KIND.GROUP/NAME or a Vault's name."
+        },
         help_text="For Remediate: cert-manager's Issuer/NAME or ClusterIssuer/NAME, or a Vault's "
         "name. Leave empty to use the CA's key in the cluster.",
     )

@@ -1,4 +1,4 @@
-"""cert-manager's Issuers and ClusterIssuers: who may use one, and what it can be asked for."""
+"""cert-manager's issuers, external ones too: who may use one, and what it can be asked for."""
 
 import datetime as dt
 from contextlib import suppress
@@ -7,21 +7,21 @@ from cryptography import x509
 from django.core.exceptions import PermissionDenied
 
 from certdash.accounts.access import Access, Role
-from certdash.discovery.cert_manager import GRANT, GROUP, ISSUER_KINDS
+from certdash.discovery.cert_manager import EXTERNAL, EXTERNAL_KIND, GRANT, GROUP, ISSUER_KINDS
 from certdash.discovery.names import check_name, matches
 from certdash.discovery.objects import Json
 from certdash.discovery.snapshot import Issuer, Ref
 from certdash.errors import UsageError
 from certdash.kube.client import Client
 from certdash.kube.errors import Forbidden
-from certdash.kube.finding import find_issuer
+from certdash.kube.finding import find_issuer, find_kind
 from certdash.pki import names, profiles
 from certdash.pki.certificates import Certificate
 from certdash.pki.fields import KEY_USAGES
 from certdash.rotation.errors import Refused
 from certdash.rotation.goals import Order
 
-TITLES = {"acme": "ACME", "ca": "CA", "vault": "Vault", "venafi": "Venafi"}
+TITLES = {"acme": "ACME", "ca": "CA", "vault": "Vault", "venafi": "Venafi", EXTERNAL: "external"}
 SELF_SIGNED = (
     "is a SelfSigned issuer, which needs the private key in the cluster before it signs, and makes "
     "a new root each time. Reissue a self-signed certificate instead, or use a CA issuer."
@@ -50,11 +50,15 @@ LONGEST_LIFETIME = dt.timedelta(days=36500)  # Go counts a duration only up to 2
 def issuer_named(name: str, namespace: str) -> Ref | None:
     """None for a name from the issuers file. An Issuer is always the namespace's own."""
     word, slash, rest = name.partition("/")
-    if kind := next((k for k in ISSUER_KINDS if slash and k.lower() == word.lower()), None):
-        if "/" in rest:
-            raise UsageError(f"Write {kind}/NAME. An Issuer serves only its own namespace.")
-        return Ref(kind, namespace if kind == "Issuer" else "", check_name(rest))
-    return None
+    if not slash:
+        return None
+    word = word.removesuffix(f".{GROUP}")
+    kind = next((each for each in ISSUER_KINDS if each.lower() == word.lower()), word)
+    if kind not in ISSUER_KINDS and not EXTERNAL_KIND.fullmatch(kind):
+        return None
+    if "/" in rest:
+        raise UsageError(f"Write {kind}/NAME. An Issuer serves only its own namespace.")
+    return Ref(kind, namespace if kind == "Issuer" else "", check_name(rest))
 
 
 def name_of(issuer: Ref) -> str:
@@ -84,6 +88,10 @@ def obstacle(issuer: Issuer) -> str:
 
 def usable_issuer(client: Client, ref: Ref, namespace: str, access: Access) -> Issuer:
     """As it is now. Someone who may not use a ClusterIssuer does not learn whether it exists."""
+    if ref.kind not in ISSUER_KINDS:
+        if (served := find_kind(client, ref.kind)) is None:
+            raise Refused.because("cannot-issue", f"Cluster {client.name} has no kind {ref.kind}.")
+        ref = Ref(served.kind, namespace if served.is_namespaced else "", ref.name)
     issuer: Issuer | None = Issuer(ref)
     with suppress(Forbidden):  # a kubeconfig may allow the request alone
         issuer = find_issuer(client, ref)
@@ -121,8 +129,9 @@ def order_like(
         extensions.append((x509.ExtendedKeyUsage(list(map(profiles.usage_oid, usages))), False))
     if other_names:
         extensions.append((x509.SubjectAlternativeName(other_names), not len(subject)))
+    kind, _, group = issuer.ref.kind.partition(".")
     spec: Json = {
-        "issuerRef": {"group": GROUP, "kind": issuer.ref.kind, "name": issuer.ref.name},
+        "issuerRef": {"group": group or GROUP, "kind": kind, "name": issuer.ref.name},
         "usages": [USAGES[each] for each in (*key_usages, *usages)],
     }
     if issuer.type != "acme":  # whose server decides, and may fail an order that asks

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from certdash.accounts.access import Access
+from certdash.discovery.cert_manager import EXTERNAL
 from certdash.errors import CertdashError, UsageError
 from certdash.inventory.models import Cluster
 from certdash.inventory.store.loading import snapshot_of
@@ -38,8 +39,9 @@ def offered(cluster: Cluster, namespace: str, access: Access) -> list[Offer]:
 
 
 def offered_by_cert_manager(cluster: Cluster, namespace: str, access: Access) -> list[Offer]:
-    """As of the last scan, with the namespace's own first."""
-    known = sorted(snapshot_of(cluster, {}).issuers, key=lambda e: (not e.ref.namespace, e.ref))
+    """As of the last scan: the namespace's own first, and last those that a Certificate names."""
+    scanned = set(snapshot_of(cluster, {}).issuers)
+    known = sorted(scanned, key=lambda e: (e.type == EXTERNAL, not e.ref.namespace, e.ref))
     return [
         Offer(
             cert_manager.name_of(each.ref),
@@ -82,7 +84,7 @@ def find_issuer(source: FromIssuer, cluster: str, namespace: str) -> Issuer:
         choices = f"choose from {', '.join(usable)}" if usable else "see CERTDASH_ISSUERS_FILE"
         raise CertdashError(
             f"No issuer named {name!r} serves namespace {namespace} of {cluster}; {choices}. "
-            "For cert-manager, write Issuer/NAME or ClusterIssuer/NAME."
+            "For cert-manager, write Issuer/NAME, ClusterIssuer/NAME or KIND.GROUP/NAME."
         )
     issuer = usable[name]
     if issuer.stores_certificates != bool(source.certificate_name):
