@@ -9,6 +9,7 @@ import itertools
 from contextlib import suppress
 
 import pytest
+from django.utils import timezone
 
 from certdash.accounts.models import AuditEntry
 from certdash.alerts.models import Notice
@@ -324,7 +325,7 @@ def test_a_runner_that_lost_its_lease_writes_no_more_and_its_successor_finishes(
         return content, list(row.values()), list(shop.rotation.steps.values())
 
     def take_over():
-        row.update(runner="successor", lease_until=shop.clock.now() + dt.timedelta(seconds=30))
+        row.update(runner="successor", lease_until=timezone.now() + dt.timedelta(seconds=30))
         at_loss.extend(written())
 
     assert shop.run(shop.after_step(index, take_over)) == "running"
