@@ -69,6 +69,8 @@ def start_django(args: argparse.Namespace) -> None:
 
     from certdash.runtime.db.connection import open_database, release_connection, setup_django
 
+    if args.no_migrate and apps.ready:  # in a fork of `serve`, which has done all this
+        return None
     setup_django()
     from certdash.runtime.encryption import check_keys
     from certdash.runtime.processes.health import refuse_unusable_queue
@@ -76,8 +78,6 @@ def start_django(args: argparse.Namespace) -> None:
     refuse_unusable_queue()
     if not args.no_migrate:
         return open_database()
-    if apps.ready:  # in a fork of `serve`
-        return None
 
     # Such a process waits for its database, and its jobs check the keys that they use.
     with suppress(DatabaseError):
@@ -91,14 +91,16 @@ def names_a_cluster(args: argparse.Namespace) -> bool:
 
 def prepare_web(args: argparse.Namespace) -> socket.socket:
     """Take the port, then migrate."""
-    from certdash.runtime.db.connection import open_database
+    from certdash.runtime.db.connection import open_database, setup_django
+    from certdash.runtime.processes.forking import run_apart
 
     if args.prune and not args.apply:
         raise UsageError("--prune needs --apply FILE.")
     listener = listen(args.bind)
     if not os.environ.get("CERTDASH_URL"):
         os.environ["CERTDASH_URL"] = local_url(listener)
-    open_database()
+    setup_django()
+    run_apart("migrate", open_database)  # else the migrations would stay in memory for good
     from certdash.runtime.processes.health import refuse_unusable_queue
 
     refuse_unusable_queue()

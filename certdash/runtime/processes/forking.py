@@ -8,9 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from certdash.runtime.processes.memory import release_memory
@@ -32,12 +32,12 @@ def tether() -> tuple[int, int]:
 class Fork:
     """As much of Popen as a Child uses."""
 
-    def __init__(self, name: str, module: str, arguments: Sequence[str]) -> None:
+    def __init__(self, name: str, task: Callable[[], object]) -> None:
         release_memory()
         # A collection writes to each object that it visits, which would unshare every page.
         gc.freeze()
         self.process = multiprocessing.get_context("fork").Process(
-            target=run_module, args=(name, module, arguments, *tether())
+            target=run_forked, args=(name, task, *tether())
         )
         self.process.start()
         self.pid = self.process.pid or 0
@@ -48,7 +48,7 @@ class Fork:
     def terminate(self) -> None:
         self.process.terminate()
 
-    def wait(self, timeout: float) -> None:
+    def wait(self, timeout: float | None) -> None:
         self.process.join(timeout)
 
     def communicate(self) -> None:
@@ -56,7 +56,7 @@ class Fork:
         self.process.join()
 
 
-def run_module(name: str, module: str, arguments: Sequence[str], watched: int, held: int) -> None:
+def run_forked(name: str, task: Callable[[], object], watched: int, held: int) -> None:
     os.setsid()
     os.close(held)
     subprocess.run(tethered(["true"]), stdin=watched, check=True)
@@ -65,6 +65,29 @@ def run_module(name: str, module: str, arguments: Sequence[str], watched: int, h
         signal.signal(number, signal.SIG_DFL)
     with suppress(OSError):  # for `top` and `ps`, since all forks have one command line
         Path("/proc/self/comm").write_text(name[:LONGEST_NAME])
+    task()
+
+
+def run_apart(name: str, task: Callable[[], object]) -> None:
+    """In a fork, whose memory ends with it. If that fails, it runs again here, for the error."""
+
+    def quietly() -> None:
+        try:
+            task()
+        except Exception:
+            sys.exit(1)
+
+    if can_fork():
+        fork = Fork(name, quietly)
+        fork.wait(None)
+        with suppress(ProcessLookupError):
+            os.killpg(fork.pid, signal.SIGKILL)  # the watcher of its tether
+        if fork.poll() == 0:
+            return
+    task()
+
+
+def run_module(module: str, arguments: Sequence[str]) -> None:
     sys.argv[1:] = arguments
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
@@ -77,4 +100,5 @@ class PythonChild(Child):
         super().__init__(name, [sys.executable, "-m", module, *arguments], pass_fds=fds)
 
     def spawn(self) -> Process:
-        return Fork(self.name, self.module, self.arguments) if can_fork() else super().spawn()
+        task = partial(run_module, self.module, self.arguments)
+        return Fork(self.name, task) if can_fork() else super().spawn()
