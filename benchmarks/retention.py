@@ -2,7 +2,7 @@
 
     python -m benchmarks.retention [--every 1]
 
-It takes a sample: only every 40th day is simulated, through the store and the pruning, on SQLite.
+It takes a sample: only every 100th day is simulated, through the store and the pruning, on SQLite.
 The last column scales the growth back up. With `--every 1`, that is the size itself.
 """
 
@@ -66,7 +66,7 @@ def simulate(every):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--every", type=int, default=40, help="days from one renewal to the next")
+    parser.add_argument("--every", type=int, default=100, help="days from one renewal to the next")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(CERTDASH_HOME=home, DATABASE_URL="", CERTDASH_RETENTION_DAYS="")
