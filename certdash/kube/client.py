@@ -17,7 +17,13 @@ import urllib3
 from certdash.discovery.resources import NAMESPACES, api_path
 from certdash.environment import whole_number
 from certdash.kube import errors
-from certdash.kube.credentials import Session, cluster_authority, inline_or_file, open_session
+from certdash.kube.credentials import (
+    Session,
+    cluster_authority,
+    inline_or_file,
+    is_exposed,
+    open_session,
+)
 from certdash.kube.guards import check_guards
 from certdash.kube.kubeconfig import Context, Json, resolve
 from certdash.kube.targets import Target
@@ -261,7 +267,8 @@ class Client:
             self._streams.add(reply)
             try:
                 if reply.status >= 300:
-                    raise errors.refusal(self.name, reply.status, reply.read(65536))
+                    said = reply.read(65536)
+                    raise errors.refusal(self.name, reply.status, said, is_exposed(self._context))
                 yield reply
             finally:
                 self._streams.discard(reply)

@@ -5,9 +5,9 @@ import os
 import ssl
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 from kubernetes.client import Configuration
@@ -16,13 +16,14 @@ from kubernetes.client.rest import RESTClientObject
 from certdash.kube.errors import KubeconfigError
 from certdash.kube.kubeconfig import Context, Json
 from certdash.kube.plugins import Credential, run_plugin
-from certdash.kube.proxies import proxy_for
+from certdash.kube.proxies import is_loopback, proxy_for
 
 # The kubelet replaces a ServiceAccount's token file well before the token expires.
 TOKEN_FILE_SECONDS = 60
 EXPIRY_MARGIN = 10
 CONNECTIONS = 64
 STORED_LOGINS = ("token", "tokenFile", "username")
+IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,17 @@ def uses_plugin(user: Json) -> bool:
     return bool(user.get("exec")) and not has_pair and not any(map(user.get, STORED_LOGINS))
 
 
+def is_exposed(context: Context) -> bool:
+    """Whether requests would leave this machine unencrypted."""
+    server = urlsplit(context.server)
+    is_local = is_loopback(server.hostname or "") and not context.cluster.get("proxy-url")
+    return server.scheme != "https" and not is_local
+
+
 def open_session(context: Context) -> Session:
+    if is_exposed(context):  # kubectl then keeps only the impersonation
+        user = {name: value for name, value in context.user.items() if name in IMPERSONATION}
+        context = replace(context, user=user)
     issued = Credential()
     if uses_plugin(context.user):
         issued = run_plugin(context, cluster_authority(context))

@@ -86,14 +86,16 @@ def one_line(text: str) -> str:
     return "".join(c for c in " ".join(text.split()) if c.isprintable())[:LONGEST_REASON]
 
 
-def refusal(cluster: str, status: int, body: bytes) -> KubeError:
+def refusal(cluster: str, status: int, body: bytes, is_exposed: bool = False) -> KubeError:
     error, outcome = REFUSALS.get(status, (KubeError, "refused the request"))
     try:
         message = msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, UnicodeError):
         message = ""
     reason = one_line(QUOTED_CONTENT.sub("[value left out]", message)).rstrip(".")
-    if status == 401:
+    if is_exposed and (status == 401 or "system:anonymous" in reason):
+        outcome, reason = "wants credentials", "none are sent over http, so use an https address"
+    elif status == 401:
         reason = "they are wrong or have expired"
     return error(f"Cluster {cluster} {outcome} (HTTP {status}){reason and ': '}{reason}.", status)
 

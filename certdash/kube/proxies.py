@@ -20,12 +20,17 @@ def proxy_for(server: str) -> str | None:
     proxy = variable(f"{parts.scheme}_proxy")
     host, port = ascii_name(parts.hostname or ""), str(parts.port or USUAL_PORTS[parts.scheme])
     address = parsed_address(host)
-    if not proxy or host == "localhost" or (address and address.is_loopback):
+    if not proxy or is_loopback(host):
         return None
     entries = (entry.strip() for entry in variable("no_proxy").lower().split(","))
     if any(excludes(entry, host, address, port) for entry in entries):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def is_loopback(host: str) -> bool:
+    address = parsed_address(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 def variable(name: str) -> str:

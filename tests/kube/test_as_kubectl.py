@@ -6,6 +6,7 @@ import os
 import pytest
 
 from certdash.kube import errors, uploads
+from certdash.kube.credentials import open_session
 from certdash.kube.kubeconfig import Context
 from certdash.kube.proxies import proxy_for
 
@@ -85,6 +86,31 @@ def test_the_client_uses_that_choice_and_not_pythons(environment, client_with, s
     assert client.get("/api") == {"url": "http://api.test/api"}
     environment(ALL_PROXY=f"http://127.0.0.1:{port}")
     assert client_with({"server": f"http://127.0.0.1:{port}"}, {}).get("/api") == {"url": "/api"}
+
+
+@pytest.mark.parametrize("user", [{"token": "t"}, {"username": "ann", "password": "p"}])
+@pytest.mark.parametrize(
+    ("cluster", "is_signed"),
+    [
+        ({"server": "https://api.test"}, True),
+        ({"server": "api.test:6443"}, True),
+        ({"server": "http://localhost:8001"}, True),
+        ({"server": "http://[::1]:8001"}, True),
+        ({"server": "HTTP://api.test"}, False),
+        ({"server": "http://127.0.0.1.api.test"}, False),
+        ({"server": "http://127.0.0.1:8001", "proxy-url": PROXY}, False),
+    ],
+)
+def test_credentials_never_leave_the_machine_in_clear(cluster, user, is_signed):
+    headers = open_session(Context("c", cluster, user | {"as": "bob"})).headers
+    assert ("Authorization" in headers, headers["Impersonate-User"]) == (is_signed, "bob")
+
+
+def test_a_plain_server_that_wants_credentials_is_explained(client_with, stand_in):
+    proxy = f"http://127.0.0.1:{stand_in(lambda request: request.reply(401))}"
+    plugin = {"exec": {"command": "/is/never/run"}}
+    with pytest.raises(errors.Unauthorized, match="none are sent over http"):
+        client_with({"server": "http://api.test", "proxy-url": proxy}, plugin).get("/api")
 
 
 def test_the_api_server_sees_all_of_an_impersonated_user(client_with, lab, lab_entry):
