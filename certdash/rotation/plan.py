@@ -114,6 +114,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     copies: tuple[ClusterObject, ...] = ()  # other Secrets that hold the old certificate and key
     replaces_copies: bool = False
     keeps_old_ca: bool = False
+    keeps_compromised_key: bool = False  # in a copy that it does not replace
     only_stale: bool = False
     hand_over: str = ""  # the cert-manager Certificate that it writes, as YAML
     reads: tuple[ClusterObject, ...] = ()  # the Secrets whose CA key signs

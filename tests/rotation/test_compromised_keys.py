@@ -1,6 +1,7 @@
 """A key that is marked as compromised is replaced everywhere, and never comes back."""
 
 import pytest
+from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Ref
 from certdash.inventory import compromised, store
@@ -73,7 +74,7 @@ class Fleet:
                 service.start(rotation, ADMIN, accept=["outside-clients"])
             loop.run(rotation.pk, on_step=self.watch, clock=self.shop.clock)
             rotation.refresh_from_db()
-            assert rotation.state == "done", rotation.message
+            assert (rotation.state, rotation.message) == ("done", "Finished.")
             plans.append(rotation.plan)
         return plans
 
@@ -127,6 +128,19 @@ def test_a_leaked_ca_is_trusted_nowhere_at_the_end(shop, fleet, leaked):
     roots = fleet.far.lab.get("ConfigMap", "shop", "roots")["data"]["ca.crt"].encode()
     (root,) = read_value(roots).certificates
     assert root != shop.ca.parsed and chains.signed_by(fleet.far.leaf("api"), root)
+
+
+@pytest.mark.parametrize("copy", ["immutable", "in a file"])
+def test_a_rotation_that_leaves_a_copy_says_so_when_it_ends(shop, copy):
+    data = shop.old.tls() if copy == "immutable" else {"app.conf": b"key:\n" + shop.old.key_pem}
+    shop.lab.create(manifests.secret("shop", "left", data) | {"immutable": copy == "immutable"})
+    mark(shop.old)
+    shop.start_goal(replace(upload(certs.issue("shop.test", 90, shop.ca)), copies=True))
+    assert shop.run() == "done" and "not replace every copy" in shop.rotation.message
+    kept = [
+        each.obj for each in shop.rotation.plan.notes if "keeps the compromised" in each.message
+    ]
+    assert [each.ref.name for each in kept] == ["left"]
 
 
 def test_pods_keep_the_finding_open_until_they_restart(shop, fleet):

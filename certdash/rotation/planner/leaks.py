@@ -8,12 +8,14 @@ from certdash.pki.certificates import Certificate, parse_certificate
 from certdash.rotation.actions.base import Action
 from certdash.rotation.actions.opened import read_opened
 from certdash.rotation.actions.writes import Create, Write
-from certdash.rotation.plan import COMPROMISED_CA, COMPROMISED_KEY, Contents
-from certdash.rotation.planner.context import PlanningContext
+from certdash.rotation.plan import COMPROMISED_CA, COMPROMISED_KEY, ClusterObject, Contents
+from certdash.rotation.planner.certificate_specs import OUTPUT_FORMATS
+from certdash.rotation.planner.context import ClusterLocation, PlanningContext
 from certdash.rotation.planner.draft import Draft
 from certdash.rotation.planner.trust import is_anchor
 
 Read = Callable[[str], reading.Contents]
+KEEPS_KEY = "keeps the compromised key."
 NO_ROLLBACK = (
     "The old key is compromised, so certdash will not put it back. If a rollout fails after the "
     "key is replaced, the rotation waits for you to fix that and try again."
@@ -95,9 +97,41 @@ def check_plan(draft: Draft, actions: list[Action], replaces: bool) -> None:
         draft.problem(COMPROMISED_KEY, f"{message} Change the CA instead.")
     if replaces and old and (leaked := leaked_above(context, old[0])):
         draft.note(NO_ROLLBACK)
+        if old[0] in leaked:
+            note_copies_left(draft, actions, old[0].key_sha256)
         if draft.fields.get("keeps_old_ca") and any(map(is_anchor, leaked)):
             message = f"The key of {leaked[-1].label} is marked as compromised"
             draft.problem(COMPROMISED_KEY, f"{message}, so the old CA may not stay trusted.")
+
+
+def note_copies_left(draft: Draft, actions: list[Action], key: str) -> None:
+    """From the steps, so that it holds for every kind of plan."""
+    context = draft.context
+    handled = {draft.target, *(each.obj for each in actions)}
+    written = {(a.obj, edit.key) for a in actions if isinstance(a, Write) for edit in a.edits}
+    if draft.target not in dict(written):  # a controller writes it, with its other formats
+        written.update((draft.target, name) for name in OUTPUT_FORMATS)
+
+    def is_replaced(loc: ClusterLocation) -> bool:
+        owner = loc.location.owner
+        source = owner.source if owner and owner.direct_write == "undone" else None
+        follows = source is not None and ClusterObject(loc.cluster, source) in handled
+        return not loc.location.immutable and (loc.key_obj in handled or follows)
+
+    left = [
+        (loc.key_obj, loc.location.private_key or loc.location.key)
+        for loc, leaf in context.pairs()
+        if leaf.key_sha256 == key and not is_replaced(loc)
+    ]
+    for cluster, snapshot in context.snapshots.items():
+        for each in (each for each in snapshot.unpaired_keys if each.fingerprint == key):
+            if (place := (ClusterObject(cluster, each.ref), each.key)) not in written:
+                left.append(place)
+    explained = {note.obj for note in draft.notes if KEEPS_KEY in note.message}
+    for obj, name in (each for each in left if context.reader.allows(each[0])):
+        draft.fields["keeps_compromised_key"] = True
+        if obj not in explained:
+            draft.note(f"{obj} ({name}) {KEEPS_KEY} Replace or delete it afterwards.", obj)
 
 
 def leaked_signer(context: PlanningContext, certificate: Certificate) -> Certificate | None:

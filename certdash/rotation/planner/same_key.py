@@ -13,7 +13,7 @@ from certdash.rotation.planner import plain_pem
 from certdash.rotation.planner.checks import RENEWING_OWNERS, dropped_names, dropped_usages
 from certdash.rotation.planner.context import ClusterLocation
 from certdash.rotation.planner.draft import Change, Draft
-from certdash.rotation.planner.leaks import leaked_signer
+from certdash.rotation.planner.leaks import KEEPS_KEY, leaked_signer
 from certdash.rotation.planner.managers import owner_of
 from certdash.rotation.planner.protection import stated_reason
 from certdash.rotation.planner.replacements import Replacement, Replacements, by_reissue
@@ -51,7 +51,7 @@ def add_other_certificates(draft: Draft, replacements: Replacements, wanted: boo
         elif not why:
             replacements.pairs.append(Replacement(loc, old, successors[old]))
         if why:
-            draft.note(f"{loc} keeps the compromised key. {why}", loc.obj)
+            draft.note(f"{loc} {KEEPS_KEY} {why}", loc.obj)
     if wanted and len(replacements.objects) > 1:
         draft.note(REVIEW)
 
@@ -122,7 +122,7 @@ def write_unpaired_keys(draft: Draft, replacements: Replacements, wanted: bool) 
                 else NOT_ASKED
             )
             if why:
-                draft.note(f"{loc} keeps the compromised key. {why}", loc.obj)
+                draft.note(f"{loc} {KEEPS_KEY} {why}", loc.obj)
                 continue
             stored = draft.values(loc.obj)[each.key]
             value = plain_pem.with_key(target.location, each.key, stored, new)

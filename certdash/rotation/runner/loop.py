@@ -43,6 +43,9 @@ logger = logging.getLogger(__name__)
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.05, 1.0
 # An unreachable cluster is retried for the rotation's timeout, and at least this long.
 MIN_RETRY_SECONDS = 120
+COPIES_LEFT = (
+    " It did not replace every copy of the compromised key; the plan's notes name the rest."
+)
 RESTORED = " The old content has been restored."
 ERASED = "Its stored values were erased with a lost encryption key, so it can only be abandoned."
 
@@ -265,6 +268,7 @@ class Runner:
             message = f"{self.rollback_reason}{restored}{remaining}"
             outcomes.finish(self.context, State.ROLLED_BACK, message)
         else:
+            remaining += COPIES_LEFT if self.rotation.plan.keeps_compromised_key else ""
             message = f"Finished.{remaining}" if steps else "Nothing to do."
             outcomes.finish(self.context, State.DONE, message)
 
