@@ -88,9 +88,17 @@ def replacements(starts: list[Location], access: Access, is_ca: bool) -> Iterato
             if not is_ca or (row.certificate and row.certificate.is_ca):
                 yield Proposal(row.cluster, goals.Replace(row.ref, source, row.key))
         elif (source or is_ca) and not (is_covered or is_followed(row)):
-            source = goals.NewCa() if is_ca else goals.Reissue()
+            source = goals.NewCa() if is_ca and not has_signed_only_itself(row) else goals.Reissue()
             yield Proposal(row.cluster, goals.Replace(row.ref, source, row.key, copies=True))
             is_covered = True
+
+
+def has_signed_only_itself(row: Location) -> bool:
+    """`openssl req -x509` makes a server a CA. A new CA would lose the name that clients match."""
+    if not (own := row.certificate) or not chains.is_self_signed(own.parsed()):
+        return False
+    named = Location.objects.filter(certificate__issuer=own.issuer)
+    return not named.exclude(certificate__key_sha256=own.key_sha256).exists()
 
 
 def highest_ca(row: Location, access: Access) -> Location:

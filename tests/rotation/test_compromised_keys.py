@@ -143,6 +143,14 @@ def test_a_rotation_that_leaves_a_copy_says_so_when_it_ends(shop, copy):
     assert [each.ref.name for each in kept] == ["left"]
 
 
+def test_a_self_signed_server_that_claims_to_be_a_ca_keeps_its_name(shop, fleet):
+    shop.secret("own", own := certs.authority("own.test"))
+    mark(own)
+    fleet.scan()
+    fleet.replace(own)
+    assert (fleet.scan(), shop.leaf("own").subject) == (set(), "CN=own.test")
+
+
 def test_pods_keep_the_finding_open_until_they_restart(shop, fleet):
     mark(shop.old)
     fleet.scan()
