@@ -208,6 +208,8 @@ def untrusted_certificates(cluster: ClusterContext) -> Iterator[Finding]:
             continue
         if any(consumer.via in WEBHOOK_VIAS for consumer in bundle.location.consumers):
             continue  # untrusted-webhook
+        if own.location.over_budget or bundle.location.over_budget:
+            continue  # what is stored of it is out of date
         yield _untrusted(relation, own, bundle)
         # Neither namespace's viewers may learn the other's names, so each side gets its own.
         if bundle.ref.namespace != own.ref.namespace:

@@ -78,6 +78,8 @@ def loaders_of(location: Location) -> list[tuple[Loader, Method]]:
 
 def verdicts(location: Location) -> Iterator[tuple[Loader, Method, Verdict]]:
     """What each known loader makes of the value, where it refuses or skips anything."""
+    if location.over_budget and not (location.certificates or location.problems):
+        return  # it was not read, which does not make it empty
     for loader, method in loaders_of(location):
         verdict = loading.verdict(
             method,

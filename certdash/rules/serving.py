@@ -50,14 +50,28 @@ def endpoint_findings(endpoints: Sequence[Endpoint], cluster: ClusterContext) ->
     keys = {endpoint.key for endpoint in endpoints}
     keys.update(key for endpoint in endpoints for _, key in endpoint.serving)
     contexts = {c.location.identity: c for c in cluster.contexts if c.location.key in keys}
+    unknown = [ctx.location for ctx in cluster.contexts if ctx.location.over_budget]
+    unknown_objects = {each.ref for each in unknown}
+    unknown_users = {c.workload or c.ref for each in unknown for c in each.consumers}
     for endpoint in endpoints:
         held = contexts.get((endpoint.ref, endpoint.key))
         pairs = [contexts[pair] for pair in endpoint.serving if pair in contexts]
+        if endpoint.ref in unknown_objects:
+            continue  # over-budget is all that can be said
+        # Such an object lists the webhook as a consumer if it once was seen to serve it.
+        if not unknown_users.isdisjoint((endpoint.ref, *endpoint.workloads)):
+            pairs = [ctx for ctx in pairs if _is_known_to_serve(ctx, endpoint.service)]
         servable = [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]
         if refused := _lacks_server_usage(endpoint, pairs, servable):
             yield refused
         elif servable:
             yield from _check(endpoint, held.location if held else None, servable)
+
+
+def _is_known_to_serve(ctx: LocationContext, service: Ref) -> bool:
+    """Beside an object that is over its budget, which may hold the certificate that is served."""
+    leaf = None if ctx.location.over_budget else ctx.layout.leaf
+    return leaf is not None and names.covered(leaf.names, service_host(service))
 
 
 def _lacks_server_usage(

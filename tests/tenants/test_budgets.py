@@ -7,13 +7,14 @@ import threading
 import pytest
 from asn1crypto import core, parser
 from asn1crypto import x509 as asn1_x509
+from msgspec.structs import replace
 
 from benchmarks import costly
 from certdash.discovery.snapshot import Ref
 from certdash.kube.client import connect
 from certdash.kube.reading import read_cluster
 from certdash.kube.targets import Target
-from certdash.lab.manifests import config_map, secret, workload
+from certdash.lab.manifests import b64, config_map, ingress, manifest, secret, service, workload
 from certdash.pki import budget, keys, names, signatures
 from certdash.pki.budget import Ledger
 from certdash.pki.certificates import parse_certificate
@@ -84,6 +85,47 @@ def test_past_a_namespaces_budget_only_its_large_objects_are_left_unread(small):
 
 def bundle_of(count):
     return b"".join(authority(f"CA {n}").pem for n in range(count))
+
+
+def test_what_was_not_read_is_not_called_unloadable(small):
+    large = secret("t", "web", issue("web.test").tls() | {"ca.crt": bundle_of(40)})
+    found = of_the_tenant(large, ingress("t", "web", "web.test", "web"))
+    assert found == [("web", "over-budget", "warning")]
+
+
+@pytest.mark.parametrize("large", ["hook", "tls", "other"])
+def test_a_webhook_is_not_called_broken_for_what_was_not_read(small, large):
+    ca, padding = authority(), {large: bundle_of(40)}
+    signer = authority("Wrong") if large == "other" else ca
+    config = {"service": {"namespace": "t", "name": "app"}}
+    config["caBundle"] = b64(ca.pem + padding.get("hook", b""))
+    hooks = {"webhooks": [{"name": "a.test", "clientConfig": config}]}
+    found = of_the_tenant(
+        manifest("ValidatingWebhookConfiguration", "", "hook", hooks),
+        service("t", "app", "app"),
+        workload("t", "app", {"tls": "/tls", "other": "/metrics"}),
+        *(
+            secret("t", name, pair.tls() | ({"more": padding[name]} if name in padding else {}))
+            for name, pair in (("tls", issue("app.t.svc", 90, signer)), ("other", issue("metrics")))
+        ),
+    )
+    real = [("hook", "untrusted-webhook", "critical")] if large == "other" else []
+    assert found == [*real, (large, "over-budget", "warning")]
+
+
+def test_a_value_whose_changes_are_held_back_is_not_compared_with_others():
+    pair = secret("t", "tls", issue("app", 90, authority()).tls())
+    app = workload("t", "app", {"tls": "/tls"}, {"ca": "/ca"})
+    snapshot = Manifests([pair, config_map("t", "ca", {"ca.crt": authority().pem}), app]).snapshot(
+        ""
+    )
+    assert {each.code for each in assess(snapshot, NOW).findings} == {"untrusted-certificate"}
+    held = tuple(
+        replace(each, locked=True, over_budget="changes") if each.ref.name == "ca" else each
+        for each in snapshot.locations
+    )
+    found = assess(replace(snapshot, locations=held), NOW).findings
+    assert {each.code for each in found} == {"over-budget"}
 
 
 def test_copies_of_a_bundle_cost_little(small):
