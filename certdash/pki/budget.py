@@ -16,6 +16,8 @@ COPIES_FOR_ONE = 20
 FETCH_WORK = 5_000  # a request for an object that may have a password
 # An object within these, and with no keystore, is always read.
 FREE_BYTES, FREE_ENTRIES, KEYS_FOR_AN_ENTRY = 32 * 1024, 12, 8
+# So is any other that costs no more. Strimzi keeps a keystore for each of thousands of users.
+FREE_WORK = FREE_ENTRIES * (ENTRY_WORK + SIGNATURE_WORK)
 NAMESPACE_OBJECTS = 20_000  # with certificates
 # Checks beyond the likeliest few, where many CAs have the name of a certificate's issuer.
 CERTIFICATE_TRIES, NAMESPACE_TRIES = 100, 5_000
@@ -56,7 +58,7 @@ class Meter(Budget):
     """One object's budget, which notes what the work was for."""
 
     def __init__(self, is_admitted: bool = True) -> None:
-        super().__init__(None if is_admitted else 0)
+        super().__init__(None if is_admitted else FREE_WORK)
         self.is_admitted = is_admitted  # else its namespace has nothing left
         self.parts: dict[Hashable, int] = {}
 
@@ -71,9 +73,10 @@ class _Total:
         self._seen: set[Hashable] = set()
 
     def add(self, name: str, meter: Meter) -> None:
-        for content, work in meter.parts.items():
-            self.work += work // COPIES_FOR_ONE if content in self._seen else work
-        self._seen.update(meter.parts)
+        if sum(meter.parts.values()) > FREE_WORK:
+            for content, work in meter.parts.items():
+                self.work += work // COPIES_FOR_ONE if content in self._seen else work
+            self._seen.update(meter.parts)
         self.last = name
 
 

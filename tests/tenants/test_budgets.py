@@ -7,6 +7,8 @@ import threading
 import pytest
 from asn1crypto import core, parser
 from asn1crypto import x509 as asn1_x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
 from msgspec.structs import replace
 
 from benchmarks import costly
@@ -128,6 +130,19 @@ def test_a_value_whose_changes_are_held_back_is_not_compared_with_others():
     assert {each.code for each in found} == {"over-budget"}
 
 
+def test_cheap_keystores_neither_use_a_namespaces_budget_nor_need_it(small):
+    def user(name):
+        pair, password = issue(name), b"of the user"
+        cipher = serialization.PrivateFormat.PKCS12.encryption_builder().kdf_rounds(2048)
+        cipher = cipher.key_cert_algorithm(pkcs12.PBES.PBESv2SHA256AndAES256CBC).build(password)
+        store = pkcs12.serialize_key_and_certificates(b"user", pair.key, pair.cert, None, cipher)
+        return secret(costly.TENANT, name, {"user.p12": store, "user.password": password})
+
+    users = [user(f"{side}{n}") for side in "az" for n in range(6)]
+    found = of_the_tenant(*users[:6], *costly.full_bundles(3, each=15), *users[6:])
+    assert found == [("bundle-002", "over-budget", "warning")]
+
+
 def test_copies_of_a_bundle_cost_little(small):
     value = bundle_of(15)
     assert of_the_tenant(*(config_map("t", f"c{n:02}", {"ca": value}) for n in range(12))) == []
@@ -153,6 +168,7 @@ def test_too_many_small_objects_are_a_gap_in_their_namespace(monkeypatch):
 @pytest.mark.parametrize("seed", range(20))
 def test_in_any_order_the_ledger_comes_to_the_verdicts_of_a_scan(seed, monkeypatch):
     monkeypatch.setattr(budget, "NAMESPACE_WORK", 100)
+    monkeypatch.setattr(budget, "FREE_WORK", 10)
     chance, account, objects, admitted = random.Random(seed), ("Secret", "t"), {}, {}
 
     def read(ledger, name):
