@@ -25,6 +25,7 @@ PUBLIC = LEAF.key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPu
         *(f"SHA2-256(stdin)= {HEX}", f"{HEX}  -", COLONS.replace(":", " "), f"\u200e{HEX}"),
         *(f"sha256//{PIN}", f'pin-sha256="{PIN}"', f"SHA-256 {COLONS[:48]}\n{COLONS[48:]}"),
     ],
+    ids=lambda _: "pasted",
 )
 def test_a_fingerprint_is_read_as_tools_print_it(text):
     assert named_key(text.encode()) == (HEX, False, None)
