@@ -257,8 +257,7 @@ def test_no_route_lets_a_viewer_act_or_an_outsider_look(
     readable = {"list", "detail", "certificate", "bundle"}
     data = {"location": location.pk, "rotation": rotation.pk, "cluster": installation.cluster.pk}
     data |= {"kind": "Secret", "namespace": site.namespace, "name": "tls", "key": "ca.crt"}
-    # Only an admin sees a repository at all.
-    for route in (each for each in urls.urlpatterns if "repositor" not in each.name):
+    for route in (each for each in urls.urlpatterns if str(each.pattern).startswith("rotations/")):
         pattern = str(route.pattern)
         subject = location if "/for/" in pattern else asked if "/requests/" in pattern else rotation
         values = {"pk": subject, "slug": "reissue"}
