@@ -4,6 +4,8 @@ Each has a docstring (its help, with examples), `add_arguments(parser)` and `run
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -49,6 +51,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or every object would be gone through once more, only to exit
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
     try:

@@ -3,7 +3,7 @@
 examples:
   certdash apply -f certdash.yaml --dry-run
   SLACK_URL=https://hooks.slack.com/... certdash apply -f certdash.yaml
-  kubectl exec -i deploy/certdash -- certdash apply -f - --prune < certdash.yaml
+  cat certdash.yaml | kubectl exec -i deploy/certdash -- certdash apply -f - --prune
 """
 
 import argparse

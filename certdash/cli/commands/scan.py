@@ -130,7 +130,6 @@ def run(args: argparse.Namespace) -> int:
     if len(errors) < len(snapshots):
         {"table": as_table, "json": as_json, "csv": as_csv}[args.format].write(report)
         sys.stdout.flush()
-    gc.freeze()  # or it would all be gone through at exit
     for error in errors:
         terminal.say(f"certdash: {error}", stream=sys.stderr)
     if unmarked:
