@@ -20,6 +20,9 @@ Parsed = tuple[Ref, Records]
 MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
+item_decoder = cache(msgspec.json.Decoder)
+
+
 @cache
 def page_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Page", [("items", list[shape] | None)]))
@@ -27,19 +30,14 @@ def page_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 
 def decode_page(resource: Resource, page: bytes, reader: Reader) -> Iterator[Parsed]:
     """Raises one of MALFORMED only if the page is not a list at all."""
-    try:
-        items = page_decoder(resource.shape).decode(page).items or ()
-    except MALFORMED:
-        for item in page_decoder(Raw).decode(page).items or ():
-            yield decode_json(resource, item, reader)
-    else:
-        for item in items:
-            yield parse(resource, item, reader)
+    # One at a time, so that each is still in the processor's cache when it is parsed.
+    for item in page_decoder(Raw).decode(page).items or ():
+        yield decode_json(resource, item, reader)
 
 
 def decode_json(resource: Resource, document: bytes | Raw, reader: Reader) -> Parsed:
     try:
-        return parse(resource, msgspec.json.decode(document, type=resource.shape), reader)
+        return parse(resource, item_decoder(resource.shape).decode(document), reader)
     except MALFORMED:
         pass
     try:
