@@ -30,15 +30,11 @@ class Run(NamedTuple):
 def measure(arguments: list[str], output: Path) -> Run:
     with output.open("wb") as sink:
         began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", *arguments],
-            stdout=sink,
-            stderr=subprocess.DEVNULL if "--fail-on" in arguments else None,
-        )
+        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=sink)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in (0, "--fail-on" in arguments):  # the fleet has expired ones
+    if process.returncode:
         raise SystemExit(f"{' '.join(arguments)} failed with status {process.returncode}.")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
@@ -49,7 +45,6 @@ def compare(kubeconfig: str, rounds: int, with_script: bool, folder: Path) -> di
         "floor": ["benchmarks.baselines", "floor", kubeconfig],
         "certdash": ["certdash", "scan", "--kubeconfig", kubeconfig, "--format", "json"],
     }
-    contenders["--fail-on"] = [*contenders["certdash"], "--fail-on", "critical"]
     if with_script:
         contenders["script"] = ["benchmarks.baselines", "script", kubeconfig]
     measure(contenders["floor"], folder / "floor")
@@ -69,7 +64,7 @@ def compare(kubeconfig: str, rounds: int, with_script: bool, folder: Path) -> di
 
 def what_was_found(name: str, output: Path) -> str:
     """A scan that missed part of the cluster would be fast for the wrong reason."""
-    if name in ("floor", "script"):
+    if name != "certdash":
         return output.read_text().strip()
     result = json.loads(output.read_bytes())
     if any(finding["code"] == "scan-incomplete" for finding in result["findings"]):

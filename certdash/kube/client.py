@@ -167,11 +167,11 @@ class Client:
         query.setdefault("limit", PAGE_SIZE)
         while True:
             page = self.request("GET", path, query)
-            token = self.next_page(page)
+            token = self._next_page(page)
             yield page
             if not token:
                 return
-            query |= {"continue": token, "resourceVersion": None, "resourceVersionMatch": None}
+            query |= {"continue": token, "resourceVersion": None}
 
     def items(self, path: str, **query: Any) -> Iterator[Json]:
         for page in self.pages(path, **query):
@@ -226,7 +226,7 @@ class Client:
         query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
         return self._decode(self.request(method, path, query, body, media_type), dict)
 
-    def next_page(self, page: bytes) -> str | None:
+    def _next_page(self, page: bytes) -> str | None:
         # Built-in kinds put the token before the items, which then need not be parsed twice.
         head, found, _ = page[:LONGEST_HEAD].partition(b'},"items":[')
         if found and b'"continue":' in head:

@@ -9,17 +9,15 @@ from typing import Any
 
 import msgspec
 
-from certdash.discovery.decoding import page_decoder
 from certdash.discovery.objects import ApiObject
 from certdash.discovery.resources import Resource
 from certdash.kube.client import Client
-from certdash.kube.errors import Expired, KubeError
+from certdash.kube.errors import Expired
 
 CONCURRENT_LISTS = 6
 # Enough that the server goes on with the long lists while certificates are being parsed.
-PAGES_IN_WAITING = 6
+PAGES_IN_WAITING = 12
 LIST_ATTEMPTS = 3
-SHORT_LIST = 100
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ Delivery = bytes | None | str | Exception
 
 
 def fetch_all(
-    client: Client, streams: Iterable[Stream], may_lag: bool
+    client: Client, streams: Iterable[Stream]
 ) -> Generator[tuple[Stream, Delivery], None, None]:
     waiting: queue.SimpleQueue[Stream] = queue.SimpleQueue()
     for stream in streams:
@@ -52,7 +50,7 @@ def fetch_all(
     def work() -> None:
         with suppress(queue.Empty):
             while stream := waiting.get_nowait():
-                for delivery in fetch(client, stream, may_lag):
+                for delivery in fetch(client, stream):
                     if not put_unless(abandoned, deliveries, (stream, delivery)):
                         return
 
@@ -77,11 +75,13 @@ def put_unless(abandoned: threading.Event, bounded: queue.Queue[Any], item: obje
     return False
 
 
-def fetch(client: Client, stream: Stream, may_lag: bool) -> Iterator[Delivery]:
+def fetch(client: Client, stream: Stream) -> Iterator[Delivery]:
+    resource = stream.resource
     for attempt in range(1, LIST_ATTEMPTS + 1):
-        pages = cached_pages if may_lag and attempt == 1 else current_pages
         try:
-            for page in pages(client, stream):
+            for page in client.pages(
+                stream.path, limit=resource.page_size, fieldSelector=resource.field_selector
+            ):
                 yield page
             yield msgspec.json.decode(page, type=ApiObject).metadata.resource_version
         except Expired as error:
@@ -90,33 +90,3 @@ def fetch(client: Client, stream: Stream, may_lag: bool) -> Iterator[Delivery]:
         except Exception as error:
             yield error
         return
-
-
-def current_pages(client: Client, stream: Stream, **query: object) -> Iterator[bytes]:
-    resource = stream.resource
-    usual = {"limit": resource.page_size, "fieldSelector": resource.field_selector}
-    return client.pages(stream.path, **usual | query)
-
-
-def cached_pages(client: Client, stream: Stream) -> Iterator[bytes]:
-    """From etcd, the server would decode every Helm release only to leave it out.
-
-    The start is read from etcd all the same. That is all of a short list. For a long one, it
-    shows that this server still reaches etcd, and gives a version that its cache must have.
-    """
-    limit = min(SHORT_LIST, stream.resource.page_size)
-    start = next(current_pages(client, stream, limit=limit))
-    if not client.next_page(start):
-        yield start
-        return
-    try:
-        items = page_decoder(ApiObject).decode(start).items
-        newest = max(int(each.metadata.resource_version) for each in items)
-        yield from current_pages(
-            client, stream, resourceVersion=newest, resourceVersionMatch="NotOlderThan"
-        )
-    except (ValueError, TypeError, msgspec.DecodeError):
-        raise Expired("Its versions cannot be compared.") from None
-    except KubeError as error:
-        # The cache is behind, is off, or no longer has that version.
-        raise Expired(str(error)) if error.status else error from None

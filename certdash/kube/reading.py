@@ -38,14 +38,9 @@ def read_cluster(
     namespaces: Iterable[str] = (),
     progress: Progress | None = None,
     assigned: tuple[Assignment, ...] = (),
-    may_lag: bool = False,
 ) -> Snapshot:
-    """Raises KubeError only if nothing at all can be read; any other failure is a gap.
-
-    With `may_lag`, long lists come from the API server's cache, as a controller's do.
-    """
+    """Raises KubeError only if nothing at all can be read; any other failure is a gap."""
     reading = ClusterReader(client, namespaces, progress, assigned)
-    reading.may_lag = may_lag
     try:
         reading.start()
         return reading.snapshot()
@@ -70,7 +65,6 @@ class ClusterReader:
         self.collector.unlocker = Unlocker(self.fetch_again, self.reader)
         self.versions: dict[Stream, str] = {}  # of each list that was read to its end
         self.failures: dict[Stream, KubeError] = {}
-        self.may_lag = False
         self._objects = 0
 
     def start(self) -> None:
@@ -112,7 +106,7 @@ class ClusterReader:
         garbled, streams = set(), list(streams)
         for stream in streams:
             self.reader.ledger.clear(stream.resource.kind, stream.namespace)
-        with closing(fetch_all(self.client, streams, self.may_lag)) as deliveries:
+        with closing(fetch_all(self.client, streams)) as deliveries:
             for stream, delivery in deliveries:
                 if delivery is None:
                     listed[stream].clear()

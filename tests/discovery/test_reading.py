@@ -10,7 +10,7 @@ from certdash.discovery.resources import RESOURCES
 from certdash.errors import UsageError
 from certdash.kube import reading
 from certdash.kube.client import connect
-from certdash.kube.errors import Expired, Forbidden, KubeError, Unreachable
+from certdash.kube.errors import Expired, Forbidden, Unreachable
 from certdash.kube.targets import Target
 from certdash.lab.manifests import ingress, secret, workload
 from tests.discovery.builders import ca, location, routes, tls_secret
@@ -56,31 +56,6 @@ def test_helm_releases_stay_on_the_server_and_all_pages_are_read(
     assert names(reading.read_cluster(client, [namespace])) == set("abcde")
     assert len(pages) >= 3
     assert not any(b"helm.sh" in page for page in pages)
-
-
-@pytest.mark.parametrize(
-    ("may_lag", "cache_fails", "cached"), [(False, False, 0), (True, False, 1), (True, True, 1)]
-)
-def test_long_lists_come_from_the_cache_only_when_they_may(
-    lab, namespace, client, monkeypatch, small_pages, may_lag, cache_fails, cached
-):
-    # The last to be made is listed first, so the cache must have them all.
-    versions = [
-        lab.create(tls_secret(namespace, n))["metadata"]["resourceVersion"] for n in "edcba"
-    ]
-    asked, real = [], client.request
-
-    def recorded(method, path, query=None, *more):
-        if path.endswith("/secrets") and query.get("resourceVersionMatch"):
-            asked.append(str(query["resourceVersion"]))
-            if cache_fails:
-                raise KubeError("Too large resource version", 504)
-        return real(method, path, query, *more)
-
-    monkeypatch.setattr(client, "request", recorded)
-    snapshot = reading.read_cluster(client, [namespace], may_lag=may_lag)
-    assert (names(snapshot), snapshot.gaps) == (set("abcde"), ())
-    assert asked == versions[-1:] * cached
 
 
 def test_a_forbidden_kind_is_a_gap_and_one_that_is_not_installed_is_not(lab, namespace, scan):

@@ -107,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
             snapshots.append(read_endpoints(args.endpoint))
         if names_clusters or not snapshots:
             read, errors = sources.read_clusters(
-                chosen := targets(args), args.namespace, args.probe, show, may_lag=not args.fail_on
+                chosen := targets(args), args.namespace, args.probe, show
             )
             extra_findings = {
                 s.cluster: reverted_in(t, s) for t, s in zip(chosen, read, strict=True)

@@ -16,11 +16,7 @@ CONCURRENT_CLUSTERS = 8
 
 
 def read_clusters(
-    targets: list[Target],
-    namespaces: list[str],
-    probe: str,
-    show: Callable[[str], None],
-    may_lag: bool,
+    targets: list[Target], namespaces: list[str], probe: str, show: Callable[[str], None]
 ) -> tuple[list[Snapshot], list[CertdashError]]:
     """A snapshot for each target. A cluster that fails gives one that is all gap, and an error."""
     from multiprocessing.pool import ThreadPool  # whose threads, being daemons, yield to Ctrl-C
@@ -35,7 +31,7 @@ def read_clusters(
         try:
             with closing(client):
                 found = read_cluster(
-                    client, namespaces, lambda text: show(f"{client.name}: {text}"), may_lag=may_lag
+                    client, namespaces, lambda text: show(f"{client.name}: {text}")
                 )
                 if probe == "none":
                     return found
