@@ -129,6 +129,7 @@ class Watcher:
             self._watch_listed()
         elif isinstance(message, Forbidden) and stream.resource.name != SECRETS.name:
             self.unwatchable.add(stream)
+            self.reading.list([stream])  # a snapshot may have been made before this was known
         elif not self.stop.is_set():
             raise message
 
