@@ -10,7 +10,15 @@ a person should do. Copying a Secret copies its markers, so the tool that acts l
 import datetime as dt
 
 from certdash.discovery import recognition as by
-from certdash.discovery.signs import Manager, Schedule, Sign, annotation, label, named
+from certdash.discovery.signs import (
+    CLUSTER_SCOPED,
+    Manager,
+    Schedule,
+    Sign,
+    annotation,
+    label,
+    named,
+)
 
 HOUR, DAY = dt.timedelta(hours=1), dt.timedelta(days=1)
 SECRET = ("Secret",)
@@ -43,6 +51,10 @@ OPENSHIFT_TYPE = "auth.openshift.io/managed-certificate-type"
 CLOUDNATIVE_PG = Schedule(7 * DAY, checks_every=11 * HOUR)
 ECK = Schedule(DAY)  # --cert-rotate-before and --ca-cert-rotate-before
 STRIMZI = Schedule(30 * DAY)  # renewalDays, which is read from the Kafka resource
+KNATIVE = Schedule(DAY, checks_every=10 * HOUR)  # of a week, at the controller's next resync
+OLM = Schedule(DAY, checks_every=12 * HOUR)
+HASHICORP = Schedule(share=0.1)  # of 24 hours
+BY_KNATIVE, BY_OLM = by.issued_by(r"O=knative\.dev"), by.issued_by("CN=olm-selfsigned-[0-9a-f]+")
 
 # fmt: off
 MANAGERS: tuple[Manager, ...] = (
@@ -140,7 +152,7 @@ MANAGERS: tuple[Manager, ...] = (
     ),
     Manager(
         id="eck", part="webhook", tool="ECK", signs=named("elastic-webhook-server-cert", "elastic-operator-webhook-cert", "elastic-webhook.k8s.elastic.co", "elastic-operator.elastic-system.k8s.elastic.co"),
-        confirm=by.issued_by("elastic-webhook-ca"), schedule=ECK, keeps="ca", reloads=True, origin=ISSUED,
+        confirm=by.issued_by("CN=elastic-webhook-ca"), schedule=ECK, keeps="ca", reloads=True, origin=ISSUED,
         advice="Restart StatefulSet elastic-operator, which renews its webhook's certificate and CA.",
     ),
     Manager(
@@ -175,7 +187,7 @@ MANAGERS: tuple[Manager, ...] = (
         advice="Restart Deployment gatekeeper-controller-manager, which renews it if it is due.",
     ),
     Manager(
-        id="gatekeeper", part="copy", tool="Gatekeeper", signs=(label("gatekeeper.sh/system"),), kinds=WEBHOOKS, confirm=by.issued_by("gatekeeper-ca"),
+        id="gatekeeper", part="copy", tool="Gatekeeper", signs=(label("gatekeeper.sh/system"),), kinds=WEBHOOKS, confirm=by.issued_by("CN=gatekeeper-ca"),
         keeps="copies", origin=INJECTED, advice="Renew the CA in Gatekeeper's webhook Secret, and this copy is updated too.",
     ),
     # It renews at its resource's expiryOffset, by default only at expiry. The share is a guess for
@@ -219,6 +231,36 @@ MANAGERS: tuple[Manager, ...] = (
     Manager(
         id="kubevirt", part="copy", tool="KubeVirt", signs=KUBEVIRT,
         keeps="copies", reloads=True, origin=INJECTED, advice="It changes when virt-operator renews Secret kubevirt-ca.",
+    ),
+    # Neither of these keeps its CA's key, so a caBundle has no original to follow.
+    Manager(
+        id="knative", tool="Knative's webhook library", signs=(Sign("key", "server-cert.pem"),), kinds=SECRET, confirm=BY_KNATIVE,
+        direct_write="overwritten-later", schedule=KNATIVE, keeps="ca", reloads=True, origin=ISSUED,
+        advice="Restart the webhook's Deployment, which renews it if it is due.",
+    ),
+    Manager(
+        id="knative", part="bundle", tool="Knative's webhook library", signs=(CLUSTER_SCOPED,), confirm=BY_KNATIVE,
+        schedule=KNATIVE, keeps="ca", origin=INJECTED, advice="Restart the webhook's Deployment, which renews its CA if it is due.",
+    ),
+    Manager(
+        id="olm", tool="Operator Lifecycle Manager", signs=(annotation("olmcahash"), CLUSTER_SCOPED), confirm=BY_OLM,
+        schedule=OLM, keeps="ca", reloads=True, origin=ISSUED,
+        advice="Check certsRotateAt and the conditions of the operator's ClusterServiceVersion, and the log of Deployment olm-operator.",
+    ),
+    Manager(
+        id="vault-injector", tool="Vault's agent injector", signs=named("vault-injector-certs"), kinds=SECRET, confirm=by.issued_by(f"CN={by.VAULT_INJECTOR_CA}"),
+        direct_write="overwritten-later", schedule=HASHICORP, reloads=True, origin=ISSUED,
+        advice="Restart the injector's Deployment, which makes a new CA and certificate.",
+    ),
+    Manager(
+        id="consul", tool="Consul's webhook-cert-manager", signs=(label("managed-by", "consul-k8s"), Sign("owner", "Deployment")), kinds=SECRET,
+        confirm=by.issued_by("CN=Consul Webhook Certificates CA"), schedule=HASHICORP, reloads=True, origin=ISSUED,
+        advice="Restart the webhook-cert-manager Deployment, which makes a new CA and certificate.",
+    ),
+    Manager(
+        id="spire", tool="SPIRE", signs=named("spire-bundle"), kinds=("ConfigMap",), confirm=by.spire,
+        direct_write="overwritten-later", schedule=Schedule(share=0.5), keeps="ca", reloads=True, origin="is published by {tool}",
+        advice="Read the log of the SPIRE server, which adds each new CA to this bundle.",
     ),
     Manager(
         id="operator", tool="an operator", signs=(Sign("owner", "*"),), confirm=by.operator,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from certdash.discovery.managers import MANAGERS
-from certdash.discovery.signs import Markers, api_group
+from certdash.discovery.signs import CLUSTER_SCOPED, Markers, api_group
 from certdash.discovery.snapshot import Owner
 
 # By field and name: each row's place in the table, and the value that it wants. With this index an
@@ -15,6 +15,7 @@ SIGNS: dict[str, dict[str, list[tuple[int, str | None]]]] = defaultdict(dict)
 for _rank, _manager in enumerate(MANAGERS):
     for _sign in _manager.signs:
         SIGNS[_sign.field].setdefault(_sign.name, []).append((_rank, _sign.value))
+UNMARKED = [rank for rank, each in enumerate(MANAGERS) if CLUSTER_SCOPED in each.signs]
 BLANK_OWNERS = [
     Owner(each.id, renews=bool(each.schedule), direct_write=each.direct_write, part=each.part)
     for each in MANAGERS
@@ -33,7 +34,7 @@ def identify(found: Markers) -> Owner | None:
 
 
 def suggested(found: Markers) -> list[int]:
-    ranks = []
+    ranks = [] if found.ref.namespace else [*UNMARKED]
     for field, marks in (("label", found.labels), ("annotation", found.annotations)):
         known = SIGNS[field]
         for name in marks:

@@ -1,5 +1,7 @@
 """For the table of managers: the checks that confirm a sign, and find the resource behind it."""
 
+import datetime as dt
+import re
 from collections.abc import Callable
 
 import msgspec
@@ -8,6 +10,7 @@ from msgspec.structs import replace
 from certdash.discovery.objects import text
 from certdash.discovery.signs import Markers, api_group
 from certdash.discovery.snapshot import DirectWrite, Owner, Ref
+from certdash.pki.certificates import Certificate
 
 Confirm = Callable[[Markers, Owner], Owner | None]
 
@@ -29,6 +32,8 @@ ECK_OWNER = "eck.k8s.elastic.co/owner"
 STRIMZI_CLUSTER = "strimzi.io/cluster"
 STRIMZI_OPERATORS = ("strimzi-cluster-operator", "strimzi-user-operator")
 STRIMZI_CAS = ("-cluster-ca-cert", "-clients-ca-cert", "-cluster-ca", "-clients-ca")
+VAULT_INJECTOR_CA = "Agent Inject CA"
+SPIRE_NOTICE = dt.timedelta(days=30)  # at most
 ARGO_TRACKING = "argocd.argoproj.io/tracking-id"
 HELM_RELEASE_NAME = "meta.helm.sh/release-name"
 FLUX_OPT_OUTS = {
@@ -126,14 +131,32 @@ def eck(found: Markers, owner: Owner) -> Owner | None:
     return following(owner, Ref(kind, namespace, name)) if is_beside_owner else None
 
 
-def issued_by(common_name: str) -> Confirm:
-    """For an object with the same name whether the operator or a user fills it."""
+def issued_by(attribute: str) -> Confirm:
+    """For an object with the same name whether the operator or a user fills it.
+
+    `attribute` is a pattern for one part of the issuer's name.
+    """
+    matches = re.compile(f"(?:^|,){attribute}(?:,|$)").search
 
     def holds(found: Markers) -> bool:
-        issuers = (each.issuer for location in found.locations for each in location.certificates)
-        return any(f"CN={common_name}" in issuer.split(",") for issuer in issuers)
+        return any(matches(each.issuer) for loc in found.locations for each in loc.certificates)
 
     return only_if(holds)
+
+
+def is_spire_ca(certificate: Certificate) -> bool:
+    """Each one names the trust domain, and has its own serial number in its subject."""
+    names = certificate.names
+    return certificate.is_ca and len(names) == 1 and names[0].startswith("spiffe://")
+
+
+def spire(found: Markers, owner: Owner) -> Owner | None:
+    """Under an upstream authority the bundle has that one's root, which SPIRE does not renew."""
+    held = [each for location in found.locations for each in location.certificates]
+    if not held or not all(map(is_spire_ca, held)):
+        return None
+    newest = max(held, key=lambda each: each.not_after)
+    return replace(owner, renews_before=min(newest.lifetime / 2, SPIRE_NOTICE).total_seconds())
 
 
 def strimzi_resource(found: Markers) -> Ref | None:

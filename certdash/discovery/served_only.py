@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from certdash.discovery.distributions import owner_of
+from certdash.discovery.recognition import VAULT_INJECTOR_CA
 from certdash.discovery.served import (
     SURE,
     WAS_STORED,
@@ -15,7 +16,7 @@ from certdash.discovery.served import (
     servable_leaves,
     with_checks,
 )
-from certdash.discovery.snapshot import Consumer, Location, Probe, Ref, Snapshot
+from certdash.discovery.snapshot import Consumer, Location, Owner, Probe, Ref, Snapshot
 from certdash.pki import names
 from certdash.pki.certificates import Certificate
 
@@ -123,7 +124,6 @@ def location_of(ref: Ref, key: str, probe: Probe) -> Location:
     hosts = (
         (probe.server_name,) if probe.server_name and probe.purpose in ("host", "listed") else ()
     )
-    is_a_nodes = probe.purpose in ("api-server", "kubelet", "kubeconfig")
     return Location(
         ref,
         key,
@@ -132,7 +132,14 @@ def location_of(ref: Ref, key: str, probe: Probe) -> Location:
         key_state="matches",  # the handshake was signed with it
         consumers=(Consumer(ref, "served", hosts=hosts),),
         served=probe.purpose,
-        owner=owner_of(probe.certificates[0], is_kubelets=probe.purpose == "kubelet")
-        if is_a_nodes
-        else None,
+        owner=_renewer(probe),
     )
+
+
+def _renewer(probe: Probe) -> Owner | None:
+    leaf = probe.certificates[0]
+    if probe.purpose in ("api-server", "kubelet", "kubeconfig"):
+        return owner_of(leaf, is_kubelets=probe.purpose == "kubelet")
+    # With one replica, it stores its certificate in no Secret.
+    is_injectors = leaf.issuer == f"CN={VAULT_INJECTOR_CA}"
+    return Owner("vault-injector", renews=True) if is_injectors else None

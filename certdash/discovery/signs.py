@@ -38,9 +38,13 @@ def api_group(owner: OwnerReference) -> str:
 class Sign(NamedTuple):
     """One marker that suggests a manager."""
 
-    field: Literal["label", "annotation", "owner", "writer", "name", "key"]
+    field: Literal["label", "annotation", "owner", "writer", "name", "key", "scope"]
     name: str  # of an owner: its kind, its API group, or "*" for any
     value: str | None = None  # None for any
+
+
+# For a tool that leaves no marker on the caBundles that it fills, so that only their content tells.
+CLUSTER_SCOPED = Sign("scope", "cluster")
 
 
 def label(name: str, value: str | None = None) -> Sign:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from certdash.discovery.recognition import is_spire_ca
 from certdash.discovery.records import shared
 from certdash.discovery.snapshot import Location, Ref
 from certdash.pki import chains
@@ -164,7 +165,7 @@ def _successors(
 def _name_of(certificate: Certificate) -> object:
     if not certificate.is_ca:
         return certificate.subject, certificate.names
-    return ca_lineage(certificate.subject)
+    return certificate.names if is_spire_ca(certificate) else ca_lineage(certificate.subject)
 
 
 @functools.lru_cache(maxsize=4096)

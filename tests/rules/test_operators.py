@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 
 from certdash.discovery import owners
 from certdash.discovery.managers import MANAGERS
-from certdash.discovery.snapshot import Gap, Ref
+from certdash.discovery.served_only import with_probes
+from certdash.discovery.snapshot import Gap, Probe, Ref
 from certdash.lab.manifests import b64, config_map, ingress, manifest, secret
 from certdash.rules.assess import assess
 from tests.certs import authority, issue
@@ -137,6 +139,43 @@ def openshift_service_ca():
     yield config_map("shop", "service-ca", {"service-ca.crt": own.pem}, annotations=injected)
 
 
+def knative():
+    own = ca(7, x509.Name.from_rfc4514_string("CN=webhook.shop.svc,O=knative.dev"))
+    served = leaf(7, own)
+    data = {"server-cert.pem": served.pem, "server-key.pem": served.key_pem, "ca-cert.pem": own.pem}
+    yield secret("shop", "webhook-certs", data, annotations={"meta.helm.sh/release-name": "tekton"})
+    yield hook("webhook.pipeline.tekton.dev", own.pem, **owned("v1", "Namespace"))
+
+
+def olm():
+    own = ca(730, "olm-selfsigned-275dd2a363db7513")
+    marks = owned("operators.coreos.com/v1alpha1", "ClusterServiceVersion", controller=False)
+    marks["annotations"] = {"olmcahash": "0"}
+    yield tls("db-service-cert", leaf(730, own), {"olmCAKey": own.pem}, **marks)
+    yield hook("db", own.pem)
+
+
+INJECTED = leaf(1, ca(3650, "Agent Inject CA"))
+
+
+def vault_injector():
+    yield secret("shop", "vault-injector-certs", {"cert": INJECTED.pem, "key": INJECTED.key_pem})
+
+
+def consul():
+    served = leaf(1, ca(3650, "Consul Webhook Certificates CA"))
+    yield tls("connect-inject-webhook-cert", served, labels={"managed-by": "consul-k8s"})
+
+
+def spire():
+    names = (x509.Name.from_rfc4514_string(f"2.5.4.5={7**n},O=SPIFFE") for n in range(40, 44))
+    cas = [
+        authority(name, left, lifetime=1, now=NOW, names=["spiffe://example.org"])
+        for name, left in zip(names, (-0.5, 0, 0.5, 1), strict=True)
+    ]
+    yield config_map("shop", "spire-bundle", {"bundle.crt": b"".join(each.pem for each in cas)})
+
+
 def alone(lifetime, **meta):
     return lambda: [tls("own", leaf(lifetime), **meta)]
 
@@ -158,6 +197,11 @@ OPERATORS = [
     ("openshift", alone(30, labels=TARGET), 24, 24.1),
     ("vault-secrets-operator", alone(4, **VAULT), 3.8, 3.96),
     ("cilium", alone(365, managedFields=[{"manager": "cilium-certgen"}]), 243, 246),
+    ("knative", knative, 6.4, 6.5),
+    ("olm", olm, 729.5, 729.6),
+    ("vault-injector", vault_injector, 0.9, 0.95),
+    ("consul", consul, 0.9, 0.95),
+    ("spire", spire, 0.52, 0.6),
 ]
 
 
@@ -192,10 +236,25 @@ def test_a_late_operator_names_the_resource_and_the_action():
         ("mine", {"annotations": {"cert-manager.io/allow-direct-injection": "true"}}),
         ("static", owned("secrets.hashicorp.com/v1beta1", "VaultStaticSecret", controller=False)),
         ("other", owned("example.com/v1", "Cluster")),
+        ("consul-server-cert", {"labels": {"managed-by": "consul-k8s"}}),
+        ("vault-injector-certs", {}),
     ],
 )
 def test_what_an_operator_merely_reads_does_not_renew_itself(name, meta):
     assert alarms(tls(name, leaf(365), **meta), after=340) == {f"expiring {name}"}
+
+
+def test_vaults_injector_also_renews_what_it_keeps_in_memory():
+    pod, parent = Ref("Pod", "shop", "injector-0"), Ref("Service", "shop", "injector")
+    probe = Probe("webhook", pod, 8080, parent=parent, certificates=(INJECTED.parsed,))
+    snapshot = with_probes(snapshot_of(), [probe])
+    assert not assess(snapshot, days(0.9)).findings
+    assert [each.code for each in assess(snapshot, days(0.95)).findings] == ["renewal-overdue"]
+
+
+def test_spire_does_not_renew_an_upstream_root():
+    upstream = config_map("shop", "spire-bundle", {"bundle.crt": ca(365).pem})
+    assert alarms(upstream, after=340) == {"expiring spire-bundle"}
 
 
 def test_istiods_copies_follow_a_plug_in_ca_that_nothing_renews():
