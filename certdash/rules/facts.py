@@ -17,6 +17,7 @@ from certdash.rules.layouts import Layout
 from certdash.rules.namesakes import FEW
 from certdash.rules.relations import is_common, may_relate
 from certdash.rules.renewals import CERTIFICATE_KEYS
+from certdash.rules.trust_index import signs_unseen
 from certdash.rules.types import Assessment, ExpiryStatus
 
 # A topic, a kind, and any details. A topic is a key's or a certificate's fingerprint, a subject,
@@ -97,7 +98,9 @@ class _Finder:
         if ctx.value.role == "signing-ca" and leaf:
             own = location.identity, leaf.sha256
             facts[leaf.key_sha256, "signs", *own] = status, location.owner, location.declared
-            facts[("relations", name_key(leaf.subject)), "signer", *own] = None
+            facts[
+                ("relations", name_key(leaf.subject)), "signer", *own, signs_unseen(ctx.value)
+            ] = None
         if (owner := location.owner) and owner.renews and location.key_state == "matches":
             rank = owner.manager, owner.part, owner.renews_before is None
             for each in [leaf] if leaf else layout.certificates:

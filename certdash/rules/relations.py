@@ -26,7 +26,7 @@ from certdash.rules.trust_index import (
 Evidence = Literal[
     "stored-together",  # one object holds both, and the bundle names the issuer or is a CA's own
     "mounted-together",  # one workload mounts both, and the bundle names the issuer
-    "verified-before",  # one workload mounts both, and it held until one of them changed
+    "verified-before",  # they are mounted together or share a CA's name, and it held until a change
     "names-issuer",  # a bundle in use names the issuer of a certificate that no other verifies
     "same-release",  # the other workloads of its Helm release trust another CA of that name
     "mesh",  # a mesh's proxies verify by this bundle what that CA signs
@@ -192,18 +192,25 @@ def _elsewhere(identity: Identity, cluster: ClusterTrust) -> list[TrustRelation]
         for entry, bundles in named.items()
         if (outside := [each for each in bundles[:MOST_COMPARED] if each.ref != value.ref])
     }
-    if not others or any(chains.is_trusted(identity.chain, [entry], None) for entry in others):
+    # That a fellow client trusts the same CA says nothing of their server.
+    if not others or any(
+        not is_client or any(_is_for(bundle, identity, cluster) for bundle in bundles)
+        for entry, bundles in others.items()
+        if chains.is_trusted(identity.chain, [entry], None)
+    ):
         return []
     # With several releases, nothing says which of them a bundle was copied from.
     is_alone = len(cluster.namespaces_by_issuer.get(top.issuer, ())) == 1
     for entry, bundles in others.items():
-        if (
-            not entry.may_sign
-            or cluster.are_both_signers(top, entry)
-            or any(verifies(b, identity) for b in bundles)
-        ):
+        if not entry.may_sign or any(verifies(b, identity) for b in bundles):
             continue
         is_idle = not cluster.has_issued(entry)
+        # A CA that has signed something else may be trusted for that server.
+        for bundle in bundles if value.location.consumers and (is_client or is_idle) else ():
+            if _verified_before(identity, bundle) and _is_for(bundle, identity, cluster):
+                return [TrustRelation(identity, bundle, "verified-before", entry)]
+        if cluster.are_both_signers(top, entry):
+            continue
         for bundle in bundles:
             if not _is_for(bundle, identity, cluster):
                 continue

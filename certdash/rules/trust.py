@@ -112,12 +112,13 @@ class TrustGraph:
 
     @cached_property
     def _neighbours(self) -> dict[Certificate, list[Certificate]]:
-        """For the first certificate of a value, the first few of its object."""
+        """For the first few certificates of a value, the first few of its object."""
         by_object: dict[Ref, list[Certificate]] = defaultdict(list)
         found: dict[Certificate, list[Certificate]] = {}
         for location in (each for each in self._locations if each.certificates):
             by_object[location.ref] += location.certificates[:FEW]
-            found.setdefault(location.certificates[0], by_object[location.ref])
+            for certificate in location.certificates[:FEW]:  # a kubeconfig begins with its CA
+                found.setdefault(certificate, by_object[location.ref])
         return found
 
     def issuer_map(self) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Looks up a cluster's bundles and CAs, so that finding trust relations stays linear."""
 
+import datetime as dt
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import chain, islice
 
 from certdash.discovery.snapshot import Ref
 from certdash.pki import budget, chains
@@ -13,11 +15,18 @@ from certdash.rules.model import Identity, TrustModel, Value
 
 # A namespace's bundles that are compared with each of its identities, for each name.
 MOST_COMPARED = 50
+# One installation makes its CAs together, so none of them replaces another.
+SAME_INSTALLATION = dt.timedelta(days=1)
 
 
 def verifies(bundle: Value, identity: Identity) -> bool:
     """Whatever the date: an expiry has its own finding."""
     return chains.is_trusted(identity.chain, bundle.anchors, None)
+
+
+def signs_unseen(value: Value) -> bool:
+    """Pods that have a CA's key may sign certificates that are stored nowhere."""
+    return value.role == "signing-ca" and bool(value.location.mesh or value.workloads)
 
 
 @lru_cache(maxsize=256)
@@ -133,15 +142,18 @@ class ClusterTrust:
         return found
 
     @cached_property
-    def issued_by_name(self) -> dict[str, list[Certificate]]:
-        found = defaultdict(list)
+    def issued_by_name(self) -> dict[str, dict[bytes, list[Certificate]]]:
+        """By their issuer's name, and then by its key identifier."""
+        found: dict[str, dict[bytes, list[Certificate]]] = defaultdict(lambda: defaultdict(list))
         for identity in self.model.identities.values():
             for each in identity.chain:
-                found[each.issuer].append(each)
+                found[each.issuer][each.issuer_key_id].append(each)
         return found
 
     def has_issued(self, ca: Certificate) -> bool:
-        issued = self.issued_by_name.get(ca.subject, ())
+        named = self.issued_by_name.get(ca.subject, {})
+        lists = (named.get(key, ()) for key in ((ca.key_id, b"") if ca.key_id else named))
+        issued = list(islice(chain.from_iterable(lists), MOST_COMPARED + 1))
         # With too many to try, assume so: that makes its name weaker evidence.
         return len(issued) > MOST_COMPARED or any(chains.issued_by(each, ca) for each in issued)
 
@@ -151,7 +163,20 @@ class ClusterTrust:
             return False
         named = self.signers.get(top.issuer, ())
         # With too many to try, assume so here too.
-        return len(named) > MOST_COMPARED or any(chains.signed_by(top, each) for each in named)
+        if len(named) > MOST_COMPARED:
+            return True
+        own = [each for each in named if chains.signed_by(top, each)]
+        return bool(own) and not self._is_left_over(namesake, own)
+
+    def _is_left_over(self, ca: Certificate, successors: list[Certificate]) -> bool:
+        """People keep a replaced CA's Secret, and often its Issuer, in case they need it again."""
+        is_older = all(each.not_before - ca.not_before > SAME_INSTALLATION for each in successors)
+        return is_older and ca.key_sha256 not in self._keys_in_pods and not self.has_issued(ca)
+
+    @cached_property
+    def _keys_in_pods(self) -> set[str]:
+        identities = self.model.identities
+        return {each.leaf.key_sha256 for v, each in identities.items() if signs_unseen(v)}
 
 
 def release_members(

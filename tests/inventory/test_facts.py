@@ -175,3 +175,32 @@ def test_a_copy_stops_renewing_when_its_original_has_been_issuing_for_too_long(w
     comparison.partial.outdated.add("a")
     comparison.check()
     assert not any(status.renews for _, (status, _) in comparison.known["c"])
+
+
+def test_a_pod_takes_up_the_key_of_a_ca_that_seemed_left_over(world):
+    former = issue("Root 2020", 2000, ca=True, lifetime=3000)
+    world.put(secret("pki", "ca", ROOT.tls()), secret("former", "ca", former.tls()))
+    world.put(secret("shop", "tls", NEW.tls()), config_map("shop", "trust", {"ca.crt": former.pem}))
+    world.put(*mounting("shop", {"tls": "/tls"}, {"trust": "/trust"}))
+    comparison = Comparison(world)
+    assert ("shop", "untrusted-certificate") in comparison.findings
+    world.put(*mounting("former", {"ca": "/ca"}))
+    comparison.check()
+    assert ("shop", "untrusted-certificate") not in comparison.findings
+
+
+def test_a_server_is_reinstalled_under_a_ca_of_the_same_name(world):
+    def install(ca):
+        world.put(secret("db", "tls", issue("db", 90, ca).tls(ca=ca)))
+
+    first, second = (issue("db-ca", 900, ca=True) for _ in range(2))
+    client = issue("shop", 90, first, usages=["clientAuth"])
+    world.put(secret("shop", "tls", client.tls(ca=first)), *mounting("shop", {"tls": "/tls"}))
+    world.put(*mounting("db", {"tls": "/tls"}))
+    install(first)
+    comparison = Comparison(world)
+    install(second)
+    comparison.check()
+    assert ("shop", "untrusted-certificate") in comparison.findings
+    install(issue("db-ca", 900, ca=True, key=second.key))
+    comparison.check()

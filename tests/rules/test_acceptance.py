@@ -151,7 +151,28 @@ def halves(name, pair, key):
 
 STALE_COPY = trust(REKEYED, namespace="api"), app(maps=["trust"], namespace="api")
 
+# The CA that ROOT has replaced, and each one's Secret.
+FORMER = certs.authority("Shop Root", 3000, lifetime=3650)
+BOTH_KEYS = tls(FORMER, name="ca-old"), tls(ROOT, name="ca")
+BEHIND = tls(WEB), trust(FORMER), app("tls", maps=["trust"])
+
 CASES = {
+    "a bundle with the former CA, whose key and Issuer were kept": (
+        [*BOTH_KEYS, ca_issuer("ca-old"), *BEHIND],
+        [f"{UNTRUSTED} tls"],
+    ),
+    "an older CA of that name that has signed something": (
+        [*BOTH_KEYS, *BEHIND, tls(certs.issue("db", 90, FORMER), name="db")],
+        [],
+    ),
+    "an older CA of that name whose key a pod has": (
+        [*BOTH_KEYS, *BEHIND, app("ca-old", name="signer")],
+        [],
+    ),
+    "two clients that their server's bundle no longer verifies": (
+        [*db_client("a", ROOT), *db_client("b", ROOT), trust(REKEYED), app(maps=["trust"])],
+        [f"{UNTRUSTED} a", f"{UNTRUSTED} b"],
+    ),
     "a CA and another's key, in twin Secrets": (
         halves("consul-ca", ROOT, REKEYED),
         ["key-mismatch critical consul-ca-cert"],
@@ -361,15 +382,53 @@ def test_a_broken_relation_names_both_sides_but_not_across_namespaces():
 
 def test_a_bundle_that_dropped_the_ca_of_what_is_mounted_with_it():
     snapshot = snapshot_of(tls(WEB), trust(OTHER), app("tls", maps=["trust"]))
-    before = (Version((ROOT.parsed,)),)
-    changed = tuple(
-        replace(each, earlier=before) if each.key == "ca.crt" else each
-        for each in snapshot.locations
-    )
 
-    (finding,) = warnings(replace(snapshot, locations=changed))
+    (finding,) = warnings(with_earlier(snapshot, "shop", "ca.crt", ROOT))
 
     assert finding.code == "untrusted-certificate"
+
+
+def with_earlier(snapshot, namespace, key, *held):
+    """As the server has it, once it has seen that value change."""
+    before = (Version(tuple(each.parsed for each in held)),)
+    changed = tuple(
+        replace(each, earlier=before)
+        if (each.ref.namespace, each.key) == (namespace, key)
+        else each
+        for each in snapshot.locations
+    )
+    return replace(snapshot, locations=changed)
+
+
+def test_only_history_tells_a_reinstalled_server_from_another_release():
+    server = tls(certs.issue("db", 200, REKEYED), namespace="db", ca=REKEYED)
+    objects = *db_client("a", ROOT), *db_client("b", ROOT), server, app("tls", namespace="db")
+    snapshot = snapshot_of(*objects)
+
+    reinstalled = warnings(with_earlier(snapshot, "db", "ca.crt", ROOT))
+
+    assert warnings(snapshot) == warnings(with_earlier(snapshot, "db", "ca.crt", OTHER)) == []
+    assert {(each.code, each.ref.name) for each in reinstalled} == {
+        ("untrusted-certificate", name) for name in ("a", "b", "tls")
+    }
+    still_served = snapshot_of(*objects, tls(WEB, ca=ROOT), app("tls"))
+    assert warnings(with_earlier(still_served, "db", "ca.crt", ROOT)) == []
+
+
+def test_a_servers_earlier_ca_in_another_namespace_warns_once_it_was_seen_to_verify_it():
+    def warned(*objects):
+        snapshot = snapshot_of(tls(SERVER_ONLY), app("tls"), *STALE_COPY, *objects)
+        changed = with_earlier(snapshot, "shop", "tls.crt", certs.issue("worker", 100, REKEYED))
+        return sorted(each.ref.name for each in warnings(changed))
+
+    assert warned() == ["tls", "trust"]
+    assert warned(tls(certs.issue(HOST, 200, REKEYED), namespace="api")) == []
+
+
+def test_a_stale_bundle_is_found_however_much_the_new_ca_has_signed():
+    others = [tls(certs.issue(f"s{n}", 90, ROOT), name=f"s{n}") for n in range(60)]
+    objects, expected = CASES["a client has its server's earlier CA"]
+    assert found(*others, *objects) == expected
 
 
 def test_a_ca_that_did_sign_is_not_said_to_have_another_key():

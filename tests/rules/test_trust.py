@@ -65,6 +65,12 @@ def test_blind_tries_are_bounded_and_what_they_miss_is_not_green(verifications, 
     assert len(verifications) == len(cas) + 10
 
 
+def test_a_ca_that_is_stored_before_its_leaf_takes_no_search(small_budget):
+    cas, leaves = namesakes(30, False)
+    held = zip(cas, leaves, strict=True)
+    assert found(*(pair(*each, name=each[1].sha256, format="kubeconfig") for each in held)) == []
+
+
 def test_a_search_that_tried_every_ca_is_no_finding():
     (cas, _), (_, [orphan]) = namesakes(20, False), namesakes(1, False)
     assert found(bundle(*cas, namespace="a"), pair(orphan, namespace="b")) == []
