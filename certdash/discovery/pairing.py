@@ -118,4 +118,9 @@ def embedded_key_state(stored: Contents) -> KeyState:
     """A document may hold several keys, and some may match none of its certificates."""
     if any(certificate.key_sha256 in stored.keys for certificate in stored.certificates):
         return "matches"
+    if stored.format.endswith("kubeconfig"):
+        # With one user there is no doubt which certificate the key is for.
+        leaves = [each for each in stored.certificates if not each.is_ca]
+        is_one_user = len(leaves) == len(stored.keys) == 1 and "clientAuth" in leaves[0].usages
+        return "mismatch" if is_one_user else "none"
     return key_state(stored, stored) if stored.format.endswith("pem") else "none"

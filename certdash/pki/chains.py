@@ -5,6 +5,8 @@ import hashlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_address
+from typing import NamedTuple
 
 from cryptography import x509
 
@@ -14,6 +16,7 @@ from certdash.pki.signatures import key_signed
 
 MAX_PATH = 10  # certificates from a leaf to its root
 MOST_FOLLOWED = 32  # intermediates that one verification looks above; Go gives up too
+MOST_NETWORKS = 32  # in a name constraint; each is compared with each address
 
 
 @lru_cache(maxsize=4096)
@@ -130,15 +133,26 @@ def may_issue(issuer: Certificate, below: Sequence[Certificate]) -> bool:
 
 
 def forbidden_names(issuer: Certificate, wanted: Iterable[str]) -> list[str]:
-    """The host names that the issuer's name constraints rule out."""
-    permitted, excluded = _constraints(issuer)
-    if not (permitted or excluded):
-        return []
-    return [
-        host
-        for host in filter(names.is_host, wanted)
-        if _within(host, excluded) or (permitted and not _within(host, permitted))
-    ]
+    """The host names and addresses that the issuer's name constraints rule out."""
+    limits = _constraints(issuer)
+    return [name for name in wanted if _is_forbidden(name, *limits)] if limits else []
+
+
+class _Subtrees(NamedTuple):
+    domains: set[str]
+    networks: list[IPv4Network | IPv6Network]
+
+
+def _is_forbidden(name: str, permitted: _Subtrees, excluded: _Subtrees) -> bool:
+    if names.is_host(name):
+        is_outside = bool(permitted.domains) and not _within(name, permitted.domains)
+        return is_outside or _within(name, excluded.domains)
+    try:
+        address = ip_address(name)
+    except ValueError:
+        return False
+    is_outside = bool(permitted.networks) and not any(address in n for n in permitted.networks)
+    return is_outside or any(address in each for each in excluded.networks)
 
 
 def _within(host: str, domains: set[str]) -> bool:
@@ -150,16 +164,18 @@ def _within(host: str, domains: set[str]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _constraints(issuer: Certificate) -> tuple[set[str], set[str]]:
+def _constraints(issuer: Certificate) -> tuple[_Subtrees, _Subtrees] | None:
     if b"\x06\x03\x55\x1d\x1e" not in issuer.der:  # the extension's OID
-        return set(), set()
+        return None
     try:
         extensions = x509.load_der_x509_certificate(issuer.der).extensions
         limits = extensions.get_extension_for_class(x509.NameConstraints).value
     except (x509.ExtensionNotFound, *STRICT_REFUSALS):
-        return set(), set()
-    return _domains(limits.permitted_subtrees), _domains(limits.excluded_subtrees)
+        return None
+    return _subtrees(limits.permitted_subtrees or []), _subtrees(limits.excluded_subtrees or [])
 
 
-def _domains(subtrees: Iterable[x509.GeneralName] | None) -> set[str]:
-    return {tree.value.lower() for tree in subtrees or () if isinstance(tree, x509.DNSName)}
+def _subtrees(trees: list[x509.GeneralName]) -> _Subtrees:
+    domains = {tree.value.lower() for tree in trees if isinstance(tree, x509.DNSName)}
+    networks = [tree.value for tree in trees if isinstance(tree.value, IPv4Network | IPv6Network)]
+    return _Subtrees(domains, networks if len(networks) <= MOST_NETWORKS else [])

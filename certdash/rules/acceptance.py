@@ -1,7 +1,7 @@
 """Rules about whether a peer will accept a certificate that loads."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 from certdash.discovery.pairing import stem
 from certdash.discovery.snapshot import WEBHOOK_VIAS
@@ -10,7 +10,7 @@ from certdash.pki.certificates import Certificate, printable
 from certdash.rules.context import ClusterContext, LocationContext
 from certdash.rules.model import Identity, Value
 from certdash.rules.relations import TrustRelation, broken_relations
-from certdash.rules.roles import CLIENT_VIAS, SERVING_VIAS, allows
+from certdash.rules.roles import CLIENT_VIAS, SERVING_VIAS, allows, forbids, names_its_service
 from certdash.rules.trust import Authority
 from certdash.rules.types import Finding, Severity
 from certdash.rules.wording import printable_list, visible_name
@@ -20,45 +20,86 @@ _PUBLIC_MARKS = (bytes.fromhex("060a2b06010401d679020402"), bytes.fromhex("06066
 _INTERMEDIATE_NAME = re.compile(
     r"intermediate|issuing|subordinate|\bsub[ -]?ca\b|O=Let's Encrypt", re.IGNORECASE
 )
+# A key that signs tokens or documents, and is never in a handshake.
+_NOT_FOR_TLS = re.compile(r"saml|jwt|(?<![a-z])signing", re.IGNORECASE)
+# The rule for webhooks knows which of a pod's certificates is served, and whether it blocks.
+PROXY_VIAS = SERVING_VIAS.difference(WEBHOOK_VIAS)
 _STAGING_NAME = re.compile(r"\(STAGING\)|CN=Fake LE |CN=Pebble ")
 
 
 def wrong_usage(ctx: LocationContext) -> Iterator[Finding]:
     identity = ctx.presented
-    if not identity or not identity.leaf.usages:
+    if not identity:
         return
-    leaf, role, namespace = identity.leaf, ctx.value.role, ctx.location.ref.namespace
-    # The rule for webhooks knows which of a pod's certificates is served, and whether it blocks.
-    for usage, vias in (
-        ("serverAuth", SERVING_VIAS.difference(WEBHOOK_VIAS)),
-        ("clientAuth", CLIENT_VIAS),
-    ):
-        if allows(leaf, usage):
+    leaf = identity.leaf
+    if leaf.key_usages and "digitalSignature" not in leaf.key_usages:
+        yield from _may_not_sign_handshakes(ctx, leaf)
+    for each in identity.chain:
+        if each.usages and not (allows(each, "serverAuth") and allows(each, "clientAuth")):
+            yield from _limited_usage(ctx, identity)
+            return
+
+
+def _users(ctx: LocationContext, vias: Set[str]) -> str:
+    namespace = ctx.location.ref.namespace
+    users = (visible_name(namespace, c.ref) for c in ctx.location.consumers if c.via in vias)
+    return printable_list(names) if (names := list(dict.fromkeys(users))) else ""
+
+
+def _may_not_sign_handshakes(ctx: LocationContext, leaf: Certificate) -> Iterator[Finding]:
+    """Go ignores a leaf's key usage, so only what browsers may visit is reported."""
+    if users := _users(ctx, PROXY_VIAS):
+        message = (
+            f"{leaf.label} lacks the key usage digitalSignature, but {users} serves it. Chrome and "
+            "Edge reject it. Reissue it with that usage."
+        )
+        yield ctx.finding("wrong-usage", "warning", message, leaf, about="digitalSignature")
+
+
+def _limited_usage(ctx: LocationContext, identity: Identity) -> Iterator[Finding]:
+    chain, role = identity.chain, ctx.value.role
+    for usage, vias in (("serverAuth", PROXY_VIAS), ("clientAuth", CLIENT_VIAS)):
+        if not forbids(chain, usage):
             continue
-        users = [visible_name(namespace, c.ref) for c in ctx.location.consumers if c.via in vias]
-        if users:
+        if users := _users(ctx, vias):
             verb = "serves it" if usage == "serverAuth" else "presents it as a client"
-            yield usage_finding(
-                ctx, leaf, usage, f"{printable_list(list(dict.fromkeys(users)))} {verb}", "critical"
-            )
+            if usage == "clientAuth" and _is_only_for_its_ca(ctx, identity.leaf):
+                yield usage_finding(ctx, chain, usage, f"{users} {verb} if asked to", "info")
+            else:
+                yield usage_finding(ctx, chain, usage, f"{users} {verb}", "critical")
         elif usage == "serverAuth" and ctx.location.format == "tls":
-            yield usage_finding(ctx, leaf, usage, "a probe found it served", "warning")
+            yield usage_finding(ctx, chain, usage, "a probe found it served", "warning")
         elif usage == "clientAuth" and role == "client":
             yield usage_finding(
-                ctx, leaf, usage, "it is stored as a client's certificate", "warning"
+                ctx, chain, usage, "it is stored as a client's certificate", "warning"
             )
         elif usage == "serverAuth" and stem(ctx.location.key) == "server" and ctx.value.workloads:
             yield usage_finding(
-                ctx, leaf, usage, "it is stored as a server's certificate", "warning"
+                ctx, chain, usage, "it is stored as a server's certificate", "warning"
             )
 
 
+def _is_only_for_its_ca(ctx: LocationContext, leaf: Certificate) -> bool:
+    """ingress-nginx takes a backend's CA only with a pair, so people name the backend's own."""
+    vias = CLIENT_VIAS.intersection(each.via for each in ctx.location.consumers)
+    return vias == {"ingress-annotation"} and names_its_service(ctx.location, leaf)
+
+
 def usage_finding(
-    ctx: LocationContext, leaf: Certificate, usage: str, use: str, severity: Severity
+    ctx: LocationContext, chain: Sequence[Certificate], usage: str, use: str, severity: Severity
 ) -> Finding:
+    leaf, limiting = chain[0], forbids(chain, usage) or chain[0]
+    usages, fix = printable_list(limiting.usages), "with"
+    fault = f"may be used only for {usages}"
+    if limiting is not leaf:
+        fault, fix = (
+            f"has a CA, {limiting.label}, that may sign only for {usages}",
+            "from a CA with",
+        )
+    peers = "A peer that asks rejects" if severity == "info" else "Peers reject"
     message = (
-        f"{leaf.label} may be used only for {printable_list(leaf.usages)}, but {use}. Peers "
-        f"reject it. Reissue it with the extended key usage {usage}."
+        f"{leaf.label} {fault}, but {use}. {peers} it. Reissue it {fix} the extended key usage "
+        f"{usage}."
     )
     return ctx.finding("wrong-usage", severity, message, leaf, about=usage)
 
@@ -144,7 +185,11 @@ def missing_intermediate(ctx: LocationContext) -> Iterator[Finding]:
         return  # whether its one client verifies it is known exactly
     # Only a proxy is known to send just this value, and to have clients that trust only roots.
     if vias.isdisjoint(SERVING_VIAS) and (
-        ctx.value.role == "signing-ca" or _is_in_use(issuer, ctx)
+        ctx.value.role == "signing-ca"
+        or _is_in_use(issuer, ctx)
+        or ctx.cluster.model.longest_chains.get((location.ref, identity.leaf), 0)
+        > len(identity.chain)
+        or _NOT_FOR_TLS.search(f"{location.ref.name} {location.key}")
     ):
         return
     message = (

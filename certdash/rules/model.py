@@ -102,6 +102,16 @@ class TrustModel:
         return [value for value in self.values if value.anchors]
 
     @cached_property
+    def longest_chains(self) -> dict[tuple[Ref, Certificate], int]:
+        """Of those in use, for each object and leaf: cert.pem may lie beside fullchain.pem."""
+        found: dict[tuple[Ref, Certificate], int] = {}
+        for value, identity in self.identities.items():
+            if len(identity.chain) > 1 and value.location.consumers:
+                held = value.ref, identity.leaf
+                found[held] = max(found.get(held, 0), len(identity.chain))
+        return found
+
+    @cached_property
     def opaque_holders(self) -> list[Value]:
         """What is in use and may hold trust, but cannot be read."""
         return [

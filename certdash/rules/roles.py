@@ -1,6 +1,7 @@
 """What a stored value is for, going by its content and by how its consumers use it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -77,6 +78,14 @@ def allows(certificate: Certificate, usage: str) -> bool:
     return not usages or usage in usages or "anyExtendedKeyUsage" in usages
 
 
+def forbids(chain: Sequence[Certificate], usage: str) -> Certificate | None:
+    """A CA's extended usages limit all that it signs. Clients use their own copy of a root."""
+    for each in chain:
+        if not allows(each, usage) and (each is chain[0] or each.subject != each.issuer):
+            return each
+    return None
+
+
 def _is_chain(location: Location, first: Certificate) -> bool:
     """Intermediates may be stored to be sent or to be trusted, and only the name tells which."""
     if location.ref.kind == "Route":
@@ -97,14 +106,14 @@ def _has_chain_word(key: str) -> bool:
 def _is_named_client(location: Location, leaf: Certificate) -> bool:
     """Unless "client" is simply what the server is called, as its host name would show."""
     is_named = _CLIENT_WORD.search(location.key) or (
-        _CLIENT_OBJECT.search(location.ref.name) and not _names_its_service(location, leaf)
+        _CLIENT_OBJECT.search(location.ref.name) and not names_its_service(location, leaf)
     )
     if not is_named:
         return False
     return not any(names.is_host(name) and "." in name and "client" in name for name in leaf.names)
 
 
-def _names_its_service(location: Location, leaf: Certificate) -> bool:
+def names_its_service(location: Location, leaf: Certificate) -> bool:
     """ZooKeeper and etcd call "client" the certificate that they serve to their clients."""
     users = {(each.workload or each.ref).name for each in location.consumers}
     return any(".svc" in name and name.partition(".")[0] in users for name in leaf.names)

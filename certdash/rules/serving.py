@@ -7,7 +7,7 @@ from certdash.pki import chains, names, roots
 from certdash.pki.certificates import Certificate
 from certdash.rules.acceptance import usage_finding
 from certdash.rules.context import ClusterContext, LocationContext
-from certdash.rules.roles import allows
+from certdash.rules.roles import allows, forbids
 from certdash.rules.types import Finding, Severity
 from certdash.rules.wording import printable_list, visible_name
 from certdash.text import count
@@ -80,14 +80,14 @@ def _lacks_server_usage(
     """The only certificate with the Service's name is the one served, whatever its usages."""
     host = service_host(endpoint.service)
     named = [ctx for ctx in pairs if ctx.layout.leaf and names.covered(ctx.layout.leaf.names, host)]
-    if not named or any(ctx in servable for ctx in named):
+    sent = {ctx: ctx.presented.chain if ctx.presented else _chain(ctx) for ctx in named}
+    if not named or any(ctx in servable and not forbids(sent[ctx], "serverAuth") for ctx in named):
         return None
-    leaf = _chain(named[0])[0]
-    if allows(leaf, "serverAuth"):
+    if not forbids(chain := sent[named[0]], "serverAuth"):
         return None
     severity: Severity = "critical" if endpoint.blocks_requests and endpoint.mounted else "warning"
     use = f"{endpoint.service} serves it to the API server"
-    return usage_finding(named[0], leaf, "serverAuth", use, severity)
+    return usage_finding(named[0], chain, "serverAuth", use, severity)
 
 
 def _can_serve(ctx: LocationContext, service: Ref) -> bool:

@@ -1,9 +1,12 @@
 """Whether peers accept what loads: roles, usages, intermediates and trust relations."""
 
 import datetime as dt
+import ipaddress
+import json
 
 import pytest
 from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
 from msgspec.structs import replace
 
 from certdash.discovery.snapshot import Version
@@ -156,7 +159,80 @@ FORMER = certs.authority("Shop Root", 3000, lifetime=3650)
 BOTH_KEYS = tls(FORMER, name="ca-old"), tls(ROOT, name="ca")
 BEHIND = tls(WEB), trust(FORMER), app("tls", maps=["trust"])
 
+CA = x509.BasicConstraints(True, None)
+FOR_USERS = certs.authority(
+    "Users CA", 900, ROOT, extensions=[CA, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])]
+)
+PRIVATE_NETWORK = x509.NameConstraints([x509.IPAddress(ipaddress.ip_network("10.0.0.0/8"))], None)
+INTERNAL = certs.authority("Internal CA", 900, ROOT, extensions=[CA, PRIVATE_NETWORK])
+ENCIPHERS = x509.KeyUsage(False, False, True, True, False, False, False, False, False)
+UNSIGNING = certs.issue(HOST, 200, ROOT, extensions=[ENCIPHERS, NAMES], key=certs.rsa_key())
+
+
+def hook_at(address):
+    return tls(certs.issue("web", 200, INTERNAL, names=["web.shop.svc", address]), INTERNAL)
+
+
+def kubeconfig(pair, key):
+    cluster = {"certificate-authority-data": b64(OTHER.pem)}
+    user = {"client-certificate-data": b64(pair.pem), "client-key-data": b64(key.key_pem)}
+    config = {"clusters": [{"cluster": cluster}], "contexts": [], "users": [{"user": user}]}
+    return secret("shop", "remote", {"value": json.dumps(config)})
+
+
 CASES = {
+    "an Ingress under a CA for clients": (
+        [tls(certs.issue(HOST, 200, FOR_USERS), FOR_USERS), SERVED],
+        ["wrong-usage critical tls"],
+    ),
+    "a webhook under a CA for clients": (
+        [tls(certs.issue("web.shop.svc", 200, FOR_USERS), FOR_USERS), *webhook(ROOT)],
+        ["wrong-usage critical tls"],
+    ),
+    "a client under a CA for clients": (
+        [tls(certs.issue("worker", 200, FOR_USERS), FOR_USERS), app("tls")],
+        [],
+    ),
+    "an Ingress without digitalSignature": ([tls(UNSIGNING), SERVED], ["wrong-usage warning tls"]),
+    "a pod without digitalSignature": ([tls(UNSIGNING), app("tls")], []),
+    "a webhook with an address outside its CA's constraints": (
+        [hook_at("127.0.0.1"), *webhook(ROOT)],
+        ["untrusted-webhook critical hook"],
+    ),
+    "a webhook with an address within them": ([hook_at("10.1.2.3"), *webhook(ROOT)], []),
+    "a kubeconfig with another's key": (
+        [kubeconfig(CLIENT, WEB)],
+        ["key-mismatch critical remote"],
+    ),
+    "a kubeconfig with its own key": ([kubeconfig(CLIENT, CLIENT)], []),
+    "a proxy that names its backend's own Secret for the CA": (
+        [
+            tls(WEB),
+            *member("upstream", ROOT, usages=["serverAuth"]),
+            ingress("shop", "web", HOST, "tls", **BACKEND),
+        ],
+        [],
+    ),
+    "certbot's cert.pem beside its fullchain.pem": (
+        [
+            secret(
+                "shop",
+                "tls",
+                {
+                    "cert.pem": DEEP.pem,
+                    "fullchain.pem": DEEP.chain_pem,
+                    "privkey.pem": DEEP.key_pem,
+                },
+            ),
+            app("tls"),
+        ],
+        [],
+    ),
+    "a bought certificate that a pod mounts": (
+        [tls(BOUGHT), app("tls")],
+        ["missing-intermediate warning tls"],
+    ),
+    "the same for signing SAML requests": ([tls(BOUGHT, name="saml-sp"), app("saml-sp")], []),
     "a bundle with the former CA, whose key and Issuer were kept": (
         [*BOTH_KEYS, ca_issuer("ca-old"), *BEHIND],
         [f"{UNTRUSTED} tls"],
