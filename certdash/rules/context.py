@@ -12,6 +12,7 @@ from certdash.pki.certificates import Certificate
 from certdash.pki.chains import id_of
 from certdash.rules.layouts import Layout
 from certdash.rules.model import Identity, TrustModel, Value
+from certdash.rules.paths import Paths
 from certdash.rules.thresholds import critical_period, warning_period
 from certdash.rules.trust import Path, TrustGraph, expiry
 from certdash.rules.types import Finding, Policy, Severity
@@ -47,7 +48,9 @@ class LocationContext:
         return self.location.format.endswith("kubeconfig")
 
     def path(self, certificate: Certificate) -> Path:
-        return self.cluster.graph.best_path(certificate, self.layout.issuers)
+        return self.cluster.paths.best(
+            certificate, self.layout.issuers, self.location.ref.namespace
+        )
 
     def limit(self, certificate: Certificate) -> Certificate:
         """The certificate, or the issuer on its best path that expires before it."""
@@ -120,6 +123,7 @@ class ClusterContext:
         self.has_published_keys = any(c.key_sha256 in published_keys for cs in held for c in cs)
         self.graph = TrustGraph(held, known_cas, locations)
         self.graph.link_all()
+        self.paths = Paths(self.graph)
         # Worked out once for all the copies of a bundle.
         self.relied_on: dict[object, tuple[Certificate, ...]] = {}
 

@@ -1,4 +1,4 @@
-"""Links each certificate to the key that signed it, and finds its longest-lived path."""
+"""Links each certificate to the key that signed it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +16,6 @@ from certdash.rules.namesakes import FEW, Namesakes
 
 Path = tuple[Certificate, ...]  # issuers, upwards
 expiry = attrgetter("not_after")
-NONE_STORED: frozenset[Certificate] = frozenset()
 
 
 @dataclass(eq=False)
@@ -66,7 +65,6 @@ class TrustGraph:
         self._tries: dict[str, Budget] = {}
         self._issuers: dict[str, Authority | None] = {}
         self._roots: set[str] = set()
-        self._paths: dict[tuple[Authority, frozenset[Certificate]], Path] = {}
         self._above: dict[Authority, Path] = {}
         self._below: dict[Authority, set[Certificate]] = {}
         self.unchecked: set[Certificate] = set()  # too many CAs have the name of their issuer
@@ -107,7 +105,7 @@ class TrustGraph:
                 homes[certificate].append(namespaces)
         return homes
 
-    def _namespaces_of(self, certificate: Certificate) -> list[str]:
+    def namespaces_of(self, certificate: Certificate) -> list[str]:
         return sorted(set(chain.from_iterable(self._homes.get(certificate, ())))) or [""]
 
     @cached_property
@@ -121,13 +119,18 @@ class TrustGraph:
                 found.setdefault(certificate, by_object[location.ref])
         return found
 
-    def issuer_map(self) -> dict[str, str]:
-        """For each certificate that was asked about, or is above one, its issuer's id."""
+    def linked_issuers(self) -> list[Authority]:
+        """Those of the certificates that were asked about, and all above them."""
         seen: set[Authority | None] = {None}
         waiting = set(self._issuers.values())
         while waiting := waiting - seen:
             seen |= waiting
             waiting = {self.issuer(c) for each in waiting if each for c in each.certificates}
+        return list(filter(None, seen))
+
+    def issuer_map(self) -> dict[str, str]:
+        """For each certificate that was asked about, or is above one, its issuer's id."""
+        self.linked_issuers()
         return {sha256: issuer.id for sha256, issuer in self._issuers.items() if issuer}
 
     def issuer(self, certificate: Certificate, thorough: bool = False) -> Authority | None:
@@ -156,11 +159,11 @@ class TrustGraph:
         """Each namespace with a copy may pay for the search, so that none can spoil it."""
         if name not in self._namesakes:
             members = (c for each in self._named(name).values() for c in each.certificates)
-            self._namesakes[name] = Namesakes(members, self._namespaces_of)
+            self._namesakes[name] = Namesakes(members, self.namespaces_of)
         namesakes, tried = self._namesakes[name], set()
         beside = () if certificate.issuer_key_id else self._neighbours.get(certificate, ())
         near = [each for each in beside[: 2 * FEW] if chains.name_key(each.subject) == name]
-        for namespace in self._namespaces_of(certificate):
+        for namespace in self.namespaces_of(certificate):
             common = self._tries.setdefault(
                 namespace, Budget(budget.NAMESPACE_TRIES * SIGNATURE_WORK)
             )
@@ -235,36 +238,3 @@ class TrustGraph:
                         self._above.clear()
                     self._issuers[each.sha256] = authority
                     yield each
-
-    def best_path(
-        self, certificate: Certificate, stored: frozenset[Certificate], depth: int = 1
-    ) -> Path:
-        """The issuers above `certificate` that last longest. `stored` are those sent with it.
-
-        A client has its own roots, but must take intermediates as they are sent: a renewed
-        intermediate elsewhere in the cluster does not help a server that sends the old one.
-        """
-        issuer = self.issuer(certificate)
-        if issuer is None or depth >= chains.MAX_PATH:
-            return ()
-        best = self._paths.get((issuer, stored))
-        if best is None:
-            self._paths[issuer, stored] = ()  # CAs may sign each other
-            sent = [each for each in stored if self.authority_of(each) is issuer]
-            if stored and not sent:  # then nothing above it is sent either
-                best = self.best_path(certificate, NONE_STORED, depth)
-            else:
-                usable = [*sent, *filter(None, [issuer.root])] if sent else issuer.certificates
-                ordered = sorted(usable, key=attrgetter("sha256"))
-                best = max((self._through(c, stored, depth) for c in ordered), key=_earliest_expiry)
-            self._paths[issuer, stored] = best
-        return best
-
-    def _through(self, issuer: Certificate, stored: frozenset[Certificate], depth: int) -> Path:
-        if not self.is_root(issuer) and roots.is_public_root(issuer):
-            return ()  # a cross-signed public root: clients stop at their own copy
-        return issuer, *self.best_path(issuer, stored, depth + 1)
-
-
-def _earliest_expiry(path: Path) -> float:
-    return min((issuer.not_after.timestamp() for issuer in path), default=float("inf"))

@@ -149,6 +149,27 @@ def test_an_expired_cross_signature_is_harmless_where_the_root_itself_is_known(m
     assert found(served) == ["expired info tls"]
 
 
+@pytest.mark.parametrize("forged_by", ["a stranger", "a stored CA"])
+def test_another_namespace_cannot_prolong_a_ca_by_putting_its_key_in_a_certificate(forged_by):
+    root, forger = authority("Ending", 5), authority("Forger")
+    middle = authority("Middle", 4, ROOT)
+    forged = [authority(ca.parsed.label, 3000, forger, key=ca.key) for ca in (root, middle)]
+    elsewhere = bundle(*forged, *[forger] * (forged_by == "a stored CA"), namespace="other")
+    under_root, under_middle = pair(issue("a", 90, root)), pair(issue("b", 90, middle))
+    assert limit_of(under_root, bundle(root, namespace="pki"), elsewhere) == root.sha256
+    assert limit_of(under_middle, bundle(middle), elsewhere) == middle.sha256
+    renewed = bundle(authority("Middle", 900, ROOT, key=middle.key), ROOT, namespace="pki")
+    assert limit_of(under_middle, bundle(middle), renewed) == under_middle.certificates[0].sha256
+
+
+def test_a_cross_signature_prolongs_a_root_in_the_namespace_that_stores_it():
+    old = authority("Old", 5)
+    leaf = issue("a", 90, old)
+    trusted = bundle(old, authority("Old", 900, ROOT, key=old.key), ROOT)
+    assert limit_of(pair(leaf), trusted) == leaf.sha256
+    assert limit_of(pair(leaf, namespace="other"), trusted) == old.sha256
+
+
 def test_cas_that_sign_each_other():
     a, b = authority("A"), authority("B")
     crossed = authority("A", 50, b, key=a.key), authority("B", 40, a, key=b.key)
