@@ -25,7 +25,7 @@ Labels = frozenset[tuple[str, str]]
 H = TypeVar("H", bound=Hashable)
 
 
-class Dependency(Struct, frozen=True, gc=False):
+class Dependency(Struct, frozen=True, gc=False, cache_hash=True):
     """One way in which an object uses a Secret or ConfigMap."""
 
     target: Ref

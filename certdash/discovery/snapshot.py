@@ -45,7 +45,7 @@ EMPTY = "The value is empty."
 PASSING_FAULT = dt.timedelta(minutes=12)
 
 
-class Ref(Struct, frozen=True, order=True):
+class Ref(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     kind: str
     namespace: str  # "" for a cluster-scoped object
     name: str

@@ -122,13 +122,16 @@ class ClusterReader:
                 else:
                     self._end(stream, delivery, listed.pop(stream, set()))
 
-    def _parse(self, resource: Resource, page: bytes) -> Iterator[Ref]:
-        for ref, records in decode_page(resource, page, self.reader):
+    def _parse(self, resource: Resource, page: bytes) -> Iterable[Ref]:
+        # Stage by stage, so that each one's code stays in the processor's cache.
+        parsed = list(decode_page(resource, page, self.reader))
+        for ref, records in parsed:
             self.collector.put(resource, ref, records)
-            self._objects += 1
+        for _, records in parsed:
             check_signatures(records)
-            yield ref
+        self._objects += len(parsed)
         self.progress(f"Read {self._objects:,} objects, now {resource.plural}")
+        return [ref for ref, _ in parsed]
 
     def _end(self, stream: Stream, outcome: str | Exception, listed: set[Ref]) -> None:
         self.versions.pop(stream, None)

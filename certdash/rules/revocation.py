@@ -16,8 +16,8 @@ SHORT_LIVED, SHORT_LIVED_SHARE = dt.timedelta(days=10), 1 / 7
 
 
 def revocation_dates(ctx: LocationContext) -> Iterator[Finding]:
-    now = ctx.cluster.now
-    for crl in in_force(ctx.location.revocation_lists, now + CLOCK_SKEW):
+    now, lists = ctx.cluster.now, ctx.location.revocation_lists
+    for crl in in_force(lists, now + CLOCK_SKEW) if lists else ():
         named, when = f"The revocation list of {crl.label}", crl.next_update
         if crl.this_update > now + CLOCK_SKEW:
             message = (

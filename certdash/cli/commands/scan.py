@@ -83,14 +83,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # A scan makes many objects that all live to its end, so looking for garbage only costs time.
+    gc.disable()
     from certdash.cli.scanning import as_csv, as_json, as_table, marks, sources
     from certdash.cli.scanning.report import Report
     from certdash.rotation.reverted.findings import reverted_in
     from certdash.rules.strength import all_published_keys
 
     published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
-    # A scan makes many objects that all live to its end, so looking for garbage only costs time.
-    gc.disable()
     release_large_blocks_when_freed()
     names_clusters = args.kubeconfig or args.context or args.in_cluster
     with terminal.progress() as show:
