@@ -1,6 +1,5 @@
 """Raw JSON to records. Whatever an object holds, the worst outcome is a gap that names it."""
 
-from collections.abc import Iterator
 from functools import cache
 from sys import intern
 from typing import Any
@@ -10,8 +9,9 @@ from msgspec import Raw
 
 from certdash.discovery.objects import ApiObject, Json, text
 from certdash.discovery.records import Records
-from certdash.discovery.resources import Resource
+from certdash.discovery.resources import SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Ref
+from certdash.discovery.values import read_pairs_ahead
 from certdash.pki.budget import Postponed
 from certdash.pki.reading import Reader
 
@@ -28,11 +28,16 @@ def page_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Page", [("items", list[shape] | None)]))
 
 
-def decode_page(resource: Resource, page: bytes, reader: Reader) -> Iterator[Parsed]:
+def decode_page(resource: Resource, page: bytes, reader: Reader) -> list[Parsed]:
     """Raises one of MALFORMED only if the page is not a list at all."""
-    # One at a time, so that each is still in the processor's cache when it is parsed.
-    for item in page_decoder(Raw).decode(page).items or ():
-        yield decode_json(resource, item, reader)
+    try:
+        items = page_decoder(resource.shape).decode(page).items or ()
+    except MALFORMED:
+        each_alone = page_decoder(Raw).decode(page).items or ()
+        return [decode_json(resource, item, reader) for item in each_alone]
+    if resource is SECRETS:
+        read_pairs_ahead(items, reader)
+    return [parse(resource, item, reader) for item in items]
 
 
 def decode_json(resource: Resource, document: bytes | Raw, reader: Reader) -> Parsed:

@@ -1,7 +1,8 @@
 """Parses the objects that store certificates. Their values go no further than this module."""
 
 import binascii
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from certdash.discovery.records import CertificateObject, Dependency, Records, U
 from certdash.discovery.signs import Markers
 from certdash.discovery.snapshot import EMPTY, ONLY_A_CA, Location, Ref
 from certdash.discovery.split_keys import lone_keys
+from certdash.pki.budget import FREE_BYTES
 from certdash.pki.gopem import View
 from certdash.pki.loading import odd_key_view
 from certdash.pki.reading import Contents, Reader
@@ -75,6 +77,16 @@ def parse_secret(
     # An empty ca.crt is how cert-manager says that a public CA signed.
     expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
     return data_records(ref, secret, values, reader, expected | {"tls.crt"}, attempt)
+
+
+def read_pairs_ahead(secrets: Sequence[DataObject], reader: Reader) -> None:
+    """Only fills the reader's cache. One parser at a time stays in the processor's cache."""
+    for key in ("tls.crt", "tls.key"):
+        for secret in secrets:
+            value = secret.data.get(key)
+            if isinstance(value, str) and len(value) <= FREE_BYTES // 2:
+                with suppress(Exception):  # it comes up again, where it can name its object
+                    reader.read(from_base64(value) or b"")
 
 
 def parse_config_map(

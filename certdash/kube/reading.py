@@ -10,7 +10,7 @@ from certdash.discovery.collector import Collector
 from certdash.discovery.decoding import MALFORMED, decode_document, decode_page
 from certdash.discovery.names import NAMESPACE_NAME, OBJECT_NAME, check_namespace
 from certdash.discovery.objects import Json, nodes, text, texts
-from certdash.discovery.records import CertificateObject, Records
+from certdash.discovery.records import CertificateObject, Record
 from certdash.discovery.resources import (
     NAMESPACES,
     RESOURCES,
@@ -123,12 +123,10 @@ class ClusterReader:
                     self._end(stream, delivery, listed.pop(stream, set()))
 
     def _parse(self, resource: Resource, page: bytes) -> Iterable[Ref]:
-        # Stage by stage, so that each one's code stays in the processor's cache.
-        parsed = list(decode_page(resource, page, self.reader))
+        parsed = decode_page(resource, page, self.reader)
         for ref, records in parsed:
             self.collector.put(resource, ref, records)
-        for _, records in parsed:
-            check_signatures(records)
+        check_signatures(record for _, records in parsed for record in records)
         self._objects += len(parsed)
         self.progress(f"Read {self._objects:,} objects, now {resource.plural}")
         return [ref for ref, _ in parsed]
@@ -188,8 +186,8 @@ class ClusterReader:
                 yield Gap("Namespace", name, f"Cluster {self.client.name} has no namespace {name}.")
 
 
-def check_signatures(records: Records) -> None:
-    """Fills the signature cache for the rules, while a scan waits for the server anyway."""
+def check_signatures(records: Iterable[Record]) -> None:
+    """Fills the signature cache for the rules. A page's checks are quicker in one run."""
     for record in records:
         for loc in record.locations if isinstance(record, CertificateObject) else ():
             if len(loc.certificates) > 1:

@@ -5,6 +5,7 @@ If it reads beyond its own namespace, it needs a fact in facts.py too.
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
 
 from certdash.discovery.snapshot import Ref, Snapshot
@@ -53,6 +54,7 @@ LOCATION_RULES: list[Callable[[LocationContext], Iterator[Finding]]] = [
 ]
 
 DEFAULT_POLICY = Policy()
+BATCH = 256  # locations: they and one rule fit in the processor's cache
 _WORST_FIRST = {"critical": 0, "warning": 1, "info": 2}
 
 
@@ -85,7 +87,11 @@ def context_of(
 
 def assess_context(snapshot: Snapshot, cluster: ClusterContext) -> Assessment:
     now = cluster.now
-    findings = [found for ctx in cluster.contexts for rule in LOCATION_RULES for found in rule(ctx)]
+    findings: list[Finding] = []
+    for start in range(0, len(cluster.contexts), BATCH):
+        batch = cluster.contexts[start : start + BATCH]
+        for rule in LOCATION_RULES:
+            findings += chain.from_iterable(map(rule, batch))
     findings += serving.endpoint_findings(snapshot.endpoints, cluster)
     if snapshot.probes:
         findings += ServedRules(cluster).findings(snapshot.endpoints)
