@@ -133,7 +133,7 @@ def _spellings(rest_of_line: str) -> Iterator[str]:
     if quoted := _QUOTED.match(rest_of_line):
         values = [quoted[1] or (quoted[2] or "").replace("''", "'")]
     else:
-        ends = (r"\s", r"\s+#", r"</", r"""["',}]""")
+        ends = (r"\s", r"\s+#", r"</", r"""["',}]""", r"[;<]", "&")
         values = [rest_of_line, *(re.split(end, rest_of_line)[0] for end in ends)]
     for value in values:
         fallback = _FALLBACK.fullmatch(value)

@@ -62,6 +62,8 @@ def endpoint_findings(endpoints: Sequence[Endpoint], cluster: ClusterContext) ->
         if not unknown_users.isdisjoint((endpoint.ref, *endpoint.workloads)):
             pairs = [ctx for ctx in pairs if _is_known_to_serve(ctx, endpoint.service)]
         servable = [ctx for ctx in pairs if _can_serve(ctx, endpoint.service)]
+        if held:
+            servable = [ctx for ctx in servable if not _is_unrelated(ctx, endpoint, held.location)]
         if refused := _lacks_server_usage(endpoint, pairs, servable):
             yield refused
         elif servable:
@@ -96,6 +98,16 @@ def _can_serve(ctx: LocationContext, service: Ref) -> bool:
     if leaf is None or (ctx.acts_as_ca(leaf) and f"CN={service.name}." not in leaf.subject):
         return False
     return allows(leaf, "serverAuth")
+
+
+def _is_unrelated(ctx: LocationContext, endpoint: Endpoint, bundle: Location) -> bool:
+    """A server that makes its certificate in memory may still mount one, to sign in elsewhere."""
+    leaf = ctx.layout.leaf
+    if not leaf or any(map(names.is_host, leaf.names)) or leaf.subject == leaf.issuer:
+        return False
+    issuers = {each.issuer for each in ctx.layout.certificates}
+    is_known = any(each.subject in issuers or each == leaf for each in bundle.certificates)
+    return not is_known and endpoint.service.name not in leaf.subject
 
 
 def _check(

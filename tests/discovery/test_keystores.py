@@ -80,6 +80,7 @@ def findings(snapshot):
         ("bare.yaml", f"ssl:\n  keyStorePassword: {PASSWORD} # rotate me\n"),
         ("fallback.yaml", f"ssl:\n  password: ${{STORE_PASSWORD:{PASSWORD}}}\n"),
         ("app.json", json.dumps({"db": {"password": "x"}, "tls": {"passphrase": PASSWORD}})),
+        ("broker.xml", f"<acceptor>tcp://:61617?keyStorePassword={PASSWORD};a=b</acceptor>"),
         ("server.xml", '<Connector keystorePass="s3cr=t&amp;w0rd" port="8443"/>'),
         ("tls.xml", "<tls>\n<password>s3cr=t&amp;w0rd</password></tls>"),
         ("hadoop.xml", f"<name>ssl.keystore.password</name>\n  <value>{PASSWORD}</value>"),

@@ -189,6 +189,14 @@ CASES = {
         [tls(certs.issue("web.shop.svc", 200, FOR_USERS), FOR_USERS), *webhook(ROOT)],
         ["wrong-usage critical tls"],
     ),
+    "a webhook whose pods mount only a database user's certificate": (
+        [tls(certs.issue("reader", 200, OTHER, names=[])), *webhook(ROOT)],
+        [],
+    ),
+    "a webhook's certificate with only a common name, and a stale caBundle": (
+        [tls(certs.issue("admission", 200, REKEYED, names=[])), *webhook(ROOT)],
+        ["name-mismatch critical tls", "untrusted-webhook critical hook"],
+    ),
     "a client under a CA for clients": (
         [tls(certs.issue("worker", 200, FOR_USERS), FOR_USERS), app("tls")],
         [],
