@@ -63,7 +63,9 @@ def broken_relations(model: TrustModel) -> Iterator[TrustRelation]:
                 continue
             found = _in_mesh(identity, cluster) or _beside(identity, near, cluster)
             yield from (
-                found[:MOST_REPORTED] or _elsewhere(identity, cluster) or strays.get(value, [])
+                found[:MOST_REPORTED]
+                or _elsewhere(identity, near, cluster)
+                or strays.get(value, [])
             )
 
 
@@ -176,7 +178,9 @@ def _previous(value: Value) -> tuple[Certificate, ...]:
     return earlier[0].certificates if earlier and not value.location.literal else ()
 
 
-def _elsewhere(identity: Identity, cluster: ClusterTrust) -> list[TrustRelation]:
+def _elsewhere(
+    identity: Identity, near: NamespaceTrust, cluster: ClusterTrust
+) -> list[TrustRelation]:
     """A client and its server have nothing in common but the name of a CA."""
     value, top = identity.value, identity.chain[-1]
     named = cluster.in_use_by_name.get(top.issuer)
@@ -192,12 +196,11 @@ def _elsewhere(identity: Identity, cluster: ClusterTrust) -> list[TrustRelation]
         for entry, bundles in named.items()
         if (outside := [each for each in bundles[:MOST_COMPARED] if each.ref != value.ref])
     }
+    own_cas = [entry for entry in others if chains.is_trusted(identity.chain, [entry], None)]
+    if own_cas and not is_client:
+        return _left_behind(identity, own_cas[0], near, cluster)
     # That a fellow client trusts the same CA says nothing of their server.
-    if not others or any(
-        not is_client or any(_is_for(bundle, identity, cluster) for bundle in bundles)
-        for entry, bundles in others.items()
-        if chains.is_trusted(identity.chain, [entry], None)
-    ):
+    if any(_is_for(bundle, identity, cluster) for entry in own_cas for bundle in others[entry]):
         return []
     # With several releases, nothing says which of them a bundle was copied from.
     is_alone = len(cluster.namespaces_by_issuer.get(top.issuer, ())) == 1
@@ -222,6 +225,21 @@ def _elsewhere(identity: Identity, cluster: ClusterTrust) -> list[TrustRelation]
                 is_meant = not is_common(entry.subject) and is_idle and is_alone
             if is_meant:
                 return [TrustRelation(identity, bundle, "names-issuer", entry)]
+    return []
+
+
+def _left_behind(
+    identity: Identity, ca: Certificate, near: NamespaceTrust, cluster: ClusterTrust
+) -> list[TrustRelation]:
+    """Others in the namespace have the server's CA, and one workload has only the one before."""
+    for entry, bundle in near.mounted_by_name.get(ca.subject, ())[:MOST_COMPARED]:
+        if near.reports[bundle] >= MOST_REPORTED or not cluster.is_left_over(entry, [ca]):
+            continue
+        held = (bundle, *near.stored_with(bundle), *near.mounted_with(bundle))
+        is_meant = not (_is_for_clients(bundle, identity) or is_common(entry.subject))
+        if is_meant and not any(verifies(each, identity) for each in held):
+            near.reports[bundle] += 1
+            return [TrustRelation(identity, bundle, "names-issuer", entry)]
     return []
 
 

@@ -40,6 +40,7 @@ def _work_by_name(layout: Layout) -> Counter[str]:
 class NamespaceTrust:
     def __init__(self) -> None:
         self.bundles: list[Value] = []
+        self.reports: Counter[Value] = Counter()  # one stale bundle fails every server of its CA
         self._budget = budget.Budget()
 
     @cached_property
@@ -76,6 +77,16 @@ class NamespaceTrust:
             for workload in bundle.workloads:
                 found[workload].append(bundle)
         return found
+
+    @cached_property
+    def mounted_by_name(self) -> dict[str, list[tuple[Certificate, Value]]]:
+        """The CAs that pods mount, by subject. Those that were made first come first."""
+        found = defaultdict(list)
+        for bundle in self.bundles:
+            if bundle.workloads and not bundle.layout.is_stock:
+                for entry in (each for each in bundle.anchors if each.may_sign):
+                    found[entry.subject].append((entry, bundle))
+        return {name: sorted(e, key=lambda pair: pair[0].not_before) for name, e in found.items()}
 
     def stored_with(self, value: Value) -> list[Value]:
         siblings = self.by_object.get(value.ref.name, ())[:MOST_COMPARED]
@@ -166,9 +177,9 @@ class ClusterTrust:
         if len(named) > MOST_COMPARED:
             return True
         own = [each for each in named if chains.signed_by(top, each)]
-        return bool(own) and not self._is_left_over(namesake, own)
+        return bool(own) and not self.is_left_over(namesake, own)
 
-    def _is_left_over(self, ca: Certificate, successors: list[Certificate]) -> bool:
+    def is_left_over(self, ca: Certificate, successors: list[Certificate]) -> bool:
         """People keep a replaced CA's Secret, and often its Issuer, in case they need it again."""
         is_older = all(each.not_before - ca.not_before > SAME_INSTALLATION for each in successors)
         return is_older and ca.key_sha256 not in self._keys_in_pods and not self.has_issued(ca)

@@ -509,6 +509,21 @@ def test_a_servers_earlier_ca_in_another_namespace_warns_once_it_was_seen_to_ver
     assert warned(tls(certs.issue(HOST, 200, REKEYED), namespace="api")) == []
 
 
+def test_a_caller_that_was_left_on_the_former_ca_is_reported_for_a_few_servers():
+    def server(name):
+        return tls(certs.issue(name, 90, ROOT), name=name, ca=ROOT), app(name, name=name)
+
+    servers = [each for number in range(60) for each in server(f"s{number}")]
+    caller = app(maps=["trust"], name="caller")
+
+    assert len(found(*servers, trust(FORMER), caller)) == 3
+    assert found(*servers, trust(FORMER, ROOT), caller) == []
+    with_both = trust(ROOT, name="new"), app(maps=["trust", "new"], name="caller")
+    assert found(*servers, trust(FORMER), *with_both) == []
+    assert found(*servers, trust(FORMER), caller, tls(certs.issue("db", 90, FORMER))) == []
+    assert found(*servers, trust(REKEYED), caller) == []
+
+
 def test_a_stale_bundle_is_found_however_much_the_new_ca_has_signed():
     others = [tls(certs.issue(f"s{n}", 90, ROOT), name=f"s{n}") for n in range(60)]
     objects, expected = CASES["a client has its server's earlier CA"]
