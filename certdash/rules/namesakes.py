@@ -18,6 +18,7 @@ class Namesakes:
         # Under a namespace or None for all, and a key identifier or None for any.
         self._lists: dict[tuple[str | None, bytes | None], list[Certificate]] = defaultdict(list)
         rank: dict[Certificate, int] = {}
+        offered = set()  # to other namespaces' certificates that name a key identifier
         seen = set()  # a key is tried once, however many certificates it has
         for member in members:
             for namespace in namespaces_of(member):
@@ -27,11 +28,16 @@ class Namesakes:
                 own = self._lists[namespace, None]
                 rank[member] = min(rank.get(member, len(own)), len(own))
                 own.append(member)
-                self._lists[namespace, member.key_id].append(member)
+                alike = self._lists[namespace, member.key_id]
+                alike.append(member)
+                # More with one identifier are imitations, and would use up the others' tries.
+                if len(alike) <= FEW:
+                    offered.add(member)
         # Namespaces take turns, so that one with hundreds of CAs delays the others by one try.
         for member in sorted(rank, key=rank.__getitem__):
             self._lists[None, None].append(member)
-            self._lists[None, member.key_id].append(member)
+            if member in offered:
+                self._lists[None, member.key_id].append(member)
         self._signers: dict[str, dict[Certificate, None]] = defaultdict(dict)
 
     def likeliest(self, certificate: Certificate, namespace: str) -> Iterator[Certificate]:

@@ -7,6 +7,7 @@ import threading
 import pytest
 from asn1crypto import core, parser
 from asn1crypto import x509 as asn1_x509
+from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 from msgspec.structs import replace
@@ -205,6 +206,15 @@ def test_a_scan_and_a_change_of_ca_check_each_signature_a_few_times(make, verifi
     result = Result(NewCa(), *costly.neighbour(), *documents)
     assert result.codes == set() and len(result.plan.phases) == 3
     assert len(verifications) < 60 * 6
+
+
+@pytest.mark.parametrize("with_its_key_id", [True, False])
+def test_imitations_of_an_outside_ca_leave_other_namespaces_quiet(with_its_key_id):
+    outside = authority("Outside")
+    key_id = [x509.SubjectKeyIdentifier(outside.parsed.key_id)] * with_its_key_id
+    imitations = [authority("Outside", extensions=[*costly.BARE, *key_id]) for _ in range(120)]
+    crowd = config_map("crowd", "cas", {"ca.crt": b"".join(each.pem for each in imitations)})
+    assert findings(secret("shop", "tls", issue("a", 90, outside).tls()), crowd) == []
 
 
 def test_a_plan_finds_what_its_ca_signed_where_a_scans_search_gives_up(monkeypatch):
