@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from certdash.discovery.annotations import USED_BY
+from certdash.discovery.client_cas import lacking_ca
 from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.crossing import ScanScope
 from certdash.discovery.history import consumer_key
 from certdash.discovery.meshes import with_mesh_marks
 from certdash.discovery.owners import WRITER_KINDS
-from certdash.discovery.ownership import complete_owner, with_inputs
+from certdash.discovery.ownership import complete_owner, is_copy, with_inputs
 from certdash.discovery.records import (
     CertificateObject,
     Dependency,
@@ -21,7 +22,10 @@ from certdash.discovery.reloader import will_restart
 from certdash.discovery.renewal_faults import find_faults, with_fault_notes
 from certdash.discovery.selectors import Selector
 from certdash.discovery.snapshot import (
+    EMPTY,
     PAIR_VIAS,
+    PLACEHOLDER,
+    WEBHOOK_VIAS,
     BrokenReference,
     Consumer,
     Location,
@@ -72,6 +76,8 @@ def assemble_namespace(
                 BrokenReference(use.ref, target, dep.via, "no-key", key=key)
                 for key in absent_keys(dep, obj.keys)
             )
+        if dep.needs_ca and target.name in secrets:
+            part.broken.extend(lacking_ca(use, index, secrets, scope))
         if not (dep.required and target.kind == "Secret" and target.name):
             continue
         if target.name not in secrets:
@@ -90,6 +96,11 @@ def assemble_namespace(
                 location = with_absent_users(location, index.absent_users[ref], scope)
             consumers = consumers_of(location, obj, uses[ref])
             part.locations.append(replace(location, owner=owner, consumers=consumers))
+    if scope.from_files:
+        part.locations[:] = [
+            replace(each, problems=(PLACEHOLDER,)) if is_placeholder(each, index, uses) else each
+            for each in part.locations
+        ]
     if index.lone_keys:
         links = link_keys(index.lone_keys, part.locations, uses)
         part.unpaired_keys.extend(unpaired(index.lone_keys, links.values(), uses))
@@ -127,6 +138,16 @@ def lacks_pair(dep: Dependency, index: NamespaceIndex, scope: ScanScope) -> bool
         return all(loc.key_state == "none" and not (loc.problems or loc.locked) for loc in mounted)
     # In manifests, it may be a stub for a controller to fill.
     return scope.includes(dep.target) and not scope.from_files
+
+
+def is_placeholder(location: Location, index: NamespaceIndex, uses: Uses) -> bool:
+    """As against a value that a chart was not given, which stays empty for whatever uses it."""
+    if location.problems != (EMPTY,) or location.ref.kind != "Secret":
+        return False
+    owner, deps = location.owner, [use.dep for use in uses_of(location.ref, location.key, uses)]
+    if location.ref.name in index.writers or (owner and (owner.renews or is_copy(owner))):
+        return True
+    return not deps or any(dep.is_issued or dep.via in WEBHOOK_VIAS for dep in deps)
 
 
 def absent_keys(dep: Dependency, present: frozenset[str]) -> list[str]:

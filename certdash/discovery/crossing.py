@@ -20,6 +20,7 @@ from certdash.discovery.records import (
     grant_kind,
 )
 from certdash.discovery.snapshot import (
+    EMPTY,
     BrokenReference,
     Endpoint,
     Location,
@@ -131,6 +132,9 @@ class CrossNamespaceUses:
                 self._add(index.use_by(workload, dep))
             for pair in likeliest_served(serving, service):
                 self._add(Use(Dependency(pair.ref, webhook.via, (pair.key,)), endpoint.ref))
+            for each in mounted_values(index, workloads) if self.scope.from_files else ():
+                if each.problems == (EMPTY,):  # many webhooks fill the Secret that they mount
+                    self._add(Use(Dependency(each.ref, webhook.via, (each.key,)), endpoint.ref))
             identities = tuple(pair.identity for pair in serving)
             endpoint = replace(
                 endpoint, workloads=tuple(workloads), serving=identities, mounted=serving == mounted
@@ -139,12 +143,14 @@ class CrossNamespaceUses:
 
 
 def mounted_pairs(index: NamespaceIndex, workloads: list[Ref]) -> Iterator[Location]:
+    return (each for each in mounted_values(index, workloads) if each.key_state != "none")
+
+
+def mounted_values(index: NamespaceIndex, workloads: list[Ref]) -> Iterator[Location]:
     for use in index.local_uses:
         obj = index.objects.get(use.dep.target)
         if obj and use.dep.update_mode != "live" and (use.workload or use.ref) in workloads:
-            for location in obj.locations:
-                if location.key_state != "none" and use.dep.includes(location):
-                    yield location
+            yield from filter(use.dep.includes, obj.locations)
 
 
 def pairs_issued_for(index: NamespaceIndex, service: Ref) -> Iterator[Location]:

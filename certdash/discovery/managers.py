@@ -67,7 +67,8 @@ MANAGERS: tuple[Manager, ...] = (
         direct_write="overwritten-later", keeps="copies", origin=COPY, advice=COPY_ADVICE,
     ),
     Manager(
-        id="replicator", tool="kubernetes-replicator", signs=(annotation("replicator.v1.mittwald.de/replicated-at"),), confirm=by.replicator,
+        id="replicator", tool="kubernetes-replicator", confirm=by.replicator,
+        signs=(annotation("replicator.v1.mittwald.de/replicated-at"), annotation("replicator.v1.mittwald.de/replicate-from")),
         direct_write="overwritten-later", keeps="copies", origin=COPY, advice=COPY_ADVICE,
     ),
     Manager(

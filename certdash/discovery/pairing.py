@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from certdash.discovery.snapshot import KeyState
+from certdash.pki.certificates import Certificate
 from certdash.pki.chains import find_leaf
 from certdash.pki.reading import Contents
 
@@ -14,6 +15,8 @@ ROLE_WORDS = re.compile(
 )
 # Someone else's certificate, which an unnamed key beside it need not fit: idp.crt and private-key.
 PEER_WORDS = re.compile(r"(?<![a-z])(ca|root|trust|idp|saml|sso|peer|remote|upstream|pinned)")
+# One's own certificate, which an unnamed key beside it should fit: server.crt and private.key.
+OWN_WORDS = re.compile(r"tls|ssl|https|server|client|leaf|domain|site|wildcard|star|bundle")
 
 Pairing = tuple[KeyState, str]
 UNPAIRED: Pairing = ("none", "")
@@ -62,8 +65,9 @@ class Keyring:
             # A self-signed certificate's copy in ca.crt is there to be trusted, not served.
             is_copy = key in self.claimed and stem(name) != stem(key)
             return UNPAIRED if is_copy else ("matches", key)
-        is_foreign = own.certificates[0].is_ca or PEER_WORDS.search(name.lower())
-        plain = None if is_foreign else self.by_stem.get("")  # such as private.key
+        plain = self.by_stem.get("")  # such as private.key
+        if plain and not is_named_as_own(name, own.certificates[0]):
+            plain = None
         key = self.by_stem.get(stem(name), plain)
         if key and key not in self.used:
             return key_state(own, self.values[key]), key
@@ -101,6 +105,13 @@ class Keyring:
 @lru_cache(maxsize=1024)
 def stem(name: str) -> str:
     return ROLE_WORDS.sub("", name.lower())
+
+
+def is_named_as_own(name: str, certificate: Certificate) -> bool:
+    """By its role or after its host. Any other name, as in github.crt, may be a peer's."""
+    if certificate.is_ca or PEER_WORDS.search(name.lower()):
+        return False
+    return bool(OWN_WORDS.search(name.lower())) or stem(name) in map(stem, certificate.names[:8])
 
 
 def fits(stored: Contents, key: Contents) -> bool:

@@ -6,7 +6,7 @@ Records compare by value, which is how a watch tells a relevant change from nois
 import datetime as dt
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
 
@@ -39,6 +39,8 @@ class Dependency(Struct, frozen=True, gc=False, cache_hash=True):
     required: bool = True
     tls: bool = True  # the target is known, or looks, to hold a certificate
     selector: Selector | None = None  # in place of the target's name
+    is_issued: bool = False  # the consumer's annotation has cert-manager fill the target
+    needs_ca: Literal["", "any", "root"] = ""  # without which a proxy rejects every client
     # The rest say that the target's namespace is not simply the one written there.
     needs_grant: bool = False
     beside_pods: Labels | None = None  # it is that of the pods with these labels

@@ -20,6 +20,9 @@ INGRESS_ANNOTATIONS = (
     (f"{NGINX}/proxy-ssl-secret", "ingress-backend-ca", TRUSTED),
     (f"{NGINX}/secure-verify-ca-secret", "ingress-backend-ca", TRUSTED),
 )
+ISSUING_ANNOTATIONS = frozenset(
+    {"cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme"}
+)
 CONTOUR_SECRET_NAMESPACE = "projectcontour.io/tls-cert-namespace"
 # Istio reads a TLS Secret or a generic one.
 ISTIO_SERVED = ("tls.crt", "cert")
@@ -51,26 +54,41 @@ def host_names(hosts: list[str]) -> tuple[str, ...]:
 def ingress_deps(ref: Ref, ingress: Unstructured) -> Iterator[Dependency]:
     blocks, annotations = nodes(ingress.spec, "tls"), ingress.metadata.annotations()
     namespace = annotations.get(CONTOUR_SECRET_NAMESPACE) or ref.namespace
+    is_issued = not ISSUING_ANNOTATIONS.isdisjoint(annotations)
+    # The backend then serves its own certificate, and ingress-nginx needs none.
+    is_needed = annotations.get(f"{NGINX}/ssl-passthrough") != "true"
     for tls in blocks:
         if name := text(tls, "secretName"):
             # With several blocks, a controller picks for each rule the certificate that covers it.
             implied = texts(ingress.spec, "rules.host") if len(blocks) == 1 else []
             hosts = host_names(texts(tls, "hosts") or implied)
             target, elsewhere = Ref("Secret", namespace, name), namespace != ref.namespace
-            yield Dependency(target, "ingress-tls", SERVED, hosts=hosts, needs_grant=elsewhere)
+            yield Dependency(
+                target,
+                "ingress-tls",
+                SERVED,
+                hosts=hosts,
+                required=is_needed,
+                needs_grant=elsewhere,
+                is_issued=is_issued,
+            )
     for annotation, via, keys in INGRESS_ANNOTATIONS:
         if name := annotations.get(annotation, ""):
-            yield Dependency(qualified("Secret", name, ref.namespace), via, keys)
+            dep = Dependency(qualified("Secret", name, ref.namespace), via, keys)
+            verifies = annotations.get(f"{NGINX}/auth-tls-verify-client", "on")
+            needs_root = via == "ingress-client-ca" and verifies not in ("off", "optional_no_ca")
+            yield replace(dep, needs_ca="root") if needs_root else dep
 
 
 def gateway_deps(ref: Ref, gateway: Unstructured) -> Iterator[Dependency]:
+    is_issued = not ISSUING_ANNOTATIONS.isdisjoint(gateway.metadata.annotations())
     for listener in nodes(gateway.spec, "listeners"):
         if text(listener, "tls.mode") != "Passthrough":
             references = nodes(listener, "tls.certificateRefs")
             # Several certificates share a listener's names between them.
             hosts = host_names(texts(listener, "hostname")) if len(references) == 1 else ()
             for dep in object_deps(ref, references, "gateway", SERVED):
-                yield replace(dep, hosts=hosts)
+                yield replace(dep, hosts=hosts, is_issued=is_issued)
     authorities = nodes(
         gateway.spec,
         "listeners.tls.frontendValidation.caCertificateRefs",
@@ -125,13 +143,19 @@ def istio_server_deps(ref: Ref, server: Json) -> Iterator[Dependency]:
         return
     hosts = host_names([host.rpartition("/")[2] for host in texts(server, "hosts")])
     authority = text(server, "tls.caCertCredentialName")
-    for name in istio_secrets(texts(server, "tls.credentialName", "tls.credentialNames")):
-        yield Dependency(secret(ref, name), "istio-gateway", ISTIO_SERVED, hosts=hosts)
-        if mode.endswith("MUTUAL") and not authority:
+    credentials = texts(server, "tls.credentialName", "tls.credentialNames")
+    for name in istio_secrets(credentials):
+        served = Dependency(secret(ref, name), "istio-gateway", ISTIO_SERVED)
+        # Several certificates share a server's names between them, and the first has the CA.
+        yield replace(served, hosts=hosts) if len(credentials) == 1 else served
+        if mode.endswith("MUTUAL") and not authority and name == credentials[0]:
             for target in (secret(ref, name), secret(ref, f"{name}-cacert")):
-                yield Dependency(target, "istio-client-ca", ISTIO_TRUSTED, required=False)
+                yield Dependency(
+                    target, "istio-client-ca", ISTIO_TRUSTED, required=False, needs_ca="any"
+                )
     for name in istio_secrets([authority]):
-        yield Dependency(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
+        dep = Dependency(secret(ref, name), "istio-client-ca", ISTIO_TRUSTED)
+        yield replace(dep, needs_ca="any") if mode.endswith("MUTUAL") else dep
     if authority.startswith("configmap://"):
         target = qualified("ConfigMap", authority.removeprefix("configmap://"), ref.namespace)
         yield Dependency(target, "istio-client-ca", ISTIO_TRUSTED)

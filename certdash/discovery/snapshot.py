@@ -39,9 +39,12 @@ PAIR_VIAS = {
 }
 # Each `via` in which the API server itself is the client.
 WEBHOOK_VIAS = ("webhook", "api-service", "conversion")
-# The one problem of a Location that may be intended. It is stored and compared: keep its text.
+# The problems of a Location that may be intended. They are stored and compared: keep their text.
 ONLY_A_CA = "The value is empty, and there is no private key: this Secret carries only a CA."
 EMPTY = "The value is empty."
+LEFT_EMPTY = "The value is empty, which this Secret's type allows."
+PLACEHOLDER = "The value is empty in these files, and may be left for a controller to fill."
+PUBLIC_KEY = "The value holds a public key, and no certificate."
 PASSING_FAULT = dt.timedelta(minutes=12)
 
 
@@ -250,7 +253,9 @@ class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
     target: Ref
     via: str
     # "not-in-files": manifests were read, so the cluster may well have it.
-    reason: Literal["absent", "not-granted", "not-in-files", "no-pair", "no-key"] = "absent"
+    reason: Literal[
+        "absent", "not-granted", "not-in-files", "no-pair", "no-key", "no-ca", "no-root", "no-crl"
+    ] = "absent"
     hosts: tuple[str, ...] = ()  # that it should serve from there
     key: str = ""  # the one that is not there
 

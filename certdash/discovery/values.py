@@ -1,6 +1,7 @@
 """Parses the objects that store certificates. Their values go no further than this module."""
 
 import binascii
+import re
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,7 +18,7 @@ from certdash.discovery.objects import ApiObject, Unstructured, text, texts
 from certdash.discovery.pairing import Keyring
 from certdash.discovery.records import CertificateObject, Dependency, Records, Use, shared
 from certdash.discovery.signs import Markers
-from certdash.discovery.snapshot import EMPTY, ONLY_A_CA, Location, Ref
+from certdash.discovery.snapshot import EMPTY, LEFT_EMPTY, ONLY_A_CA, PUBLIC_KEY, Location, Ref
 from certdash.discovery.split_keys import lone_keys
 from certdash.pki.budget import FREE_BYTES
 from certdash.pki.gopem import View
@@ -25,6 +26,8 @@ from certdash.pki.loading import odd_key_view
 from certdash.pki.reading import Contents, Reader
 
 HELM_RELEASE = "helm.sh/release.v1"
+TLS_TYPE = "kubernetes.io/tls"
+PUBLIC_KEY_LABEL = re.compile(rb"-----BEGIN (RSA )?PUBLIC KEY-----")
 ROUTE_FIELDS = ("certificate", "key", "caCertificate", "destinationCACertificate")
 ROUTE_VIAS = {"destinationCACertificate": "route-backend-ca"}
 NOT_BASE64 = (
@@ -72,7 +75,7 @@ def parse_secret(
     if secret.type == HELM_RELEASE:
         return ()
     values = values_of("Secret", secret)
-    if secret.type == "kubernetes.io/tls":
+    if secret.type == TLS_TYPE:
         values.setdefault("tls.crt", b"")
     # An empty ca.crt is how cert-manager says that a public CA signed.
     expected = {key for key, value in values.items() if key.endswith(".crt") and value != b""}
@@ -109,8 +112,17 @@ def data_records(
     except Refused as refused:
         return object_records(ref, item, unread_object(ref, values, refused), frozenset(values))
     locations = find_locations(ref, values, reader, expected, attempt, found)
+    for at, location in enumerate(locations):
+        if location.problems == (EMPTY,) and is_optional(location.key, item, values):
+            locations[at] = replace(location, problems=(LEFT_EMPTY,))
     records = object_records(ref, item, locations, frozenset(values))
     return (*records, *lone_keys(ref, found, locations))
+
+
+def is_optional(key: str, item: DataObject, values: Values) -> bool:
+    """Charts render the keys of a feature that is off, but then its private key is empty too."""
+    private_key = values.get(f"{key.removesuffix('.crt')}.key") or b""
+    return not private_key.strip() and (key, item.type) != ("tls.crt", TLS_TYPE)
 
 
 def parse_route(ref: Ref, route: Unstructured, reader: Reader) -> Records:
@@ -193,6 +205,8 @@ def why_none(key: str, values: Values, found: Mapping[str, Contents]) -> str:
         return NOT_BASE64
     if found[key].has_key:
         return "The value holds a private key where the certificate should be."
+    if PUBLIC_KEY_LABEL.search(value):
+        return PUBLIC_KEY
     return "The value holds no certificate." if value.strip() else EMPTY
 
 

@@ -9,6 +9,7 @@ from cryptography import x509
 from msgspec import Struct
 
 from certdash.pki.certificates import STRICT_REFUSALS, printable
+from certdash.pki.signatures import DigestSignature, digest_signature
 
 _LONGEST_NAME = 1024
 _NEVER = dt.datetime.max.replace(tzinfo=dt.UTC)
@@ -27,6 +28,8 @@ class RevocationList(Struct, frozen=True):
     issuer_key_id: str = ""
     # Tells apart the lists of one issuer that cover different certificates, and delta lists.
     scope: str = ""
+    # Enough to check who signed it, without keeping a list that may have megabytes.
+    signature: DigestSignature | None = None
 
 
 def parse_revocation_list(der: bytes) -> RevocationList:
@@ -40,8 +43,9 @@ def parse_revocation_list(der: bytes) -> RevocationList:
     except STRICT_REFUSALS:
         raise ValueError("it is cut short, or is not a revocation list") from None
     sha256 = hashlib.sha256(der).hexdigest()
+    label = label or "an unnamed CA"
     return RevocationList(
-        sha256, issuer, label or "an unnamed CA", *dates, len(crl), *_details(crl)
+        sha256, issuer, label, *dates, len(crl), *_details(crl), digest_signature(der)
     )
 
 

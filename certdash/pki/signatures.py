@@ -1,12 +1,14 @@
 """Checks who signed a certificate, on the raw bytes: old private CAs still sign with SHA-1."""
 
 import functools
+import hashlib
 from typing import Any
 
 from asn1crypto.algos import SignedDigestAlgorithmId
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
+from msgspec import Struct
 
 from certdash.pki import der, keys
 from certdash.pki.budget import SIGNATURE_WORK
@@ -32,6 +34,42 @@ def key_signed(certificate: Certificate, issuer: Certificate) -> bool:
     pair = certificate.sha256, issuer.key_sha256
     is_signed = _verified.get(pair)
     return _verified.put(pair, _verify(certificate, issuer)) if is_signed is None else is_signed
+
+
+class DigestSignature(Struct, frozen=True):
+    hash_name: str
+    digest: bytes
+    value: bytes
+
+
+def digest_signature(signed_object: bytes) -> DigestSignature | None:
+    """None unless it is ECDSA or PKCS#1 v1.5, which a digest is enough to check."""
+    hash_name, _, scheme = signature_algorithm(signed_object).partition("-")
+    if hash_name not in _HASHES or scheme not in ("rsa", "ecdsa"):
+        return None
+    try:
+        signed, _, bits = der.children(signed_object)
+        value = der.content(bits)[1:]
+    except der.DAMAGE:
+        return None
+    if len(value) * 8 > MOST_BITS["RSA"]:
+        return None
+    digest = hashlib.new(hash_name, signed, usedforsecurity=False).digest()
+    return DigestSignature(hash_name, digest, value)
+
+
+@functools.lru_cache(maxsize=4096)
+def signed_digest(signature: DigestSignature, issuer: Certificate) -> bool:
+    digest = _HASHES.get(signature.hash_name)
+    if not digest or issuer.key_type not in ("RSA", "EC") or is_too_costly(issuer):
+        return False
+    hashed = utils.Prehashed(digest)
+    scheme = (ec.ECDSA(hashed),) if issuer.key_type == "EC" else (padding.PKCS1v15(), hashed)
+    try:
+        _public_key(issuer).verify(signature.value, signature.digest, *scheme)
+    except (InvalidSignature, *der.DAMAGE, *keys.REFUSALS):
+        return False
+    return True
 
 
 def check_work(issuer: Certificate) -> int:

@@ -7,9 +7,8 @@ from certdash.discovery.pairing import stem
 from certdash.discovery.snapshot import WEBHOOK_VIAS
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate, printable
-from certdash.rules.context import ClusterContext, LocationContext
-from certdash.rules.model import Identity, Value
-from certdash.rules.relations import TrustRelation, broken_relations
+from certdash.rules.context import LocationContext
+from certdash.rules.model import Identity
 from certdash.rules.roles import CLIENT_VIAS, SERVING_VIAS, allows, forbids, names_its_service
 from certdash.rules.trust import Authority
 from certdash.rules.types import Finding, Severity
@@ -69,7 +68,7 @@ def _limited_usage(ctx: LocationContext, identity: Identity) -> Iterator[Finding
                 yield usage_finding(ctx, chain, usage, f"{users} {verb}", "critical")
         elif usage == "serverAuth" and ctx.location.format == "tls":
             yield usage_finding(ctx, chain, usage, "a probe found it served", "warning")
-        elif usage == "clientAuth" and role == "client":
+        elif usage == "clientAuth" and role == "client" and _is_for_tls(identity.leaf):
             yield usage_finding(
                 ctx, chain, usage, "it is stored as a client's certificate", "warning"
             )
@@ -77,6 +76,11 @@ def _limited_usage(ctx: LocationContext, identity: Identity) -> Iterator[Finding
             yield usage_finding(
                 ctx, chain, usage, "it is stored as a server's certificate", "warning"
             )
+
+
+def _is_for_tls(leaf: Certificate) -> bool:
+    """As against one that only signs code, mail, timestamps or OCSP responses."""
+    return allows(leaf, "serverAuth") or allows(leaf, "clientAuth")
 
 
 def _is_only_for_its_ca(ctx: LocationContext, leaf: Certificate) -> bool:
@@ -116,8 +120,8 @@ def _unfit_chain(ctx: LocationContext, identity: Identity) -> Iterator[Finding]:
     if len(chain) == 1 or not vias.isdisjoint(WEBHOOK_VIAS):
         return  # whether a webhook's one client verifies it is known exactly
     for at, issuer in enumerate(chain[1:], 1):
-        # Clients use their own copy of a root.
-        if issuer.subject != issuer.issuer and (fault := _why_not_issuer(issuer, chain[:at])):
+        is_judged = issuer.subject != issuer.issuer or _is_fenced(ctx, issuer, identity.leaf)
+        if is_judged and (fault := why_not_issuer(issuer, chain[:at])):
             message = (
                 f"The chain of {identity.leaf.label} leads through {issuer.label}, which {fault}, "
                 "so peers reject it. Reissue it from a CA that may sign it."
@@ -128,7 +132,16 @@ def _unfit_chain(ctx: LocationContext, identity: Identity) -> Iterator[Finding]:
             return
 
 
-def _why_not_issuer(issuer: Certificate, below: tuple[Certificate, ...]) -> str:
+def _is_fenced(ctx: LocationContext, root: Certificate, leaf: Certificate) -> bool:
+    """Clients use their own copy of a root, so all of its forms must rule the name out."""
+    if not chains.forbidden_names(root, leaf.names):
+        return False
+    authority = ctx.cluster.graph.authority_of(root)
+    forms = authority.certificates if authority else ()
+    return all(chains.forbidden_names(c, leaf.names) for c in forms if chains.is_self_signed(c))
+
+
+def why_not_issuer(issuer: Certificate, below: tuple[Certificate, ...]) -> str:
     if chains.may_issue(issuer, below):
         return ""
     if not issuer.may_sign:
@@ -237,62 +250,3 @@ def staging_certificate(ctx: LocationContext) -> Iterator[Finding]:
             "that no client trusts. Reissue it from the production server."
         )
         yield ctx.finding("staging-certificate", "warning", message, identity.leaf)
-
-
-def untrusted_certificates(cluster: ClusterContext) -> Iterator[Finding]:
-    for relation in broken_relations(cluster.model):
-        own, bundle = relation.identity.value, relation.bundle
-        if relation.evidence == "unchecked":
-            leaf = relation.identity.leaf
-            message = (
-                f"Whether the bundles beside {leaf.label} verify it was not checked: they hold "
-                "too many CAs, or too many of one name. Remove those that are not needed."
-            )
-            ref, key = own.location.identity
-            yield Finding("chain-unchecked", "warning", message, ref, key, "bundles", leaf.sha256)
-            continue
-        if any(consumer.via in WEBHOOK_VIAS for consumer in bundle.location.consumers):
-            continue  # untrusted-webhook
-        if own.location.over_budget or bundle.location.over_budget:
-            continue  # what is stored of it is out of date
-        yield _untrusted(relation, own, bundle)
-        # Neither namespace's viewers may learn the other's names, so each side gets its own.
-        if bundle.ref.namespace != own.ref.namespace:
-            yield _untrusted(relation, bundle, own)
-
-
-def _untrusted(relation: TrustRelation, at: Value, other: Value) -> Finding:
-    identity, bundle, evidence, namesake = relation
-
-    def named(value: Value) -> str:
-        is_visible = value.ref.namespace == at.ref.namespace
-        return printable(str(value)) if is_visible else f"a {value.ref.kind} outside this namespace"
-
-    issuer = identity.chain[-1].issuer or "an unnamed CA"
-    signed = namesake and chains.issued_by(identity.chain[-1], namesake)
-    if namesake and signed and (fault := _why_not_issuer(namesake, identity.chain)):
-        cause = f"its issuer {namesake.label} {fault}"
-    elif namesake and signed:
-        cause = "a CA in its chain may not sign it"
-    elif namesake and not namesake.may_sign:
-        cause = "it has another certificate of that name"
-    elif namesake:
-        cause = f"its CA {namesake.label} has another key than the one that signed the certificate"
-    elif evidence == "verified-before":
-        cause = "it did until one of them changed"
-    else:
-        cause = f"the chain ends at {issuer}, which the bundle lacks"
-    effect = "what it signs" if identity.value.role == "signing-ca" else "it"
-    message = (
-        f"The bundle in {named(bundle)} does not verify {identity.leaf.label} in "
-        f"{named(identity.value)}: {cause}. Peers that use that bundle reject {effect}. Reissue "
-        "the certificate from the bundle's CA, or add the certificate's CA to the bundle."
-    )
-    severity: Severity = "critical" if evidence == "mesh" else "warning"
-    if bundle.ref.namespace != identity.value.ref.namespace and evidence == "names-issuer":
-        # The bundle may as well be for a server outside the cluster, from the same chart.
-        severity = "warning" if identity.value.role == "client" else "info"
-    ref, key = at.location.identity
-    sha256 = identity.leaf.sha256 if at is identity.value else ""
-    about = other.layout.certificates[0].sha256
-    return Finding("untrusted-certificate", severity, message, ref, key, about, sha256)

@@ -22,6 +22,7 @@ from certdash.rules import (
     serving,
     stale,
     strength,
+    untrusted,
     validity,
 )
 from certdash.rules.context import ClusterContext, LocationContext
@@ -95,7 +96,9 @@ def assess_context(snapshot: Snapshot, cluster: ClusterContext) -> Assessment:
     findings += serving.endpoint_findings(snapshot.endpoints, cluster)
     if snapshot.probes:
         findings += ServedRules(cluster).findings(snapshot.endpoints)
-    findings += acceptance.untrusted_certificates(cluster)
+    findings += untrusted.untrusted_certificates(cluster)
+    findings += untrusted.rejected_routes(cluster)
+    findings += revocation.foreign_lists(cluster)
     renewals = RenewalFaults(snapshot, now)
     findings += renewals.findings()
     broken = (each for each in snapshot.broken_references if not renewals.is_about_to_fix(each))

@@ -23,6 +23,18 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
         return "warning", f"but no {grant} allows that. Create one in namespace {where}."
     if broken.reason == "no-pair":
         return "warning", "which has no certificate and key in tls.crt and tls.key. Add them."
+    if broken.reason == "no-ca":
+        return "warning", "which has no CA to verify clients with. Store one in ca.crt."
+    if broken.reason == "no-root":
+        return "warning", (
+            "which has no root CA. nginx rejects every client certificate whose chain does not "
+            "end at a root in ca.crt. Append the root."
+        )
+    if broken.reason == "no-crl":
+        return "warning", (
+            "whose ca.crl has no list from a root in ca.crt. nginx needs a list from every CA in "
+            "a client's chain, and so rejects all clients. Append the root's list."
+        )
     if broken.reason == "no-key":
         fault, advice = f"which has no key {broken.key}", "Add the key, or correct the reference."
         if broken.via in POD_VIAS:

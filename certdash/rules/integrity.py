@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
-from certdash.discovery.snapshot import ONLY_A_CA, PAIR_VIAS
+from certdash.discovery.snapshot import (
+    LEFT_EMPTY,
+    ONLY_A_CA,
+    PAIR_VIAS,
+    PLACEHOLDER,
+    PUBLIC_KEY,
+    Location,
+)
 from certdash.pki import chains
 from certdash.pki.certificates import Certificate
 from certdash.rules.context import LocationContext
-from certdash.rules.loaders import is_refused
+from certdash.rules.loaders import is_refused, loaders_of
 from certdash.rules.types import Finding, Severity
 
 UNCOMPARED_KEYS: dict[str, tuple[Severity, str, str]] = {
@@ -23,6 +30,9 @@ def unreadable(ctx: LocationContext) -> Iterator[Finding]:
     if location.problems == (ONLY_A_CA,) and not is_served:
         message = f"{ONLY_A_CA} If it should also hold a certificate and key, add them."
         yield ctx.finding("unreadable", "info", message)
+    elif location.problems and _may_be_intended(location):
+        message = f"{location.problems[0]} If it should hold a certificate, store one."
+        yield ctx.finding("unreadable", "info", message)
     elif location.unread:
         earlier = " What it held before is listed." if location.certificates else ""
         yield ctx.finding("unreadable", "warning", f"{' '.join(location.problems)}{earlier}")
@@ -38,6 +48,13 @@ def unreadable(ctx: LocationContext) -> Iterator[Finding]:
             f"compared with the certificate. {advice}"
         )
         yield ctx.finding("unreadable", severity, message, about="private-key")
+
+
+def _may_be_intended(location: Location) -> bool:
+    """Cluster API, for one, keeps the public key for a cluster's tokens in a tls.crt."""
+    if location.problems not in ((LEFT_EMPTY,), (PUBLIC_KEY,)):
+        return location.problems == (PLACEHOLDER,)
+    return not loaders_of(location) and not any(each.certificates for each in location.earlier)
 
 
 def key_mismatch(ctx: LocationContext) -> Iterator[Finding]:

@@ -21,6 +21,9 @@ _GENERATION = re.compile(
     r"(?<![a-z0-9])(?:(?:19|20)\d\d(?:[-./]?\d\d){0,2}(?:t[\d-]{6,8}z)?|\d{10,14}|(?:gen|[gvrxe])\d{1,2}"
     r"|old|new|next|previous|current|legacy)(?![a-z0-9])"
 )
+# E1 and R3 are an ECDSA and an RSA CA that run side by side.
+_SERIES = re.compile(r"(?<![a-z0-9])([er])\d{1,2}(?![a-z0-9])", re.IGNORECASE)
+_TIMESTAMP = re.compile(r"(?<!\d)\d{10,14}(?!\d)")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -156,10 +159,24 @@ def _successors(
         same_name[_name_of(each) if by_name else each.subject, each.is_ca].append(each)
         same_key[each.subject, each.key_sha256].append(each)
     successors: dict[Certificate, Certificate] = {}
-    for group in (*same_name.values(), *same_key.values()):
+    lineages = (each for named in same_name.values() for each in _by_series(named))
+    for group in (*lineages, *same_key.values()):
         last = max(group, key=expiry)
         successors |= {each: last for each in group if each.not_after < last.not_after}
     return successors
+
+
+def _by_series(named: list[Certificate]) -> list[list[Certificate]]:
+    if len(named) == 1:
+        return []
+    series = {each: "".join(_SERIES.findall(each.subject)[:1]).lower() for each in named}
+    letters = sorted(set(series.values()) - {""}) or [""]
+    return [[each for each in named if series[each] in (letter, "")] for letter in letters]
+
+
+def differ_by_timestamp(one: str, other: str) -> bool:
+    """As with k3s-server-ca@1700000000, of which each installation makes its own."""
+    return one != other and _TIMESTAMP.sub("", one) == _TIMESTAMP.sub("", other)
 
 
 def _name_of(certificate: Certificate) -> object:

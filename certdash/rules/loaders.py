@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from certdash.discovery.snapshot import EMPTY, ONLY_A_CA, PAIR_VIAS, WEBHOOK_VIAS, Location
+from certdash.discovery.snapshot import (
+    EMPTY,
+    LEFT_EMPTY,
+    ONLY_A_CA,
+    PAIR_VIAS,
+    PLACEHOLDER,
+    WEBHOOK_VIAS,
+    Location,
+)
 from certdash.pki import loading
 from certdash.pki.certificates import printable
 from certdash.pki.loading import Method, Verdict
@@ -54,6 +62,7 @@ LOADERS: dict[str, Loader] = {
 }
 # The keys from which those programs take a certificate that has a private key.
 PAIR_KEYS = ("tls.crt", "cert", "certFile", "certificate")
+BLANK = ((ONLY_A_CA,), (EMPTY,), (LEFT_EMPTY,), (PLACEHOLDER,))
 
 
 def method_of(via: str, location: Location) -> Method | None:
@@ -85,12 +94,17 @@ def verdicts(location: Location) -> Iterator[tuple[Loader, Method, Verdict]]:
             method,
             location.certificates,
             location.go_view,
-            location.go_key_view,
+            loading.NO_KEY if _is_keyless_route(location) else location.go_key_view,
             has_key=location.private_key == location.key,
             parses_x509=loader.parses_x509,
         )
         if verdict.refusal or verdict.skipped:
             yield loader, method, verdict
+
+
+def _is_keyless_route(location: Location) -> bool:
+    """The router looks for the key nowhere but in the Route."""
+    return location.ref.kind == "Route" and bool(location.key_holder or not location.private_key)
 
 
 def refusals(location: Location) -> list[tuple[Loader, Verdict]]:
@@ -100,7 +114,7 @@ def refusals(location: Location) -> list[tuple[Loader, Verdict]]:
 
 def is_refused(location: Location) -> bool:
     """Whether load-refused is reported. An empty value may be waiting for a controller."""
-    return location.problems not in ((ONLY_A_CA,), (EMPTY,)) and bool(refusals(location))
+    return location.problems not in BLANK and bool(refusals(location))
 
 
 def load_refused(ctx: LocationContext) -> Iterator[Finding]:
@@ -116,7 +130,9 @@ def load_refused(ctx: LocationContext) -> Iterator[Finding]:
 def _refused(ctx: LocationContext, loader: Loader, method: Method, verdict: Verdict) -> Finding:
     location = ctx.location
     what, advice = "This value", "Store it again as plain PEM."
-    if verdict.in_key:
+    if verdict.in_key and _is_keyless_route(location):
+        what, advice = "The Route's private key", "Store it in spec.tls.key."
+    elif verdict.in_key:
         what = "The private key"
         if location.private_key != location.key:
             what += f" in {printable(location.private_key)}"

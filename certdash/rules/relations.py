@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from certdash.discovery.vias import CLIENT_CA_VIAS, SERVER_CA_VIAS
 from certdash.pki import chains, roots
 from certdash.pki.certificates import Certificate
-from certdash.rules.layouts import ca_lineage
+from certdash.rules.layouts import ca_lineage, differ_by_timestamp
 from certdash.rules.model import Identity, TrustModel, Value
 from certdash.rules.roles import allows
 from certdash.rules.trust_index import (
@@ -147,7 +147,7 @@ def _namesake(top: Certificate, entries: Iterable[Certificate]) -> Certificate |
 
 
 def _is_another_ca(top: Certificate, namesake: Certificate, cluster: ClusterTrust) -> bool:
-    if cluster.are_both_signers(top, namesake):
+    if cluster.are_both_signers(top, namesake) or differ_by_timestamp(top.issuer, namesake.subject):
         return True
     if not namesake.may_sign and namesake.subject == top.subject:
         # A pinned certificate may as well be a peer's.

@@ -1,18 +1,25 @@
 """Evaluates revocation lists: past its nextUpdate, a list makes TLS reject every certificate."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from certdash.discovery.snapshot import Ref
+from certdash.pki.certificates import Certificate
+from certdash.pki.chains import name_key
 from certdash.pki.revocation import RevocationList, in_force
-from certdash.rules.context import CLOCK_SKEW, LocationContext
+from certdash.pki.signatures import signed_digest
+from certdash.rules.context import CLOCK_SKEW, ClusterContext, LocationContext
+from certdash.rules.loaders import loaders_of
 from certdash.rules.thresholds import critical_period, warning_period
 from certdash.rules.types import ExpiryStatus, Finding, Severity
 from certdash.rules.wording import format_time
 
 # A list this short-lived is refreshed by a program, and late: Vault does so with a sixth left.
 SHORT_LIVED, SHORT_LIVED_SHARE = dt.timedelta(days=10), 1 / 7
+MOST_CHECKS = 8  # of the signatures on one object's lists
 
 
 def revocation_dates(ctx: LocationContext) -> Iterator[Finding]:
@@ -36,6 +43,45 @@ def revocation_dates(ctx: LocationContext) -> Iterator[Finding]:
             code = "expired" if when <= now else "expiring"
             severity = "critical" if is_close else "warning"
             yield ctx.finding(code, severity, message, about=crl.sha256, deadline=when)
+
+
+def foreign_lists(cluster: ClusterContext) -> Iterator[Finding]:
+    """A CA gets a new key, and the list that its former key signed stays beside it."""
+    holders = [ctx for ctx in cluster.contexts if ctx.location.revocation_lists]
+    beside: dict[Ref, list[LocationContext]] = {ctx.location.ref: [] for ctx in holders}
+    for ctx in cluster.contexts if holders else ():
+        if ctx.location.ref in beside:
+            beside[ctx.location.ref].append(ctx)
+    for siblings in beside.values():
+        yield from _foreign_lists(siblings)
+
+
+def _foreign_lists(siblings: list[LocationContext]) -> Iterator[Finding]:
+    lists: dict[str, list[tuple[LocationContext, RevocationList]]] = defaultdict(list)
+    cas: dict[str, list[Certificate]] = defaultdict(list)
+    for ctx in siblings:
+        for crl in ctx.location.revocation_lists:
+            lists[name_key(crl.issuer)].append((ctx, crl))
+        for each in ctx.layout.certificates:
+            cas[name_key(each.subject)].append(each)
+    checks_left = MOST_CHECKS
+    for name, held in lists.items():
+        checks_left -= len(held) * len(cas[name])
+        if checks_left < 0:
+            return
+        signatures = (crl.signature for _, crl in held)
+        if not cas[name] or any(
+            not each or signed_digest(each, ca) for each in signatures for ca in cas[name]
+        ):
+            continue
+        ctx, crl = held[0]
+        message = (
+            f"The revocation list of {crl.label} was signed by another key than that of the CA "
+            "stored with it. Programs that check it reject every certificate of that CA. Store a "
+            "list that this CA has signed."
+        )
+        severity: Severity = "critical" if loaders_of(ctx.location) else "warning"
+        yield ctx.finding("untrusted-certificate", severity, message, about=crl.sha256)
 
 
 def _warning_period(ctx: LocationContext, crl: RevocationList, end: dt.datetime) -> dt.timedelta:

@@ -110,6 +110,15 @@ def _is_unrelated(ctx: LocationContext, endpoint: Endpoint, bundle: Location) ->
     return not is_known and endpoint.service.name not in leaf.subject
 
 
+def _is_for_metrics(ctx: LocationContext, service: Ref) -> bool:
+    """Unless the Service has that word too, or it is mounted where webhooks keep their own."""
+    paths = [each.mount_path for each in ctx.location.consumers if each.mount_path]
+    if "metrics" in service_host(service) or any("/serving-certs" in each for each in paths):
+        return False
+    words = (ctx.location.ref.name, *paths, *_chain(ctx)[0].names)
+    return any("metrics" in each for each in words)
+
+
 def _check(
     endpoint: Endpoint, bundle: Location | None, pairs: list[LocationContext]
 ) -> Iterator[Finding]:
@@ -122,6 +131,13 @@ def _check(
             f"This caBundle verifies none of the certificates that the pods behind "
             f"{endpoint.service} mount, but it verifies the one in {other.location.ref}. Mount "
             "that one, unless the pods read it through the Kubernetes API."
+        )
+        yield Finding("untrusted-webhook", "info", message, ref, key)
+        return
+    if bundle and not named and all(_is_for_metrics(ctx, endpoint.service) for ctx in pairs):
+        message = (
+            f"The pods behind {endpoint.service} mount only a certificate for their metrics, so "
+            "this caBundle was not checked. A probe shows which certificate they serve."
         )
         yield Finding("untrusted-webhook", "info", message, ref, key)
         return

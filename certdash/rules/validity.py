@@ -71,13 +71,35 @@ def own_dates(ctx: LocationContext) -> Iterator[Finding]:
 def issuer_dates(ctx: LocationContext) -> Iterator[Finding]:
     """A leaf that renews itself daily always expires before its CA, and would hide that date."""
     leaf, cluster = ctx.layout.leaf, ctx.cluster
-    if not leaf or not ctx.layout.issuers or not renewer(ctx, leaf):
+    if not leaf or not ctx.layout.issuers:
         return
-    for issuer in ctx.path(leaf):
+    for issuer in ctx.layout.issuers:
+        if issuer.not_before > cluster.now and _is_needed_too_early(ctx, leaf, issuer):
+            yield _early_issuer(ctx, leaf, issuer)
+    for issuer in ctx.path(leaf) if renewer(ctx, leaf) else ():
         is_reported = _expires_first(issuer, leaf) or ctx.original_renewer(issuer)
         is_near = cluster.now < issuer.not_after and _is_due_a_warning(ctx, issuer)
         if is_near and not is_reported and issuer in ctx.layout.issuers:
             yield _expiry_finding(ctx, issuer)
+
+
+def _is_needed_too_early(ctx: LocationContext, leaf: Certificate, issuer: Certificate) -> bool:
+    """Clients use their own copy of a root, and any form of an intermediate that is valid."""
+    soon, authority = ctx.cluster.now + CLOCK_SKEW, ctx.cluster.graph.authority_of(issuer)
+    if leaf.not_before > soon or (authority and authority.is_anchor):
+        return False
+    forms = (each for each in ctx.layout.issuers if each.key_sha256 == issuer.key_sha256)
+    return all(each.not_before > soon for each in forms)
+
+
+def _early_issuer(ctx: LocationContext, leaf: Certificate, issuer: Certificate) -> Finding:
+    message = (
+        f"A CA in the chain of {leaf.label}, {issuer.label}, is not valid until "
+        f"{format_time(issuer.not_before)}, and clients reject the certificate until then. "
+        "Restore the previous chain, or check the clock of that CA's issuer."
+    )
+    severity: Severity = "critical" if ctx.location.consumers else "warning"
+    return ctx.finding("not-yet-valid", severity, message, issuer)
 
 
 def _expires_first(issuer: Certificate, certificate: Certificate) -> bool:

@@ -86,6 +86,14 @@ CASES = {
         [secret("shop", "own", {"server.crt": leaf().pem, "private-key": SERVING.key_pem})],
         ["key-mismatch critical own"],
     ),
+    "an app's key beside the certificate of the server that it calls": (
+        [secret("shop", "app", {"github.crt": leaf().pem, "private-key.pem": SERVING.key_pem})],
+        [],
+    ),
+    "an unrelated key beside a certificate that is named after its host": (
+        [secret("shop", "own", {"web_example_com.crt": leaf().pem, "key.pem": SERVING.key_pem})],
+        ["key-mismatch critical own"],
+    ),
     "the wrong intermediate": ([chain(BELOW, OTHER_MIDDLE)], ["chain-order warning web-tls"]),
     "a root in place of the intermediate": (
         [chain(BELOW, ca()), config_map("shop", "middle", {"ca.crt": MIDDLE.pem})],
@@ -110,7 +118,15 @@ CASES = {
         ["untrusted-webhook info hook"],
     ),
     "a webhook that has only the wrong pair": (
+        [tls_secret(pair=issue("shop")), *webhook(ca().pem, {"web-tls": "/tls"})],
+        ["name-mismatch critical web-tls", "untrusted-webhook critical hook"],
+    ),
+    "a webhook that serves from memory, and mounts a pair for its metrics": (
         [METRICS, *webhook(ca().pem, {"metrics": "/tls"})],
+        ["untrusted-webhook info hook"],
+    ),
+    "that pair where the webhook's own belongs": (
+        [METRICS, *webhook(ca().pem, {"metrics": "/k8s-webhook-server/serving-certs"})],
         ["name-mismatch critical metrics", "untrusted-webhook critical hook"],
     ),
 }

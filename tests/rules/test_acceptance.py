@@ -180,7 +180,62 @@ def kubeconfig(pair, key):
     return secret("shop", "remote", {"value": json.dumps(config)})
 
 
+ONLY_CODE = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CODE_SIGNING])
+INTRANET = x509.NameConstraints([x509.DNSName("corp.test")], None)
+FENCED_ROOT = certs.authority("Intranet Root", extensions=[CA, INTRANET])
+OUTSIDER = certs.issue(HOST, 200, FENCED_ROOT)
+EARLY = certs.authority("Shop G1", 900, ROOT, lifetime=898, key=MIDDLE.key)
+STAMPED = certs.authority("k3s-server-ca@1700000000"), certs.authority("k3s-server-ca@1710000000")
+
 CASES = {
+    "a certificate that only signs code": (
+        [tls(certs.issue("release", 200, ROOT, extensions=[ONLY_CODE])), app("tls")],
+        [],
+    ),
+    "a served chain outside its root's name constraints": (
+        [tls(OUTSIDER, FENCED_ROOT), SERVED],
+        ["not-a-ca critical tls"],
+    ),
+    "the same once the root was issued again without them": (
+        [
+            tls(OUTSIDER, FENCED_ROOT),
+            SERVED,
+            trust(certs.authority("Intranet Root", key=FENCED_ROOT.key)),
+        ],
+        [],
+    ),
+    "an intermediate that is not yet valid": (
+        [tls(DEEP, EARLY), SERVED],
+        ["not-yet-valid critical tls"],
+    ),
+    "the same, sent with its current form": ([tls(DEEP, MIDDLE, EARLY), SERVED], []),
+    "a sent root that is not yet valid": (
+        [tls(WEB, certs.authority("Shop Root", 900, lifetime=898, key=ROOT.key)), SERVED],
+        [],
+    ),
+    "a mounted bundle with another installation's timestamped CA": (
+        [tls(certs.issue(HOST, 200, STAMPED[0])), trust(STAMPED[1]), app("tls", maps=["trust"])],
+        [],
+    ),
+    "its own ca.crt has another timestamp": (
+        [tls(certs.issue(HOST, 200, STAMPED[0]), ca=STAMPED[1])],
+        [f"{UNTRUSTED} tls"],
+    ),
+    "an expired CA beside one of another series": (
+        [trust(certs.authority("Corp E1", -1), certs.authority("Corp R3"))],
+        ["expired critical trust"],
+    ),
+    "an expired CA beside the next of its series": (
+        [
+            trust(
+                *(
+                    certs.authority(f"Corp {n}", d)
+                    for n, d in (("E1", -1), ("E2", 900), ("R3", 999))
+                )
+            )
+        ],
+        [],
+    ),
     "an Ingress under a CA for clients": (
         [tls(certs.issue(HOST, 200, FOR_USERS), FOR_USERS), SERVED],
         ["wrong-usage critical tls"],

@@ -7,7 +7,7 @@ from certdash.lab.manifests import ingress, secret, workload
 from certdash.pki.reading import read_value
 from certdash.rules.assess import assess
 from certdash.rules.types import Policy
-from tests.certs import authority, revocation_list
+from tests.certs import authority, revocation_list, rsa_key
 from tests.discovery.builders import location, routes, snapshot_of
 from tests.snapshots import NOW
 
@@ -71,6 +71,18 @@ def test_a_list_stored_with_its_ca_sets_the_expiry():
     status, findings = evaluated(CA.pem + revocation_list(CA, -1))
     assert (status.primary, findings) == (CA.sha256, ["expired critical"])
     assert status.expires_at < NOW
+
+
+@pytest.mark.parametrize("options", [{}, {"key": rsa_key()}], ids=["ec", "rsa"])
+def test_a_list_must_be_signed_by_the_ca_of_its_name_that_it_is_stored_with(options):
+    signer = authority("Clients", **options)
+    crl = revocation_list(signer, 25)
+
+    assert evaluated(CA.pem + crl)[1] == ["untrusted-certificate warning"]
+    assert evaluated(signer.pem + crl)[1] == []
+    assert evaluated(CA.pem + signer.pem + crl)[1] == []
+    assert evaluated(CA.pem + crl + revocation_list(CA, 26))[1] == []
+    assert evaluated(authority("Other").pem + crl)[1] == []
 
 
 def test_pods_and_ingress_nginx_are_consumers_and_nginx_needs_pem():

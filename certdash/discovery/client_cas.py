@@ -1,0 +1,43 @@
+"""Whether a proxy that verifies its clients has what it needs to accept any."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from certdash.discovery.consumers import NamespaceIndex
+from certdash.discovery.crossing import ScanScope
+from certdash.discovery.records import Use
+from certdash.discovery.snapshot import BrokenReference, Location
+from certdash.pki.chains import name_key
+
+
+def lacking_ca(
+    use: Use, index: NamespaceIndex, secrets: set[str], scope: ScanScope
+) -> Iterator[BrokenReference]:
+    """For a Secret that exists. A damaged value has a finding of its own."""
+    dep, obj = use.dep, index.objects.get(use.dep.target)
+    stored = obj.locations if obj else ()
+    if held := [each for each in stored if dep.includes(each) and not each.is_revocation_list]:
+        if dep.needs_ca == "root" and not any(each.problems or each.locked for each in held):
+            yield from _lacking_root(use, stored)
+        return
+    # Istio looks there first, unless the Gateway names the CA's Secret.
+    preferred = None if dep.required else replace(dep.target, name=f"{dep.target.name}-cacert")
+    if (preferred and preferred.name in secrets) or not scope.includes(dep.target):
+        return
+    if not scope.from_files:
+        if not (dep.needs_ca == "root" and obj and "ca.crt" not in obj.keys):  # that is no-key
+            yield BrokenReference(use.ref, dep.target, dep.via, "no-ca")
+    elif obj and preferred and preferred.name not in index.writers:
+        yield BrokenReference(use.ref, preferred, dep.via, "not-in-files")
+
+
+def _lacking_root(use: Use, stored: Sequence[Location]) -> Iterator[BrokenReference]:
+    """nginx takes no partial chain. It is given the Secret's tls.crt together with its ca.crt."""
+    given = (c for each in stored if each.key in ("ca.crt", "tls.crt") for c in each.certificates)
+    roots = {name_key(each.subject) for each in given if each.subject == each.issuer}
+    lists = [crl for each in stored if each.key == "ca.crl" for crl in each.revocation_lists]
+    if not roots:
+        yield BrokenReference(use.ref, use.dep.target, use.dep.via, "no-root")
+    elif lists and roots.isdisjoint(name_key(each.issuer) for each in lists):
+        yield BrokenReference(use.ref, use.dep.target, use.dep.via, "no-crl")
