@@ -232,6 +232,8 @@ def _left_behind(
     identity: Identity, ca: Certificate, near: NamespaceTrust, cluster: ClusterTrust
 ) -> list[TrustRelation]:
     """Others in the namespace have the server's CA, and one workload has only the one before."""
+    if "O=io.strimzi" in ca.subject:
+        return []  # Strimzi numbers a CA's keys in its name, so a namesake is another Kafka's
     for entry, bundle in near.mounted_by_name.get(ca.subject, ())[:MOST_COMPARED]:
         if near.reports[bundle] >= MOST_REPORTED or not cluster.is_left_over(entry, [ca]):
             continue

@@ -579,6 +579,13 @@ def test_a_caller_that_was_left_on_the_former_ca_is_reported_for_a_few_servers()
     assert found(*servers, trust(REKEYED), caller) == []
 
 
+def test_a_mirror_that_trusts_only_another_kafka_was_not_left_behind():
+    subject = x509.Name.from_rfc4514_string("CN=cluster-ca v0,O=io.strimzi")
+    own, source = certs.authority(subject), certs.authority(subject, 200, lifetime=365)
+    broker = tls(certs.issue("kafka", 200, own)), trust(own), app("tls", maps=["trust"])
+    assert found(*broker, trust(source, name="source"), app(maps=["source"], name="mirror")) == []
+
+
 def test_a_stale_bundle_is_found_however_much_the_new_ca_has_signed():
     others = [tls(certs.issue(f"s{n}", 90, ROOT), name=f"s{n}") for n in range(60)]
     objects, expected = CASES["a client has its server's earlier CA"]
