@@ -66,7 +66,7 @@ class Keyring:
             is_copy = key in self.claimed and stem(name) != stem(key)
             return UNPAIRED if is_copy else ("matches", key)
         plain = self.by_stem.get("")  # such as private.key
-        if plain and not is_named_as_own(name, own.certificates[0]):
+        if plain and not is_named_as_own(name, own.certificates[0], plain):
             plain = None
         key = self.by_stem.get(stem(name), plain)
         if key and key not in self.used:
@@ -107,10 +107,12 @@ def stem(name: str) -> str:
     return ROLE_WORDS.sub("", name.lower())
 
 
-def is_named_as_own(name: str, certificate: Certificate) -> bool:
-    """By its role or after its host. Any other name, as in github.crt, may be a peer's."""
+def is_named_as_own(name: str, certificate: Certificate, key: str) -> bool:
+    """As the key's pair, by its role or after its host. Else, as github.crt, it may be a peer's."""
     if certificate.is_ca or PEER_WORDS.search(name.lower()):
         return False
+    if name.endswith(".crt") and key.endswith(".key"):
+        return True
     return bool(OWN_WORDS.search(name.lower())) or stem(name) in map(stem, certificate.names[:8])
 
 

@@ -90,6 +90,10 @@ CASES = {
         [secret("shop", "app", {"github.crt": leaf().pem, "private-key.pem": SERVING.key_pem})],
         [],
     ),
+    "a .crt beside an unrelated .key": (
+        [secret("shop", "own", {"myapp.crt": leaf().pem, "private.key": SERVING.key_pem})],
+        ["key-mismatch critical own"],
+    ),
     "an unrelated key beside a certificate that is named after its host": (
         [secret("shop", "own", {"web_example_com.crt": leaf().pem, "key.pem": SERVING.key_pem})],
         ["key-mismatch critical own"],
