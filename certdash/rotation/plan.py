@@ -37,6 +37,7 @@ CONFIRMATIONS = {
     "ca-in-use": "A CA is removed although certificates in the cluster depend on it",
     "trust-gap": "Some clients will reject the certificate until they get the change",
     "unknown-holder": "Something that certdash cannot update may trust only the old CA",
+    "no-revocation-list": "A program that checks revocation lists has none from the new CA",
     "staging-certificate": "The new certificate is from a test CA that no client trusts",
     "partial-read": "Part of the cluster could not be read, so the plan may be incomplete",
 }

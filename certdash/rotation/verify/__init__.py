@@ -11,7 +11,7 @@ from certdash.rotation.actions import effects
 from certdash.rotation.actions.base import PlannedStep
 from certdash.rotation.actions.renewals import RequestRenewal
 from certdash.rotation.plan import Note
-from certdash.rotation.verify import availability, holders, identities
+from certdash.rotation.verify import availability, holders, identities, revocation
 from certdash.rotation.verify.replay import Replay
 from certdash.rotation.verify.scope import Facts, Scope
 from certdash.rotation.verify.trust import Relations
@@ -46,6 +46,7 @@ def verify(facts: Facts, steps: Sequence[PlannedStep], rollback: Rollback | None
             for found in holders.check_not_emptied(forward, at)
         ),
         *holders.check_opaque_holders(scope, outgoing),
+        *revocation.check_revocation_lists(forward),
         *availability.check_availability(forward),
     ]
     if rollback:

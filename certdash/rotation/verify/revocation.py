@@ -1,0 +1,51 @@
+"""A program that checks revocation lists rejects whatever comes from a CA that has none there."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from certdash.pki.certificates import Certificate
+from certdash.pki.chains import name_key
+from certdash.pki.revocation import RevocationList
+from certdash.pki.signatures import signed_digest
+from certdash.rotation.actions.effects import DataKey
+from certdash.rotation.plan import ClusterObject
+from certdash.rotation.verify.identities import presented
+from certdash.rotation.verify.replay import Replay
+from certdash.rotation.verify.violations import Violation, named
+
+
+def check_revocation_lists(replay: Replay) -> Iterator[Violation]:
+    in_use: dict[ClusterObject, dict[RevocationList, DataKey]] = defaultdict(dict)
+    for at, value in replay.scope.values.items():
+        for crl in value.location.revocation_lists if value.location.consumers else ():
+            in_use[at.obj][crl] = at
+    for before, added in _changes_of_ca(replay) if in_use else ():
+        for obj, lists in in_use.items():
+            covering = (at for crl, at in lists.items() if any(_signed(crl, ca) for ca in before))
+            unlisted = (ca for ca in added if not any(_signed(crl, ca) for crl in lists))
+            if (held := next(covering, None)) and (ca := next(unlisted, None)):
+                message = (
+                    f"{named(held)} has a revocation list from the old CA, and none from the new "
+                    f"{ca.label}. Programs that check it will reject what that CA signs. Add that "
+                    "CA's list first, or remove the old list until you have one."
+                )
+                yield Violation("trust", "no-revocation-list", message, obj)
+
+
+def _changes_of_ca(replay: Replay) -> set[tuple[tuple[Certificate, ...], tuple[Certificate, ...]]]:
+    """The CAs above a certificate until now, and those that are new above it afterwards."""
+    found = set()
+    for parts in replay.scope.changed:
+        states = presented(replay, parts)
+        if states[-1].chain:
+            old, new = (replay.scope.whole_chain(states[at].chain) for at in (0, -1))
+            known = {(each.subject, each.key_sha256) for each in old}
+            added = tuple(c for c in new if c.may_sign and (c.subject, c.key_sha256) not in known)
+            if added:
+                found.add((tuple(each for each in old if each.may_sign), added))
+    return found
+
+
+def _signed(crl: RevocationList, ca: Certificate) -> bool:
+    is_named = name_key(crl.issuer) == name_key(ca.subject)
+    return is_named and (not crl.signature or signed_digest(crl.signature, ca))
