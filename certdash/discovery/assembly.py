@@ -35,12 +35,8 @@ from certdash.discovery.snapshot import (
 )
 from certdash.discovery.split_keys import Link, Uses, link_keys, unpaired, uses_of
 from certdash.discovery.trust_bundles import TRUST_BUNDLE_KINDS
+from certdash.discovery.vias import ONE_KEY_VIAS
 from certdash.text import listed
-
-# These controllers need the first of a dependency's keys, and try no other name.
-ONE_KEY_VIAS = frozenset(
-    {"ingress-client-ca", "gateway-client-ca", "gateway-backend-ca", "monitor", "monitor-ca"}
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ def assemble_namespace(
                 BrokenReference(use.ref, target, dep.via, "no-key", key=key)
                 for key in absent_keys(dep, obj.keys)
             )
-        if dep.needs_ca and target.name in secrets:
+        if dep.needs_ca and (target.kind == "ConfigMap" or target.name in secrets):
             part.broken.extend(lacking_ca(use, index, secrets, scope))
         if not (dep.required and target.kind == "Secret" and target.name):
             continue

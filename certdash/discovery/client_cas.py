@@ -1,4 +1,4 @@
-"""Whether a proxy that verifies its clients has what it needs to accept any."""
+"""Whether a proxy that verifies its peers has what it needs to accept any."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +8,14 @@ from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.crossing import ScanScope
 from certdash.discovery.records import Use
 from certdash.discovery.snapshot import BrokenReference, Location
+from certdash.discovery.vias import ONE_KEY_VIAS
 from certdash.pki.chains import name_key
 
 
 def lacking_ca(
     use: Use, index: NamespaceIndex, secrets: set[str], scope: ScanScope
 ) -> Iterator[BrokenReference]:
-    """For a Secret that exists. A damaged value has a finding of its own."""
+    """For a ConfigMap, or a Secret that exists. A damaged value has a finding of its own."""
     dep, obj = use.dep, index.objects.get(use.dep.target)
     stored = obj.locations if obj else ()
     if held := [each for each in stored if dep.includes(each) and not each.is_revocation_list]:
@@ -26,7 +27,7 @@ def lacking_ca(
     if (preferred and preferred.name in secrets) or not scope.includes(dep.target):
         return
     if not scope.from_files:
-        if not (dep.needs_ca == "root" and obj and "ca.crt" not in obj.keys):  # that is no-key
+        if not (dep.via in ONE_KEY_VIAS and obj and "ca.crt" not in obj.keys):  # that is no-key
             yield BrokenReference(use.ref, dep.target, dep.via, "no-ca")
     elif obj and preferred and preferred.name not in index.writers:
         yield BrokenReference(use.ref, preferred, dep.via, "not-in-files")

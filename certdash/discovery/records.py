@@ -40,7 +40,7 @@ class Dependency(Struct, frozen=True, gc=False, cache_hash=True):
     tls: bool = True  # the target is known, or looks, to hold a certificate
     selector: Selector | None = None  # in place of the target's name
     is_issued: bool = False  # the consumer's annotation has cert-manager fill the target
-    needs_ca: Literal["", "any", "root"] = ""  # without which a proxy rejects every client
+    needs_ca: Literal["", "any", "root"] = ""  # without which a proxy rejects every peer
     # The rest say that the target's namespace is not simply the one written there.
     needs_grant: bool = False
     beside_pods: Labels | None = None  # it is that of the pods with these labels

@@ -112,7 +112,8 @@ def object_deps(
         kind, name = text(reference, "kind") or "Secret", text(reference, "name")
         if name and kind in ("Secret", "ConfigMap") and text(reference, "group") in ("", "core"):
             target = Ref(kind, text(reference, "namespace") or ref.namespace, name)
-            yield Dependency(target, via, keys, needs_grant=target.namespace != ref.namespace)
+            dep = Dependency(target, via, keys, needs_grant=target.namespace != ref.namespace)
+            yield replace(dep, needs_ca="any") if keys == TRUSTED else dep
 
 
 def parse_grant(ref: Ref, grant: Unstructured) -> Records:

@@ -27,3 +27,7 @@ SERVER_CA_VIAS = frozenset(
         "monitor-ca",
     }
 )
+# These controllers need the first of a dependency's keys, and try no other name.
+ONE_KEY_VIAS = frozenset(
+    {"ingress-client-ca", "gateway-client-ca", "gateway-backend-ca", "monitor", "monitor-ca"}
+)

@@ -52,6 +52,23 @@ def test_a_secret_without_its_ca(consumer, severity):
     assert findings(secret("shop", "tls", PAIR.tls() | {"ca.crt": b""}), consumer) == []
 
 
+@pytest.mark.parametrize(
+    ("data", "is_missing"),
+    [
+        (None, True),
+        ({"ca.crt": "later"}, True),
+        ({"ca": PAIR.pem}, True),
+        ({"ca.crt": PAIR.pem}, False),
+    ],
+    ids=["absent", "no certificate", "another key", "whole"],
+)
+def test_a_backend_policy_without_its_config_map(data, is_missing):
+    spec = {"validation": {"caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]}}
+    policy = custom("gateway.networking.k8s.io/v1", "BackendTLSPolicy", "shop", "web", spec)
+    stored = [config_map("shop", "ca", data)] if data else []
+    assert findings(policy, *stored) == [("missing-secret", "warning")] * is_missing
+
+
 @pytest.mark.parametrize(("key", "expected"), [(PAIR, []), (OTHER, [("key-mismatch", "critical")])])
 def test_a_monitors_key_in_another_object(key, expected):
     scraper = monitor(
