@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEV := --quiet --constraint requirements.lock --editable '.[dev,vault,azure]'
 # Without bytecode, each of the many commands that tests start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -53,7 +54,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[vault,azure]'
 	@touch $@
 
+# uv takes a fifth of pip's time, but reads none of pip's settings, such as another index.
 # Few of the installed modules are ever imported, and Python compiles those as it goes.
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable '.[dev,vault,azure]'
+	{ ! $(BIN)/pip config list | grep -q 'index\|proxy' && $(BIN)/pip install --quiet uv \
+		&& $(BIN)/uv pip install --python $(BIN)/python $(DEV); } \
+		|| $(BIN)/pip install --no-compile $(DEV)
 	@touch $@ .venv/installed
