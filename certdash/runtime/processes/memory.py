@@ -32,12 +32,16 @@ def release_memory() -> None:
 
 @contextmanager
 def collecting_garbage_often() -> Iterator[None]:
-    before = gc.get_threshold()
+    """Among new objects only, since walking all the imported code each time is slow."""
+    before, was_frozen = gc.get_threshold(), gc.get_freeze_count()
+    gc.freeze()
     gc.set_threshold(*USUAL_THRESHOLDS)
     try:
         yield
     finally:
         gc.set_threshold(*before)
+        if not was_frozen:
+            gc.unfreeze()
 
 
 def resident_bytes() -> int:
