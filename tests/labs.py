@@ -31,8 +31,9 @@ class LabForTests(Lab):
             self.delete("Namespace", "", name)  # from now on, nothing is created in it
             self.call("DELETE", self.path("Service", name))  # which frees their addresses
         while keys := [key for key in self.stored_keys() if key.split("/")[-2] == name]:
-            for key in sorted(keys, key=lambda key: key.startswith("/registry/pods/")):
-                self.etcd("deleterange", key=key)
+            folders = {key.rpartition("/")[0] for key in keys}
+            for folder in sorted(folders, key=lambda each: each.startswith("/registry/pods/")):
+                self.etcd("deleterange", key=f"{folder}/", range_end=f"{folder}0")
         self.etcd("deleterange", key=f"/registry/namespaces/{name}")
 
     def remove_custom_kinds(self) -> None:

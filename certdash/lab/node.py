@@ -81,8 +81,10 @@ class Node(threading.Thread):
         for event in self.lab.watch("/api/v1/pods", listing["metadata"]["resourceVersion"]):
             if event["type"] == "ERROR":
                 return
-            if event["type"] == "DELETED":
-                self.stop_once(event["object"]["metadata"]["uid"])
+            meta = event["object"]["metadata"]
+            # With no grace period, the API server removes it without being asked again.
+            if event["type"] == "DELETED" or meta.get("deletionGracePeriodSeconds") == 0:
+                self.stop_once(meta["uid"])
             else:
                 self.settle(event["object"])
 

@@ -37,12 +37,15 @@ def listening(port: int) -> bool:
 def wait_for(condition: Callable[[], T | None], what: str = "", timeout: float = PATIENCE) -> T:
     """The condition's first true value."""
     deadline, pause = time.monotonic() + timeout, 0.02
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {timeout:g} s in vain for {what or condition}.")
-        time.sleep(pause)
+        # A costly check must leave the CPU to what it is waiting for.
+        time.sleep(max(pause, min(4 * (time.monotonic() - began), 1.5)))
         pause = min(pause * 1.5, 0.5)
-    return value
 
 
 class Server:
