@@ -59,6 +59,7 @@ def test_the_default_pod_scans_and_mails_but_cannot_write(
 
 
 def test_a_scoped_release_scans_and_rotates_only_where_it_is_told(lab, new_namespace, certdash):
+    certdash.skip_migrations()
     writable, readable, hidden = new_namespace(), new_namespace(), new_namespace()
     before = {namespace: add_app(lab, namespace) for namespace in (writable, readable, hidden)}
     rotation = {"enabled": True, "namespaces": [writable]}

@@ -20,6 +20,7 @@ def dump(certdash):
 
 
 def test_a_missing_or_wrong_key_is_refused_until_it_is_back_or_given_up(certdash):
+    certdash.skip_migrations()
     subprocess.run([sys.executable, "-c", STORE], env=certdash.env, check=True)
     file, before = certdash.home / "encryption.key", dump(certdash)
     key = file.read_text()

@@ -34,6 +34,7 @@ def test_a_busy_port_is_one_sentence(certdash, lab):
     ],
 )
 def test_a_wrong_setting_is_one_sentence(certdash, env, cause):
+    certdash.skip_migrations()
     bind = f"127.0.0.1:{free_port()}"
     done = certdash("serve", "--bind", bind, "--kubeconfig", "absent.yaml", env=env)
     assert done.returncode == 1
