@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEV := --quiet --constraint requirements.lock --editable '.[dev,vault,azure]'
 # Without bytecode, each of the many commands that tests start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -54,10 +53,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[vault,azure]'
 	@touch $@
 
-# uv takes a fifth of pip's time, but reads none of pip's settings, such as another index.
 # Few of the installed modules are ever imported, and Python compiles those as it goes.
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
-	{ ! $(BIN)/pip config list | grep -q 'index\|proxy' && $(BIN)/pip install --quiet uv \
-		&& $(BIN)/uv pip install --python $(BIN)/python $(DEV); } \
-		|| $(BIN)/pip install --no-compile $(DEV)
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable '.[dev,vault,azure]'
 	@touch $@ .venv/installed
