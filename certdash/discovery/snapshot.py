@@ -93,7 +93,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
     reason: str = ""  # why it is unchecked
 
 
-class Pod(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Pod(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A running pod, and when the container that uses the location last started."""
 
     name: str
@@ -101,7 +101,7 @@ class Pod(Struct, frozen=True, array_like=True, omit_defaults=True):
     check: Check | None = None
 
 
-class Consumer(Struct, frozen=True, omit_defaults=True):
+class Consumer(Struct, frozen=True, omit_defaults=True, gc=False):
     ref: Ref  # the top controller, or the Ingress, Gateway or webhook configuration
     via: str  # volume, projected, env, ingress-tls, webhook, ...
     update_mode: UpdateMode = field(default="live", name="uptake")

@@ -16,7 +16,7 @@ from certdash.kube.errors import Expired
 
 CONCURRENT_LISTS = 6
 # Enough that the server goes on with the long lists while certificates are being parsed.
-PAGES_IN_WAITING = 12
+PAGES_IN_WAITING = 8
 LIST_ATTEMPTS = 3
 
 

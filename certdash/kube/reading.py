@@ -26,6 +26,7 @@ from certdash.kube.errors import Forbidden, KubeError, NotFound, Unauthorized, U
 from certdash.kube.listing import Stream, fetch_all
 from certdash.pki.chains import signed_by
 from certdash.pki.reading import Reader
+from certdash.runtime.processes.memory import trim_heap
 
 # Without cluster-wide rights, this many namespaces are tried one by one.
 MOST_NAMESPACES_TRIED = 500
@@ -43,6 +44,7 @@ def read_cluster(
     reading = ClusterReader(client, namespaces, progress, assigned)
     try:
         reading.start()
+        trim_heap()  # of the pages' room
         return reading.snapshot()
     finally:
         reading.collector.unlocker = None  # it refers back, and would keep every record alive

@@ -24,7 +24,7 @@ import sys
 from certdash.cli import terminal
 from certdash.cli.options import add_cluster_options, targets
 from certdash.errors import CertdashError, Exit
-from certdash.runtime.processes.memory import release_large_blocks_when_freed
+from certdash.runtime.processes.memory import reuse_large_blocks
 from certdash.text import count
 
 FORMATS = ("table", "json", "csv")
@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
     from certdash.rules.strength import all_published_keys
 
     published_keys = all_published_keys(os.environ.get("CERTDASH_PUBLISHED_KEYS", "").split(","))
-    release_large_blocks_when_freed()
+    reuse_large_blocks()
     names_clusters = args.kubeconfig or args.context or args.in_cluster
     with terminal.progress() as show:
         snapshots = [sources.read_files(args.file, args.namespace)] if args.file else []

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
-LARGE_BLOCK = 256 * 1024
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+LARGEST_REUSED = 16 * 2**20
 CHECK_SECONDS = 3
 IDLE_SHARE = 0.1  # of a core
 GROWTH = 1.03  # that is worth a collection
@@ -25,9 +25,13 @@ def glibc(name: str) -> Callable[..., object]:
     return getattr(ctypes.CDLL(None), name, lambda *_: None)
 
 
+def trim_heap() -> None:
+    glibc("malloc_trim")(0)
+
+
 def release_memory() -> None:
     gc.collect()
-    glibc("malloc_trim")(0)
+    trim_heap()
 
 
 @contextmanager
@@ -63,7 +67,7 @@ def release_when_idle() -> None:
                 release_memory()
                 released_at = resident_bytes()
             elif is_idle and not was_idle:  # unlike a collection, this stalls nothing
-                glibc("malloc_trim")(0)
+                trim_heap()
                 released_at = min(released_at, resident_bytes())
             was_idle = is_idle
 
@@ -73,6 +77,8 @@ def release_when_idle() -> None:
         threading.Thread(target=keep_releasing, args=[resident_bytes()], daemon=True).start()
 
 
-def release_large_blocks_when_freed() -> None:
-    """Otherwise each thread that fetches a list keeps room for as many pages as it ever held."""
-    glibc("mallopt")(M_MMAP_THRESHOLD, LARGE_BLOCK)
+def reuse_large_blocks() -> None:
+    """Each page of a list takes the place of an earlier one, whichever thread fetched that."""
+    glibc("mallopt")(M_ARENA_MAX, 1)
+    glibc("mallopt")(M_MMAP_THRESHOLD, LARGEST_REUSED)
+    glibc("mallopt")(M_TRIM_THRESHOLD, LARGEST_REUSED)
