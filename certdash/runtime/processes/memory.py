@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
-LARGEST_REUSED = 16 * 2**20
+LARGEST_REUSED = 3 * 2**20  # a page of pods fits; keeping room for larger ones raises the peak
 CHECK_SECONDS = 3
 IDLE_SHARE = 0.1  # of a core
 GROWTH = 1.03  # that is worth a collection
