@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from cryptography import x509
 from msgspec import Struct
 
-from certdash.pki.certificates import STRICT_REFUSALS, printable
-from certdash.pki.signatures import DigestSignature, digest_signature
+from certdash.pki.certificates import STRICT_REFUSALS, Certificate, printable
+from certdash.pki.chains import name_key
+from certdash.pki.signatures import DigestSignature, digest_signature, signed_digest
 
 _LONGEST_NAME = 1024
 _NEVER = dt.datetime.max.replace(tzinfo=dt.UTC)
@@ -47,6 +48,12 @@ def parse_revocation_list(der: bytes) -> RevocationList:
     return RevocationList(
         sha256, issuer, label, *dates, len(crl), *_details(crl), digest_signature(der)
     )
+
+
+def may_have_signed(ca: Certificate, crl: RevocationList) -> bool:
+    """Where the signature cannot be checked, the name has to do."""
+    is_named = name_key(crl.issuer) == name_key(ca.subject)
+    return is_named and (not crl.signature or signed_digest(crl.signature, ca))
 
 
 def in_force(lists: Iterable[RevocationList], now: dt.datetime) -> list[RevocationList]:

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Ref
 from certdash.pki.certificates import Certificate
 from certdash.pki.chains import name_key
-from certdash.pki.revocation import RevocationList, in_force
-from certdash.pki.signatures import signed_digest
+from certdash.pki.revocation import RevocationList, in_force, may_have_signed
 from certdash.rules.context import CLOCK_SKEW, ClusterContext, LocationContext
 from certdash.rules.loaders import loaders_of
 from certdash.rules.thresholds import critical_period, warning_period
@@ -69,10 +68,7 @@ def _foreign_lists(siblings: list[LocationContext]) -> Iterator[Finding]:
         checks_left -= len(held) * len(cas[name])
         if checks_left < 0:
             return
-        signatures = (crl.signature for _, crl in held)
-        if not cas[name] or any(
-            not each or signed_digest(each, ca) for each in signatures for ca in cas[name]
-        ):
+        if not cas[name] or any(may_have_signed(ca, crl) for _, crl in held for ca in cas[name]):
             continue
         ctx, crl = held[0]
         message = (

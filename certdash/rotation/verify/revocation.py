@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from certdash.pki.certificates import Certificate
-from certdash.pki.chains import name_key
-from certdash.pki.revocation import RevocationList
-from certdash.pki.signatures import signed_digest
+from certdash.pki.revocation import RevocationList, may_have_signed
 from certdash.rotation.actions.effects import DataKey
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.verify.identities import presented
@@ -21,8 +19,10 @@ def check_revocation_lists(replay: Replay) -> Iterator[Violation]:
             in_use[at.obj][crl] = at
     for before, added in _changes_of_ca(replay) if in_use else ():
         for obj, lists in in_use.items():
-            covering = (at for crl, at in lists.items() if any(_signed(crl, ca) for ca in before))
-            unlisted = (ca for ca in added if not any(_signed(crl, ca) for crl in lists))
+            covering = (
+                at for crl, at in lists.items() if any(may_have_signed(ca, crl) for ca in before)
+            )
+            unlisted = (ca for ca in added if not any(may_have_signed(ca, crl) for crl in lists))
             if (held := next(covering, None)) and (ca := next(unlisted, None)):
                 message = (
                     f"{named(held)} has a revocation list from the old CA, and none from the new "
@@ -44,8 +44,3 @@ def _changes_of_ca(replay: Replay) -> set[tuple[tuple[Certificate, ...], tuple[C
             if added:
                 found.add((tuple(each for each in old if each.may_sign), added))
     return found
-
-
-def _signed(crl: RevocationList, ca: Certificate) -> bool:
-    is_named = name_key(crl.issuer) == name_key(ca.subject)
-    return is_named and (not crl.signature or signed_digest(crl.signature, ca))
