@@ -72,10 +72,9 @@ class Collector:
 
     def keep_only(self, resource: Resource, namespace: str, listed: set[Ref]) -> None:
         """Forget what a complete list, of one namespace or with "" of all, did not have."""
-        kind, plural = resource.kind, resource.name
-        for within in [namespace] if namespace else self._records:
-            if names := self._records.get(within, {}).get(plural):
-                for ref in {Ref(kind, within, name) for name in names} - listed:
+        for within in [namespace] if namespace else list(self._records):
+            for name in self.names(resource, within):
+                if (ref := Ref(resource.kind, within, name)) not in listed:
                     self.remove(resource, ref)
 
     def _in_scope(self, ref: Ref, records: Records) -> bool:
