@@ -2,6 +2,7 @@
 
 from certdash.discovery.names import LONGEST_NAME
 from certdash.discovery.snapshot import Ref
+from certdash.discovery.values import TLS_TYPE
 from certdash.errors import UsageError
 from certdash.pki import chains, editing, issuing, roots
 from certdash.pki.certificates import Certificate, parse_certificate
@@ -39,7 +40,6 @@ from certdash.rotation.planner.replacements import (
 from certdash.rotation.planner.split_pairs import write_split_pair
 from certdash.rotation.planner.trust import TrustBundle
 
-TLS = "kubernetes.io/tls"
 MADE_BY_CERTDASH = {"app.kubernetes.io/managed-by": "certdash"}
 
 
@@ -221,7 +221,9 @@ def keep_ca(draft: Draft, ca: Pair, name: str) -> None:
     name = name or target.name[: LONGEST_NAME - len(suffix)].rstrip(".-") + suffix
     obj = ClusterObject(draft.target.cluster, Ref("Secret", target.namespace, name))
     values = {"tls.crt": draft.keep(ca.chain_pem), "tls.key": draft.keep(ca.key_pem)}
-    manifest = objects.encode_manifest({"type": TLS, "metadata": {"labels": MADE_BY_CERTDASH}}, [])
+    manifest = objects.encode_manifest(
+        {"type": TLS_TYPE, "metadata": {"labels": MADE_BY_CERTDASH}}, []
+    )
     create = Create(values, draft.keep(manifest), "to keep the new CA and its key", obj=obj)
     draft.phases[-1].first_steps.append(create)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from certdash.discovery.names import check_key, check_name, check_namespace
 from certdash.discovery.snapshot import Ref
+from certdash.discovery.values import TLS_TYPE
 from certdash.errors import UsageError
 from certdash.pki import issuing
 from certdash.pki.issuing import Pair
@@ -184,7 +185,7 @@ def issue(options: SetOptions, now: dt.datetime) -> dict[str, Pair]:
 
 
 def secret_type(data: Mapping[str, bytes]) -> str:
-    return "kubernetes.io/tls" if {"tls.crt", "tls.key"} <= data.keys() else "Opaque"
+    return TLS_TYPE if {"tls.crt", "tls.key"} <= data.keys() else "Opaque"
 
 
 def notes(options: SetOptions, server: Pair) -> Iterator[str]:
