@@ -2,10 +2,12 @@
 
 import datetime as dt
 import hashlib
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
+from itertools import accumulate
 from typing import NamedTuple
 
 from cryptography import x509
@@ -16,7 +18,6 @@ from certdash.pki.signatures import key_signed
 
 MAX_PATH = 10  # certificates from a leaf to its root
 MOST_FOLLOWED = 32  # intermediates that one verification looks above; Go gives up too
-MOST_NETWORKS = 32  # in a name constraint; each is compared with each address
 
 
 @lru_cache(maxsize=4096)
@@ -138,9 +139,17 @@ def forbidden_names(issuer: Certificate, wanted: Iterable[str]) -> list[str]:
     return [name for name in wanted if _is_forbidden(name, *limits)] if limits else []
 
 
+_Address = tuple[int, int]  # its IP version, and its number
+
+
 class _Subtrees(NamedTuple):
     domains: set[str]
-    networks: list[IPv4Network | IPv6Network]
+    starts: list[_Address]  # of the networks, sorted
+    ends: list[_Address]  # the highest address of the networks up to there
+
+    def has(self, address: _Address) -> bool:
+        begun = bisect_right(self.starts, address)
+        return begun > 0 and address <= self.ends[begun - 1]
 
 
 def _is_forbidden(name: str, permitted: _Subtrees, excluded: _Subtrees) -> bool:
@@ -151,8 +160,8 @@ def _is_forbidden(name: str, permitted: _Subtrees, excluded: _Subtrees) -> bool:
         address = ip_address(name)
     except ValueError:
         return False
-    is_outside = bool(permitted.networks) and not any(address in n for n in permitted.networks)
-    return is_outside or any(address in each for each in excluded.networks)
+    wanted = address.version, int(address)
+    return (bool(permitted.starts) and not permitted.has(wanted)) or excluded.has(wanted)
 
 
 def _within(host: str, domains: set[str]) -> bool:
@@ -178,4 +187,6 @@ def _constraints(issuer: Certificate) -> tuple[_Subtrees, _Subtrees] | None:
 def _subtrees(trees: list[x509.GeneralName]) -> _Subtrees:
     domains = {tree.value.lower() for tree in trees if isinstance(tree, x509.DNSName)}
     networks = [tree.value for tree in trees if isinstance(tree.value, IPv4Network | IPv6Network)]
-    return _Subtrees(domains, networks if len(networks) <= MOST_NETWORKS else [])
+    spans = sorted(((n.version, int(n[0])), (n.version, int(n[-1]))) for n in networks)
+    ends = accumulate((end for _, end in spans), max)
+    return _Subtrees(domains, [start for start, _ in spans], list(ends))

@@ -1,5 +1,6 @@
 import datetime as dt
 import itertools
+from ipaddress import ip_network
 
 import pytest
 from cryptography import x509
@@ -65,6 +66,19 @@ def test_an_issuer_is_held_to_its_constraints():
         "a.hr.corp.test": False,
     }.items():
         assert chains.is_trusted(parsed(issue(host, 9, narrow)), parsed(narrow), NOW) == allowed
+
+
+def test_every_network_of_a_name_constraint_counts():
+    def subtrees(*networks):
+        return [x509.IPAddress(ip_network(each)) for each in networks]
+
+    permitted = subtrees("fd00::/8", "10.1.2.0/24", *(f"10.{n}.0.0/16" for n in range(1, 200, 2)))
+    excluded = subtrees(*(f"10.3.{n}.0/24" for n in range(100)))
+    limits = x509.NameConstraints(permitted, excluded)
+    narrow = authority(extensions=[x509.BasicConstraints(True, None), limits]).parsed
+    inside = ["10.1.0.0", "10.1.3.0", "10.3.100.0", "10.199.255.255", "fd00::1", "a.test"]
+    outside = ["10.0.255.255", "10.2.0.0", "10.3.99.255", "10.200.0.0", "fe00::", "::10.1.0.0"]
+    assert chains.forbidden_names(narrow, inside + outside) == outside
 
 
 @pytest.mark.parametrize(
