@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from certdash.rules.wording import format_time
 
 # A list this short-lived is refreshed by a program, and late: Vault does so with a sixth left.
 SHORT_LIVED, SHORT_LIVED_SHARE = dt.timedelta(days=10), 1 / 7
-MOST_CHECKS = 8  # of the signatures on one object's lists
+MOST_CHECKS = 8  # of signatures, to find which of the CAs of one name signed a list
 
 
 def revocation_dates(ctx: LocationContext) -> Iterator[Finding]:
@@ -57,20 +58,26 @@ def foreign_lists(cluster: ClusterContext) -> Iterator[Finding]:
 
 def _foreign_lists(siblings: list[LocationContext]) -> Iterator[Finding]:
     lists: dict[str, list[tuple[LocationContext, RevocationList]]] = defaultdict(list)
-    cas: dict[str, list[Certificate]] = defaultdict(list)
+    cas: dict[str, dict[str, Certificate]] = defaultdict(dict)  # by name, and then by key
     for ctx in siblings:
         for crl in ctx.location.revocation_lists:
             lists[name_key(crl.issuer)].append((ctx, crl))
         for each in ctx.layout.certificates:
-            cas[name_key(each.subject)].append(each)
-    checks_left = MOST_CHECKS
+            cas[name_key(each.subject)][each.key_sha256] = each
     for name, held in lists.items():
-        checks_left -= len(held) * len(cas[name])
-        if checks_left < 0:
-            return
-        if not cas[name] or any(may_have_signed(ca, crl) for _, crl in held for ca in cas[name]):
+        named = cas[name].values()
+        most = max(MOST_CHECKS, len(held) + len(named))  # so that the work grows with the object
+        checks = (may_have_signed(ca, crl) for _, crl in held for ca in named)
+        if not named or any(islice(checks, most)):
             continue
         ctx, crl = held[0]
+        if len(held) * len(named) > most:
+            message = (
+                f"Who signed the revocation lists of {crl.label} was not checked: this object has "
+                "too many lists and CAs of that name. Remove those that are not needed."
+            )
+            yield ctx.finding("chain-unchecked", "warning", message, about=crl.sha256)
+            continue
         message = (
             f"The revocation list of {crl.label} was signed by another key than that of the CA "
             "stored with it. Programs that check it reject every certificate of that CA. Store a "

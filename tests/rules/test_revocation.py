@@ -85,6 +85,24 @@ def test_a_list_must_be_signed_by_the_ca_of_its_name_that_it_is_stored_with(opti
     assert evaluated(authority("Other").pem + crl)[1] == []
 
 
+def test_a_foreign_list_is_found_among_many_cas():
+    cas = [authority(f"Team {number}") for number in range(12)]
+    healthy = b"".join(each.pem + revocation_list(each, 25) for each in cas)
+    foreign = CA.pem + revocation_list(authority("Clients"), 25)
+
+    assert evaluated(healthy)[1] == []
+    assert evaluated(healthy + foreign)[1] == ["untrusted-certificate warning"]
+
+
+def test_too_many_lists_and_cas_of_one_name_are_reported_as_not_checked():
+    cas = [authority("Clients") for _ in range(9)]
+    stored, foreign = b"".join(each.pem for each in cas), revocation_list(CA, 25)
+
+    assert evaluated(stored + b"".join(revocation_list(each, 25) for each in cas))[1] == []
+    assert evaluated(stored + foreign)[1] == ["untrusted-certificate warning"]
+    assert evaluated(stored + foreign + revocation_list(CA, 26))[1] == ["chain-unchecked warning"]
+
+
 def test_pods_and_ingress_nginx_are_consumers_and_nginx_needs_pem():
     route = ingress("shop", "web", "web.test", "")
     route["metadata"]["annotations"] = {"nginx.ingress.kubernetes.io/auth-tls-secret": "clients"}
