@@ -11,8 +11,14 @@ from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.crossing import CrossNamespaceUses, ScanScope
 from certdash.discovery.history import Unread
 from certdash.discovery.linking import ByNamespace, Origins, given_to_others, linked
+from certdash.discovery.meshes import ISTIO_ROOT
 from certdash.discovery.records import REGISTRATION
+from certdash.discovery.resources import BUNDLES, CONFIG_MAPS, SECRETS, Resource
 from certdash.discovery.snapshot import Gap, Snapshot
+
+Names = Callable[[Resource, str], set[str]]  # of a kind's objects in a namespace
+# The control plane makes these ConfigMaps, and makes them again at once if they are deleted.
+IN_EVERY_NAMESPACE = {"kube-root-ca.crt", "openshift-service-ca.crt"}
 
 
 class Lists:
@@ -51,7 +57,7 @@ class Assembler:
         self,
         changed: Mapping[str, NamespaceIndex | None],
         unlisted: Iterable[Gap],
-        secrets_in: Callable[[str], set[str]],
+        names: Names,
     ) -> Snapshot:
         """`changed` has the new index of each namespace that changed, or None if it is gone."""
         before = self._reindex(changed)
@@ -63,7 +69,7 @@ class Assembler:
         gaps = tuple(sorted(on_nodes.gaps))
         if gaps != self._gaps:
             self._gaps, self._crossing = gaps, None
-        crossing = self._reassemble(before, secrets_in)
+        crossing = self._reassemble(before, names)
         self.locations = dict(self._linked)
         if on_nodes.locations:
             self.locations[""] = (*self._linked.get("", ()), *on_nodes.locations)
@@ -102,9 +108,7 @@ class Assembler:
     def _index(self, namespace: str) -> NamespaceIndex:
         return self._indexes.get(namespace) or NamespaceIndex(namespace, ())
 
-    def _reassemble(
-        self, before: Mapping[str, NamespaceIndex], secrets_in: Callable[[str], set[str]]
-    ) -> CrossNamespaceUses:
+    def _reassemble(self, before: Mapping[str, NamespaceIndex], names: Names) -> CrossNamespaceUses:
         old = crossing = self._crossing
         outdated, cluster_wide = set(before), self._indexes.get("")
         if not crossing or not all(
@@ -122,7 +126,7 @@ class Assembler:
                 self._parts[name] = assemble_namespace(
                     self._index(name),
                     crossing.uses.get(name, []),
-                    secrets_in(name),
+                    {"Secret": names(SECRETS, name), "ConfigMap": self._config_maps(names, name)},
                     cluster_wide,
                     crossing.scope,
                 )
@@ -137,6 +141,12 @@ class Assembler:
             kept, self._origins = self._linked, None
             self._linked = {n: kept[n] if kept.get(n) == new else new for n, new in fresh.items()}
         return crossing
+
+    def _config_maps(self, names: Names, namespace: str) -> set[str]:
+        """Those that exist, and those that a controller can be relied on to make."""
+        found = names(CONFIG_MAPS, namespace) | IN_EVERY_NAMESPACE
+        # trust-manager gives each ConfigMap the name of its Bundle.
+        return found | {ISTIO_ROOT, *names(BUNDLES, "")} if self.from_files else found
 
     def _link_alone(
         self, replaced: Mapping[str, NamespacePart | None], before: Mapping[str, NamespaceIndex]

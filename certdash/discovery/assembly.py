@@ -1,6 +1,7 @@
 """Makes one namespace's share of a snapshot, from its index and what uses it."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from certdash.discovery.history import consumer_key
 from certdash.discovery.meshes import with_mesh_marks
 from certdash.discovery.owners import WRITER_KINDS
 from certdash.discovery.ownership import complete_owner, is_copy, with_inputs
+from certdash.discovery.pods import is_for_tls
 from certdash.discovery.records import (
     CertificateObject,
     Dependency,
@@ -53,7 +55,7 @@ class NamespacePart:
 def assemble_namespace(
     index: NamespaceIndex,
     inward: list[Use],
-    secrets: set[str],
+    existing: Mapping[str, set[str]],  # the names of its Secrets and of its ConfigMaps
     cluster_wide: NamespaceIndex | None,
     scope: ScanScope,
 ) -> NamespacePart:
@@ -72,13 +74,14 @@ def assemble_namespace(
                 BrokenReference(use.ref, target, dep.via, "no-key", key=key)
                 for key in absent_keys(dep, obj.keys)
             )
-        if dep.needs_ca and (target.kind == "ConfigMap" or target.name in secrets):
-            part.broken.extend(lacking_ca(use, index, secrets, scope))
-        if not (dep.required and target.kind == "Secret" and target.name):
+        if not target.name or (names := existing.get(target.kind)) is None:
             continue
-        if target.name not in secrets:
-            note_absence(part, use, index, scope)
-        elif dep.via in PAIR_VIAS and lacks_pair(dep, index, scope):
+        if target.name not in names:
+            if dep.required:
+                note_absence(part, use, index, scope)
+        elif dep.needs_ca:
+            part.broken.extend(lacking_ca(use, index, existing["Secret"], scope))
+        elif dep.via in PAIR_VIAS and dep.required and lacks_pair(dep, index, scope):
             part.broken.append(BrokenReference(use.ref, target, dep.via, "no-pair", dep.hosts))
     for ref, obj in sorted(index.objects.items()):
         for (kind, selector), users in selecting.items():
@@ -128,6 +131,8 @@ def is_unused_trust_bundle(ref: Ref, uses: list[Use]) -> bool:
 
 
 def lacks_pair(dep: Dependency, index: NamespaceIndex, scope: ScanScope) -> bool:
+    if dep.target.kind != "Secret":
+        return False
     if obj := index.objects.get(dep.target):
         # A damaged value has a finding of its own.
         mounted = filter(dep.includes, obj.locations)
@@ -158,18 +163,18 @@ def absent_keys(dep: Dependency, present: frozenset[str]) -> list[str]:
 
 
 def note_absence(part: NamespacePart, use: Use, index: NamespaceIndex, scope: ScanScope) -> None:
-    target = use.dep.target
-    writers = index.writers.get(target.name, [])
+    dep, target = use.dep, use.dep.target
+    is_secret = target.kind == "Secret"
+    writers = index.writers.get(target.name, []) if is_secret else []
     if not scope.includes(target) or (scope.from_files and writers):
         return
+    if not is_secret and dep.update_mode == "file" and not dep.container:
+        return  # the kubelet skips a volume that nothing mounts
     reference = BrokenReference(
-        use.ref,
-        target,
-        use.dep.via,
-        "not-in-files" if scope.from_files else "absent",
-        use.dep.hosts,
+        use.ref, target, dep.via, "not-in-files" if scope.from_files else "absent", dep.hosts
     )
-    is_tls = use.dep.tls or any(writer.ref.kind == "Certificate" for writer in writers)
+    is_tls = dep.tls if is_secret else is_for_tls(dep)
+    is_tls = is_tls or any(writer.ref.kind == "Certificate" for writer in writers)
     (part.broken if is_tls else part.dangling).append(reference)
 
 

@@ -15,7 +15,7 @@ from certdash.pki.chains import name_key
 def lacking_ca(
     use: Use, index: NamespaceIndex, secrets: set[str], scope: ScanScope
 ) -> Iterator[BrokenReference]:
-    """For a ConfigMap, or a Secret that exists. A damaged value has a finding of its own."""
+    """For an object that exists. A damaged value has a finding of its own."""
     dep, obj = use.dep, index.objects.get(use.dep.target)
     stored = obj.locations if obj else ()
     if held := [each for each in stored if dep.includes(each) and not each.is_revocation_list]:

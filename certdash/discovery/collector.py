@@ -5,14 +5,13 @@ A list, a watch and a manifest file all feed it. It is for one thread.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 from certdash.discovery.annotations import Assignment, annotate
 from certdash.discovery.assembler import Assembler
 from certdash.discovery.consumers import NamespaceIndex
 from certdash.discovery.linking import ByNamespace
 from certdash.discovery.records import CertificateObject, Record, Records, WebhookTarget
-from certdash.discovery.resources import SECRETS, Resource
+from certdash.discovery.resources import Resource
 from certdash.discovery.snapshot import Gap, Ref, Snapshot
 from certdash.discovery.trust_bundles import TRUST_BUNDLE_KINDS
 from certdash.discovery.unlocking import Unlocker
@@ -106,7 +105,7 @@ class Collector:
         self._changed &= busy
         if self.unlocker:
             self._changed |= self.unlocker.unlock(changed)
-        return self._assembler.snapshot(changed, unlisted, partial(self.names, SECRETS))
+        return self._assembler.snapshot(changed, unlisted, self.names)
 
 
 def every_record(by_resource: dict[str, dict[str, Records]]) -> Iterator[Record]:

@@ -15,8 +15,8 @@ MESH = "mesh"
 SIGNERS = {"cacerts": "istio", "istio-ca-secret": "istio", "linkerd-identity-issuer": "linkerd"}
 SIGNER_KEYS = ("ca-cert.pem", "crt.pem", "tls.crt")
 # The objects that hand the anchors to the proxies.
-LINKERD_ROOTS = "linkerd-identity-trust-roots"
-ANCHORS = {"istio-ca-root-cert": "istio", LINKERD_ROOTS: "linkerd"}
+ISTIO_ROOT, LINKERD_ROOTS = "istio-ca-root-cert", "linkerd-identity-trust-roots"
+ANCHORS = {ISTIO_ROOT: "istio", LINKERD_ROOTS: "linkerd"}
 # The keys beside its CA that istiod takes the anchors from.
 ISTIO_ROOT_KEYS = ("root-cert.pem", "ca.crt")
 LINKERD_VARIABLE = "/LINKERD2_PROXY_IDENTITY_TRUST_ANCHORS"

@@ -25,10 +25,10 @@ DEFAULT_CERTIFICATE_FLAG = "--default-ssl-certificate"
 CLUSTER_RESOURCE_FLAG = "--cluster-resource-namespace"
 TRUST_NAMESPACE_FLAG = "--trust-namespace"
 FLAGS = (DEFAULT_CERTIFICATE_FLAG, CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG)
-# An absent Secret has no content to go by, only the names around the reference to it.
+# An absent object has no content to go by, only the names around the reference to it.
 TLS_WORD = re.compile(
     r"(?<![a-z])(m?tls|ssl|https|pki|x509|ca|(ca|tls)?cert(ificate)?s?|crt|cer|pem|p12|pfx|jks"
-    r"|(key|trust)store)(?![a-z])",
+    r"|(key|trust)store|rootca|cabundle|trust[-_.]?(bundle|anchor|root)s?)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -121,6 +121,11 @@ def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Depend
         tls=target.kind == "Secret"
         and looks_like_tls(target.name, mount.name, mount.mount_path, *keys or ()),
     )
+
+
+def is_for_tls(dep: Dependency) -> bool:
+    """Every pod mounts a ConfigMap, so its names are looked at only here, once it is absent."""
+    return dep.tls or looks_like_tls(dep.target.name, dep.mount_path, *dep.keys or ())
 
 
 def mounted_keys(items: tuple[Item, ...], sub_path: str) -> tuple[str, ...] | None:

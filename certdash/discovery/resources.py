@@ -101,6 +101,8 @@ WEBHOOKS = webhooks.Configuration, webhooks.parse_configuration
 # fmt: off
 # Helm's release records can run to gigabytes, and are left on the server.
 SECRETS = builtin("", "secrets", "Secret", values.DataObject, values.parse_secret, field_selector=f"type!={values.HELM_RELEASE}")
+CONFIG_MAPS = builtin("", "configmaps", "ConfigMap", values.DataObject, node_objects.parse_config_map, page_size=250)
+BUNDLES = addon("trust.cert-manager.io/v1alpha1", "bundles", "Bundle", trust_bundles.parse_bundle, namespaced=False)
 NAMESPACES = builtin("", "namespaces", "Namespace", ApiObject, plain(controllers.parse_namespace), namespaced=False)
 NODES = builtin("", "nodes", "Node", ApiObject, plain(node_objects.parse_node), namespaced=False)
 DEFINITIONS = builtin("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition", webhooks.Definition, webhooks.parse_definition, namespaced=False, page_size=50)
@@ -109,7 +111,7 @@ DEFINITIONS = builtin("apiextensions.k8s.io", "customresourcedefinitions", "Cust
 RESOURCES: tuple[Resource, ...] = (
     builtin("", "pods", "Pod", workloads.PodObject, workloads.parse_pod),
     SECRETS,
-    builtin("", "configmaps", "ConfigMap", values.DataObject, node_objects.parse_config_map, page_size=250),
+    CONFIG_MAPS,
     builtin("apps", "replicasets", "ReplicaSet", *REPLICAS),
     builtin("apps", "deployments", "Deployment", *CONTROLLER),
     builtin("apps", "statefulsets", "StatefulSet", *CONTROLLER),
@@ -152,7 +154,7 @@ RESOURCES: tuple[Resource, ...] = (
     addon("cert-manager.io/v1", "certificates", "Certificate", plain(cert_manager.parse_certificate)),
     addon("cert-manager.io/v1", "issuers", "Issuer", plain(cert_manager.parse_issuer)),
     addon("cert-manager.io/v1", "clusterissuers", "ClusterIssuer", plain(cert_manager.parse_issuer), namespaced=False),
-    addon("trust.cert-manager.io/v1alpha1", "bundles", "Bundle", trust_bundles.parse_bundle, namespaced=False),
+    BUNDLES,
     addon("external-secrets.io/v1", "externalsecrets", "ExternalSecret", plain(controllers.parse_external_secret)),
     addon("secrets-store.csi.x-k8s.io/v1", "secretproviderclasses", "SecretProviderClass", plain(controllers.parse_provider_class)),
     addon("kafka.strimzi.io/v1", "kafkas", "Kafka", plain(operator_settings.parse_kafka)),

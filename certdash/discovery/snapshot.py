@@ -326,7 +326,7 @@ class Snapshot(Struct, frozen=True):
     broken_references: tuple[BrokenReference, ...] = ()
     gaps: tuple[Gap, ...] = ()
     contacts: dict[str, str] = {}  # namespace -> its certdash.io/contact annotation
-    # Required references to absent Secrets that give no sign of holding a certificate. They become
+    # Required references to absent objects that give no sign of holding a certificate. They become
     # broken references where an earlier scan saw one there, and need not be stored.
     dangling: tuple[BrokenReference, ...] = ()
     # By namespace and name, when each running pod started. It need not be stored either.

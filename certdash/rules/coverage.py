@@ -5,7 +5,7 @@ from certdash.discovery.snapshot import BrokenReference, Gap, Ref
 from certdash.pki.certificates import printable
 from certdash.rules.types import Finding, Severity
 
-# A pod cannot start without a Secret that it uses so. A proxy falls back to another certificate.
+# A pod cannot start without an object that it uses so. A proxy falls back to another certificate.
 POD_VIAS = ("volume", "projected", "env", "envFrom", "csi")
 
 
@@ -24,8 +24,7 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
     if broken.reason == "no-pair":
         return "warning", "which has no certificate and key in tls.crt and tls.key. Add them."
     if broken.reason == "no-ca":
-        has = "has" if broken.target.kind == "Secret" else "is missing, or has"
-        return "warning", f"which {has} no CA to verify peers with. Store one in ca.crt."
+        return "warning", "which has no CA to verify peers with. Store one in ca.crt."
     if broken.reason == "no-root":
         return "warning", (
             "which has no root CA. nginx rejects every client certificate whose chain does not "
