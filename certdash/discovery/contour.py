@@ -28,6 +28,7 @@ def proxy_deps(ref: Ref, proxy: Unstructured) -> Iterator[Dependency]:
                 via,
                 keys,
                 hosts=hosts if keys is SERVED else (),
+                needs_ca="any" if keys is TRUSTED else "",
                 needs_grant=target.namespace != ref.namespace,
             )
 

@@ -27,7 +27,8 @@ CONTOUR_SECRET_NAMESPACE = "projectcontour.io/tls-cert-namespace"
 # Istio reads a TLS Secret or a generic one.
 ISTIO_SERVED = ("tls.crt", "cert")
 ISTIO_TRUSTED = ("ca.crt", "cacert", "ca.crl", "crl")
-TRAEFIK_TRUSTED = ("tls.ca", "ca.crt")
+TRAEFIK_TRUSTED = ("tls.ca", "ca.crt")  # it reads only the first of these that is there
+TRAEFIK_UNVERIFIED = ("NoClientCert", "RequestClientCert", "RequireAnyClientCert")
 # The fields of Traefik's other kinds that name a Secret or ConfigMap, and how it is used.
 TRAEFIK_FIELDS = {
     "defaultCertificate.secretName": ("Secret", "traefik", SERVED),
@@ -193,6 +194,8 @@ def traefik_hosts(rule: str) -> Iterator[str]:
 
 
 def traefik_deps(ref: Ref, item: Unstructured) -> Iterator[Dependency]:
+    verifies = text(item.spec, "clientAuth.clientAuthType") not in TRAEFIK_UNVERIFIED
     for path, (kind, via, keys) in TRAEFIK_FIELDS.items():
         for name in texts(item.spec, path, f"tls.{path}"):  # a TCP transport nests them under tls
-            yield Dependency(Ref(kind, ref.namespace, name), via, keys)
+            dep = Dependency(Ref(kind, ref.namespace, name), via, keys)
+            yield replace(dep, needs_ca="any") if verifies and keys is TRAEFIK_TRUSTED else dep

@@ -24,7 +24,8 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
     if broken.reason == "no-pair":
         return "warning", "which has no certificate and key in tls.crt and tls.key. Add them."
     if broken.reason == "no-ca":
-        return "warning", "which has no CA to verify peers with. Store one in ca.crt."
+        key = broken.key or "ca.crt"
+        return "warning", f"which has no CA in {key} to verify peers with. Store one there."
     if broken.reason == "no-root":
         return "warning", (
             "which has no root CA. nginx rejects every client certificate whose chain does not "

@@ -2,9 +2,10 @@
 
 import pytest
 
-from certdash.lab.manifests import ingress, secret
+from certdash.lab.manifests import config_map, ingress, secret
 from tests import certs
-from tests.discovery.builders import custom
+from tests.discovery.builders import custom, snapshot_of
+from tests.rules.test_absent_config_maps import in_files, missing
 from tests.rules.test_acceptance import (
     DEEP,
     HOST,
@@ -115,3 +116,51 @@ CASES = {
 @pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
 def test_findings(objects, expected):
     assert found(*objects) == expected
+
+
+def traefik(kind, **spec):
+    return custom("traefik.io/v1alpha1", kind, "shop", "edge", spec)
+
+
+def client_auth(**settings):
+    return traefik("TLSOption", clientAuth={"secretNames": ["cas"], **settings})
+
+
+def contour(**spec):
+    return custom("projectcontour.io/v1", "HTTPProxy", "shop", "edge", spec)
+
+
+TRANSPORT = traefik("ServersTransport", rootCAsSecrets=["cas"])
+ELSEWHERE = {"ca.pem": ROOT.pem}
+
+
+@pytest.mark.parametrize(
+    ("proxy", "data", "is_read"),
+    [
+        (client_auth(), {"ca.crt": ROOT.pem}, True),
+        (client_auth(), {"tls.ca": ROOT.pem, "ca.crt": ""}, True),
+        (client_auth(), ELSEWHERE, False),
+        (client_auth(), ROOT.tls(), False),
+        (client_auth(), {"tls.ca": "", "ca.crt": ROOT.pem}, False),
+        (client_auth(clientAuthType="VerifyClientCertIfGiven"), ELSEWHERE, False),
+        (client_auth(clientAuthType="RequireAnyClientCert"), ELSEWHERE, True),
+        (TRANSPORT, ELSEWHERE, True),
+        (TRANSPORT, ELSEWHERE | {"note": "a"}, False),
+        (traefik("Middleware", forwardAuth={"tls": {"caSecret": "cas"}}), ROOT.tls(), False),
+        (traefik("ServersTransport", rootCAs=[{"configMap": "cas"}]), ELSEWHERE, False),
+        (contour(virtualhost={"tls": {"clientValidation": {"caSecret": "cas"}}}), ELSEWHERE, False),
+        (contour(routes=[{"services": [{"validation": {"caSecret": "cas"}}]}]), ELSEWHERE, False),
+    ],
+)
+def test_a_ca_must_be_under_a_key_that_the_proxy_reads(proxy, data, is_read):
+    objects = proxy, secret("shop", "cas", data), config_map("shop", "cas", ELSEWHERE)
+    expected = [] if is_read else ["warning"]
+    assert missing(snapshot_of(*objects)) == missing(in_files(*objects)) == expected
+
+
+def test_in_files_a_secret_may_get_its_ca_later():
+    empty, pair = secret("shop", "cas", {}), secret("shop", "cas", ROOT.tls())
+    issued = custom("cert-manager.io/v1", "Certificate", "shop", "cas", {"secretName": "cas"})
+    assert missing(snapshot_of(client_auth(), empty)) == ["warning"]
+    assert missing(in_files(client_auth(), empty)) == []
+    assert missing(in_files(client_auth(), pair, issued)) == []
