@@ -3,7 +3,7 @@
 import contextlib
 import datetime as dt
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cryptography import x509
 from msgspec import Struct
@@ -12,6 +12,8 @@ from certdash.pki.certificates import STRICT_REFUSALS, Certificate, printable
 from certdash.pki.chains import name_key
 from certdash.pki.signatures import DigestSignature, digest_signature, signed_digest
 
+MOST_SERIALS = 20_000  # about as many of the usual length as a Secret can hold in PEM
+_SERIAL_BYTES, _SERIAL_MODULUS = 8, 2**64 - 59  # a prime, so that every byte of a serial counts
 _LONGEST_NAME = 1024
 _NEVER = dt.datetime.max.replace(tzinfo=dt.UTC)
 
@@ -31,6 +33,16 @@ class RevocationList(Struct, frozen=True):
     scope: str = ""
     # Enough to check who signed it, without keeping a list that may have megabytes.
     signature: DigestSignature | None = None
+    # The `short_serial` of each certificate that it revokes, joined. None if they were not kept.
+    serials: bytes | None = None
+
+    def each_serial(self) -> Iterator[bytes]:
+        serials = self.serials or b""
+        return (serials[at : at + _SERIAL_BYTES] for at in range(0, len(serials), _SERIAL_BYTES))
+
+
+def short_serial(serial: int) -> bytes:
+    return (serial % _SERIAL_MODULUS).to_bytes(_SERIAL_BYTES)
 
 
 def parse_revocation_list(der: bytes) -> RevocationList:
@@ -41,12 +53,23 @@ def parse_revocation_list(der: bytes) -> RevocationList:
         names = crl.issuer.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
         label = printable(str(names[-1].value)[:128]) if names else issuer
         dates = crl.last_update_utc, crl.next_update_utc
+        number, key_id, scope = _details(crl)
+        serials = _serials(crl, "delta" in scope) if len(crl) <= MOST_SERIALS else None
     except STRICT_REFUSALS:
         raise ValueError("it is cut short, or is not a revocation list") from None
     sha256 = hashlib.sha256(der).hexdigest()
     label = label or "an unnamed CA"
     return RevocationList(
-        sha256, issuer, label, *dates, len(crl), *_details(crl), digest_signature(der)
+        sha256,
+        issuer,
+        label,
+        *dates,
+        len(crl),
+        number,
+        key_id,
+        scope,
+        digest_signature(der),
+        serials,
     )
 
 
@@ -61,6 +84,16 @@ def in_force(lists: Iterable[RevocationList], now: dt.datetime) -> list[Revocati
     by_age = sorted(lists, key=lambda each: (each.this_update <= now, each.this_update))
     newest = {(each.issuer, each.issuer_key_id, each.scope): each for each in by_age}
     return sorted(newest.values(), key=lambda each: each.next_update or _NEVER)
+
+
+def _serials(crl: x509.CertificateRevocationList, is_delta: bool) -> bytes:
+    """A delta list also has entries for the certificates that are no longer on hold."""
+    released = x509.CRLReason(x509.ReasonFlags.remove_from_crl)
+    return b"".join(
+        short_serial(entry.serial_number)
+        for entry in crl
+        if not (is_delta and any(each.value == released for each in entry.extensions))
+    )
 
 
 def _details(crl: x509.CertificateRevocationList) -> tuple[str, str, str]:

@@ -19,6 +19,7 @@ from certdash.rules import (
     nodes,
     policies,
     revocation,
+    revoked,
     serving,
     stale,
     strength,
@@ -99,6 +100,7 @@ def assess_context(snapshot: Snapshot, cluster: ClusterContext) -> Assessment:
     findings += untrusted.untrusted_certificates(cluster)
     findings += untrusted.rejected_routes(cluster)
     findings += revocation.foreign_lists(cluster)
+    findings += revoked.revoked_certificates(cluster)
     renewals = RenewalFaults(snapshot, now)
     findings += renewals.findings()
     broken = (each for each in snapshot.broken_references if not renewals.is_about_to_fix(each))

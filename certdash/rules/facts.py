@@ -17,6 +17,7 @@ from certdash.rules.layouts import Layout
 from certdash.rules.namesakes import FEW
 from certdash.rules.relations import is_common, may_relate
 from certdash.rules.renewals import CERTIFICATE_KEYS
+from certdash.rules.revoked import revoking_lists
 from certdash.rules.trust_index import signs_unseen
 from certdash.rules.types import Assessment, ExpiryStatus
 
@@ -64,8 +65,15 @@ def facts_by_namespace(
     for endpoint in snapshot.endpoints:
         calls[endpoint.ref.namespace].add(endpoint.service.namespace)
         calls[endpoint.service.namespace].add(endpoint.ref.namespace)
+    revocations: dict[str, Facts] = defaultdict(dict)
+    for ctx, crl, signer, _ in revoking_lists(cluster):
+        held = revocations[ctx.location.ref.namespace]
+        held[name_key(crl.issuer), READS] = None
+        if signer:
+            held[signer.key_sha256, "revokes", crl.sha256] = None
     for namespace in sorted({*contexts, *probes, *calls}):
         facts: Facts = {((NAMESPACE, other), READS): None for other in calls.get(namespace, ())}
+        facts |= revocations.get(namespace, {})
         for ctx in contexts.get(namespace, ()):
             finder.add(facts, ctx, assessment.statuses[ctx.location.identity])
         for probe in probes.get(namespace, ()):

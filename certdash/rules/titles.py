@@ -10,6 +10,7 @@ TITLES = {
     "staging-issuer": "Staging issuer",
     "shared-secret": "Certificates share a Secret",
     "not-yet-valid": "Not yet valid",
+    "revoked": "Revoked",
     "key-mismatch": "Private key does not match",
     "chain-order": "Chain out of order",
     "chain-unchecked": "Chain not checked",

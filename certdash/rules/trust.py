@@ -93,6 +93,10 @@ class TrustGraph:
                 found.setdefault(each.key_sha256, Authority()).certificates.append(each)
         return found
 
+    def with_subject(self, name: str) -> list[Certificate]:
+        """Takes a `name_key`. The order does not depend on where they are stored."""
+        return sorted(self._by_subject.get(name, ()), key=attrgetter("key_sha256"))
+
     def authority_of(self, certificate: Certificate) -> Authority | None:
         """The one with its own name and key."""
         return self._named(chains.name_key(certificate.subject)).get(certificate.key_sha256)

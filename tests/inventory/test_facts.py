@@ -20,6 +20,7 @@ from certdash.inventory.store.evaluation import Inputs, PartialEvaluator, evalua
 from certdash.lab.certs import issue
 from certdash.lab.manifests import config_map, secret, workload
 from certdash.rules.types import Policy
+from tests.certs import revocation_list
 from tests.discovery.builders import controlled_by, custom, running_pod
 from tests.inventory.changing import CERT_MANAGER, TENANTS, Changing, Offline, parsed
 
@@ -204,3 +205,22 @@ def test_a_server_is_reinstalled_under_a_ca_of_the_same_name(world):
     assert ("shop", "untrusted-certificate") in comparison.findings
     install(issue("db-ca", 900, ca=True, key=second.key))
     comparison.check()
+
+
+@pytest.mark.parametrize("last", ["client", "list", "CA"])
+def test_a_list_revokes_a_certificate_in_another_namespace(world, last):
+    crl = revocation_list(ROOT, 25, revoked=[NEW.cert.serial_number])
+    objects = {
+        "client": secret("shop", "tls", NEW.tls()),
+        "list": secret("edge", "lists", {"ca.crl": crl}),
+        "CA": config_map("pki", "trust", {"ca.crt": ROOT.pem}),
+    }
+    world.put(*(each for name, each in objects.items() if name != last))
+    comparison = Comparison(world)
+    assert ("shop", "revoked") not in comparison.findings
+    world.put(objects[last])
+    comparison.check()
+    assert ("shop", "revoked") in comparison.findings
+    world.put(secret("edge", "lists", {"ca.crl": revocation_list(ROOT, 26)}))
+    comparison.check()
+    assert ("shop", "revoked") not in comparison.findings
