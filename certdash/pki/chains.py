@@ -6,18 +6,18 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from ipaddress import IPv4Network, IPv6Network, ip_address
+from ipaddress import ip_address
 from itertools import accumulate
 from typing import NamedTuple
 
-from cryptography import x509
-
-from certdash.pki import names
-from certdash.pki.certificates import STRICT_REFUSALS, Certificate
+from certdash.pki import der, names
+from certdash.pki.certificates import Certificate
 from certdash.pki.signatures import key_signed
 
 MAX_PATH = 10  # certificates from a leaf to its root
 MOST_FOLLOWED = 32  # intermediates that one verification looks above; Go gives up too
+_NAME_CONSTRAINTS = b"\x06\x03\x55\x1d\x1e"  # the extension's OID
+_PERMITTED, _EXCLUDED, _DNS_NAME, _IP_ADDRESS = 0xA0, 0xA1, 0x82, 0x87  # its tags
 
 
 @lru_cache(maxsize=4096)
@@ -139,7 +139,7 @@ def forbidden_names(issuer: Certificate, wanted: Iterable[str]) -> list[str]:
     return [name for name in wanted if _is_forbidden(name, *limits)] if limits else []
 
 
-_Address = tuple[int, int]  # its IP version, and its number
+_Address = tuple[int, int]  # its length in bytes, and its number
 
 
 class _Subtrees(NamedTuple):
@@ -160,7 +160,7 @@ def _is_forbidden(name: str, permitted: _Subtrees, excluded: _Subtrees) -> bool:
         address = ip_address(name)
     except ValueError:
         return False
-    wanted = address.version, int(address)
+    wanted = len(address.packed), int(address)
     return (bool(permitted.starts) and not permitted.has(wanted)) or excluded.has(wanted)
 
 
@@ -174,19 +174,29 @@ def _within(host: str, domains: set[str]) -> bool:
 
 @lru_cache(maxsize=256)
 def _constraints(issuer: Certificate) -> tuple[_Subtrees, _Subtrees] | None:
-    if b"\x06\x03\x55\x1d\x1e" not in issuer.der:  # the extension's OID
+    """From the bytes: cryptography refuses a network such as 10.0.0.1/8, which clients obey."""
+    if _NAME_CONSTRAINTS not in issuer.der:
         return None
     try:
-        extensions = x509.load_der_x509_certificate(issuer.der).extensions
-        limits = extensions.get_extension_for_class(x509.NameConstraints).value
-    except (x509.ExtensionNotFound, *STRICT_REFUSALS):
+        extensions = der.content(der.children(der.children(issuer.der, 1)[0])[-1])
+        parts = map(der.children, der.children(extensions, len(extensions)))
+        (value,) = (each[-1] for each in parts if each[0] == _NAME_CONSTRAINTS)
+        halves = {each[0]: each for each in der.children(der.content(value))}
+        return _subtrees(halves.get(_PERMITTED)), _subtrees(halves.get(_EXCLUDED))
+    except der.DAMAGE:
         return None
-    return _subtrees(limits.permitted_subtrees or []), _subtrees(limits.excluded_subtrees or [])
 
 
-def _subtrees(trees: list[x509.GeneralName]) -> _Subtrees:
-    domains = {tree.value.lower() for tree in trees if isinstance(tree, x509.DNSName)}
-    networks = [tree.value for tree in trees if isinstance(tree.value, IPv4Network | IPv6Network)]
-    spans = sorted(((n.version, int(n[0])), (n.version, int(n[-1]))) for n in networks)
+def _subtrees(half: bytes | None) -> _Subtrees:
+    domains, spans = set(), []
+    for subtree in der.children(half, len(half)) if half else ():
+        (base,) = der.children(subtree, 1)
+        value = der.content(base)
+        if base[0] == _DNS_NAME:
+            domains.add(value.decode("latin-1").lower())
+        elif base[0] == _IP_ADDRESS and (size := len(value) // 2) in (4, 16):
+            address, mask = int.from_bytes(value[:size]), int.from_bytes(value[size:])
+            spans.append(((size, address & mask), (size, address | ~mask % 256**size)))
+    spans.sort()
     ends = accumulate((end for _, end in spans), max)
     return _Subtrees(domains, [start for start, _ in spans], list(ends))

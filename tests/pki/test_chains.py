@@ -6,6 +6,7 @@ import pytest
 from cryptography import x509
 
 from certdash.pki import chains, names
+from certdash.pki.certificates import parse_certificate
 from tests.certs import authority, issue
 
 NOW = dt.datetime.now(dt.UTC)
@@ -79,6 +80,14 @@ def test_every_network_of_a_name_constraint_counts():
     inside = ["10.1.0.0", "10.1.3.0", "10.3.100.0", "10.199.255.255", "fd00::1", "a.test"]
     outside = ["10.0.255.255", "10.2.0.0", "10.3.99.255", "10.200.0.0", "fe00::", "::10.1.0.0"]
     assert chains.forbidden_names(narrow, inside + outside) == outside
+
+
+def test_a_network_with_host_bits_still_constrains():
+    trees = [x509.IPAddress(ip_network("10.0.0.0/8")), x509.DNSName("Corp.test")]
+    tidy = authority(extensions=[x509.NameConstraints(trees, None)]).parsed.der
+    odd = parse_certificate(tidy.replace(bytes([10, 0, 0, 0, 255]), bytes([10, 0, 0, 9, 255])))
+    wanted = ["10.0.0.1", "11.0.0.1", "a.corp.test", "a.test"]
+    assert chains.forbidden_names(odd, wanted) == ["11.0.0.1", "a.test"]
 
 
 @pytest.mark.parametrize(
