@@ -66,8 +66,9 @@ def facts_by_namespace(
         calls[endpoint.ref.namespace].add(endpoint.service.namespace)
         calls[endpoint.service.namespace].add(endpoint.ref.namespace)
     revocations: dict[str, Facts] = defaultdict(dict)
-    for ctx, crl, signer, _ in revoking_lists(cluster):
-        held = revocations[ctx.location.ref.namespace]
+    locations = (ctx.location for ctx in cluster.contexts)
+    for location, crl, signer, _ in revoking_lists(cluster.graph, locations, cluster.now):
+        held = revocations[location.ref.namespace]
         held[name_key(crl.issuer), READS] = None
         if signer:
             held[signer.key_sha256, "revokes", crl.sha256] = None

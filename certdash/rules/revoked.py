@@ -4,12 +4,14 @@ A list counts in every namespace once its signature has named its CA. Anyone cou
 other, so that counts only in its own namespace, and by its issuer's name.
 """
 
+import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from certdash.discovery.snapshot import Location
 from certdash.pki.certificates import Certificate
 from certdash.pki.chains import id_of, name_key
 from certdash.pki.revocation import (
@@ -30,28 +32,30 @@ Candidates = dict[tuple[str | None, str | None], dict[str, Certificate]]
 
 
 class StoredList(NamedTuple):
-    ctx: LocationContext
+    location: Location
     crl: RevocationList
     signer: Certificate | None
     gave_up: bool  # too many CAs have the name of its issuer
 
 
-def revoking_lists(cluster: ClusterContext) -> Iterator[StoredList]:
+def revoking_lists(
+    graph: TrustGraph, locations: Iterable[Location], now: dt.datetime
+) -> Iterator[StoredList]:
     """Those that are in force and have entries."""
-    candidates = cache(lambda name: _candidates(cluster.graph, name))
-    for ctx in (each for each in cluster.contexts if each.location.revocation_lists):
-        lists = in_force(ctx.location.revocation_lists, cluster.now + CLOCK_SKEW)
+    candidates = cache(lambda name: _candidates(graph, name))
+    for location in (each for each in locations if each.revocation_lists):
+        lists = in_force(location.revocation_lists, now + CLOCK_SKEW)
         for crl in (each for each in lists if each.revoked):
             named = candidates(name_key(crl.issuer)) if crl.signature else {}
             likeliest = (
                 ca
-                for namespace in (ctx.location.ref.namespace, ANY)
+                for namespace in (location.ref.namespace, ANY)
                 for key_id in _matching(crl.issuer_key_id)
                 for ca in named.get((namespace, key_id), {}).values()
             )
             tried = islice(likeliest, MOST_CHECKS)
             signer = next((ca for ca in tried if may_have_signed(ca, crl)), None)
-            yield StoredList(ctx, crl, signer, not signer and any(likeliest))
+            yield StoredList(location, crl, signer, not signer and any(likeliest))
 
 
 def _candidates(graph: TrustGraph, name: str) -> Candidates:
@@ -68,15 +72,15 @@ def _matching(key_id: str) -> tuple[str | None, ...]:
     return (key_id, "") if key_id else (ANY,)
 
 
-class _Entries:
+class Entries:
     """The lists' serial numbers, so that a certificate costs a look-up however many there are."""
 
     def __init__(self, graph: TrustGraph, lists: list[StoredList]) -> None:
         self.graph = graph
         self.issuers = {name_key(each.crl.issuer) for each in lists}
         self._lists: dict[object, dict[str, RevocationList]] = defaultdict(dict)
-        for ctx, crl, signer, _ in lists:
-            home = ctx.location.ref.namespace, name_key(crl.issuer)
+        for location, crl, signer, _ in lists:
+            home = location.ref.namespace, name_key(crl.issuer)
             for group in [id_of(signer)] if signer else [(home, crl.issuer_key_id), (home, ANY)]:
                 self._lists[group][crl.sha256] = crl
         self._serials = cache(self._merged)
@@ -97,10 +101,14 @@ class _Entries:
 
 
 def revoked_certificates(cluster: ClusterContext) -> Iterator[Finding]:
-    if not (lists := list(revoking_lists(cluster))):
+    holders = {c.location.identity: c for c in cluster.contexts if c.location.revocation_lists}
+    locations = (ctx.location for ctx in holders.values())
+    if not (lists := list(revoking_lists(cluster.graph, locations, cluster.now))):
         return
-    yield from (_unchecked(each) for each in lists if each.gave_up or each.crl.serials is None)
-    entries = _Entries(cluster.graph, lists)
+    for location, crl, _, gave_up in lists:
+        if gave_up or crl.serials is None:
+            yield _unchecked(holders[location.identity], crl)
+    entries = Entries(cluster.graph, lists)
     covered = cache(  # most values are copies of a few bundles
         lambda layout: [
             each
@@ -127,8 +135,7 @@ def _revoked(ctx: LocationContext, certificate: Certificate, crl: RevocationList
     return ctx.finding("revoked", severity, message, certificate)
 
 
-def _unchecked(stored: StoredList) -> Finding:
-    ctx, crl = stored.ctx, stored.crl
+def _unchecked(ctx: LocationContext, crl: RevocationList) -> Finding:
     if crl.serials is None:
         message = (
             f"No certificate was compared with the revocation list of {crl.label}: it has "

@@ -43,3 +43,16 @@ def test_another_intermediate_under_the_same_root_needs_a_list_too():
     source = upload(certs.issue("shop.test", 90, middle), middle)
     assert codes(source, *proxy(CA)) == {CODE}
     assert codes(source, *proxy(CA, middle)) == set()
+
+
+def test_a_revoked_certificate_is_refused_wherever_its_list_is_stored():
+    middle = certs.authority("Middle", 900, CA)
+    new = certs.issue("shop.test", 90, middle)
+
+    def with_list(ca, *pairs):
+        listed = certs.revocation_list(ca, 20, revoked=[p.cert.serial_number for p in pairs])
+        return codes(upload(new, middle), secret("pki", "list", {"ca.crl": listed}))
+
+    assert with_list(middle, new) == with_list(CA, middle) == {"unsafe-plan"}
+    assert with_list(CA, OLD) == set()
+    assert with_list(certs.authority("Middle"), new) == set()  # another key made it

@@ -46,6 +46,7 @@ def verify(facts: Facts, steps: Sequence[PlannedStep], rollback: Rollback | None
             for found in holders.check_not_emptied(forward, at)
         ),
         *holders.check_opaque_holders(scope, outgoing),
+        *revocation.check_not_revoked(forward),
         *revocation.check_revocation_lists(forward),
         *availability.check_availability(forward),
     ]

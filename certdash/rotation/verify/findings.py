@@ -12,6 +12,7 @@ from certdash.rules.types import Finding
 FAULTS: dict[str, tuple[str, ...]] = {
     "expired": (),
     "not-yet-valid": (),
+    "revoked": (),
     "key-mismatch": (),
     "chain-order": ("chain-dropped",),
     "load-refused": (),

@@ -1,4 +1,4 @@
-"""A program that checks revocation lists rejects whatever comes from a CA that has none there."""
+"""A program that checks revocation lists rejects what is on them, or from a CA that has none."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,25 @@ from certdash.rotation.actions.effects import DataKey
 from certdash.rotation.plan import ClusterObject
 from certdash.rotation.verify.identities import presented
 from certdash.rotation.verify.replay import Replay
-from certdash.rotation.verify.violations import Violation, named
+from certdash.rotation.verify.violations import UNSAFE, Violation, named
+from certdash.rules.revoked import Entries, revoking_lists
+
+
+def check_not_revoked(replay: Replay) -> Iterator[Violation]:
+    scope = replay.scope
+    locations = (value.location for value in scope.values.values())
+    lists = list(revoking_lists(scope.graph, locations, scope.facts.now))
+    entries = Entries(scope.graph, lists)
+    for parts in scope.changed if lists else ():
+        at, states = parts.certificate, presented(replay, parts)
+        before, after = states[0], states[-1]
+        for new in (each for each in after.chain if each not in before.chain):
+            if not after.is_predicted and (crl := entries.revoking(new, at.obj.ref.namespace)):
+                message = (
+                    f"{new.label} would be stored in {named(at)}, but the revocation list of "
+                    f"{crl.label} has its serial number, {new.serial}. Get a new certificate."
+                )
+                yield Violation("identity", UNSAFE, message, at.obj)
 
 
 def check_revocation_lists(replay: Replay) -> Iterator[Violation]:

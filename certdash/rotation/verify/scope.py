@@ -61,7 +61,7 @@ class Scope:
         self.changed = [each for each in self.identities if self.is_changed(each)]
         planned = {c for name in written for c in facts.read(name).certificates}
         stored = [each for snapshot in facts.snapshots.values() for each in snapshot.locations]
-        self._graph = TrustGraph.of(stored, (*facts.given_cas, *planned))
+        self.graph = TrustGraph.of(stored, (*facts.given_cas, *planned))
         touched = (self.values[at].layout for at in self.touched if at in self.values)
         self._at_stake = {*planned, *(c for layout in set(touched) for c in layout.certificates)}
 
@@ -98,7 +98,7 @@ class Scope:
 
     def issuers(self, certificate: Certificate) -> Sequence[Certificate]:
         """A search among many CAs of one name may give up, but not on those at stake."""
-        graph = self._graph
+        graph = self.graph
         issuer = graph.issuer(certificate, thorough=certificate in self._at_stake)
         if certificate in graph.unchecked:
             signers = (c for c in self._at_stake if c.is_ca and chains.signed_by(certificate, c))
@@ -109,13 +109,13 @@ class Scope:
 
     def vouching_for(self, certificate: Certificate) -> list[Certificate]:
         """Those that make a bundle trust it: itself, its issuers, and others for a CA's key."""
-        own = self._graph.authority_of(certificate) if certificate.is_ca else None
+        own = self.graph.authority_of(certificate) if certificate.is_ca else None
         return [certificate, *self.issuers(certificate), *(own.certificates if own else ())]
 
     def whole_chain(self, chain: Chain) -> Chain:
         """Continued as far as the clusters' certificates reach."""
         while len(chain) < chains.MAX_PATH and not chains.is_self_signed(chain[-1]):
-            issuer = self._graph.issuer(chain[-1], thorough=True)
+            issuer = self.graph.issuer(chain[-1], thorough=True)
             above = [each for each in issuer.certificates if each not in chain] if issuer else []
             if not above:
                 break
