@@ -1,4 +1,5 @@
 import datetime as dt
+import gc
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from certdash.discovery.snapshot import Consumer, Gap, Location, Owner, Pod, Ref, Snapshot
 from certdash.inventory import models, store
 from certdash.inventory.store.recording import failed_snapshot
+from certdash.rules.context import LocationContext
 from certdash.rules.types import Finding
 from tests import certs
 
@@ -39,6 +41,12 @@ def open_codes():
 
 def writes(queries):
     return [query["sql"] for query in queries if re.search("INSERT|UPDATE|DELETE", query["sql"])]
+
+
+def test_an_evaluation_is_freed_without_the_garbage_collector(cluster):
+    gc.collect()
+    store.record(cluster, snapshot(held(SOON)))
+    assert not any(type(each) is LocationContext for each in gc.get_objects())
 
 
 def test_a_snapshot_is_read_back_whole(cluster):

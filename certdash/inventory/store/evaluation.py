@@ -4,6 +4,7 @@ Both run the same rules. A part is given as a smaller snapshot, which has all th
 """
 
 import datetime as dt
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -61,6 +62,8 @@ def evaluate(
         own = (each for each in assessment.findings if each.ref.namespace in namespaces)
         assessment = replace(assessment, findings=tuple(own))
     facts = facts_by_namespace(seen, context, assessment)
+    # They refer back, and would keep every location alive through the next several scans.
+    weakref.finalize(facts, context.contexts.clear)
     return Evaluation(namespaces, snapshot, assessment), facts
 
 
