@@ -21,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
 
     stop = stop_on_signals()
     with startup.prepare_web(args) as listener:
+        from certdash.runtime.processes.forking import run_apart
         from certdash.runtime.processes.serving import running
 
         try:
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"{error} Clusters can also be added in the browser.", file=sys.stderr)
         startup.apply_configuration(args)
         with running(listener, stop) as children:
-            startup.announce()
+            run_apart("announce", startup.announce)  # its queries would unshare 7 MB of this one
             close_connections()  # a child that ends is forked again
             while not stop.wait(0.5):
                 for child in children:

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from django.conf import settings
+from django.template.loader import get_template
+from django.urls import reverse
 
 from certdash.errors import CertdashError
 from certdash.runtime.db.connection import close_connections
@@ -32,7 +34,17 @@ SHARED_MODULES = (
     "certdash.retention.jobs",
     "certdash.rotation.jobs",
     "certdash.runtime.jobs.worker",
+    "gunicorn.app.wsgiapp",
+    "gunicorn.workers.gthread",
 )
+
+
+def preload() -> None:
+    """Also what Django builds on first use: a fork that did so would copy each page it touched."""
+    for module in SHARED_MODULES:
+        import_module(module)
+    reverse("metrics")  # compiles every route
+    get_template("base.html")  # imports every tag library
 
 
 @contextmanager
@@ -67,8 +79,8 @@ def running(listener: socket.socket, stop: threading.Event) -> Iterator[list[Chi
         children: list[Child] = []
         stack.callback(stop_all, children)
         close_connections()
-        for module in SHARED_MODULES if can_fork() else ():
-            import_module(module)
+        if can_fork():
+            preload()
         size = [] if os.environ.get("WEB_CONCURRENCY") else ONE_WEB_PROCESS
         arguments = [*size, *gunicorn_arguments(listener)]
         children.append(PythonChild("web server", "gunicorn", arguments, listener.fileno()))
