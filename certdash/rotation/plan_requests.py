@@ -130,6 +130,8 @@ def hold_restored() -> None:
 
 
 def enqueue_due(now: dt.datetime) -> None:
+    if not PlanRequest.objects.exists():
+        return
     oldest = erasure_time(now) - PlanRequest.KEPT_FOR
     if (old := PlanRequest.objects.filter(created_at__lte=oldest)).exists():
         old.delete()

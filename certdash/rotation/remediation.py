@@ -63,7 +63,6 @@ class Due(NamedTuple):
 
 
 def enqueue_due(now: dt.datetime) -> None:
-    cancel_overdue(now)
     if not once_in(CHECK_SECONDS, "remediation"):
         return
     remediating = Policy.objects.filter(effect__in=Policy.ACTING)

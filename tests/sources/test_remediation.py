@@ -5,6 +5,7 @@ import datetime as dt
 import pytest
 import time_machine
 from django.core.cache import cache
+from django.db.models import F
 from django.utils import timezone
 
 from certdash.accounts.access import Access
@@ -180,7 +181,8 @@ def test_one_that_is_not_approved_inside_the_window_is_cancelled(site, enforce, 
     assert not tick(hours=2)
     remediation.cancel_overdue(timezone.now() + 10 * HOUR)
     assert Rotation.objects.get().state == "awaiting-approval"
-    remediation.cancel_overdue(timezone.now() + 12 * HOUR)
+    Remediation.objects.update(window_ends_at=F("window_ends_at") - 12 * HOUR)
+    jobs.enqueue_due(timezone.now())
     assert Rotation.objects.get().state == "cancelled"
 
 

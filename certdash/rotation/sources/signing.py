@@ -98,6 +98,8 @@ def discard(request: SigningRequest, access: Access) -> None:
 
 def erase_spent(now: dt.datetime) -> None:
     """An installed key lasts through the undo window, so that an undone rotation can be redone."""
+    if not SigningRequest.objects.exists():
+        return
     past_undo = Rotation.objects.filter(
         state=Rotation.State.DONE,
         keys_kept_until__lte=now,
