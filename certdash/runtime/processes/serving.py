@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
+from cryptography.hazmat.backends import default_backend
 from django.apps import apps
 from django.conf import settings
 from django.template.loader import get_template
@@ -35,7 +36,6 @@ SHARED_MODULES = (
     "certdash.retention.jobs",
     "certdash.rotation.jobs",
     "certdash.runtime.jobs.worker",
-    "cryptography.hazmat.backends.openssl",
     "gunicorn.app.wsgiapp",
     "gunicorn.workers.gthread",
 )
@@ -45,6 +45,7 @@ def preload() -> None:
     """Also what Django builds on first use: a fork that did so would copy each page it touched."""
     for module in SHARED_MODULES:
         import_module(module)
+    default_backend()
     for model in apps.get_models():
         model._meta.get_fields()
     reverse("metrics")  # compiles every route
