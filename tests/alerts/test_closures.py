@@ -4,12 +4,15 @@ import datetime as dt
 
 import pytest
 from django.urls import reverse
+from django.utils import timezone
+from msgspec.structs import replace
 
-from certdash.alerts.models import Alert, Route
+from certdash.alerts.models import Alert, Incident, Route
 from certdash.discovery.snapshot import Owner
 from certdash.inventory.models import Cluster, Finding, Policy
 from tests.alerts.world import START, html, subjects, text
 from tests.certs import issue
+from tests.snapshots import mounted
 
 STILL = "and expires on 2030-01-05"
 
@@ -77,6 +80,33 @@ def test_a_replacement_that_expires_as_soon_resolves_nothing(world):
     [mail] = world.after(seconds=5)
     assert "CLOSED: web was replaced, but what is stored now expires on 2030-01-05" in text(mail)
     assert "resolved" not in (mail["Subject"] + text(mail)).lower()
+
+
+def store_under_pod(world, pair, started_at):
+    world.put("shop/web", pair)
+    consumers = mounted("file", [started_at])
+    world.locations["shop/web"] = replace(world.locations["shop/web"], consumers=consumers)
+
+
+@pytest.mark.parametrize("outcome", ["restarted", "left running", "rolled back"])
+def test_the_closing_mail_waits_for_a_rollout(world, outcome):
+    old, new = issue("web", 20), issue("web", 90)
+    store_under_pod(world, old, START - dt.timedelta(days=1))
+    assert world.after()
+    store_under_pod(world, new, START - dt.timedelta(days=1))
+    assert world.after(minutes=1) == world.after(minutes=10) == []
+
+    if outcome == "restarted":
+        store_under_pod(world, new, timezone.now())
+        assert subjects(world.after(minutes=1)) == ["Resolved: web was renewed until 2030-04-01"]
+    elif outcome == "left running":
+        [mail] = world.after(minutes=21)
+        assert "Closed: " in mail["Subject"] and "pods may still use" in mail["Subject"]
+    else:
+        store_under_pod(world, old, START - dt.timedelta(days=1))
+        [subject] = subjects(world.after(minutes=1))
+        assert "web expires" in subject
+        assert Incident.objects.filter(closed_at=None).count() == 1
 
 
 def test_a_certificate_that_a_tool_takes_over_is_not_yet_resolved(world):

@@ -15,6 +15,7 @@ from certdash.inventory.store.batches import batches
 from certdash.inventory.store.resolutions import Closure, Fault, Present
 
 LESSER = Closure(Resolution.RULE_CHANGED, "It remains, but no longer calls for an alert.")
+ROLLOUT_GRACE = dt.timedelta(minutes=30)
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Ending:
     last: Alert
     # None where the problem remains, and has only stopped being routed to this recipient.
     objects: list[tuple[AffectedObject, Closure | None]]
+    # The pods of a renewed object may be restarting, so its closure is likely to change.
+    is_premature: bool = False
 
     @property
     def closure(self) -> Closure | None:
@@ -53,7 +56,8 @@ def endings(
                 (obj, None if (key, *obj.identity) in remaining else inventory.closure(last, obj))
                 for obj in objects[last.pk]
             ]
-            found.append(Ending(last, closures))
+            rolling = any(inventory.may_be_rolling_out(*each) for each in closures)
+            found.append(Ending(last, closures, rolling and last.state == Alert.State.SENT))
     return found
 
 
@@ -66,8 +70,19 @@ class Inventory:
         self.clusters, self.now = clusters, now
         self.findings = Finding.objects.in_bulk({obj.finding_id or 0 for obj in objects})
         self.locations: dict[int | None, Present] = {}
+        self.newly_stale: set[int | None] = set()
+        stale = Finding.objects.still_open().filter(
+            code="stale-pods", opened_at__range=(now - ROLLOUT_GRACE, now + ROLLOUT_GRACE)
+        )
         for batch in batches({obj.location_id for obj in objects if obj.location_id}):
             self.locations.update(present_locations(batch))
+            self.newly_stale.update(
+                stale.filter(location__in=batch).values_list("location", flat=True)
+            )
+
+    def may_be_rolling_out(self, obj: AffectedObject, closure: Closure | None) -> bool:
+        pods_remain = closure is not None and closure.detail.endswith(resolutions.PODS_REMAIN)
+        return pods_remain and obj.location_id in self.newly_stale
 
     def closure(self, last: Alert, obj: AffectedObject) -> Closure:
         code = "expiring" if last.code == EXPIRY else last.code

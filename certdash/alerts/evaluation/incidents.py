@@ -71,7 +71,10 @@ def compare(
                 alert, listed = due.draft(now, unscanned, last.created_at)
             if bring_up_to_date(last, alert):
                 changes.updated.append((last, listed))
-    changes.ended = endings(ended, problems, clusters, now)
+    for ending in endings(ended, problems, clusters, now):
+        incident = ending.last.incident
+        if not ending.is_premature or (incident.problem_key, incident.recipient) in due_alerts:
+            changes.ended.append(ending)
     return changes
 
 
