@@ -215,6 +215,19 @@ def test_an_old_certificate_that_expires_during_the_rollback_is_restored_only_on
     assert (shop.run(), shop.content()) == ("rolled-back", shop.old_content)
 
 
+def test_an_undo_restores_a_revoked_certificate_only_on_request(shop):
+    shop.start()
+    shop.run()
+    listed = certs.revocation_list(shop.ca, 20, revoked=[shop.old.cert.serial_number])
+    shop.lab.create(manifests.secret(shop.namespace, "list", {"ca.crl": listed}))
+    shop.undo()
+
+    assert (shop.run(), shop.leaf() == shop.old.parsed) == ("unsafe-rollback", False)
+    assert "which is revoked" in shop.rotation.message
+    shop.stop(accept=["unsafe-rollback"])
+    assert (shop.run(), shop.leaf()) == ("rolled-back", shop.old.parsed)
+
+
 # A reply is lost
 
 

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Iterator
 
 from certdash.inventory.published_keys import published_keys
+from certdash.pki.certificates import Certificate
 from certdash.rotation.errors import NeedsConfirmation, NothingWritten, StepFailed
 from certdash.rotation.models import Step
 from certdash.rotation.plan import PARTIAL_READ, UNSAFE_ROLLBACK
@@ -13,6 +14,8 @@ from certdash.rotation.runner.holders import check_holders
 from certdash.rotation.runner.lease import RunContext
 from certdash.rotation.runner.steps import StepRun
 from certdash.rotation.verify.findings import FAULTS, faults
+from certdash.rules.revoked import Entries, revoking_lists
+from certdash.rules.trust import TrustGraph
 from certdash.runtime.clock import is_future
 from certdash.text import listed
 
@@ -113,7 +116,7 @@ def rollback_risks(context: RunContext) -> list[str]:
     """The harm that a rollback would do, unless it was accepted. Each completes "It would"."""
     if UNSAFE_ROLLBACK in context.rotation.accepted:
         return []
-    return list(dict.fromkeys([*unfit_certificates(context), *broken_users(context)]))
+    return list(dict.fromkeys([*unfit_certificates(context), *later_changes(context)]))
 
 
 def before_rollback_phase(context: RunContext, first: Step) -> None:
@@ -121,7 +124,7 @@ def before_rollback_phase(context: RunContext, first: Step) -> None:
     earlier = [step for step in context.steps if step.in_rollback and step.batch < first.batch]
     if not earlier or earlier[-1].kind != "pause" or UNSAFE_ROLLBACK in context.rotation.accepted:
         return
-    if risks := list(broken_users(context)):
+    if risks := list(later_changes(context)):
         raise NeedsConfirmation(UNSAFE_ROLLBACK, f"To go on would {listed(risks, most=5)}.")
 
 
@@ -137,18 +140,33 @@ def unfit_certificates(context: RunContext) -> Iterator[str]:
             yield f"restore the private key of {old.label}, which is publicly known"
 
 
-def broken_users(context: RunContext) -> Iterator[str]:
-    """What has come to rely on the new content. A prompt failure is repaired without a read."""
+def later_changes(context: RunContext) -> Iterator[str]:
+    """What has changed in the cluster meanwhile. A prompt failure is repaired without a read."""
     rotation = context.rotation
     is_prompt = not rotation.stopped_by and (
         was_just_checked(context) or not rotation.plan.old_trust
     )
-    if is_prompt or not (drift.has_moved_trust(context) or drift.created(context)):
+    if is_prompt:
+        return
+    old = list(validity.replaced_by(context, (s for s in context.steps if s.may_have_changed)))
+    may_be_relied_on = drift.has_moved_trust(context) or drift.created(context)
+    if not (old or may_be_relied_on):
         return
     fresh = read_clusters(context)
+    yield from (f"restore {each.label}, which is revoked" for each in revoked(old, fresh))
+    if not may_be_relied_on:
+        return
     if names := drift.broken_by_rollback(context, fresh, rollback.steps_of(context)):
         yield f"break TLS for {names}, which began to use the new certificates later"
     if names := drift.users_of_created(context, fresh):
         yield f"delete what this rotation created, which is now used by {names}"
     if fresh.unread:
         yield f"go unchecked, since {fresh.unread.rstrip('.')}"
+
+
+def revoked(certificates: list[Certificate], fresh: FreshRead) -> list[Certificate]:
+    stored = [each for snapshot in fresh.clusters.snapshots.values() for each in snapshot.locations]
+    graph = TrustGraph.of(stored, certificates)
+    entries = Entries(graph, list(revoking_lists(graph, stored, fresh.clusters.now)))
+    namespaces = {obj.ref.namespace for obj in fresh.touched}
+    return [c for c in certificates if any(entries.revoking(c, each) for each in namespaces)]
