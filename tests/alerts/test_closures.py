@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from certdash.alerts.models import Alert, Incident, Route
 from certdash.discovery.snapshot import Owner
 from certdash.inventory.models import Cluster, Finding, Policy
+from certdash.inventory.signals import rotations_asked
+from certdash.inventory.store.resolutions import Fault, Present, closure
 from tests.alerts.world import START, html, subjects, text
 from tests.certs import issue
 from tests.snapshots import mounted
@@ -107,6 +109,44 @@ def test_the_closing_mail_waits_for_a_rollout(world, outcome):
         [subject] = subjects(world.after(minutes=1))
         assert "web expires" in subject
         assert Incident.objects.filter(closed_at=None).count() == 1
+
+
+@pytest.mark.parametrize("outcome", ["done", "left running", "rolled back"])
+def test_the_closing_mail_waits_for_a_rotation(world, outcome, request):
+    old, new, long_ago = issue("web", 20), issue("web", 90), START - dt.timedelta(days=1)
+    store_under_pod(world, old, long_ago)
+    assert world.after()
+    rotating = [world.locations["shop/web"].ref]
+
+    def answer(**signal):
+        return rotating
+
+    rotations_asked.connect(answer)
+    request.addfinalizer(lambda: rotations_asked.disconnect(answer))
+    store_under_pod(world, new, long_ago)
+    assert world.after(minutes=1) == []
+    if outcome == "done":
+        store_under_pod(world, new, timezone.now())
+    elif outcome == "rolled back":
+        store_under_pod(world, old, long_ago)
+    mails = world.after(minutes=40)
+    rotating.clear()
+    mails += world.after(seconds=1)
+
+    [mail] = mails
+    expected = {"done": "Resolved: ", "left running": "Closed: ", "rolled back": "web expires"}
+    assert expected[outcome] in mail["Subject"]
+    assert ("RESOLVED" in text(mail)) == (outcome == "done")
+
+
+@pytest.mark.parametrize(
+    ("stored", "open_codes", "expected"),
+    [("new", [], "fixed"), ("new", ["stale-pods"], "superseded"), ("old", [], "rule-changed")],
+)
+def test_a_revocation_is_resolved_only_once_the_certificate_is_gone(stored, open_codes, expected):
+    present = Present([stored], START, open_codes, False, False, False, False)
+    fault = Fault("revoked", "shop", "old", None, True)
+    assert closure(fault, present, [], START).resolution == expected
 
 
 def test_a_certificate_that_a_tool_takes_over_is_not_yet_resolved(world):

@@ -4,15 +4,18 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from certdash.alerts.evaluation.problems import ActiveProblem
 from certdash.alerts.models import EXPIRY, AffectedObject, Alert
 from certdash.alerts.queries import affected_by
+from certdash.discovery.snapshot import Ref
 from certdash.inventory.models import BundleEntry, Cluster, Finding, Location, Renewal, Severity
 from certdash.inventory.models.findings import SOLVED, Resolution
 from certdash.inventory.store import resolutions
 from certdash.inventory.store.batches import batches
 from certdash.inventory.store.resolutions import Closure, Fault, Present
+from certdash.inventory.store.rotating import in_rotation
 
 LESSER = Closure(Resolution.RULE_CHANGED, "It remains, but no longer calls for an alert.")
 ROLLOUT_GRACE = dt.timedelta(minutes=30)
@@ -23,7 +26,7 @@ class Ending:
     last: Alert
     # None where the problem remains, and has only stopped being routed to this recipient.
     objects: list[tuple[AffectedObject, Closure | None]]
-    # The pods of a renewed object may be restarting, so its closure is likely to change.
+    # A rotation or a rollout is still under way, so its closure may yet change.
     is_premature: bool = False
 
     @property
@@ -70,6 +73,9 @@ class Inventory:
         self.clusters, self.now = clusters, now
         self.findings = Finding.objects.in_bulk({obj.finding_id or 0 for obj in objects})
         self.locations: dict[int | None, Present] = {}
+        self.rotating = cache(
+            lambda name: in_rotation(clusters[name], clusters[name].read_at or now)
+        )
         self.newly_stale: set[int | None] = set()
         stale = Finding.objects.still_open().filter(
             code="stale-pods", opened_at__range=(now - ROLLOUT_GRACE, now + ROLLOUT_GRACE)
@@ -81,7 +87,11 @@ class Inventory:
             )
 
     def may_be_rolling_out(self, obj: AffectedObject, closure: Closure | None) -> bool:
-        pods_remain = closure is not None and closure.detail.endswith(resolutions.PODS_REMAIN)
+        if closure is None or obj.cluster not in self.clusters:
+            return False
+        if str(Ref(obj.kind, obj.namespace, obj.name)) in self.rotating(obj.cluster):
+            return True
+        pods_remain = closure.detail.endswith(resolutions.PODS_REMAIN)
         return pods_remain and obj.location_id in self.newly_stale
 
     def closure(self, last: Alert, obj: AffectedObject) -> Closure:
@@ -90,10 +100,13 @@ class Inventory:
         if (cluster := self.clusters.get(obj.cluster)) is None:
             return resolutions.unwatched("its cluster was removed", fault, self.now)
         finding = self.findings.get(obj.finding_id or 0)
-        if finding and finding.resolution not in ("", Resolution.SUPERSEDED):
+        present = self.locations.get(obj.location_id)
+        outdated = ["", Resolution.SUPERSEDED]
+        if present and "stale-pods" in present.open_codes:
+            outdated += SOLVED  # by a rotation that then left pods running
+        if finding and finding.resolution not in outdated:
             return Closure(Resolution(finding.resolution), finding.resolution_detail)
         # It had no finding yet, its finding gave way to another, or that is now only a note.
-        present = self.locations.get(obj.location_id)
         closure = resolutions.closure(fault, present, cluster.namespaces, self.now)
         is_open = finding and not finding.resolved_at
         return LESSER if is_open and closure.resolution in SOLVED else closure

@@ -85,6 +85,7 @@ def inputs_digest(now: dt.datetime) -> str:
     clusters = Cluster.objects.only("revision", "scanned_at", "last_good_scan_at", "added_at")
     inputs = (
         [(c.pk, c.revision, c.is_overdue(now), is_unattempted(c, now)) for c in clusters],
+        [c.scanned_at for c in clusters],  # closures wait for the scan that follows a rotation
         Notice.objects.aggregate(Max("pk")),
         mail_settings_digest(),
     )

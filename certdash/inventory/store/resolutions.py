@@ -59,6 +59,10 @@ def closure(fault: Fault, present: Present | None, watched: list[str], now: dt.d
         return Closure(Resolution.SUPERSEDED, "It was replaced, but the fault remains.")
     if fault.sha256 and present.expires_at is None:
         return unreadable()
+    if is_replaced and "stale-pods" in present.open_codes:
+        return Closure(Resolution.SUPERSEDED, f"It was replaced{PODS_REMAIN}")
+    if fault.code == "revoked" and not is_replaced and fault.code not in present.open_codes:
+        return Closure(Resolution.RULE_CHANGED, "It is the same, but no stored list revokes it.")
     if fault.code == "policy-violation" and not is_replaced:
         return Closure(Resolution.RULE_CHANGED, "It is the same, but the policy was changed.")
     return FIXED

@@ -11,14 +11,18 @@ from certdash.rules.types import Assessment, Finding
 CODE = "stale-pods"
 
 
+def in_rotation(cluster: models.Cluster, read_at: dt.datetime) -> set[str]:
+    answers = rotations_asked.send(models.Cluster, cluster=cluster, read_at=read_at)
+    return {str(ref) for _, refs in answers for ref in refs or ()}
+
+
 def excuse_stale_pods(
     cluster: models.Cluster, assessment: Assessment, read_at: dt.datetime
 ) -> Assessment:
     """Makes them notes until a read from after the rotation. One that warned before it stays."""
     if not any(each.code == CODE and each.severity != "info" for each in assessment.findings):
         return assessment
-    answers = rotations_asked.send(models.Cluster, cluster=cluster, read_at=read_at)
-    if not (rotating := {str(ref) for _, refs in answers for ref in refs or ()}):
+    if not (rotating := in_rotation(cluster, read_at)):
         return assessment
     warnings = cluster.findings.open().filter(code=CODE, severity__gt=models.Severity.INFO)
     warned = {(row.ref, row.key, row.about) for row in warnings}
