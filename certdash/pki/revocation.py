@@ -81,7 +81,7 @@ def may_have_signed(ca: Certificate, crl: RevocationList) -> bool:
 
 def in_force(lists: Iterable[RevocationList], now: dt.datetime) -> list[RevocationList]:
     """Of the lists for one CA and scope, the newest that has begun. The first to end is first."""
-    by_age = sorted(lists, key=lambda each: (each.this_update <= now, each.this_update))
+    by_age = sorted(lists, key=lambda c: (c.this_update <= now, c.this_update, int(c.number or 0)))
     newest = {(each.issuer, each.issuer_key_id, each.scope): each for each in by_age}
     return sorted(newest.values(), key=lambda each: each.next_update or _NEVER)
 

@@ -166,3 +166,9 @@ def test_a_list_that_was_stored_without_its_serials_is_still_read():
     assert msgspec.convert(stored, revocation.RevocationList) == crl
     del stored["serials"]
     assert msgspec.convert(stored, revocation.RevocationList).serials is None
+
+
+def test_the_higher_number_is_the_newer_of_two_lists_from_one_second():
+    [first] = read_value(revoking(ROOT, WEB)).revocation_lists
+    older, newer = (msgspec.structs.replace(first, number=each) for each in ("9", "10"))
+    assert revocation.in_force([newer, older], NOW) == [newer]
