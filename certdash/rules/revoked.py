@@ -118,8 +118,8 @@ def revoked_certificates(cluster: ClusterContext) -> Iterator[Finding]:
     )
     for ctx in cluster.contexts:
         for certificate in covered(ctx.layout):
-            if crl := entries.revoking(certificate, ctx.location.ref.namespace):
-                yield _revoked(ctx, certificate, crl)
+            if listing := entries.revoking(certificate, ctx.location.ref.namespace):
+                yield _revoked(ctx, certificate, listing)
 
 
 def _revoked(ctx: LocationContext, certificate: Certificate, crl: RevocationList) -> Finding:
