@@ -164,7 +164,7 @@ def test_a_running_rotation_opens_no_stale_pods_alert_but_what_it_leaves_does(wo
     rotation = Rotation.objects.create(**target, state="running", started_at=timezone.now())
     rotation.touched.create(**target, written=True)
     write(issue("web", 90))
-    assert subjects(world.after(seconds=5)) == ["Resolved: web was renewed until 2030-04-01"]
+    assert world.after(seconds=5) == []
     assert Finding.objects.open().get(code="stale-pods").get_severity_display() == "info"
 
     Rotation.objects.update(state="done", finished_at=timezone.now())
