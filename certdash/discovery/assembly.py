@@ -71,7 +71,7 @@ def assemble_namespace(
             selecting[target.kind, dep.selector].append(use)
         if dep.keys and dep.required and (obj := index.objects.get(target)):
             part.broken.extend(
-                BrokenReference(use.ref, target, dep.via, "no-key", key=key)
+                BrokenReference(use.ref, target, dep.via, "no-key", (), key, index.is_idle(use))
                 for key in absent_keys(dep, obj.keys)
             )
         if not target.name or (names := existing.get(target.kind)) is None:
@@ -168,10 +168,15 @@ def note_absence(part: NamespacePart, use: Use, index: NamespaceIndex, scope: Sc
     writers = index.writers.get(target.name, []) if is_secret else []
     if not scope.includes(target) or (scope.from_files and writers):
         return
-    if not is_secret and dep.update_mode == "file" and not dep.container:
+    if dep.via in ("volume", "projected") and not dep.container:
         return  # the kubelet skips a volume that nothing mounts
     reference = BrokenReference(
-        use.ref, target, dep.via, "not-in-files" if scope.from_files else "absent", dep.hosts
+        use.ref,
+        target,
+        dep.via,
+        "not-in-files" if scope.from_files else "absent",
+        dep.hosts,
+        is_idle=index.is_idle(use),
     )
     is_tls = dep.tls if is_secret else is_for_tls(dep)
     is_tls = is_tls or any(writer.ref.kind == "Certificate" for writer in writers)

@@ -26,9 +26,11 @@ CLUSTER_RESOURCE_FLAG = "--cluster-resource-namespace"
 TRUST_NAMESPACE_FLAG = "--trust-namespace"
 FLAGS = (DEFAULT_CERTIFICATE_FLAG, CLUSTER_RESOURCE_FLAG, TRUST_NAMESPACE_FLAG)
 # An absent object has no content to go by, only the names around the reference to it.
+# cert-manager and Canada's regions and locales are no such sign.
 TLS_WORD = re.compile(
-    r"(?<![a-z])(m?tls|ssl|https|pki|x509|ca|(ca|tls)?cert(ificate)?s?|crt|cer|pem|p12|pfx|jks"
-    r"|(key|trust)store|rootca|cabundle|trust[-_.]?(bundle|anchor|root)s?)(?![a-z])",
+    r"(?<![a-z])(?!cert-manager|ca-(central|west)-?\d|(?<=(?<![a-z])(en|fr)[-_])ca(?![a-z]))"
+    r"(m?tls|ssl|https|pki|x509|ca|(ca|tls)?cert(ificate)?s?|crt|cer|pem|p12|pfx|jks"
+    r"|(key|trust)store|rootca|cabundle|trust(ed)?[-_.]?(bundle|anchor|root|ca)s?)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -109,6 +111,9 @@ def driver_dep(target: Ref, via: str, container: str, mount: Mount) -> Dependenc
 def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Dependency:
     container, mount, update_mode = point
     keys = mounted_keys(source.items, mount.sub_path) if source.items or mount.sub_path else None
+    # Every pod projects a ConfigMap, under a volume name of its own, which no cache would hold.
+    is_named = via == "volume" or target.kind == "Secret"
+    paths = (item.path for item in source.items)
     return Dependency(
         target,
         via,
@@ -118,13 +123,13 @@ def file_dep(target: Ref, via: str, source: Source, point: MountPoint) -> Depend
         mount.mount_path,
         mount.sub_path or mount.sub_path_expr,
         required=not source.optional,
-        tls=target.kind == "Secret"
-        and looks_like_tls(target.name, mount.name, mount.mount_path, *keys or ()),
+        tls=is_named
+        and looks_like_tls(target.name, mount.name, mount.mount_path, *keys or (), *paths),
     )
 
 
 def is_for_tls(dep: Dependency) -> bool:
-    """Every pod mounts a ConfigMap, so its names are looked at only here, once it is absent."""
+    """A projected ConfigMap's names are looked at only here, once it is absent."""
     return dep.tls or looks_like_tls(dep.target.name, dep.mount_path, *dep.keys or ())
 
 

@@ -27,7 +27,7 @@ TITLES = {
     "missing-intermediate": "Intermediate CA missing",
     "staging-certificate": "Staging certificate in use",
     "not-a-ca": "Signer is not a CA",
-    "missing-secret": "TLS Secret missing",
+    "missing-secret": "TLS Secret or CA missing",
     "stale-pods": "Pods need a restart",
     "fallback-certificate": "Wrong certificate served",
     "replicas-disagree": "Replicas serve different certificates",

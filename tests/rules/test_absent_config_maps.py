@@ -40,6 +40,25 @@ def with_variable(name, key):
     return found
 
 
+def in_volume(name):
+    return json.loads(json.dumps(mounting("corp")).replace("volume-0", name))
+
+
+def unmounted_secret():
+    found = workload("shop", "web", {"web-tls": "/tls"})
+    found["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] = []
+    return found
+
+
+def scaled_to_zero(found):
+    return found | {"spec": found["spec"] | {"replicas": 0}}
+
+
+def cron_job(suspend):
+    spec = {"suspend": suspend, "jobTemplate": {"spec": mounting("db-ca")["spec"]}}
+    return custom("batch/v1", "CronJob", "shop", "nightly", spec)
+
+
 def bundle(name, *sources):
     return custom("trust.cert-manager.io/v1alpha1", "Bundle", "", name, {"sources": list(sources)})
 
@@ -61,6 +80,23 @@ CASES = {
         ["critical"],
         ["info"],
     ),
+    "trusted CAs": ([mounting("trusted-cas")], ["critical"], ["info"]),
+    "by its volume": ([in_volume("ca-bundle")], ["critical"], ["info"]),
+    "by its file": (
+        [mounting("corp", items=[{"key": "a", "path": "ca.crt"}])],
+        ["critical"],
+        ["info"],
+    ),
+    "scaled to zero": ([scaled_to_zero(mounting("db-ca"))], ["warning"], ["info"]),
+    "a CronJob": ([cron_job(False)], ["critical"], ["info"]),
+    "a suspended CronJob": ([cron_job(True)], ["warning"], ["info"]),
+    "a region": ([mounting("ca-central-1-settings")], [], []),
+    "a region's CA": ([mounting("rds-ca-central-1-ca")], ["critical"], ["info"]),
+    "a locale": ([mounting("messages-fr-ca")], [], []),
+    "no locale": ([mounting("token-ca")], ["critical"], ["info"]),
+    "cert-manager's settings": ([mounting("cert-manager-config")], [], []),
+    "cert-manager's CA": ([mounting("cert-manager-webhook-ca")], ["critical"], ["info"]),
+    "a Secret that nothing mounts": ([unmounted_secret()], [], []),
     "settings": ([mounting("settings")], [], []),
     "optional": ([mounting("db-ca", optional=True)], [], []),
     "a volume that nothing mounts": ([mounting("db-ca", is_mounted=False)], [], []),
