@@ -71,7 +71,7 @@ def assemble_namespace(
             selecting[target.kind, dep.selector].append(use)
         if dep.keys and dep.required and (obj := index.objects.get(target)):
             part.broken.extend(
-                BrokenReference(use.ref, target, dep.via, "no-key", (), key, index.is_idle(use))
+                BrokenReference(use.ref, target, dep.via, "no-key", key=key)
                 for key in absent_keys(dep, obj.keys)
             )
         if not target.name or (names := existing.get(target.kind)) is None:
@@ -171,12 +171,7 @@ def note_absence(part: NamespacePart, use: Use, index: NamespaceIndex, scope: Sc
     if dep.via in ("volume", "projected") and not dep.container:
         return  # the kubelet skips a volume that nothing mounts
     reference = BrokenReference(
-        use.ref,
-        target,
-        dep.via,
-        "not-in-files" if scope.from_files else "absent",
-        dep.hosts,
-        is_idle=index.is_idle(use),
+        use.ref, target, dep.via, "not-in-files" if scope.from_files else "absent", dep.hosts
     )
     is_tls = dep.tls if is_secret else is_for_tls(dep)
     is_tls = is_tls or any(writer.ref.kind == "Certificate" for writer in writers)

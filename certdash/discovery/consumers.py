@@ -91,10 +91,6 @@ class NamespaceIndex:
         known = self._workloads[workload]
         return Use(dep, known.parent, workload) if known.parent else Use(dep, workload)
 
-    def is_idle(self, use: Use) -> bool:
-        known = self._workloads.get(use.workload or use.ref)
-        return bool(known and known.is_idle and not use.pods)
-
     def _add_record(self, record: Record) -> None:
         match record:
             case Workload():

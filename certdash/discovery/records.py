@@ -124,7 +124,6 @@ class Workload(Struct, frozen=True, gc=False):
     literals: tuple[Location, ...] = ()  # the certificates in its variables and arguments
     declared: Declared | None = None  # it applies to what is injected into its pods too
     is_listed: bool = True  # else it is known only as the owner of something that is
-    is_idle: bool = False  # scaled to zero, or suspended
 
 
 class Service(Struct, frozen=True, gc=False):

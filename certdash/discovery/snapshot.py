@@ -258,7 +258,6 @@ class BrokenReference(Struct, frozen=True, order=True, omit_defaults=True):
     ] = "absent"
     hosts: tuple[str, ...] = ()  # that it should serve from there
     key: str = ""  # the one that is not there
-    is_idle: bool = False  # the consumer is scaled to zero, or suspended
 
 
 class RenewalFault(Struct, frozen=True, omit_defaults=True):

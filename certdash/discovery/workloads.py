@@ -50,7 +50,6 @@ class PodObject(Template):
 class ControllerSpec(Shape):
     template: Template = field(default_factory=Template)
     replicas: Any = None
-    suspend: Any = None
 
 
 class Condition(Shape):
@@ -72,7 +71,6 @@ class Job(Controller):
 
 class CronJobSpec(Shape):
     job_template: Controller = field(default_factory=Controller)
-    suspend: Any = None
 
 
 class CronJob(ApiObject):
@@ -128,8 +126,7 @@ def parse_controller(ref: Ref, controller: Controller, reader: Reader) -> tuple[
     rules = reload_rules(annotations, template.metadata.annotations())
     declared = read_annotations(annotations, frozenset()) if annotations else None
     parsed = workload(ref, controller, template, reader)
-    is_idle = controller.spec.replicas in (0, "0") or controller.spec.suspend is True
-    return (replace(parsed, reload_rules=rules, declared=declared, is_idle=is_idle),)
+    return (replace(parsed, reload_rules=rules, declared=declared),)
 
 
 def parse_replica_set(ref: Ref, replicas: Controller, reader: Reader) -> Records:
@@ -146,8 +143,7 @@ def parse_job(ref: Ref, job: Job, reader: Reader) -> Records:
 
 
 def parse_cron_job(ref: Ref, cron: CronJob, reader: Reader) -> Records:
-    spec = replace(cron.spec.job_template.spec, suspend=cron.spec.suspend)
-    return parse_controller(ref, Controller(cron.metadata, spec), reader)
+    return parse_controller(ref, Controller(cron.metadata, cron.spec.job_template.spec), reader)
 
 
 def parse_rollout(ref: Ref, rollout: Rollout, reader: Reader) -> Records:

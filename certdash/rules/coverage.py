@@ -36,15 +36,14 @@ def _fault(broken: BrokenReference) -> tuple[Severity, str]:
             "whose ca.crl has no list from a root in ca.crt. nginx needs a list from every CA in "
             "a client's chain, and so rejects all clients. Append the root's list."
         )
-    of_pods: Severity = "warning" if broken.is_idle else "critical"
     if broken.reason == "no-key":
         fault, advice = f"which has no key {broken.key}", "Add the key, or correct the reference."
         if broken.via in POD_VIAS:
-            return of_pods, f"{fault}, so new pods cannot start. {advice}"
+            return "critical", f"{fault}, so new pods cannot start. {advice}"
         return "warning", f"{fault}. {advice}"
     advice = "Create it, or correct the name."
     if broken.via in POD_VIAS:
-        return of_pods, f"which does not exist, so new pods cannot start. {advice}"
+        return "critical", f"which does not exist, so new pods cannot start. {advice}"
     return "warning", f"which does not exist. {advice}"
 
 

@@ -54,8 +54,8 @@ def scaled_to_zero(found):
     return found | {"spec": found["spec"] | {"replicas": 0}}
 
 
-def cron_job(suspend):
-    spec = {"suspend": suspend, "jobTemplate": {"spec": mounting("db-ca")["spec"]}}
+def cron_job():
+    spec = {"jobTemplate": {"spec": mounting("db-ca")["spec"]}}
     return custom("batch/v1", "CronJob", "shop", "nightly", spec)
 
 
@@ -87,9 +87,8 @@ CASES = {
         ["critical"],
         ["info"],
     ),
-    "scaled to zero": ([scaled_to_zero(mounting("db-ca"))], ["warning"], ["info"]),
-    "a CronJob": ([cron_job(False)], ["critical"], ["info"]),
-    "a suspended CronJob": ([cron_job(True)], ["warning"], ["info"]),
+    "scaled to zero": ([scaled_to_zero(mounting("db-ca"))], ["critical"], ["info"]),
+    "a CronJob": ([cron_job()], ["critical"], ["info"]),
     "a region": ([mounting("ca-central-1-settings")], [], []),
     "a region's CA": ([mounting("rds-ca-central-1-ca")], ["critical"], ["info"]),
     "a locale": ([mounting("messages-fr-ca")], [], []),
