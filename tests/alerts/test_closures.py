@@ -131,7 +131,7 @@ def test_the_closing_mail_waits_for_a_rotation(world, outcome, request):
         store_under_pod(world, old, long_ago)
     mails = world.after(minutes=40)
     rotating.clear()
-    mails += world.after(seconds=1)
+    mails += world.after(seconds=5)
 
     [mail] = mails
     expected = {"done": "Resolved: ", "left running": "Closed: ", "rolled back": "web expires"}

@@ -22,6 +22,8 @@ from certdash.runtime import clock
 INTERVAL = dt.timedelta(seconds=60)
 # Changes that come this close together, as from one `kubectl apply`, share a message.
 BATCHING_DELAY = dt.timedelta(seconds=2)
+# A rotation's end need not change the inventory, so a closure that waits for it is looked at again.
+CLOSURE_RECHECK = dt.timedelta(seconds=5)
 SCAN_GRACE = dt.timedelta(seconds=60)
 
 
@@ -51,7 +53,8 @@ def run(now: dt.datetime) -> None:
         is_current = (
             evaluation.inputs_digest == before.inputs_digest and evaluation.due_at == before.due_at
         )
-        evaluation.due_at = now + (INTERVAL if is_current else BATCHING_DELAY)
+        interval = CLOSURE_RECHECK if changes.has_postponed_endings else INTERVAL
+        evaluation.due_at = now + (interval if is_current else BATCHING_DELAY)
         evaluation.ran_at, evaluation.runs = now, before.runs + 1
         evaluation.unscanned_since = before.unscanned_since
         evaluation.save()
@@ -85,7 +88,6 @@ def inputs_digest(now: dt.datetime) -> str:
     clusters = Cluster.objects.only("revision", "scanned_at", "last_good_scan_at", "added_at")
     inputs = (
         [(c.pk, c.revision, c.is_overdue(now), is_unattempted(c, now)) for c in clusters],
-        [c.scanned_at for c in clusters],  # closures wait for the scan that follows a rotation
         Notice.objects.aggregate(Max("pk")),
         mail_settings_digest(),
     )

@@ -25,6 +25,7 @@ class Changes:
     updated: list[affected.Listing] = field(default_factory=list)
     first_finding_changed: list[Incident] = field(default_factory=list)
     ended: list[Ending] = field(default_factory=list)
+    has_postponed_endings: bool = False
 
 
 def latest_of_open_incidents() -> dict[tuple[str, str], Alert]:
@@ -73,7 +74,9 @@ def compare(
                 changes.updated.append((last, listed))
     for ending in endings(ended, problems, clusters, now):
         incident = ending.last.incident
-        if not ending.is_premature or (incident.problem_key, incident.recipient) in due_alerts:
+        if ending.is_premature and (incident.problem_key, incident.recipient) not in due_alerts:
+            changes.has_postponed_endings = True
+        else:
             changes.ended.append(ending)
     return changes
 
