@@ -75,19 +75,21 @@ def _matching(key_id: str) -> tuple[str | None, ...]:
 class Entries:
     """The lists' serial numbers, so that a certificate costs a look-up however many there are."""
 
-    def __init__(self, graph: TrustGraph, lists: list[StoredList]) -> None:
-        self.graph = graph
-        self.issuers = {name_key(each.crl.issuer) for each in lists}
+    def __init__(self, graph: TrustGraph, locations: Iterable[Location], now: dt.datetime) -> None:
+        self.graph, self.stored = graph, list(revoking_lists(graph, locations, now))
+        self.issuers = {name_key(each.crl.issuer) for each in self.stored}
         self._lists: dict[object, dict[str, RevocationList]] = defaultdict(dict)
-        for location, crl, signer, _ in lists:
+        for location, crl, signer, _ in self.stored:
             home = location.ref.namespace, name_key(crl.issuer)
             for group in [id_of(signer)] if signer else [(home, crl.issuer_key_id), (home, ANY)]:
                 self._lists[group][crl.sha256] = crl
-        self._serials = cache(self._merged)
+        self._merged: dict[object, dict[bytes, RevocationList]] = {}
 
-    def _merged(self, group: object) -> dict[bytes, RevocationList]:
-        lists = sorted(self._lists.get(group, {}).items())
-        return {serial: crl for _, crl in lists for serial in crl.each_serial()}
+    def _serials(self, group: object) -> dict[bytes, RevocationList]:
+        if group not in self._merged:
+            lists = sorted(self._lists.get(group, {}).items())
+            self._merged[group] = {serial: crl for _, crl in lists for serial in crl.each_serial()}
+        return self._merged[group]
 
     def revoking(self, certificate: Certificate, namespace: str) -> RevocationList | None:
         issuer, serial = self.graph.issuer(certificate), short_serial(int(certificate.serial, 16))
@@ -102,13 +104,12 @@ class Entries:
 
 def revoked_certificates(cluster: ClusterContext) -> Iterator[Finding]:
     holders = {c.location.identity: c for c in cluster.contexts if c.location.revocation_lists}
-    locations = (ctx.location for ctx in holders.values())
-    if not (lists := list(revoking_lists(cluster.graph, locations, cluster.now))):
+    entries = Entries(cluster.graph, (ctx.location for ctx in holders.values()), cluster.now)
+    if not entries.stored:
         return
-    for location, crl, _, gave_up in lists:
+    for location, crl, _, gave_up in entries.stored:
         if gave_up or crl.serials is None:
             yield _unchecked(holders[location.identity], crl)
-    entries = Entries(cluster.graph, lists)
     covered = cache(  # most values are copies of a few bundles
         lambda layout: [
             each

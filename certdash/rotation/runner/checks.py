@@ -14,7 +14,7 @@ from certdash.rotation.runner.holders import check_holders
 from certdash.rotation.runner.lease import RunContext
 from certdash.rotation.runner.steps import StepRun
 from certdash.rotation.verify.findings import FAULTS, faults
-from certdash.rules.revoked import Entries, revoking_lists
+from certdash.rules.revoked import Entries
 from certdash.rules.trust import TrustGraph
 from certdash.runtime.clock import is_future
 from certdash.text import listed
@@ -128,12 +128,13 @@ def before_rollback_phase(context: RunContext, first: Step) -> None:
         raise NeedsConfirmation(UNSAFE_ROLLBACK, f"To go on would {listed(risks, most=5)}.")
 
 
+def to_restore(context: RunContext) -> list[Certificate]:
+    return list(validity.replaced_by(context, (s for s in context.steps if s.may_have_changed)))
+
+
 def unfit_certificates(context: RunContext) -> Iterator[str]:
-    published, changed = (
-        published_keys(),
-        [s for s in context.steps if s.may_have_changed],
-    )
-    for old in validity.replaced_by(context, changed):
+    published = published_keys()
+    for old in to_restore(context):
         if old.not_after <= context.clock.now():
             yield validity.restores_expired(old)
         elif old.key_sha256 in published:
@@ -148,7 +149,7 @@ def later_changes(context: RunContext) -> Iterator[str]:
     )
     if is_prompt:
         return
-    old = list(validity.replaced_by(context, (s for s in context.steps if s.may_have_changed)))
+    old = to_restore(context)
     may_be_relied_on = drift.has_moved_trust(context) or drift.created(context)
     if not (old or may_be_relied_on):
         return
@@ -166,7 +167,8 @@ def later_changes(context: RunContext) -> Iterator[str]:
 
 def revoked(certificates: list[Certificate], fresh: FreshRead) -> list[Certificate]:
     stored = [each for snapshot in fresh.clusters.snapshots.values() for each in snapshot.locations]
-    graph = TrustGraph.of(stored, certificates)
-    entries = Entries(graph, list(revoking_lists(graph, stored, fresh.clusters.now)))
+    if not (certificates and any(each.revocation_lists for each in stored)):
+        return []
+    entries = Entries(TrustGraph.of(stored, certificates), stored, fresh.clusters.now)
     namespaces = {obj.ref.namespace for obj in fresh.touched}
     return [c for c in certificates if any(entries.revoking(c, each) for each in namespaces)]

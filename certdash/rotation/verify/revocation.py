@@ -10,15 +10,14 @@ from certdash.rotation.plan import ClusterObject
 from certdash.rotation.verify.identities import presented
 from certdash.rotation.verify.replay import Replay
 from certdash.rotation.verify.violations import UNSAFE, Violation, named
-from certdash.rules.revoked import Entries, revoking_lists
+from certdash.rules.revoked import Entries
 
 
 def check_not_revoked(replay: Replay) -> Iterator[Violation]:
     scope = replay.scope
     locations = (value.location for value in scope.values.values())
-    lists = list(revoking_lists(scope.graph, locations, scope.facts.now))
-    entries = Entries(scope.graph, lists)
-    for parts in scope.changed if lists else ():
+    entries = Entries(scope.graph, locations, scope.facts.now)
+    for parts in scope.changed if entries.stored else ():
         at, states = parts.certificate, presented(replay, parts)
         before, after = states[0], states[-1]
         for new in (each for each in after.chain if each not in before.chain):
